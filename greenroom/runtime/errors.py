@@ -1,0 +1,80 @@
+"""The two ways in which work can be refused."""
+
+from typing import Literal
+
+ErrorCode = Literal[
+    "malformed_json",
+    "unauthenticated",
+    "forbidden",
+    "denied_by_policy",
+    "csrf_failed",
+    "not_found",
+    "method_not_allowed",
+    "already_exists",
+    "in_use",
+    "conflict",
+    "version_conflict",
+    "retired",
+    "idempotency_conflict",
+    "precondition_failed",
+    "too_large",
+    "validation_error",
+    "rate_limited",
+    "quota_exceeded",
+    "upstream_failed",
+    "overloaded",
+    "unavailable",
+    "outcome_unknown",
+    "internal_error",
+]
+
+FailureCode = Literal[
+    "invalid_arguments",
+    "trapped",
+    "out_of_fuel",
+    "out_of_memory",
+    "timeout",
+    "invalid_output",
+    "executor_failed",
+    "denied_by_policy",
+    "conflict",
+]
+
+
+class GreenroomError(Exception):
+    """A request that was not carried out. Branch on `code`, and expect new codes."""
+
+    def __init__(
+        self,
+        code: ErrorCode,
+        message: str,
+        *,
+        field: str | None = None,
+        retry_after: int | None = None,
+    ) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.field = field
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class CallFailed(Exception):
+    """A call that ran its course and failed. It becomes the answer's `error_code` and `text`."""
+
+    def __init__(self, code: FailureCode, text: str) -> None:
+        super().__init__(code, text)
+        self.code = code
+        self.text = text
+
+
+def invalid(field: str | None, message: str) -> GreenroomError:
+    return GreenroomError("validation_error", message, field=field)
+
+
+def not_found(what: str) -> GreenroomError:
+    """One wording for the absent and the hidden, so that neither can be told from the other."""
+    return GreenroomError("not_found", f"There is no such {what}.")

@@ -1,0 +1,47 @@
+"""Every bound on what a caller can ask for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+from greenroom.runtime.errors import invalid
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# Fixed, so that a function registered on one server can be registered on any other.
+MODULE_BYTES = 4 * MIB
+DECLARED_READS = 8
+KEYS_PER_READ = 100
+WRITTEN_DATASTORES = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """The bounds that an operator can change, by these names."""
+
+    body_bytes: int = 1 * MIB
+    file_bytes: int = 16 * MIB
+    fuel: int = 100_000_000
+    max_fuel: int = 5_000_000_000
+    memory_bytes: int = 64 * MIB
+    max_memory_bytes: int = 256 * MIB
+    run_ms: int = 10_000
+    input_bytes: int = 8 * MIB
+    output_bytes: int = 1 * MIB
+    operations: int = 256
+    record_bytes: int = 256 * KIB
+    key_chars: int = 256
+    id_chars: int = 256
+    json_depth: int = 64
+    calls_per_request: int = 100
+    waiting_calls: int = 4096
+
+    @classmethod
+    def with_changes(cls, changes: Mapping[str, int]) -> "Limits":
+        names = [field.name for field in fields(cls)]
+        for name, value in changes.items():
+            if name not in names:
+                raise invalid("limits", f"There is no limit {name!r}. Choose from: {', '.join(names)}.")
+            if type(value) is not int or not 0 < value < 2**63:
+                raise invalid("limits", f"The limit {name} must be a positive whole number.")
+        return cls(**changes)
