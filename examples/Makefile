@@ -1,0 +1,33 @@
+# Builds the example modules, the demo's copy of the checkout and the tests' Rust guest.
+#
+#   make                    after `rustup target add wasm32-wasip1`
+#   make TOOLCHAIN=debian   offline, after `apt install rustc cargo libstd-rust-dev-wasm32 \
+#                           librust-serde-json-dev`
+
+ifeq ($(TOOLCHAIN),debian)
+CRATES := /usr/share/cargo/registry
+TARGET := $(notdir $(lastword $(wildcard /usr/lib/rustlib/wasm32-wasi /usr/lib/rustlib/wasm32-wasip1)))
+CARGO := RUSTC=/usr/bin/rustc /usr/bin/cargo --offline \
+	--config 'source.crates-io.replace-with="debian"' --config 'source.debian.directory="$(CRATES)"'
+else
+CRATES := $(or $(CARGO_HOME),$(HOME)/.cargo)/registry/src
+TARGET := wasm32-wasip1
+CARGO := cargo
+endif
+
+# Panic messages name source files, and those names should not depend on who built the module.
+export RUSTFLAGS := --remap-path-prefix=/usr/src/= --remap-path-prefix=$(CRATES)=crates
+export CARGO_TARGET_DIR := $(CURDIR)/target
+
+MODULES := checkout/checkout.wasm tier-price/tier-price.wasm ../tests/guests_rust/puppet.wasm
+DEMO := ../greenroom/cli
+
+.PHONY: all $(MODULES)
+
+all: $(MODULES)
+	cp checkout/checkout.wasm $(DEMO)/checkout.wasm
+	cp checkout/function.json $(DEMO)/checkout.json
+
+$(MODULES):
+	cd $(@D) && $(CARGO) build --release --target $(TARGET)
+	install -m 644 target/$(TARGET)/release/$(@F) $@
