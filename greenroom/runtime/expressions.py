@@ -1,0 +1,163 @@
+"""JMESPath expressions that are refused early and cannot run away.
+
+The library parses and evaluates. Left to itself it finds a misspelt function only when a search
+reaches it, and lets `[@,@] | [@,@] | ...` double a value at every step. So an expression is
+inspected when it is compiled, and each search pays for its work from a fixed number of steps.
+Steps, not seconds: the same search has the same outcome on every machine.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jmespath
+from jmespath.exceptions import JMESPathTypeError
+from jmespath.functions import Functions
+from jmespath.visitor import TreeInterpreter
+
+MAX_LENGTH = 4096
+MAX_DEPTH = 64
+# A fraction of a second, and enough to filter the largest record several times over.
+MAX_STEPS = 1_000_000
+_CHARACTERS_PER_STEP = 16
+
+_Node: TypeAlias = Any  # The library's {"type", "children", "value"} dictionaries.
+_FUNCTIONS = Functions()
+
+
+class Expression:
+    """A compiled expression, which any number of threads may search with at once."""
+
+    def __init__(self, source: str) -> None:
+        if len(source) > MAX_LENGTH:
+            raise ValueError(f"the expression is longer than {MAX_LENGTH} characters")
+        try:
+            self._tree: _Node = jmespath.compile(source).parsed
+        except Exception as error:
+            raise ValueError(_explain(error)) from error
+        _inspect(self._tree, depth=1)
+
+    def search(self, document: dict[str, Any]) -> Any:
+        """The result shares its parts with `document`. Every failure is a ValueError."""
+        try:
+            return _Search().visit(self._tree, document)
+        except Exception as error:
+            raise ValueError(_explain(error)) from error
+
+
+def _inspect(node: _Node, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError("the expression is nested too deeply")
+    children = node["children"]
+    match node["type"]:
+        case "slice":  # Its children are numbers.
+            return
+        case "expref":
+            raise ValueError("& may only mark the expression of map, sort_by, min_by or max_by")
+        case "function_expression":
+            children = _arguments(node["value"], children)
+    for child in children:
+        _inspect(child, depth + 1)
+
+
+def _arguments(function: str, given: list[_Node]) -> list[_Node]:
+    """Check a call against its signature, and unwrap each `&` that belongs there."""
+    if function not in _FUNCTIONS.FUNCTION_TABLE:
+        raise ValueError(f"JMESPath has no function {function!s:.60}()")
+    signature: Any = _FUNCTIONS.FUNCTION_TABLE[function]["signature"]
+    variadic = signature[-1].get("variadic")
+    if len(given) < len(signature) or (len(given) > len(signature) and not variadic):
+        count = f"at least {len(signature)}" if variadic else len(signature)
+        noun = "argument" if len(signature) == 1 else "arguments"
+        raise ValueError(f"{function}() takes {count} {noun}, not {len(given)}")
+    arguments = list(given)
+    for position, parameter in enumerate(signature):
+        if "expref" in parameter["types"]:
+            if given[position]["type"] != "expref":
+                raise ValueError(f"argument {position + 1} of {function}() must start with &")
+            arguments[position] = given[position]["children"][0]
+    return arguments
+
+
+def _explain(error: Exception) -> str:
+    match error:
+        case RecursionError():
+            return "the expression is nested too deeply"
+        case JMESPathTypeError():  # Its own text quotes the whole value.
+            expected = " or ".join(error.expected_types)
+            return f"{error.function_name}() needs {expected}, not {error.actual_type}"
+    # A syntax error goes on to draw the expression with a caret under it.
+    return str(error).partition("\n")[0].removesuffix(", for expression:").rstrip(":")[:200]
+
+
+class _Search(TreeInterpreter):
+    """One search, and the steps that it has left.
+
+    Repeating a value costs the interpreter one reference, but costs whoever later flattens,
+    compares or prints it the full size. So the few nodes that can repeat a value pay that size
+    at once, and no value ever outgrows the document by more than the budget.
+    """
+
+    _dict_cls = dict
+
+    def __init__(self) -> None:
+        # The base class would build a function table and a dispatch cache for every search.
+        self._steps = MAX_STEPS
+
+    def visit(self, node: _Node, value: Any) -> Any:
+        self._steps -= 1
+        if self._steps < 0:
+            self._spend(0)
+        return _VISITORS[node["type"]](self, node, value)
+
+    def visit_literal(self, node: _Node, value: Any) -> Any:
+        return self._copied(node["value"])
+
+    def visit_multi_select_list(self, node: _Node, value: Any) -> Any:
+        return self._copied(super().visit_multi_select_list(node, value))
+
+    def visit_multi_select_dict(self, node: _Node, value: Any) -> Any:
+        return self._copied(super().visit_multi_select_dict(node, value))
+
+    def visit_function_expression(self, node: _Node, value: Any) -> Any:
+        function = node["value"]
+        arguments = [self.visit(child, value) for child in node["children"]]
+        self._spend(sum(map(_breadth, arguments)))
+        if function == "join":  # It repeats its separator.
+            self._spend(_breadth(arguments[0]) * _breadth(arguments[1]))
+        result = _FUNCTIONS.call_function(function, arguments)
+        self._spend(_breadth(result))
+        return self._copied(result) if function == "merge" else result
+
+    def _copied(self, value: Any) -> Any:
+        parts = [value]
+        while parts:
+            part = parts.pop()
+            self._spend(1 + _breadth(part))
+            if isinstance(part, list):
+                parts += part
+            elif isinstance(part, dict):
+                parts += [*part, *part.values()]
+        return value
+
+    def _spend(self, steps: int) -> None:
+        self._steps -= steps
+        if self._steps < 0:
+            raise ValueError(f"the expression takes more than {MAX_STEPS:,} steps")
+
+
+_VISITORS: dict[str, Callable[[_Search, _Node, Any], Any]] = {
+    name.removeprefix("visit_"): getattr(_Search, name)
+    for name in dir(_Search)
+    if name.startswith("visit_")
+}
+
+
+def _breadth(value: Any) -> int:
+    """The steps that one pass over a value takes, not counting what is nested in it."""
+    if isinstance(value, str):
+        return len(value) // _CHARACTERS_PER_STEP
+    if isinstance(value, list | dict):
+        return len(value)
+    if isinstance(value, int):
+        return value.bit_length() // _CHARACTERS_PER_STEP
+    return 0
