@@ -1,0 +1,43 @@
+# Every target sets up what it needs. To choose an interpreter: make test PYTHON=python3.13
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: help demo test lint constraints
+
+help:
+	@echo "make demo         run the demo"
+	@echo "make test         run the tests"
+	@echo "make lint         check style, types and the direction of imports"
+	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
+
+demo: $(INSTALLED)
+	$(BIN)/greenroom demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# One resolution for every supported Python and platform, which pip alone cannot make.
+constraints: | $(BIN)/pip
+	command -v uv >/dev/null || $(BIN)/pip install --quiet uv
+	PATH="$$PATH:$(BIN)" uv pip compile pyproject.toml --quiet --upgrade --all-extras \
+		--universal --python-version 3.11 --no-annotate \
+		--custom-compile-command "make constraints" --output-file constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
+
+# pip rather than python: a venv whose creation failed halfway has only the latter.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "Greenroom needs Python 3.11 or newer, and $(PYTHON) is older or missing." >&2; \
+		echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.13" >&2; \
+		exit 1; }
+	$(PYTHON) -m venv .venv
