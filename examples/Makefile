@@ -16,7 +16,11 @@ CARGO := cargo
 endif
 
 # Panic messages name source files, and those names should not depend on who built the module.
-export RUSTFLAGS := --remap-path-prefix=/usr/src/= --remap-path-prefix=$(CRATES)=crates
+RUSTFLAGS := --remap-path-prefix=$(CRATES)=crates
+# The sandbox keeps the first 256 KiB of memory warm between runs. Rust's default stack of 1 MiB
+# would push the heap beyond them, and make a checkout take half as long again.
+RUSTFLAGS += -C link-arg=-zstack-size=65536
+export RUSTFLAGS
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 MODULES := checkout/checkout.wasm tier-price/tier-price.wasm ../tests/guests_rust/puppet.wasm
