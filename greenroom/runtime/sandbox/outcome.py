@@ -42,7 +42,7 @@ _TRAPS: dict[TrapCode | None, str] = {
 }
 
 # The last words of Rust, Go, Zig and C++ when an allocation fails.
-_ALLOCATION_FAILED = re.compile(
+ALLOCATION_FAILED = re.compile(
     rb"memory allocation of \d+ bytes failed|out of memory|OutOfMemory|bad_alloc"
 )
 
@@ -123,7 +123,7 @@ def starved(stderr: bytes, *, initial_bytes: int, peak_bytes: int, budget: Budge
     A refused `memory.grow` is no trap, and the C API does not report it. The evidence is what the
     guest's runtime said, or else a memory that has grown nearly to the limit.
     """
-    if _ALLOCATION_FAILED.search(stderr):
+    if ALLOCATION_FAILED.search(stderr):
         return True
     if b"panicked at" in stderr:
         return False

@@ -174,7 +174,12 @@ class Process:
         return _store(memory, at, hashlib.shake_128(_U64.pack(self._draws)).digest(length))
 
     def poll_oneoff(self, _memory: memoryview, *_arguments: int) -> int:
-        raise outcome.trapped("it tried to sleep or wait (poll_oneoff), which no function may")
+        # Go sleeps on its way down from any fatal error, so this is as far as it gets.
+        if outcome.ALLOCATION_FAILED.search(self.stderr):
+            raise outcome.out_of_memory(self._budget)
+        raise outcome.trapped(
+            "it tried to sleep (poll_oneoff), which no function may. A panic in Go also does this"
+        )
 
     def proc_raise(self, _memory: memoryview, signal: int) -> int:
         raise outcome.trapped(f"it raised signal {signal}")
