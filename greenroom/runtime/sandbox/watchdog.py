@@ -1,7 +1,7 @@
 """The wall-clock limit.
 
 A new epoch makes every running guest look at its own deadline. That takes the GIL, so epochs do not
-tick steadily: the thread sleeps until a run is overdue, and wakes for nothing else.
+tick steadily: the thread sleeps until the earliest deadline, and acts only if a run is overdue.
 """
 
 import math
@@ -34,6 +34,7 @@ class Watchdog:
                 self._thread = thread
             self._deadlines.append(deadline)
             if deadline < self._wakes_at:
+                self._wakes_at = deadline
                 self._changed.notify()
         try:
             yield
@@ -56,7 +57,9 @@ class Watchdog:
         with self._changed:
             while self._deadlines or not self.interrupted:
                 now = time.monotonic()
-                self._wakes_at = min(self._deadlines, default=math.inf)
+                # An alarm stays set after its run has ended, so that later runs need not set one.
+                if self._wakes_at <= now:
+                    self._wakes_at = min(self._deadlines, default=math.inf)
                 if self.interrupted or self._wakes_at <= now:
                     self._new_epoch()
                     self._wakes_at = now + _REPEAT_SECONDS
