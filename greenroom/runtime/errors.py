@@ -61,6 +61,10 @@ class GreenroomError(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def on(self, field: str | None) -> "GreenroomError":
+        """A fresh copy that blames `field`."""
+        return GreenroomError(self.code, self.message, field=field, retry_after=self.retry_after)
+
 
 class CallFailed(Exception):
     """A call that ran its course and failed. It becomes the answer's `error_code` and `text`."""
@@ -78,3 +82,23 @@ def invalid(field: str | None, message: str) -> GreenroomError:
 def not_found(what: str) -> GreenroomError:
     """One wording for the absent and the hidden, so that neither can be told from the other."""
     return GreenroomError("not_found", f"There is no such {what}.")
+
+
+def forbidden(message: str) -> GreenroomError:
+    return GreenroomError("forbidden", message)
+
+
+def overloaded(cause: str) -> GreenroomError:
+    return GreenroomError("overloaded", f"{cause} Nothing was written; try again.", retry_after=1)
+
+
+def unavailable(cause: str) -> GreenroomError:
+    return GreenroomError("unavailable", f"{cause} Nothing was written; try again.", retry_after=1)
+
+
+def outcome_unknown(cause: str) -> GreenroomError:
+    return GreenroomError(
+        "outcome_unknown",
+        f"{cause} The request may have been applied. Repeat it with the same idempotency key, "
+        "or read the data back first.",
+    )

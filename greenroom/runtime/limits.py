@@ -14,6 +14,9 @@ DECLARED_READS = 8
 KEYS_PER_READ = 100
 WRITTEN_DATASTORES = 16
 
+# Two such texts must fit in one PostgreSQL index entry, and nesting in Python's stack.
+_CEILINGS = {"key_chars": 320, "id_chars": 320, "json_depth": 200}
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:
@@ -41,7 +44,10 @@ class Limits:
         names = [field.name for field in fields(cls)]
         for name, value in changes.items():
             if name not in names:
-                raise invalid("limits", f"There is no limit {name!r}. Choose from: {', '.join(names)}.")
-            if type(value) is not int or not 0 < value < 2**63:
-                raise invalid("limits", f"The limit {name} must be a positive whole number.")
+                raise invalid(
+                    "limits", f"There is no limit {name!r}. Choose from: {', '.join(names)}."
+                )
+            ceiling = _CEILINGS.get(name, 2**62)
+            if type(value) is not int or not 1 <= value <= ceiling:
+                raise invalid("limits", f"The limit {name} takes a whole number, 1 to {ceiling}.")
         return cls(**changes)

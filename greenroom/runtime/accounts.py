@@ -1,0 +1,164 @@
+"""Accounts, workspaces and keys, as callers send and see them."""
+
+import hashlib
+import re
+import secrets
+from dataclasses import replace
+from typing import Annotated, Literal, NotRequired
+
+from msgspec import Struct
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
+
+from greenroom.runtime.callers import ALL_VERBS, Caller, Reads, Role, Subject, Verb
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.fields import Label, Timestamp
+from greenroom.runtime.policy import Rule
+
+KEY_PREFIX = "mk_live_"
+TOKEN_PREFIX = "st_live_"
+LOGIN_PREFIX = "login_"
+
+
+def new_secret(prefix: str) -> str:
+    return prefix + secrets.token_hex(24)
+
+
+def hash_of(secret: str) -> str:
+    """A secret is 192 random bits, so a fast hash protects it as well as a slow one would."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _email(text: str) -> str:
+    if not re.fullmatch(r"[^@\s]+@[^@\s]+", text.strip()):
+        raise ValueError("must be an e-mail address")
+    return text.strip().lower()
+
+
+Email = Annotated[str, Field(max_length=254), AfterValidator(_email)]
+Password = Annotated[str, Field(max_length=1024)]
+NewPassword = Annotated[Password, Field(min_length=8)]
+Quota = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Workspace(Struct, frozen=True):
+    id: str
+    name: str
+    search_quota_per_day: int | None
+    created_at: int
+
+
+class StoredWorkspace(Workspace, frozen=True):
+    account_id: str
+    fingerprint_key: bytes
+
+    @property
+    def public(self) -> Workspace:
+        return Workspace(self.id, self.name, self.search_quota_per_day, self.created_at)
+
+    def entered_by(self, owner: Caller) -> Caller:
+        """The account's owner or master key, as this workspace's admin."""
+        return replace(
+            owner, role="admin", workspace_id=self.id, fingerprint_key=self.fingerprint_key
+        )
+
+
+class WorkspaceFields(TypedDict):
+    name: NotRequired[Label]
+    search_quota_per_day: NotRequired[Quota | None]
+
+
+class Rights(Struct, frozen=True):
+    role: Literal["reader", "member", "admin", "master"]
+    verbs: list[Verb]
+    subject: Subject | None
+    reads: Reads
+    policy: list[Rule]
+    expires_at: int | None
+
+
+ADMIN_RIGHTS = Rights("admin", list(ALL_VERBS), None, "workspace", [], None)
+MASTER_RIGHTS = Rights("master", ["memory", "procedures"], None, "workspace", [], None)
+
+
+class KeyFields(TypedDict):
+    role: Role
+    verbs: NotRequired[Annotated[list[Verb], Field(json_schema_extra={"default": [*ALL_VERBS]})]]
+    subject: NotRequired[Subject | None]
+    reads: NotRequired[Reads | None]
+    policy: NotRequired[Annotated[list[Rule], Field(max_length=100)]]
+    expires_at: NotRequired[Timestamp | None]
+
+
+def rights_from(fields: KeyFields) -> Rights:
+    subject = fields.get("subject")
+    if subject and fields["role"] == "admin":
+        raise invalid("role", "A key that is bound to a subject cannot be admin.")
+    if not subject and fields.get("reads") == "own":
+        raise invalid("reads", "reads can be own only for a key with a subject.")
+    return Rights(
+        role=fields["role"],
+        verbs=list(dict.fromkeys(fields.get("verbs", ALL_VERBS))),
+        subject=subject,
+        reads=fields.get("reads") or ("own" if subject else "workspace"),
+        policy=fields.get("policy", []),
+        expires_at=fields.get("expires_at"),
+    )
+
+
+class Key(Rights, frozen=True):
+    id: str
+    workspace_id: str
+    name: str
+    created_at: int
+    revoked_at: int | None
+
+
+class NewKey(Struct, frozen=True):
+    key: Key
+    secret: str
+
+
+class MasterKey(Struct, frozen=True):
+    secret: str
+
+
+class SubjectToken(Struct, frozen=True):
+    token: str
+    expires_at: int
+
+
+class Identity(Struct, frozen=True):
+    account_id: str
+    workspace_id: str | None
+    role: str
+    verbs: list[Verb]
+    subject: Subject | None
+
+
+class Account(Struct, frozen=True):
+    account_id: str
+    email: str
+
+
+class Login(Struct, frozen=True):
+    account: Account
+    secret: str  # What the login cookie holds.
+    expires_at: int
+
+
+class Erased(Struct, frozen=True):
+    """How many of each were removed."""
+
+    records: int
+    idempotent_answers: int
+    tokens: int
+    keys: int
+
+
+class FirstKeys(Struct, frozen=True):
+    email: str
+    password: str
+    workspace_id: str
+    master_key: str
+    api_key: str

@@ -1,0 +1,96 @@
+"""Who is asking, and what each operation requires of them."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, get_args
+
+from typing_extensions import TypedDict
+
+from greenroom.runtime.errors import forbidden
+from greenroom.runtime.fields import Identifier, strict
+from greenroom.runtime.policy import UNRESTRICTED, Policy
+
+Role = Literal["reader", "member", "admin"]
+Verb = Literal["tooling", "datastores", "files", "memory", "procedures", "chat"]
+Reads = Literal["own", "workspace"]
+
+ALL_VERBS: tuple[Verb, ...] = get_args(Verb)
+_RANKS: dict[str, int] = {role: rank for rank, role in enumerate(get_args(Role))}
+
+
+@strict
+class Subject(TypedDict):
+    type: Literal["agent", "user"]
+    id: Identifier
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A credential's rights. They never change: a key can only be revoked."""
+
+    account_id: str
+    role: Role | Literal["master", "anonymous"]
+    workspace_id: str = ""  # A master key names none.
+    fingerprint_key: bytes = b""
+    key_id: str | None = None  # A token's parent. None for the program that embeds the runtime.
+    verbs: tuple[Verb, ...] = ALL_VERBS
+    subject: Subject | None = None
+    reads: Reads = "workspace"
+    policy: Policy = UNRESTRICTED
+    secret_hash: str | None = None
+    by_login: bool = False  # The account's owner in person, and not a key.
+    expires_at: int | None = None
+    issued_at_us: int | None = None  # Set where an erasure since then must stop the caller.
+
+    @cached_property
+    def person(self) -> str | None:
+        return self.subject["id"] if self.subject and self.subject["type"] == "user" else None
+
+    def for_person(self, person: str) -> "Caller":
+        """The rights of a subject token made by this caller."""
+        UNBOUND.check(self)
+        return replace(
+            self,
+            role="reader" if self.role == "reader" else "member",
+            subject={"type": "user", "id": person},
+            reads="own",
+            by_login=False,
+            issued_at_us=None,
+        )
+
+    def fingerprint(self, content: bytes) -> str:
+        """Keyed by workspace, so that short content cannot be guessed from it."""
+        return hashlib.blake2b(content, key=self.fingerprint_key, digest_size=16).hexdigest()
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The least that a caller must have."""
+
+    role: Role | Literal["master", "any_key", "anonymous"]
+    verb: Verb | None = None
+    unbound: bool = False
+    no_persons: bool = False
+    login: bool = False
+
+    def check(self, caller: Caller) -> None:
+        if self.login and not caller.by_login:
+            raise forbidden("Only the account's owner can do this, after logging in.")
+        if self.role == "master" and caller.role != "master":
+            raise forbidden("This needs the account's master key.")
+        if self.role in _RANKS:
+            if caller.role not in _RANKS:
+                raise forbidden("A master key names no workspace. Use a workspace key.")
+            if _RANKS[caller.role] < _RANKS[self.role]:
+                raise forbidden(f"This needs the role {self.role}; the key has {caller.role}.")
+        if self.verb and self.verb not in caller.verbs:
+            raise forbidden(f"This needs a key with the verb {self.verb}.")
+        if self.unbound and caller.subject:
+            raise forbidden("This needs a key that is bound to no agent or user.")
+        if self.no_persons and caller.person:
+            raise forbidden("This is not open to a key or token that acts for a person.")
+
+
+ANONYMOUS = Caller(account_id="", role="anonymous", verbs=())
+UNBOUND = Needs("reader", unbound=True)

@@ -1,0 +1,113 @@
+"""Datastores, records and operations, as callers send and see them."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from msgspec import UNSET, Struct, UnsetType
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from typing_extensions import TypedDict
+
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.fields import Identifier, Key, Name, limits_of, strict
+
+
+class Datastore(Struct, frozen=True):
+    name: str
+    description: str | None
+    schema: JsonObject | None
+    write_function: str | None
+    open_to_persons: bool
+    created_at: int
+    updated_at: int
+
+    def visible_to(self, caller: Caller) -> bool:
+        """Whether it exists on the datastore routes. Functions reach further."""
+        return (self.open_to_persons or caller.person is None) and caller.policy.allows(
+            "read", "datastore", self.name
+        )
+
+
+class DatastoreFields(TypedDict):
+    description: NotRequired[str | None]
+    schema: NotRequired[JsonObject | None]
+    write_function: NotRequired[Name | None]
+    open_to_persons: NotRequired[bool | None]
+
+
+class Record(Struct, frozen=True):
+    key: str
+    data: JsonObject
+    etag: str
+    created_at: int
+    updated_at: int
+
+    @property
+    def revision(self) -> int:
+        return int(self.etag.strip('"').rpartition(".")[2])
+
+
+@strict
+class KeyFrom(TypedDict):
+    operation: Annotated[int, Field(ge=0)]
+    prefix: NotRequired[str]
+
+
+@strict
+class Put(TypedDict):
+    op: Literal["put"]
+    datastore: Name
+    key: NotRequired[Key | None]
+    key_from: NotRequired[KeyFrom | None]
+    data: JsonObject
+    if_match: NotRequired[str | None]
+    if_absent: NotRequired[bool | None]
+
+
+@strict
+class Delete(TypedDict):
+    op: Literal["delete"]
+    datastore: Name
+    key: Key
+    if_match: NotRequired[str | None]
+
+
+@strict
+class Count(TypedDict):
+    op: Literal["counter"]
+    datastore: Name
+    counter: Identifier
+
+
+def _unambiguous(put: Put) -> Put:
+    if (put.get("key") is None) == (put.get("key_from") is None):
+        raise ValueError("needs exactly one of key and key_from")
+    if put.get("if_absent") and put.get("if_match") is not None:
+        raise ValueError("cannot have both if_match and if_absent")
+    return put
+
+
+def _not_too_many(operations: Any, info: ValidationInfo) -> Any:
+    if isinstance(operations, list) and len(operations) > (limit := limits_of(info).operations):
+        raise ValueError(f"has more than {limit} items (the limit operations)")
+    return operations
+
+
+Operation = Annotated[
+    Annotated[Put, AfterValidator(_unambiguous)] | Delete | Count, Field(discriminator="op")
+]
+Operations = Annotated[list[Operation], BeforeValidator(_not_too_many)]
+
+
+class OperationResult(Struct, frozen=True):
+    op: Literal["put", "delete", "counter"]
+    datastore: str
+    key: str | None = None
+    etag: str | None = None
+    created: bool | None = None
+    value: int | None = None
+    deleted: bool | None = None
+
+
+class BatchResult(Struct, frozen=True):
+    operations: list[OperationResult]
+    idempotent_replay: bool | UnsetType = UNSET  # Present where the batch had an idempotency key.

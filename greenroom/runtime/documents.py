@@ -1,0 +1,118 @@
+"""JSON as Greenroom accepts it, stores it and shows it to modules."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from greenroom.runtime.errors import GreenroomError, invalid
+
+JsonObject = dict[str, Any]
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def _whole_as_integer(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() and -(2**63) <= number < 2**64 else number
+
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder().decode
+encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_decode_numbers = msgspec.json.Decoder(float_hook=_whole_as_integer).decode
+
+
+def as_text(value: object) -> str:
+    return encode(value).decode()
+
+
+def canonical(document: str | bytes) -> bytes:
+    """The one spelling of a stored or encoded document: keys sorted, `2.0` as `2`."""
+    return encode_sorted(_decode_numbers(document))
+
+
+def parse(raw: bytes, what: str) -> Any:
+    """Reads JSON that a person may have saved from an editor. Pass the result to `cleaned`."""
+    try:
+        return json.loads(raw)
+    except RecursionError:
+        raise invalid(None, f"{what} is nested far past the limit json_depth.") from None
+    except ValueError as error:
+        raise GreenroomError("malformed_json", f"{what} is not valid JSON: {error}.") from None
+
+
+def field_name(path: Iterable[str | int]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{printable(step)}" for step in path)
+    return "".join(steps).removeprefix(".")
+
+
+def printable(text: str) -> str:
+    """A caller's text, made fit to be quoted in an error."""
+    text = _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text[:81])
+    return text if len(text) <= 80 else text[:80] + "…"
+
+
+class _Unfit(Exception):
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.path: list[str | int] = []
+
+
+def cleaned(value: Any, depth_limit: int, *, inside: str | None = None) -> Any:
+    """A copy of `value`, refused unless both databases can hold it and give it back unchanged.
+
+    `inside` names the field of a request that holds it, which counts as one level of nesting.
+    """
+    try:
+        return _copy(value, depth_limit - (inside is not None))
+    except _Unfit as unfit:
+        outer = [] if inside is None else [inside]
+        field = field_name([*outer, *reversed(unfit.path)][:8])
+        problem = unfit.problem.format(limit=depth_limit)
+        raise invalid(field or None, f"{field or 'The document'} {problem}.") from None
+
+
+def _copy(value: Any, depth_left: int) -> Any:
+    if isinstance(value, str):
+        if "\0" in value or (not value.isascii() and _UNSTORABLE.search(value)):
+            raise _Unfit("holds a NUL character or a lone surrogate, which cannot be stored")
+        return str.__str__(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        if value.bit_length() > 1023:
+            raise _Unfit("is too large a number")
+        return int(value)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise _Unfit("is NaN or infinite, which JSON cannot hold")
+        return float(value)
+    if not isinstance(value, dict | list | tuple):
+        raise _Unfit(f"is of type {type(value).__name__}, which JSON cannot hold")
+    if depth_left <= 0:
+        raise _Unfit("is nested deeper than {limit} levels (the limit json_depth)")
+    return _copy_members(value, depth_left - 1)
+
+
+def _copy_members(value: dict[Any, Any] | list[Any] | tuple[Any, ...], depth_left: int) -> Any:
+    step: str | int = 0
+    try:
+        if isinstance(value, dict):
+            members = {}
+            for key, member in value.items():
+                step = str(key)
+                if not isinstance(key, str):
+                    raise _Unfit("is a key that is not text")
+                members[_copy(key, 0)] = _copy(member, depth_left)
+            return members
+        items = []
+        for step, item in enumerate(value):  # noqa: B007  (the handler below reads it)
+            items.append(_copy(item, depth_left))
+        return items
+    except _Unfit as unfit:
+        unfit.path.append(step)
+        raise

@@ -1,0 +1,71 @@
+"""The kinds of value that requests share. Each validates itself and describes itself to OpenAPI."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, with_config
+
+from greenroom.runtime.limits import Limits
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,53}")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+
+STRICT = ConfigDict(extra="forbid", strict=True)
+strict = with_config(STRICT)
+
+
+def limits_of(info: ValidationInfo) -> Limits:
+    assert isinstance(info.context, Limits)
+    return info.context
+
+
+def key_problem(key: str, limits: Limits) -> str | None:
+    if not key:
+        return "must not be empty"
+    if len(key) > limits.key_chars:
+        return f"is longer than {limits.key_chars} characters (the limit key_chars)"
+    if _CONTROL.search(key):
+        return "must not hold control characters"
+    return None
+
+
+def _name(text: str) -> str:
+    if not NAME.fullmatch(text):
+        raise ValueError("takes 1 to 54 letters, digits, _ and -, with a letter or digit first")
+    return text
+
+
+def _key(text: str, info: ValidationInfo) -> str:
+    if problem := key_problem(text, limits_of(info)):
+        raise ValueError(problem)
+    return text
+
+
+def _identifier(text: str, info: ValidationInfo) -> str:
+    if len(text) > (limit := limits_of(info).id_chars):
+        raise ValueError(f"is longer than {limit} characters (the limit id_chars)")
+    return text
+
+
+def _timestamp(value: int) -> int:
+    if 10**12 <= value < 10**13:
+        return value
+    unit = "seconds" if value < 10**12 else "microseconds"
+    raise ValueError(f"must be Unix milliseconds, with 13 digits; {value} looks like {unit}")
+
+
+Name = Annotated[
+    str, AfterValidator(_name), Field(json_schema_extra={"pattern": f"^{NAME.pattern}$"})
+]
+Key = Annotated[str, AfterValidator(_key), Field(json_schema_extra={"minLength": 1})]
+Identifier = Annotated[str, Field(min_length=1), AfterValidator(_identifier)]
+Label = Annotated[str, Field(min_length=1, max_length=200)]
+Ordinal = Annotated[int, Field(ge=1, lt=2**31)]
+Timestamp = Annotated[
+    int,
+    AfterValidator(_timestamp),
+    Field(
+        description="Unix milliseconds",
+        json_schema_extra={"minimum": 10**12, "maximum": 10**13 - 1},
+    ),
+]

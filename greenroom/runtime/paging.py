@@ -1,0 +1,55 @@
+"""Lists are paged by the last item's sort key, so changes elsewhere never shift a page."""
+
+import base64
+from collections.abc import Callable, Sequence
+from typing import Annotated, Generic, TypeVar
+
+from msgspec import Struct
+from pydantic import Field
+
+from greenroom.runtime.errors import GreenroomError, invalid
+
+T = TypeVar("T")
+
+DEFAULT_PAGE_SIZE = 50
+PageSize = Annotated[int, Field(ge=1, le=200)]
+
+_MARK = "after:"
+
+
+class Page(Struct, Generic[T], frozen=True, tag_field="object", tag="list"):
+    data: list[T]
+    next_cursor: str | None = None
+
+
+def page_of(items: Sequence[T], limit: int, sort_key: Callable[[T], str]) -> Page[T]:
+    """`items` holds more than `limit` exactly when another page follows."""
+    if len(items) <= limit:
+        return Page(list(items))
+    position = (_MARK + sort_key(items[limit - 1])).encode()
+    return Page(list(items[:limit]), base64.urlsafe_b64encode(position).decode().rstrip("="))
+
+
+def position_of(cursor: str | None) -> str | None:
+    if not cursor:
+        return None
+    try:
+        text = base64.urlsafe_b64decode(cursor + "==").decode()
+    except ValueError:
+        text = ""
+    if not text.startswith(_MARK) or "\0" in text:
+        raise _foreign_cursor()
+    return text.removeprefix(_MARK)
+
+
+def number_in(position: str | None) -> int:
+    """The position in a list that is sorted by a number from 1."""
+    if position is not None and not (
+        position.isascii() and position.isdigit() and len(position) < 10
+    ):
+        raise _foreign_cursor()
+    return int(position or 0)
+
+
+def _foreign_cursor() -> GreenroomError:
+    return invalid("cursor", "cursor must be the next_cursor of an earlier page of this list.")

@@ -1,0 +1,107 @@
+"""A method's signature is the one definition of its request.
+
+The same signature types the embedded API, validates arguments from every door, and is rendered
+as the request's JSON Schema.
+"""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Annotated, Any, NotRequired
+
+from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+from typing_extensions import TypedDict
+
+from greenroom.runtime.documents import cleaned, field_name
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.fields import strict
+from greenroom.runtime.limits import Limits
+
+
+class Signature:
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+        self._parameters = list(inspect.signature(method).parameters.values())[1:]
+        self.positional = [p.name for p in self._parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        return typing.get_type_hints(self._method, include_extras=True)
+
+    @property
+    def returns(self) -> Any:
+        return self._hints["return"]
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for parameter in self._parameters:
+            hint = self._hints[parameter.name]
+            if parameter.kind is parameter.VAR_KEYWORD:  # **fields: Unpack[SomeTypedDict]
+                (members,) = typing.get_args(hint)
+                fields |= typing.get_type_hints(members, include_extras=True)
+            elif parameter.default is parameter.empty:
+                fields[parameter.name] = hint
+            else:
+                default = Field(json_schema_extra={"default": parameter.default})
+                fields[parameter.name] = NotRequired[Annotated[hint, default]]
+        return fields
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[dict[str, Any]]:
+        name = "".join(
+            part.title().replace("_", "") for part in self._method.__qualname__.split(".")
+        )
+        return TypeAdapter(strict(TypedDict(name, self.fields)))  # type: ignore[operator]
+
+    def validate(self, values: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
+        """Checked copies of `values`, which the caller is then free to change."""
+        copies = {
+            name: value if type(value) is bytes else cleaned(value, limits.json_depth, inside=name)
+            for name, value in values.items()
+        }
+        return validated(self.adapter, copies, limits)
+
+
+def validated(adapter: TypeAdapter[dict[str, Any]], value: Any, limits: Limits) -> dict[str, Any]:
+    try:
+        return adapter.validate_python(value, context=limits)
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_input=False)
+        # A misspelt field is also a missing one; the misspelling is the cause.
+        first = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")
+        raise _explain(first, value) from None
+
+
+def _explain(problem: ErrorDetails, value: Any) -> GreenroomError:
+    path = _path_in(value, problem)
+    match problem["type"]:
+        case "missing":
+            complaint = "is required"
+        case "extra_forbidden":
+            complaint = "is not a known field"
+        case "value_error":
+            complaint = str(problem["ctx"]["error"])
+        case "union_tag_invalid" | "union_tag_not_found":
+            path.append(problem["ctx"]["discriminator"].strip("'"))
+            tags = problem["ctx"].get("expected_tags")
+            complaint = f"must be one of {tags}" if tags else "is required"
+        case "dict_type":
+            complaint = "must be a JSON object"
+        case _:
+            complaint = f"is not valid: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+    field = field_name(path)
+    return invalid(field or None, f"{field or 'The document'} {complaint}.")
+
+
+def _path_in(value: Any, problem: ErrorDetails) -> list[str | int]:
+    """The problem's location, without the names that pydantic adds for branches of a union."""
+    path: list[str | int] = []
+    for step in problem["loc"]:
+        is_member = isinstance(value, dict) and step in value
+        if is_member or (isinstance(value, list) and isinstance(step, int)):
+            path.append(step)
+            value = value[step]
+    return [*path, problem["loc"][-1]] if problem["type"] == "missing" else path

@@ -1,0 +1,138 @@
+"""Writes that come straight from a caller, and the write functions that stand in their way."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import convert
+
+from greenroom.runtime.datastores import BatchResult, Operation, OperationResult, Record
+from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
+from greenroom.runtime.errors import CallFailed, ErrorCode, GreenroomError, invalid, not_found
+from greenroom.runtime.policy import UNRESTRICTED
+from greenroom.runtime.waves.facts import SHARED, CounterKey, Fact, RecordKey, StoredRecord
+from greenroom.runtime.waves.invocation import Invocation
+from greenroom.runtime.waves.job import A, Job, Ticket
+from greenroom.runtime.waves.plans import DatastorePlan, Plan
+from greenroom.runtime.waves.reads import Viewpoint
+from greenroom.runtime.waves.wave import Draft
+from greenroom.runtime.waves.writes import Reason, Refused, Writer
+
+_BATCH_ERRORS: dict[Reason, ErrorCode] = {
+    "denied": "denied_by_policy",
+    "condition": "conflict",
+    "invalid": "validation_error",
+}
+_RECORD_ERRORS: dict[Reason, ErrorCode] = _BATCH_ERRORS | {"condition": "precondition_failed"}
+
+
+class _DirectWrite(Job[A]):
+    def __init__(self, ticket: Ticket, plan: Plan, operations: Sequence[Operation]) -> None:
+        super().__init__(ticket, plan)
+        self._operations = operations
+        self._guard_runs: dict[int, Invocation] = {}
+        self._datastores: dict[str, DatastorePlan] = {
+            name: found
+            for name in plan.written
+            if (found := plan.datastores[name]) and found.datastore.visible_to(ticket.caller)
+        }
+
+    def _write(self, draft: Draft) -> list[OperationResult]:
+        caller = self.ticket.caller
+        targets: list[Fact] = []
+        for index, operation in enumerate(self._operations):
+            datastore = operation["datastore"]
+            if operation["op"] == "counter":
+                if caller.person:
+                    raise Refused("denied", index, "a person may not advance a counter.")
+                targets.append(CounterKey(datastore, operation["counter"]))
+            elif key := operation.get("key"):
+                targets += (RecordKey(datastore, o, key) for o in {SHARED, caller.person or SHARED})
+        draft.require(targets)
+        viewpoint = Viewpoint(caller.policy, caller.person)
+        writer = Writer(self, draft, viewpoint, self._datastores, guard=partial(self._guard, draft))
+        return writer.apply(self._operations)
+
+    def _guard(
+        self,
+        draft: Draft,
+        index: int,
+        place: RecordKey,
+        data: JsonObject | None,
+        previous: StoredRecord | None,
+    ) -> JsonObject | None:
+        name = self._datastores[place.datastore].datastore.write_function
+        if name is None:
+            return data
+
+        def refusal(problem: str) -> Refused:
+            return Refused("invalid", index, f"the write function {name!r} {problem}")
+
+        guard = self.plan.functions[name]
+        if guard is None or not guard.function.enabled:
+            raise refusal("is disabled.")
+        before = previous and decode(previous.data)
+        arguments = canonical(encode({"key": place.key, "data": data, "previous": before}))
+        invocation = self._guard_runs.get(index)
+        if invocation is None or invocation.arguments != arguments:
+            invocation = self._guard_runs[index] = Invocation(guard, arguments, self.ticket.context)
+        # Without the caller's policy: a guard that could be blinded would fail open.
+        person = self.ticket.caller.person if guard.function.runs_as == "caller" else None
+        try:
+            output = invocation.output(draft, Viewpoint(UNRESTRICTED, person))
+        except CallFailed as failure:
+            raise refusal(f"failed ({failure.code}): {failure.text}") from None
+        match {field: value for field, value in output.result.items() if value is not None}:
+            case {"refuse": str(reason)}:
+                raise refusal(f"said: {reason}")
+            case _ if output.operations:
+                raise refusal("returned operations, which a write function may not.")
+            case {"data": dict(replacement), **rest} if data is not None and not rest:
+                return replacement
+            case {**rest} if not rest:
+                return data
+        raise refusal('must answer {}, {"refuse": "reason"} or, for a put, {"data": {...}}.')
+
+
+class Batch(_DirectWrite[BatchResult]):
+    def _play(self, draft: Draft) -> BatchResult:
+        if self.ticket.receipt_key is None:
+            return BatchResult(self._results(draft))
+        request = b"batch " + canonical(encode(self._operations))
+        if earlier := self._earlier_answer(draft, request):
+            return BatchResult(convert(decode(earlier), list[OperationResult]), True)
+        results = self._results(draft)
+        self._keep_answer(draft, request, as_text(results))
+        return BatchResult(results, False)
+
+    def _results(self, draft: Draft) -> list[OperationResult]:
+        for index, operation in enumerate(self._operations):
+            if (name := operation["datastore"]) not in self._datastores:
+                raise invalid(f"operations[{index}]", f"There is no datastore {name!r}.")
+        try:
+            return self._write(draft)
+        except Refused as refusal:
+            field = f"operations[{refusal.operation}]"
+            raise GreenroomError(_BATCH_ERRORS[refusal.reason], str(refusal), field=field) from None
+
+
+class RecordWrite(_DirectWrite[Record | None]):
+    """A put or a delete of one record. Its answer is the record that a put has stored."""
+
+    def _play(self, draft: Draft) -> Record | None:
+        if not self._datastores:
+            raise not_found("datastore")
+        try:
+            (result,) = self._write(draft)
+        except Refused as refusal:
+            is_data = refusal.reason == "invalid" and self._operations[0]["op"] == "put"
+            raise GreenroomError(
+                _RECORD_ERRORS[refusal.reason],
+                f"The write was refused: {refusal.problem}",
+                field="data" if is_data else None,
+            ) from None
+        if result.deleted is False:
+            raise not_found("record")
+        assert result.key is not None
+        place = RecordKey(result.datastore, self.ticket.caller.person or SHARED, result.key)
+        stored: StoredRecord | None = draft.get(place)
+        return stored.as_record(result.key) if stored else None

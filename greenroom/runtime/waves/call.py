@@ -1,0 +1,126 @@
+"""One call of a function."""
+
+from msgspec import convert
+from msgspec.structs import replace
+
+from greenroom.runtime.documents import as_text, decode
+from greenroom.runtime.errors import CallFailed, FailureCode
+from greenroom.runtime.ids import new_id
+from greenroom.runtime.tools import CallRequest, ToolCall, TransactionCall
+from greenroom.runtime.waves.invocation import Invocation
+from greenroom.runtime.waves.job import Job, Ticket
+from greenroom.runtime.waves.plans import DatastorePlan, Plan
+from greenroom.runtime.waves.reads import Viewpoint
+from greenroom.runtime.waves.wave import Again, Draft
+from greenroom.runtime.waves.writes import Reason, Refused, Writer
+
+CONDITION_RETRIES = 3
+
+_FAILURES: dict[Reason, FailureCode] = {
+    "denied": "denied_by_policy",
+    "condition": "conflict",
+    "invalid": "executor_failed",
+}
+
+
+class Call(Job[ToolCall]):
+    def __init__(self, ticket: Ticket, plan: Plan, arguments: bytes, request: CallRequest) -> None:
+        """`arguments` is the request's, as canonical JSON."""
+        super().__init__(ticket, plan)
+        (version,) = plan.functions.values()
+        assert version
+        self.id = new_id("call")
+        self.function = version.function
+        self.invocation = Invocation(version, arguments, ticket.context)
+        self._named_version = request.get("version")
+        self._dry_run = request.get("dry_run", False)
+        self._retries = 0
+        person = ticket.caller.person if self.function.runs_as == "caller" else None
+        self._viewpoint = Viewpoint(ticket.caller.policy, person)
+
+    def prepare_retry(self, reason: Again) -> None:
+        super().prepare_retry(reason)
+        if Refused in reason.args:
+            self._retries += 1
+            self.invocation.last = None
+
+    def _play(self, draft: Draft) -> ToolCall:
+        if self._dry_run or self.ticket.receipt_key is None:
+            return self._attempt(draft)
+        tool = f"{self.function.tool_name} {self._named_version} "
+        request = tool.encode() + self.invocation.arguments
+        if earlier := self._earlier_answer(draft, request):
+            is_transaction, first = decode(earlier)
+            answer = convert(first, TransactionCall if is_transaction else ToolCall)
+            self._account(draft, replace(answer, fuel_used=0, runs=0), 0, "idempotent_replay")
+            return replace(answer, idempotent_replay=True)
+        answer = self._attempt(draft)
+        if answer.error_code is None:
+            self._keep_answer(draft, request, as_text([self.function.uses_datastores, answer]))
+        return answer
+
+    def _attempt(self, draft: Draft) -> ToolCall:
+        error_code = None
+        try:
+            text, operations = self._transact(draft)
+        except CallFailed as failure:
+            text, operations, error_code = failure.text, 0, failure.code
+        if error_code or self._dry_run:
+            draft.discard()
+        runs, last = self.invocation.runs, self.invocation.last
+        answer = (TransactionCall if self.function.uses_datastores else ToolCall)(
+            id=self.id,
+            name=self.function.tool_name,
+            version=self.function.version,
+            status="failed" if error_code else "succeeded",
+            text=text,
+            error_code=error_code,
+            fuel_used=last.fuel_used if last else 0,
+            runs=runs,
+            cached=runs == 0 and error_code is None,
+            duration_ms=max(0, draft.now - self.ticket.accepted_at),
+        )
+        remark = "dry_run" if self._dry_run else "cached" if answer.cached else None
+        self._account(draft, answer, operations, remark)
+        return answer
+
+    def _transact(self, draft: Draft) -> tuple[str, int]:
+        """The answer's text and the number of operations applied."""
+        writable = {name: self._writable(name) for name in self.function.writes}
+        output = self.invocation.output(draft, self._viewpoint)
+        if not self.function.uses_datastores:
+            return output.text, 0
+        writer = Writer(self, draft, self._viewpoint, writable, hidden=self.invocation.hidden)
+        try:
+            results = writer.apply(output.operations)
+        except Refused as refusal:
+            if refusal.reason == "condition" and self._retries < CONDITION_RETRIES:
+                raise Again(Refused) from None
+            raise CallFailed(_FAILURES[refusal.reason], f"{refusal} Nothing was written.") from None
+        return as_text({"result": output.result, "operations": results}), len(results)
+
+    def _writable(self, name: str) -> DatastorePlan:
+        datastore = self.plan.datastores[name]
+        if datastore is None or not self._viewpoint.policy.allows("read", "datastore", name):
+            raise CallFailed(
+                "executor_failed",
+                f"The function writes to the datastore {name!r}, which does not exist.",
+            )
+        return datastore
+
+    def _account(self, draft: Draft, answer: ToolCall, operations: int, remark: str | None) -> None:
+        caller = self.ticket.caller
+        detail = {
+            "name": self.function.name,
+            "version": answer.version,
+            "input_fingerprint": caller.fingerprint(self.invocation.arguments),
+            "output_fingerprint": caller.fingerprint(answer.text.encode()),
+            "outcome": answer.error_code or "succeeded",
+            "fuel_used": answer.fuel_used,
+            "runs": answer.runs,
+            "operations": operations,
+        }
+        if remark:
+            detail[remark] = True
+        self.audit(draft, "function.called", detail)
+        draft.trail.count(caller, "tool_invocation", answer.name)

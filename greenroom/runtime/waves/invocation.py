@@ -1,0 +1,120 @@
+"""From arguments to a module's checked output."""
+
+from typing import Any, NotRequired
+
+import msgspec
+from msgspec import Struct
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict
+
+from greenroom.runtime.datastores import Operation, Operations
+from greenroom.runtime.documents import JsonObject, cleaned, decode, encode_sorted
+from greenroom.runtime.errors import CallFailed, GreenroomError
+from greenroom.runtime.fields import strict
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.signatures import validated
+from greenroom.runtime.waves.plans import FunctionPlan
+from greenroom.runtime.waves.reads import Viewpoint, input_too_large
+from greenroom.runtime.waves.wave import Draft
+
+
+class Output(Struct, frozen=True):
+    text: str
+    result: JsonObject
+    operations: list[Operation]
+
+
+class LastRun(Struct, frozen=True):
+    stdin: bytes
+    fuel_used: int
+    outcome: Output | CallFailed
+
+
+@strict
+class _Envelope(TypedDict):
+    result: JsonObject
+    operations: NotRequired[Operations | None]
+
+
+_ENVELOPE: TypeAdapter[Any] = TypeAdapter(_Envelope)
+
+
+class Invocation:
+    """One version on one set of arguments. It remembers its last run, across plays."""
+
+    def __init__(self, plan: FunctionPlan, arguments: bytes, context: JsonObject) -> None:
+        """`arguments` is canonical JSON."""
+        self.arguments = arguments
+        self.runs = 0
+        self.last: LastRun | None = None
+        self.hidden: set[tuple[str, str]] = set()  # Read as null only because of policy.
+        self._plan = plan
+        self._context = {name: context[name] for name in sorted(plan.function.context)}
+        self._document: JsonObject | None = None
+
+    def output(self, draft: Draft, viewpoint: Viewpoint) -> Output:
+        stdin = encode_sorted(self._input(draft, viewpoint))
+        if len(stdin) > draft.limits.input_bytes:
+            raise input_too_large(draft.limits)
+        if self.last is None or self.last.stdin != stdin:
+            run = draft.run(self._plan.module, stdin, self._plan.budget)
+            self.runs += 1
+            outcome = run.failure or _read_output(run.output, self._plan, draft.limits)
+            self.last = LastRun(stdin, run.fuel_used, outcome)
+        if isinstance(self.last.outcome, CallFailed):
+            raise CallFailed(self.last.outcome.code, self.last.outcome.text)
+        return self.last.outcome
+
+    def _input(self, draft: Draft, viewpoint: Viewpoint) -> JsonObject:
+        document = self._document = self._document or self._checked_arguments()
+        if not self._plan.reads:
+            return document
+        reads = document["reads"] = {}
+        self.hidden.clear()
+        for read in self._plan.reads:
+            keys = read.keys(document, draft.limits)
+            reads[read.alias] = None if keys is None else read.entry(keys, draft, viewpoint)
+            if keys and viewpoint.policy.rules:
+                self.hidden.update(
+                    (read.datastore, key)
+                    for key in keys
+                    if not viewpoint.places(read.datastore, key)
+                )
+        return document
+
+    def _checked_arguments(self) -> JsonObject:
+        arguments = decode(self.arguments)
+        if problem := self._plan.parameters.violation(arguments):
+            raise CallFailed(
+                "invalid_arguments", f"The arguments do not fit the tool's parameters: {problem}."
+            )
+        return {"arguments": arguments} | ({"context": self._context} if self._context else {})
+
+
+def _read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:
+    try:
+        text = output.decode().strip()
+        document = cleaned(decode(text), limits.json_depth)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, GreenroomError) as error:
+        return _invalid_output(f"is not one usable JSON object: {str(error).rstrip('.')}")
+    if not isinstance(document, dict):
+        return _invalid_output("is JSON, but not an object")
+    result = document
+    operations: list[Operation] = []
+    if plan.function.uses_datastores:
+        try:
+            envelope = validated(_ENVELOPE, document, limits)
+        except GreenroomError as error:
+            if (error.field or "").startswith("operations") and isinstance(
+                document.get("operations"), list
+            ):
+                return CallFailed("executor_failed", f"An operation was refused: {error}")
+            return _invalid_output(f'must be {{"result", "operations"}}: {str(error).rstrip(".")}')
+        result, operations = envelope["result"], envelope.get("operations") or []
+    if plan.output and (problem := plan.output.violation(result)):
+        return _invalid_output(f"does not fit output_schema: {problem}")
+    return Output(text, result, operations)
+
+
+def _invalid_output(problem: str) -> CallFailed:
+    return CallFailed("invalid_output", f"The function's output {problem}.")

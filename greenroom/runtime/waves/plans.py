@@ -1,0 +1,69 @@
+"""Definitions made ready for use, with the stamps by which a commit checks that they still hold."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from greenroom.runtime.datastores import Datastore
+from greenroom.runtime.documents import encode
+from greenroom.runtime.functions import Function, Wasi
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.sandbox import Budget
+from greenroom.runtime.schemas import Schema
+from greenroom.runtime.waves.facts import DefinitionKey
+from greenroom.runtime.waves.reads import DeclaredRead
+
+
+class ModuleRef(Struct, frozen=True, cache_hash=True):
+    sha256: str
+    wasi: Wasi
+    memory_bytes: int
+
+
+class DatastorePlan:
+    def __init__(self, datastore: Datastore, stamp: str) -> None:
+        self.datastore = datastore
+        self.stamp = stamp
+        self.schema = None if datastore.schema is None else Schema(datastore.schema)
+
+
+class FunctionPlan:
+    def __init__(self, function: Function, stamp: str, limits: Limits) -> None:
+        self.function = function
+        self.stamp = stamp
+        self.parameters = Schema(function.parameters)
+        self.output = None if function.output_schema is None else Schema(function.output_schema)
+        self.reads = [DeclaredRead(read) for read in function.reads]
+        # The operator may have lowered a ceiling since the version was registered.
+        self.budget = Budget(
+            fuel=min(function.fuel_limit, limits.max_fuel),
+            memory_bytes=min(function.memory_limit_bytes, limits.max_memory_bytes),
+            output_bytes=limits.output_bytes,
+            seconds=limits.run_ms / 1000,
+        )
+        self.module = ModuleRef(function.module_sha256, function.wasi, self.budget.memory_bytes)
+
+
+@dataclass(eq=False)
+class Plan:
+    """All the definitions that one job rests on. Those that do not exist are None."""
+
+    functions: Mapping[str, FunctionPlan | None]
+    datastores: Mapping[str, DatastorePlan | None]
+    written: Iterable[str]
+    is_outdated: bool = False
+
+    def __post_init__(self) -> None:
+        self.size_bytes = 1024 + sum(
+            len(
+                encode(plan.function if isinstance(plan, FunctionPlan) else plan and plan.datastore)
+            )
+            for plan in (*self.functions.values(), *self.datastores.values())
+        )
+        self.modules = {plan.module for plan in self.functions.values() if plan}
+        self.stamps: dict[DefinitionKey, str | None] = {}
+        for name, function in self.functions.items():
+            self.stamps[DefinitionKey("function", name)] = function.stamp if function else None
+        for name, datastore in self.datastores.items():
+            self.stamps[DefinitionKey("datastore", name)] = datastore.stamp if datastore else None

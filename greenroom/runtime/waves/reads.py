@@ -1,0 +1,85 @@
+"""A version's declared reads, and which record a key means for a given caller."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from greenroom.runtime.documents import JsonObject, canonical, decode
+from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.expressions import Expression
+from greenroom.runtime.fields import key_problem
+from greenroom.runtime.functions import expression_field
+from greenroom.runtime.limits import KEYS_PER_READ, Limits
+from greenroom.runtime.policy import Policy
+from greenroom.runtime.waves.facts import SHARED, RecordKey, StoredRecord
+
+if TYPE_CHECKING:
+    from greenroom.runtime.waves.wave import Draft
+
+
+class Viewpoint(Struct, frozen=True):
+    policy: Policy
+    person: str | None
+
+    def places(self, datastore: str, key: str) -> tuple[RecordKey, ...]:
+        """Where to look, in order. The shared record comes first, so nobody can shadow a price."""
+        if not self.policy.allows_record("read", datastore, key):
+            return ()
+        shared = RecordKey(datastore, SHARED, key)
+        return (shared, RecordKey(datastore, self.person, key)) if self.person else (shared,)
+
+
+class DeclaredRead:
+    def __init__(self, read: JsonObject) -> None:
+        self.alias: str = read["as"]
+        self.datastore: str = read["datastore"]
+        self._single = read["kind"] == "record"
+        self._source: str = read[expression_field(read)]
+        self._expression = Expression(self._source)
+
+    def keys(self, document: JsonObject, limits: Limits) -> list[str] | None:
+        try:
+            found = self._expression.search(document)
+        except ValueError as error:
+            raise self._failure(f"could not be evaluated: {error}") from None
+        if found is None:
+            return None
+        keys = [found] if self._single else found
+        if not isinstance(keys, list):
+            raise self._failure("must give a list of keys")
+        if len(keys) > KEYS_PER_READ:
+            raise self._failure(f"gave {len(keys)} keys; the limit is {KEYS_PER_READ}")
+        for key in keys:
+            problem = key_problem(key, limits) if isinstance(key, str) else "is not text"
+            if problem:
+                raise self._failure(f"gave an unusable key: it {problem}")
+        return keys
+
+    def entry(self, keys: Sequence[str], draft: "Draft", viewpoint: Viewpoint) -> Any:
+        """What the module finds under `reads.<alias>`."""
+        places = [viewpoint.places(self.datastore, key) for key in keys]
+        draft.require([place for candidates in places for place in candidates])
+        records = [draft.first_record(candidates) for candidates in places]
+        if sum(len(record.data) for record in records if record) > draft.limits.input_bytes:
+            raise input_too_large(draft.limits)
+        items = [record and _shown(key, record) for key, record in zip(keys, records, strict=True)]
+        return items[0] if self._single else items
+
+    def _failure(self, problem: str) -> CallFailed:
+        return CallFailed(
+            "invalid_arguments", f"The read {self.alias!r} (`{self._source}`) {problem}."
+        )
+
+
+def _shown(key: str, record: StoredRecord) -> JsonObject:
+    # Canonical already here, because an expression such as `keys(@)` can see the order of keys.
+    return {"data": decode(canonical(record.data)), "etag": record.etag, "key": key}
+
+
+def input_too_large(limits: Limits) -> CallFailed:
+    return CallFailed(
+        "invalid_arguments",
+        f"The arguments and the records read come to more than {limits.input_bytes} bytes "
+        "(the limit input_bytes). Ask for less at once.",
+    )

@@ -1,0 +1,155 @@
+"""Jobs played one after another, each on the changes of those before it."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from greenroom.runtime.errors import CallFailed, GreenroomError
+from greenroom.runtime.limits import MIB, Limits
+from greenroom.runtime.sandbox import Budget, Program, Run
+from greenroom.runtime.trail import Trail
+from greenroom.runtime.waves.facts import Fact, Facts, RecordKey, StoredRecord
+from greenroom.runtime.waves.plans import ModuleRef
+
+# Past either of these the wave takes on no more jobs; the rest go first in the next one.
+RUNNING_SECONDS = 0.02  # So that slow modules do not hold back their neighbours' answers.
+LOADED_BYTES = 16 * MIB
+# Jobs that want facts beyond this many wait for the wave's next read.
+FACTS_PER_READ = 1024
+
+Programs = Mapping[ModuleRef, Program | CallFailed]
+
+
+class Missing(Exception):
+    """The job cannot go on until these facts are loaded."""
+
+    def __init__(self, facts: Iterable[Fact]) -> None:
+        self.facts = facts
+
+
+class Overtime(Exception):
+    """A module ran past the time that it may take while the wave holds locks."""
+
+
+class Outdated(Exception):
+    """The job was planned on a definition that has changed since."""
+
+
+class Again(Exception):
+    """The job goes into the next wave."""
+
+
+class Playable(Protocol):
+    def play(self, draft: "Draft") -> object: ...
+
+
+class Wave:
+    def __init__(
+        self,
+        jobs: Sequence[Playable],
+        facts: Facts,
+        programs: Programs,
+        limits: Limits,
+        deadline: float | None = None,
+    ) -> None:
+        """`deadline`, on the monotonic clock, is when modules must stop if locks are held."""
+        self.facts = facts
+        self.assumed: set[Fact] = set()  # Those of the facts that are guesses, not yet loaded.
+        self.changes: Facts = {}
+        self.trail = Trail()
+        self.outcomes: dict[Any, object] = {}  # By job, in the order in which they took effect.
+        self.seconds = 0.0
+        self.programs = programs
+        self.limits = limits
+        self.deadline = deadline
+        self._waiting = list(jobs)
+        self._oldest = jobs[0]
+        self._loaded_bytes = 0
+
+    def learn(self, facts: Facts) -> None:
+        self._loaded_bytes += sum(len(f.data) for f in facts.values() if type(f) is StoredRecord)
+        self.facts = facts | self.facts  # A guess that a job has used stands until it is checked.
+
+    def advance(self, now: int) -> set[Fact]:
+        """Plays what it can, and returns the facts to `learn` next: none once the wave is whole."""
+        missing: set[Fact] = set()
+        jobs, self._waiting = self._waiting, []
+        clock = time.thread_time()
+        for job in jobs:
+            is_full = self.seconds > RUNNING_SECONDS or self._loaded_bytes > LOADED_BYTES
+            if is_full and job is not self._oldest:
+                break
+            if len(missing) >= FACTS_PER_READ:
+                self._waiting.append(job)
+                continue
+            draft = Draft(self, now)
+            try:
+                self.outcomes[job] = job.play(draft)
+            except Missing as wanted:
+                missing.update(wanted.facts)
+                self._waiting.append(job)
+            except (GreenroomError, Outdated, Again) as refusal:
+                self.outcomes[job] = refusal.with_traceback(None)
+            else:
+                self.changes |= draft.changes
+                self.trail.extend(draft.trail)
+            earlier, clock = clock, time.thread_time()
+            self.seconds += clock - earlier
+        return missing
+
+
+class Draft:
+    """One job's view of the wave, and what it has changed so far."""
+
+    __slots__ = ("_wave", "changes", "limits", "now", "trail")
+
+    def __init__(self, wave: Wave, now: int) -> None:
+        self._wave = wave
+        self.limits = wave.limits
+        self.now = now
+        self.changes: Facts = {}
+        self.trail = Trail()
+
+    def discard(self) -> None:
+        self.changes = {}
+        self.trail = Trail()
+
+    def require(self, facts: Iterable[Fact]) -> None:
+        """For facts that are not worth guessing, because a wrong guess would waste a run."""
+        known = self._wave.facts
+        if missing := [fact for fact in facts if fact not in known]:
+            raise Missing(missing)
+
+    def get(self, fact: Fact, guess: Any = None) -> Any:
+        """The fact's current value. If it is not loaded, `guess` stands in until the commit."""
+        wave = self._wave
+        if fact in self.changes:
+            return self.changes[fact]
+        if fact in wave.changes:
+            return wave.changes[fact]
+        if fact not in wave.facts:
+            wave.facts[fact] = guess
+            wave.assumed.add(fact)
+        return wave.facts[fact]
+
+    def first_record(self, places: Iterable[RecordKey]) -> StoredRecord | None:
+        for place in places:
+            record: StoredRecord | None = self.get(place)
+            if record:
+                return record
+        return None
+
+    def run(self, module: ModuleRef, stdin: bytes, budget: Budget) -> Run:
+        program = self._wave.programs[module]
+        if isinstance(program, CallFailed):
+            raise CallFailed(program.code, program.text)
+        if self._wave.deadline is None:
+            return program.run(stdin, budget)
+        allowance = self._wave.deadline - time.monotonic()
+        if allowance <= 0:
+            raise Overtime
+        run = program.run(stdin, replace(budget, seconds=min(allowance, budget.seconds)))
+        if run.failure and run.failure.code == "timeout" and allowance < budget.seconds:
+            raise Overtime
+        return run

@@ -1,0 +1,169 @@
+"""Applying a list of operations to a draft: the one path of every write, direct or a function's."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, Literal
+
+from greenroom.runtime.datastores import Count, Delete, Operation, OperationResult, Put, Record
+from greenroom.runtime.documents import JsonObject, encode
+from greenroom.runtime.fields import key_problem
+from greenroom.runtime.waves.facts import SHARED, CounterKey, Fact, RecordKey, StoredRecord
+from greenroom.runtime.waves.job import Job
+from greenroom.runtime.waves.plans import DatastorePlan
+from greenroom.runtime.waves.reads import Viewpoint
+from greenroom.runtime.waves.wave import Draft, Missing
+
+Reason = Literal["denied", "condition", "invalid"]
+
+# Given an operation's index, its place, its data and the record there, returns the data to store.
+Guard = Callable[[int, RecordKey, JsonObject | None, StoredRecord | None], JsonObject | None]
+
+
+class Refused(Exception):
+    def __init__(self, reason: Reason, operation: int, problem: str) -> None:
+        self.reason = reason
+        self.operation = operation
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"operations[{self.operation}] was refused: {self.problem}"
+
+
+class Writer:
+    def __init__(
+        self,
+        job: Job[Any],
+        draft: Draft,
+        viewpoint: Viewpoint,
+        datastores: Mapping[str, DatastorePlan],
+        *,
+        hidden: Container[tuple[str, str]] = (),
+        guard: Guard | None = None,
+    ) -> None:
+        """`hidden` holds the keys that the job read as null only because policy hides them."""
+        self._job = job
+        self._draft = draft
+        self._viewpoint = viewpoint
+        self._datastores = datastores
+        self._hidden = hidden
+        self._guard = guard
+        self._numbers: dict[int, int] = {}
+        self._touched: set[RecordKey] = set()
+
+    def apply(self, operations: Sequence[Operation]) -> list[OperationResult]:
+        """On `Refused` the draft holds a part of the work, and must be discarded."""
+        results = []
+        refusals: list[Refused] = []
+        missing: list[Fact] = []
+        for index, operation in enumerate(operations):
+            try:
+                results.append(self._apply(index, operation))
+            except Missing as wanted:  # Go on, so that one read serves every operation.
+                missing += wanted.facts
+            except Refused as refusal:
+                refusals.append(refusal)
+                if refusal.reason != "condition":  # A later refusal would outrank a condition.
+                    break
+        if missing:
+            raise Missing(missing)
+        if refusals:
+            raise refusals[0] if refusals[-1].reason == "condition" else refusals[-1]
+        return results
+
+    def _apply(self, index: int, operation: Operation) -> OperationResult:
+        datastore = operation["datastore"]
+        if datastore not in self._datastores:
+            problem = f"the datastore {datastore!r} is not among the function's writes."
+            raise Refused("invalid", index, problem)
+        if operation["op"] == "counter":
+            return self._count(index, operation)
+        place = self._place(index, datastore, self._key(index, operation))
+        if operation.get("if_match") is not None:
+            self._draft.require([place])
+        previous: StoredRecord | None = self._draft.get(place)
+        if unmet := unmet_condition(operation, previous):
+            raise Refused("condition", index, f"the record {datastore}/{place.key} {unmet}.")
+        data = operation["data"] if operation["op"] == "put" else None
+        if self._guard:
+            data = self._guard(index, place, data, previous)
+        if data is None:
+            return self._delete(place, previous)
+        return self._put(index, place, data, previous)
+
+    def _count(self, index: int, operation: Count) -> OperationResult:
+        datastore = operation["datastore"]
+        if not self._viewpoint.policy.allows("write", "datastore", datastore):
+            raise Refused("denied", index, f"this key may not write to {datastore!r}.")
+        counter = CounterKey(datastore, operation["counter"])
+        number = (self._draft.get(counter) or 0) + 1
+        self._draft.changes[counter] = self._numbers[index] = number
+        return OperationResult("counter", datastore, value=number)
+
+    def _key(self, index: int, operation: Put | Delete) -> str:
+        if operation["op"] == "delete" or not (source := operation.get("key_from")):
+            return operation.get("key") or ""
+        if source["operation"] not in self._numbers:
+            raise Refused("invalid", index, "key_from must name an earlier counter operation.")
+        key = f"{source.get('prefix', '')}{self._numbers[source['operation']]}"
+        if problem := key_problem(key, self._draft.limits):
+            raise Refused("invalid", index, f"the key made by key_from {problem}.")
+        return key
+
+    def _place(self, index: int, datastore: str, key: str) -> RecordKey:
+        policy, person = self._viewpoint.policy, self._viewpoint.person
+        if not policy.allows_record("write", datastore, key) or (datastore, key) in self._hidden:
+            raise Refused("denied", index, f"this key may not write {datastore}/{key}.")
+        if person and self._draft.get(RecordKey(datastore, SHARED, key)):
+            problem = f"{datastore}/{key} is shared, and a call for a person may not change it."
+            raise Refused("denied", index, problem)
+        place = RecordKey(datastore, person or SHARED, key)
+        if place in self._touched:
+            raise Refused("invalid", index, f"an earlier operation also names {datastore}/{key}.")
+        self._touched.add(place)
+        return place
+
+    def _put(
+        self, index: int, place: RecordKey, data: JsonObject, previous: StoredRecord | None
+    ) -> OperationResult:
+        encoded, limit, now = encode(data), self._draft.limits.record_bytes, self._draft.now
+        if len(encoded) > limit:
+            problem = f"the data has {len(encoded)} bytes; the limit record_bytes is {limit}."
+            raise Refused("invalid", index, problem)
+        schema = self._datastores[place.datastore].schema
+        if schema and (violation := schema.violation(data)):
+            problem = f"the data does not fit the schema of {place.datastore!r}: {violation}."
+            raise Refused("invalid", index, problem)
+        if previous:
+            identity, created_at = (previous.id, previous.revision + 1), previous.created_at
+        else:
+            identity, created_at = (self._job.record_id(index), 1), now
+        record = self._draft.changes[place] = StoredRecord(
+            *identity, encoded.decode(), created_at, now
+        )
+        self._audit("record.put", place, record)
+        return OperationResult("put", place.datastore, place.key, record.etag, previous is None)
+
+    def _delete(self, place: RecordKey, previous: StoredRecord | None) -> OperationResult:
+        if previous:
+            self._draft.changes[place] = None
+            self._audit("record.deleted", place, previous)
+        return OperationResult("delete", place.datastore, place.key, deleted=previous is not None)
+
+    def _audit(self, event: str, place: RecordKey, record: StoredRecord) -> None:
+        # Not the key: it comes from arguments, and is often a person's address.
+        detail = {"datastore": place.datastore, "record_id": record.id, "revision": record.revision}
+        self._job.audit(self._draft, event, detail)
+
+
+def unmet_condition(
+    conditions: Mapping[str, Any], record: Record | StoredRecord | None
+) -> str | None:
+    """`if_match` reads as HTTP's If-Match does: an etag, a list of them, or `*`."""
+    if conditions.get("if_absent") and record:
+        return "already exists"
+    if (expected := conditions.get("if_match")) is None:
+        return None
+    if record is None:
+        return "does not exist"
+    if expected != "*" and record.etag not in map(str.strip, expected.split(",")):
+        return "does not have the expected etag; read it again"
+    return None
