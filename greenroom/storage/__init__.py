@@ -1,0 +1,1 @@
+"""Transactions, SQL and migrations, written once above two thin drivers."""

@@ -1,0 +1,101 @@
+"""Workspaces and keys, as sign-up, `init` and the master key's routes all make them."""
+
+import secrets
+
+from msgspec.structs import asdict
+
+from greenroom.runtime.accounts import (
+    KEY_PREFIX,
+    MASTER_RIGHTS,
+    Key,
+    NewKey,
+    Rights,
+    StoredWorkspace,
+    hash_of,
+    new_secret,
+)
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.errors import not_found
+from greenroom.runtime.ids import new_id, now_ms
+from greenroom.storage.database import Reader, Transaction
+from greenroom.storage.statements import Query, Statements
+from greenroom.storage.trail import audit_query
+
+ACCOUNTS = Statements("accounts")
+KEYS = Statements("keys")
+
+
+async def workspaces_of(reader: Reader, account_id: str) -> list[StoredWorkspace]:
+    return await reader.all(ACCOUNTS.find_workspaces(account_id=account_id), StoredWorkspace)
+
+
+async def workspace_named(reader: Reader, account_id: str, name: str) -> StoredWorkspace | None:
+    query = ACCOUNTS.find_workspaces(account_id=account_id, name=name)
+    return await reader.first(query, StoredWorkspace)
+
+
+async def require_workspace(reader: Reader, account_id: str | None, id: str) -> StoredWorkspace:
+    query = ACCOUNTS.find_workspaces(account_id=account_id, id=id)
+    if (workspace := await reader.first(query, StoredWorkspace)) is None:
+        raise not_found("workspace")
+    return workspace
+
+
+async def insert_workspace(
+    transaction: Transaction, owner: Caller, name: str, quota: int | None = None
+) -> StoredWorkspace:
+    workspace = StoredWorkspace(
+        new_id("ws"), name, quota, now_ms(), owner.account_id, secrets.token_bytes(32)
+    )
+    await transaction.execute(
+        ACCOUNTS.insert_workspace(**asdict(workspace)),
+        audit_query(workspace.entered_by(owner), "workspace.created", {}),
+    )
+    return workspace
+
+
+async def insert_key(transaction: Transaction, admin: Caller, name: str, rights: Rights) -> NewKey:
+    key = Key(
+        **asdict(rights),
+        id=new_id("key"),
+        workspace_id=admin.workspace_id,
+        name=name,
+        created_at=now_ms(),
+        revoked_at=None,
+    )
+    secret = new_secret(KEY_PREFIX)
+    await transaction.execute(
+        _key_query(admin.account_id, admin.workspace_id, key.id, name, rights, secret),
+        audit_query(admin, "key.created", {"key_id": key.id, "role": key.role}),
+    )
+    return NewKey(key, secret)
+
+
+async def replace_master_key(transaction: Transaction, owner: Caller) -> str:
+    """The caller announces the revocation of the previous one."""
+    key_id, secret = new_id("key"), new_secret(KEY_PREFIX)
+    await transaction.execute(KEYS.revoke_master(account_id=owner.account_id, now=now_ms()))
+    await transaction.execute(
+        _key_query(owner.account_id, None, key_id, "master", MASTER_RIGHTS, secret)
+    )
+    for workspace in await workspaces_of(transaction, owner.account_id):
+        detail = {"key_id": key_id, "role": "master"}
+        await transaction.execute(audit_query(workspace.entered_by(owner), "key.created", detail))
+    return secret
+
+
+def _key_query(
+    account_id: str, workspace_id: str | None, id: str, name: str, rights: Rights, secret: str
+) -> Query:
+    subject = rights.subject
+    return KEYS.insert(
+        id=id,
+        account_id=account_id,
+        workspace_id=workspace_id,
+        secret_hash=hash_of(secret),
+        name=name,
+        person=subject["id"] if subject and subject["type"] == "user" else None,
+        rights=as_text(rights),
+        created_at=now_ms(),
+    )

@@ -1,0 +1,175 @@
+"""Connections and transactions, the same for both drivers."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+import trio
+
+from greenroom.runtime.documents import decode
+from greenroom.runtime.errors import unavailable
+from greenroom.storage.statements import Query
+from greenroom.storage.waiting import Slots
+
+T = TypeVar("T")
+
+# How long a request waits for a lock or a connection before it is answered with a 503.
+PATIENCE_SECONDS = 10
+
+# By name: True for exclusive, False for shared. A name need not stand for anything that exists.
+Locks = Mapping[str, bool]
+
+
+class Collision(Exception):
+    """Another transaction inserted the same unique key first. Nothing was written."""
+
+
+class Row(Protocol):
+    def __getitem__(self, index: int, /) -> Any: ...
+    def __iter__(self) -> Iterator[Any]: ...
+    def keys(self) -> Any: ...
+
+
+class Connection(Protocol):
+    """What a driver provides. It raises `Collision` and `GreenroomError`, never its own errors."""
+
+    @property
+    def usable(self) -> bool: ...
+    async def begin(self, locks: Locks) -> None: ...
+    async def begin_snapshot(self) -> None: ...
+    async def fetch(self, query: Query) -> Sequence[Row]: ...
+    async def execute(self, queries: Sequence[Query]) -> None: ...
+    async def define(self, schema: str) -> None: ...
+    async def tables(self) -> set[str]: ...
+    async def commit(self) -> None: ...
+    async def rollback(self) -> None: ...
+    async def close(self) -> None: ...
+
+
+class Driver(Protocol):
+    readers: int
+    writers: int
+
+    async def connect(self) -> Connection: ...
+
+
+class Reader:
+    async def rows(self, query: Query) -> Sequence[Row]:
+        raise NotImplementedError
+
+    async def all(self, query: Query, into: type[T]) -> list[T]:
+        return [msgspec.convert(members(row), into, strict=False) for row in await self.rows(query)]
+
+    async def first(self, query: Query, into: type[T]) -> T | None:
+        return next(iter(await self.all(query, into)), None)
+
+    async def value(self, query: Query) -> Any:
+        """The first column of the first row, or None."""
+        rows = await self.rows(query)
+        return rows[0][0] if rows else None
+
+
+def members(row: Row) -> dict[str, Any]:
+    found = {}
+    for name, value in zip(row.keys(), row, strict=True):
+        if name == "members_json":  # A document whose members count as columns.
+            found.update(decode(value))
+        elif name.endswith("_json"):
+            found[name.removesuffix("_json")] = value and decode(value)
+        else:
+            found[name] = value
+    return found
+
+
+class Transaction(Reader):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    async def rows(self, query: Query) -> Sequence[Row]:
+        return await self.connection.fetch(query)
+
+    async def execute(self, *queries: Query) -> None:
+        """Runs statements that do not depend on each other's effects."""
+        if queries:
+            await self.connection.execute(queries)
+
+
+class _Pool:
+    def __init__(self, driver: Driver, size: int) -> None:
+        self._driver = driver
+        self._slots = Slots(size, "the database", patience=PATIENCE_SECONDS)
+        self._idle: list[Connection] = []
+        self._lent = 0
+        self._returned = trio.Event()
+        self._closed = False
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        async with self._slots:
+            if self._closed:
+                raise unavailable("The runtime has stopped.")
+            self._lent += 1
+            try:
+                while self._idle and not self._idle[-1].usable:
+                    await self._idle.pop().close()
+                connection = self._idle.pop() if self._idle else await self._driver.connect()
+                try:
+                    yield connection
+                finally:
+                    self._idle.append(connection)
+            finally:
+                self._lent -= 1
+                self._returned.set()
+
+    async def close(self) -> None:
+        self._closed = True
+        while self._lent:
+            self._returned = trio.Event()
+            await self._returned.wait()
+        while self._idle:
+            await self._idle.pop().close()
+
+
+class Database(Reader):
+    """Reading from it directly takes no lock, and each statement sees one instant."""
+
+    def __init__(self, driver: Driver) -> None:
+        # Apart, so that writers who wait for a lock never hold up a key check or /healthz.
+        self._readers = _Pool(driver, driver.readers)
+        self._writers = _Pool(driver, driver.writers)
+        self._snapshots = _Pool(driver, 2)  # These last as long as a download does.
+
+    async def rows(self, query: Query) -> Sequence[Row]:
+        async with self._readers.connection() as connection:
+            return await connection.fetch(query)
+
+    @asynccontextmanager
+    async def transaction(self, locks: Locks | None = None) -> AsyncIterator[Transaction]:
+        """Commits if the block ends normally. Only `outcome_unknown` leaves that in doubt."""
+        async with self._writers.connection() as connection:
+            try:
+                await connection.begin(locks or {})
+                yield Transaction(connection)
+                with trio.CancelScope(shield=True):
+                    await connection.commit()
+            except BaseException:
+                with trio.CancelScope(shield=True):
+                    await connection.rollback()
+                raise
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Transaction]:
+        """Several reads of one instant."""
+        async with self._snapshots.connection() as connection:
+            try:
+                await connection.begin_snapshot()
+                yield Transaction(connection)
+            finally:
+                with trio.CancelScope(shield=True):
+                    await connection.rollback()
+
+    async def close(self) -> None:
+        with trio.CancelScope(shield=True):
+            for pool in (self._snapshots, self._readers, self._writers):
+                await pool.close()

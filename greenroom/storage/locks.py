@@ -1,0 +1,26 @@
+"""The names of the locks. A wave shares what it rests on; whoever changes that takes it alone."""
+
+from greenroom.runtime.waves.facts import DefinitionKey
+
+
+def definition(workspace_id: str, key: DefinitionKey) -> str:
+    """A function, or a datastore with all its records and counters."""
+    return f"{workspace_id}/{key.kind}/{key.name}"
+
+
+def catalog(workspace_id: str) -> str:
+    """The rules that span definitions, such as which of them are in use."""
+    return f"{workspace_id}/catalog"
+
+
+def persons(workspace_id: str) -> str:
+    """Shared by all work for a person, and exclusive during an erasure."""
+    return f"{workspace_id}/persons"
+
+
+def account(account_id: str) -> str:
+    """An account's workspaces and its master key."""
+    return account_id
+
+
+ACCOUNTS = "accounts"  # Which accounts exist.

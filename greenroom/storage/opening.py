@@ -1,0 +1,78 @@
+"""From a URL to a migrated database."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.ids import now_ms
+from greenroom.storage.database import Database, Driver, Transaction
+from greenroom.storage.sqlite import SqliteDriver
+from greenroom.storage.statements import Statements
+from greenroom.storage.waiting import Threads, background
+
+SQL = Statements("server")
+
+
+@asynccontextmanager
+async def open_database(url: str) -> AsyncIterator[Database]:
+    async with AsyncExitStack() as stack:
+        database = Database(await _driver(url, stack))
+        stack.push_async_callback(database.close)
+        await _migrate(database)
+        yield database
+
+
+async def _driver(url: str, stack: AsyncExitStack) -> Driver:
+    if url.startswith(("postgresql://", "postgres://")):
+        # Imported here, so that users of SQLite do not pay for asyncpg.
+        from greenroom.storage.asyncio_bridge import AsyncioBridge
+        from greenroom.storage.postgres import PostgresDriver
+
+        nursery = await stack.enter_async_context(background())
+        bridge = AsyncioBridge()
+        nursery.start_soon(bridge.serve)
+        return PostgresDriver(url, bridge)
+    path = url.removeprefix("sqlite:///")
+    if path in (url, "", ":memory:"):
+        raise invalid(
+            "database",
+            "The database must be sqlite:///relative.db, sqlite:////absolute.db or "
+            "postgresql://user:password@host/name.",
+        )
+    threads = await stack.enter_async_context(aclosing(Threads("SQLite", 8)))
+    return SqliteDriver(Path(path).absolute(), threads)  # noqa: ASYNC240  (it touches no file)
+
+
+async def _migrate(database: Database) -> None:
+    folder = files(__package__).joinpath("migrations")
+    scripts = sorted(folder.iterdir(), key=lambda script: script.name)
+    async with database.snapshot() as snapshot:
+        if await _version(snapshot, len(scripts)) == len(scripts):
+            return
+    async with database.transaction({"migrations": True}) as transaction:
+        applied = await _version(transaction, len(scripts))
+        for version, script in enumerate(scripts[applied:], applied + 1):
+            await transaction.connection.define(script.read_text("utf-8"))
+            await transaction.execute(SQL.record_migration(version=version, at=now_ms()))
+
+
+async def _version(transaction: Transaction, known: int) -> int:
+    tables = await transaction.connection.tables()
+    if "greenroom_migrations" not in tables:
+        if taken := sorted(tables & {"accounts", "audit", "files", "keys", "records", "usage"}):
+            raise invalid(
+                "database",
+                f"The database has another application's table {taken[0]!r}. "
+                "Give Greenroom a database of its own.",
+            )
+        return 0
+    version: int = await transaction.value(SQL.schema_version())
+    if version > known:
+        raise invalid(
+            "database",
+            f"The database has schema version {version}, from a newer Greenroom; this one knows "
+            f"up to {known}. Nothing was changed. Upgrade Greenroom.",
+        )
+    return version

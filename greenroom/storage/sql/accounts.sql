@@ -1,0 +1,57 @@
+-- name: any
+SELECT id FROM accounts LIMIT 1;
+
+-- name: find
+SELECT id, email, password_hash
+FROM accounts
+WHERE true
+  AND id = :id -- optional
+  AND email = :email -- optional
+  AND is_operator = :is_operator -- optional
+;
+
+-- name: put
+INSERT INTO accounts (id, email, password_hash, is_operator, created_at)
+VALUES (:id, :email, :password_hash, :is_operator, :created_at)
+ON CONFLICT (id) DO UPDATE SET email = excluded.email, password_hash = excluded.password_hash;
+
+-- name: insert_login
+INSERT INTO logins (secret_hash, account_id, expires_at)
+VALUES (:secret_hash, :account_id, :expires_at);
+
+-- name: find_login
+SELECT account_id FROM logins WHERE secret_hash = :secret_hash AND expires_at > :now;
+
+-- name: delete_login
+DELETE FROM logins WHERE secret_hash = :secret_hash;
+
+-- name: count_attempt
+INSERT INTO login_attempts (source, attempts, expires_at) VALUES (:source, 1, :expires_at)
+ON CONFLICT (source) DO UPDATE
+SET attempts = CASE WHEN login_attempts.expires_at <= :now THEN 1
+                    ELSE login_attempts.attempts + 1 END,
+    expires_at = CASE WHEN login_attempts.expires_at <= :now THEN excluded.expires_at
+                      ELSE login_attempts.expires_at END
+RETURNING attempts, expires_at;
+
+-- name: forgive_attempt
+UPDATE login_attempts SET attempts = attempts - 1 WHERE source = :source AND attempts > 0;
+
+-- name: insert_workspace
+INSERT INTO workspaces (id, account_id, name, search_quota_per_day, fingerprint_key, created_at)
+VALUES (:id, :account_id, :name, :search_quota_per_day, :fingerprint_key, :created_at);
+
+-- name: find_workspaces
+SELECT id, name, search_quota_per_day, created_at, account_id, fingerprint_key
+FROM workspaces
+WHERE true
+  AND account_id = :account_id -- optional
+  AND id = :id -- optional
+  AND name = :name -- optional
+  AND id > :after -- optional
+ORDER BY id
+LIMIT :limit -- optional
+;
+
+-- name: update_workspace
+UPDATE workspaces SET name = :name, search_quota_per_day = :search_quota_per_day WHERE id = :id;

@@ -1,0 +1,61 @@
+-- name: find
+SELECT name, description, schema AS schema_json, write_function, open_to_persons,
+       created_at, updated_at, stamp
+FROM datastores
+WHERE workspace_id = :workspace_id
+  AND name = :name -- optional
+  AND name > :after -- optional
+  AND write_function = :write_function -- optional
+ORDER BY name LIMIT :limit;
+
+-- name: put
+INSERT INTO datastores (workspace_id, name, stamp, description, schema, write_function,
+                        open_to_persons, created_at, updated_at)
+VALUES (:workspace_id, :name, :stamp, :description, :schema, :write_function,
+        :open_to_persons, :created_at, :updated_at)
+ON CONFLICT (workspace_id, name) DO UPDATE
+SET stamp = excluded.stamp, description = excluded.description, schema = excluded.schema,
+    write_function = excluded.write_function, open_to_persons = excluded.open_to_persons,
+    updated_at = excluded.updated_at;
+
+-- name: live_user
+SELECT f.name
+FROM function_datastores u
+JOIN functions f
+  ON (f.workspace_id, f.id, f.live_version) = (u.workspace_id, u.function_id, u.version)
+WHERE u.workspace_id = :workspace_id AND u.datastore = :name
+ORDER BY f.name LIMIT 1;
+
+-- name: delete
+DELETE FROM datastores WHERE workspace_id = :workspace_id AND name = :name;
+
+-- name: delete_records
+DELETE FROM records WHERE workspace_id = :workspace_id AND datastore = :name;
+
+-- name: delete_counters
+DELETE FROM counters WHERE workspace_id = :workspace_id AND datastore = :name;
+
+-- name: list_records
+-- The shared records, and those of :person whose key has no shared record.
+SELECT * FROM (
+    SELECT key, id, revision, data, created_at, updated_at
+    FROM records
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND owner = ''
+      AND key >= :first
+      AND key < :end -- optional
+    ORDER BY key LIMIT :limit
+) AS shared
+UNION ALL
+SELECT * FROM (
+    SELECT key, id, revision, data, created_at, updated_at
+    FROM records own
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND owner = :person
+      AND key >= :first
+      AND key < :end -- optional
+      AND NOT EXISTS (
+          SELECT 1 FROM records other
+          WHERE (other.workspace_id, other.datastore, other.owner, other.key)
+              = (own.workspace_id, own.datastore, '', own.key))
+    ORDER BY key LIMIT :limit
+) AS personal
+ORDER BY key LIMIT :limit;

@@ -1,0 +1,44 @@
+-- name: insert
+INSERT INTO keys (id, account_id, workspace_id, secret_hash, name, person, rights, created_at)
+VALUES (:id, :account_id, :workspace_id, :secret_hash, :name, :person, :rights, :created_at);
+
+-- name: find
+SELECT rights AS members_json, id, workspace_id, name, created_at, revoked_at
+FROM keys
+WHERE account_id = :account_id AND workspace_id IS NOT NULL
+  AND workspace_id = :workspace_id -- optional
+  AND id = :id -- optional
+  AND id > :after -- optional
+ORDER BY id LIMIT :limit;
+
+-- name: revoke
+UPDATE keys SET revoked_at = :now WHERE id = :id;
+
+-- name: revoke_master
+UPDATE keys SET revoked_at = :now
+WHERE account_id = :account_id AND workspace_id IS NULL AND revoked_at IS NULL;
+
+-- name: announce_revocation
+UPDATE revocations SET serial = serial + 1 WHERE id = 1 RETURNING serial;
+
+-- name: revocation_serial
+SELECT serial FROM revocations WHERE id = 1;
+
+-- name: authenticate_key
+SELECT k.rights AS rights_json, k.id AS key_id, k.account_id, k.workspace_id, w.fingerprint_key,
+       k.created_at * 1000 AS issued_at_us, (SELECT serial FROM revocations WHERE id = 1) AS serial
+FROM keys k LEFT JOIN workspaces w ON w.id = k.workspace_id
+WHERE k.secret_hash = :secret_hash AND k.revoked_at IS NULL;
+
+-- name: authenticate_token
+SELECT k.rights AS rights_json, k.id AS key_id, w.account_id, t.workspace_id, w.fingerprint_key,
+       t.issued_at_us, (SELECT serial FROM revocations WHERE id = 1) AS serial,
+       t.person AS token_person, t.expires_at AS token_expires_at
+FROM subject_tokens t
+JOIN workspaces w ON w.id = t.workspace_id
+LEFT JOIN keys k ON k.id = t.parent_id
+WHERE t.secret_hash = :secret_hash AND k.revoked_at IS NULL;
+
+-- name: insert_token
+INSERT INTO subject_tokens (workspace_id, person, secret_hash, parent_id, issued_at_us, expires_at)
+VALUES (:workspace_id, :person, :secret_hash, :parent_id, :issued_at_us, :expires_at);

@@ -1,0 +1,159 @@
+"""The SQLite driver. A write transaction locks the whole file, which covers every named lock."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import trio
+
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.errors import outcome_unknown, unavailable
+from greenroom.storage.database import PATIENCE_SECONDS, Collision, Locks, Row
+from greenroom.storage.statements import Column, Query, Statement
+from greenroom.storage.waiting import Threads
+
+T = TypeVar("T")
+
+_UNIQUE = {sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY}
+_RETRY_SECONDS = 0.001
+
+
+class SqliteDriver:
+    readers = 4
+    writers = 1
+
+    def __init__(self, path: Path, threads: Threads) -> None:
+        self._path = path
+        self._threads = threads
+
+    async def connect(self) -> "SqliteConnection":
+        try:
+            return SqliteConnection(await self._threads.run(self._open), self._threads)
+        except (sqlite3.Error, OSError) as error:
+            raise unavailable(
+                f"The database file {self._path} cannot be opened: {error}."
+            ) from None
+
+    def _open(self) -> sqlite3.Connection:
+        with suppress(FileExistsError):
+            self._path.touch(0o600, exist_ok=False)
+        connection = sqlite3.connect(
+            self._path, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        connection.row_factory = sqlite3.Row
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA synchronous = FULL")
+                connection.execute("PRAGMA secure_delete = ON")
+                connection.execute("PRAGMA cache_size = -16384")
+                return connection
+            except sqlite3.Error as error:
+                # Changing the journal mode does not wait for another process that is doing so.
+                if not _is_busy(error) or time.monotonic() > deadline:
+                    connection.close()
+                    raise
+                time.sleep(_RETRY_SECONDS)
+
+
+class SqliteConnection:
+    def __init__(self, connection: sqlite3.Connection, threads: Threads) -> None:
+        self._connection = connection
+        self._threads = threads
+        self.usable = True
+
+    async def begin(self, locks: Locks) -> None:
+        # SQLite's own waiting backs off to 100 ms, and so starves beside a busy process.
+        with trio.move_on_after(PATIENCE_SECONDS):
+            while not await self._run(self._try_to_begin):  # noqa: ASYNC110
+                await trio.sleep(_RETRY_SECONDS)
+            return
+        raise unavailable("The database file is locked by another process.")
+
+    def _try_to_begin(self) -> bool:
+        self._connection.execute("PRAGMA busy_timeout = 0")
+        try:
+            self._connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.Error as error:
+            if not _is_busy(error):
+                raise
+        return self._connection.in_transaction
+
+    async def begin_snapshot(self) -> None:
+        await self._run(lambda: self._connection.execute("BEGIN"))
+
+    async def fetch(self, query: Query) -> Sequence[Row]:
+        return await self._run(lambda: self._fetch(query))
+
+    async def execute(self, queries: Sequence[Query]) -> None:
+        await self._run(lambda: [self._fetch(query) for query in queries])
+
+    def _fetch(self, query: Query) -> list[Any]:
+        values = {
+            name: as_text(value) if isinstance(value, list) else value
+            for name, value in query.values.items()
+        }
+        return self._connection.execute(_render(query.statement, query.absent), values).fetchall()
+
+    async def define(self, schema: str) -> None:
+        # Not executescript, which commits first.
+        await self._run(lambda: [self._connection.execute(part) for part in schema.split(";\n")])
+
+    async def tables(self) -> set[str]:
+        names = "SELECT name FROM sqlite_master WHERE type = 'table'"
+        return await self._run(lambda: {name for (name,) in self._connection.execute(names)})
+
+    async def commit(self) -> None:
+        try:
+            await self._threads.run(self._connection.commit)
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
+                raise _translate(error) from None
+            raise outcome_unknown(f"The commit failed: {error}.") from None
+
+    async def rollback(self) -> None:
+        try:
+            await self._threads.run(self._connection.rollback)
+        except sqlite3.Error:
+            await self.close()
+
+    async def close(self) -> None:
+        self.usable = False
+        with trio.CancelScope(shield=True):
+            await self._threads.run(self._connection.close)
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return await self._threads.run(work)
+        except sqlite3.Error as error:
+            raise _translate(error) from None
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def _translate(error: sqlite3.Error) -> Exception:
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+    if code in _UNIQUE:
+        return Collision()
+    if code & 0xFF in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+        return RuntimeError(f"SQLite refused a statement: {error}")
+    return unavailable(f"The database failed: {error}.")
+
+
+@lru_cache(maxsize=1024)
+def _render(statement: Statement, absent: frozenset[str]) -> str:
+    def rows(name: str, columns: list[Column]) -> str:
+        picks = ", ".join(
+            f"json_extract(value, '$[{index}]') AS {column}"
+            for index, (column, _) in enumerate(columns)
+        )
+        return f"(SELECT {picks} FROM json_each(:{name}))"
+
+    return statement.render(absent, lambda name: f":{name}", rows)

@@ -1,0 +1,75 @@
+"""Named SQL from the files in `sql/`. One text serves both databases.
+
+    -- name: list                      starts a statement
+    :after                             a parameter
+    AND id < :after -- optional        a line that is left out when a parameter in it is None
+                                       or not given
+    ROWS(:keys; name TEXT, n BIGINT)   a table made from a parameter that is a list of tuples
+
+A selected column whose name ends in `_json` is decoded, and loses that ending.
+"""
+
+import re
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+_HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
+_PARAMETER = re.compile(r"(?<!:):(\w+)")
+_ROWS_OR_PARAMETER = re.compile(r"ROWS\(:(\w+);([^)]*)\)|(?<!:):(\w+)")
+
+Column = tuple[str, str]  # A name and an SQL type.
+
+
+class Statement:
+    def __init__(self, source: str) -> None:
+        self._lines = [
+            (line.partition("--")[0], "-- optional" in line) for line in source.splitlines()
+        ]
+        self._optional = {
+            name for line, optional in self._lines if optional for name in _PARAMETER.findall(line)
+        }
+
+    def __call__(self, **values: Any) -> "Query":
+        absent = frozenset(name for name in self._optional if values.get(name) is None)
+        return Query(self, absent, values)
+
+    def render(
+        self,
+        absent: frozenset[str],
+        parameter: Callable[[str], str],
+        rows: Callable[[str, list[Column]], str],
+    ) -> str:
+        """The text in one dialect, which says how it spells a parameter and a table of rows."""
+
+        def spell(found: re.Match[str]) -> str:
+            if found[3]:
+                return parameter(found[3])
+            columns = [column.split() for column in found[2].split(",")]
+            return rows(found[1], [(name, sql_type) for name, sql_type in columns])
+
+        kept = (
+            line
+            for line, optional in self._lines
+            if not (optional and absent.intersection(_PARAMETER.findall(line)))
+        )
+        return _ROWS_OR_PARAMETER.sub(spell, "\n".join(kept)).strip().removesuffix(";")
+
+
+class Query(NamedTuple):
+    statement: Statement
+    absent: frozenset[str]
+    values: dict[str, Any]
+
+
+class Statements:
+    """The statements of one file, as attributes."""
+
+    def __init__(self, subject: str) -> None:
+        source = files(__package__).joinpath("sql", f"{subject}.sql").read_text("utf-8")
+        _, *parts = _HEADING.split(source)
+        for name, text in zip(parts[::2], parts[1::2], strict=True):
+            setattr(self, name, Statement(text))
+
+    def __getattr__(self, name: str) -> Statement:
+        raise AttributeError(f"no statement named {name}")

@@ -1,0 +1,20 @@
+"""Writing audit and usage rows, always in the transaction of the change that they describe."""
+
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.ids import current_request_id
+from greenroom.runtime.trail import Trail
+from greenroom.storage.statements import Query, Statements
+
+SQL = Statements("trail")
+
+
+def trail_queries(trail: Trail) -> list[Query]:
+    steps = ((SQL.insert_audit, trail.audit), (SQL.insert_usage, trail.usage))
+    return [statement(rows=rows) for statement, rows in steps if rows]
+
+
+def audit_query(caller: Caller, event: str, detail: JsonObject) -> Query:
+    trail = Trail()
+    trail.record(caller, current_request_id(), event, detail)
+    return SQL.insert_audit(rows=trail.audit)
