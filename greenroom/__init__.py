@@ -1,0 +1,34 @@
+"""Exact tools and reviewed memory for AI agents. Start with `open_runtime`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from greenroom.runtime.errors import GreenroomError
+
+if TYPE_CHECKING:
+    from greenroom.actors.handle import Handle
+    from greenroom.actors.runtime import Runtime, open_runtime
+    from greenroom.runtime.datastores import Record
+    from greenroom.runtime.paging import Page
+    from greenroom.runtime.tools import ToolCall
+
+__all__ = ["GreenroomError", "Handle", "Page", "Record", "Runtime", "ToolCall", "open_runtime"]
+
+# Imported on first use, so that the command line starts at once.
+_HOMES = {
+    "Handle": "greenroom.actors.handle",
+    "Page": "greenroom.runtime.paging",
+    "Record": "greenroom.runtime.datastores",
+    "Runtime": "greenroom.actors.runtime",
+    "ToolCall": "greenroom.runtime.tools",
+    "open_runtime": "greenroom.actors.runtime",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "http":
+            return import_module("greenroom.http")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'greenroom' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

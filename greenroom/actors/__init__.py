@@ -1,0 +1,1 @@
+"""The running system: mailboxes, supervision, the actors, and the handle that callers hold."""

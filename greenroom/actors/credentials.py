@@ -1,0 +1,142 @@
+"""From a secret to a caller, without a round trip once the secret has been seen.
+
+Every revocation raises one serial number in the database, which each process polls. A cached
+caller is trusted only while no higher serial is known and the last look is recent, so a revoked
+key stops within a second everywhere, also where the database has become unreachable.
+"""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import trio
+from cachetools import LRUCache
+from msgspec import Struct
+
+from greenroom.runtime.accounts import ADMIN_RIGHTS, KEY_PREFIX, TOKEN_PREFIX, Rights, hash_of
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.ids import now_ms
+from greenroom.runtime.policy import Policy
+from greenroom.storage.accounts import ACCOUNTS
+from greenroom.storage.accounts import KEYS as SQL
+from greenroom.storage.database import Database
+from greenroom.storage.waiting import SlotsByKey
+
+POLL_SECONDS = 0.25
+TRUST_SECONDS = 0.9
+WARM_SECONDS = 300  # Polling pauses when no credential has been used for this long.
+CACHED_CALLERS = 10_000  # One that is pushed out costs its next request a query.
+
+
+class _Credential(Struct):
+    rights: Rights | None  # None for a token that the embedding program made.
+    key_id: str | None
+    account_id: str
+    workspace_id: str | None
+    fingerprint_key: bytes | None
+    issued_at_us: int
+    serial: int
+    token_person: str | None = None
+    token_expires_at: int | None = None
+
+
+class _Known(NamedTuple):
+    caller: Caller
+    serial: int
+    loaded_at: float
+
+
+class Credentials:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known: LRUCache[str, _Known] = LRUCache(CACHED_CALLERS)
+        self._loading = SlotsByKey(1, "a key check")
+        self._serial = 0
+        self._polled_at = self._used_at = -float("inf")
+
+    async def authenticate(self, secret: str) -> Caller:
+        if not secret.startswith((KEY_PREFIX, TOKEN_PREFIX)):
+            raise _unauthenticated()
+        return await self._caller(hash_of(secret))
+
+    async def confirm(self, caller: Caller) -> None:
+        """Raises if the credential behind a handle has since been revoked or has expired."""
+        if caller.secret_hash is None:
+            return
+        if not caller.by_login:
+            await self._caller(caller.secret_hash)
+        else:
+            await self.logged_in(caller.secret_hash)
+
+    async def logged_in(self, secret_hash: str) -> Caller:
+        found = ACCOUNTS.find_login(secret_hash=secret_hash, now=now_ms())
+        if (account_id := await self._database.value(found)) is None:
+            raise GreenroomError("unauthenticated", "You are not logged in.")
+        return Caller(account_id, "master", secret_hash=secret_hash, by_login=True)
+
+    def note_revocation(self, serial: int) -> None:
+        self._serial = max(self._serial, serial)
+
+    async def watch(self) -> None:
+        while True:
+            await trio.sleep(POLL_SECONDS)
+            if (now := time.monotonic()) - self._used_at < WARM_SECONDS:
+                with suppress(GreenroomError):  # Then trust runs out, and requests say why.
+                    self.note_revocation(await self._database.value(SQL.revocation_serial()))
+                    self._polled_at = now
+
+    async def _caller(self, secret_hash: str) -> Caller:
+        if (caller := self._trusted(secret_hash)) is None:
+            async with self._loading[secret_hash]:
+                caller = self._trusted(secret_hash) or await self._load(secret_hash)
+        if caller.expires_at is not None and caller.expires_at <= now_ms():
+            raise _unauthenticated()
+        return caller
+
+    def _trusted(self, secret_hash: str) -> Caller | None:
+        if (known := self._known.get(secret_hash)) is None or known.serial < self._serial:
+            return None
+        self._used_at = time.monotonic()
+        age = self._used_at - max(known.loaded_at, self._polled_at)
+        return known.caller if age < TRUST_SECONDS else None
+
+    async def _load(self, secret_hash: str) -> Caller:
+        started = time.monotonic()
+        for statement in (SQL.authenticate_key, SQL.authenticate_token):
+            if found := await self._database.first(statement(secret_hash=secret_hash), _Credential):
+                caller = _as_caller(found, secret_hash)
+                self._known[secret_hash] = _Known(caller, found.serial, started)
+                self._used_at = started
+                return caller
+        raise _unauthenticated()
+
+
+def _as_caller(credential: _Credential, secret_hash: str) -> Caller:
+    rights = credential.rights or ADMIN_RIGHTS
+    caller = Caller(
+        account_id=credential.account_id,
+        role=rights.role,
+        workspace_id=credential.workspace_id or "",
+        fingerprint_key=credential.fingerprint_key or b"",
+        key_id=credential.key_id,
+        verbs=tuple(rights.verbs),
+        subject=rights.subject,
+        reads=rights.reads,
+        policy=Policy(rights.policy),
+        secret_hash=secret_hash,
+    )
+    if credential.token_person is not None:
+        caller = caller.for_person(credential.token_person)
+    # A token is never made to outlive its parent.
+    expires_at = credential.token_expires_at or rights.expires_at
+    return replace(caller, issued_at_us=credential.issued_at_us, expires_at=expires_at)
+
+
+def _unauthenticated() -> GreenroomError:
+    return GreenroomError(
+        "unauthenticated",
+        "Send a valid key as `Authorization: Bearer <key>`. "
+        "This one is missing, unknown, revoked or expired.",
+    )

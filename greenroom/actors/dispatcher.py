@@ -1,0 +1,158 @@
+"""Turns a request into a job, and sends it to its actor, again if its plan proves out of date."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import trio
+from cachetools import LRUCache
+
+from greenroom.actors.datastore import Datastores, Read
+from greenroom.actors.function import BatchActor, FunctionActor
+from greenroom.actors.planner import Planner
+from greenroom.actors.settling import Settler, Stage
+from greenroom.actors.supervisor import Address, Supervisor
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.datastores import Operation, Record
+from greenroom.runtime.documents import canonical, encode, printable
+from greenroom.runtime.errors import GreenroomError, forbidden, invalid, not_found, overloaded
+from greenroom.runtime.fields import NAME
+from greenroom.runtime.functions import TOOL_PREFIX
+from greenroom.runtime.limits import MIB
+from greenroom.runtime.tools import CallRequest, ToolCall
+from greenroom.runtime.waves.call import Call
+from greenroom.runtime.waves.facts import DefinitionKey, Facts
+from greenroom.runtime.waves.invocation import LastRun, Output
+from greenroom.runtime.waves.job import A, Job, Ticket
+from greenroom.runtime.waves.plans import Plan
+from greenroom.runtime.waves.reads import Viewpoint
+from greenroom.runtime.waves.wave import Outdated
+
+REPLANS = 8  # Each one means that the definitions changed again while the job waited.
+RESULT_CACHE_BYTES = 16 * MIB  # Of JSON text. A result that is pushed out is computed again.
+
+
+class Dispatcher:
+    def __init__(self, supervisor: Supervisor, stage: Stage, planner: Planner) -> None:
+        self._supervisor = supervisor
+        self._stage = stage
+        self._planner = planner
+        self._results: LRUCache[Hashable, LastRun] = LRUCache(RESULT_CACHE_BYTES, _weight)
+
+    async def plan_call(self, caller: Caller, request: CallRequest) -> Plan:
+        """Refuses a tool that the caller may not have, and never on stale grounds."""
+        tool, version = request["name"], request.get("version")
+        if version is not None and caller.subject:
+            raise forbidden("Only a key that is bound to nobody may choose a version.")
+        name = tool.removeprefix(TOOL_PREFIX)
+        for _ in range(REPLANS if name != tool and NAME.fullmatch(name) else 0):
+            plan = await self._planner.for_call(caller.workspace_id, name, version)
+            if (found := plan.functions[name]) and found.function.offered_to(caller):
+                return plan
+            if await self._planner.is_current(caller.workspace_id, plan):
+                break
+            plan.is_outdated = True
+        which = f"{printable(tool)!r}" + (f" at version {version}" if version else "")
+        raise invalid("name", f"There is no tool {which} that this key may call. See GET /tools.")
+
+    async def call(self, caller: Caller, request: CallRequest) -> ToolCall:
+        started = time.perf_counter()
+        ticket = Ticket(caller, request.get("idempotency_key"))
+        arguments = canonical(encode(request.get("arguments") or {}))
+        try:
+            for _ in range(REPLANS):
+                plan = await self.plan_call(caller, request)
+                try:
+                    answer = await self._call(Call(ticket, plan, arguments, request))
+                except Outdated:
+                    plan.is_outdated = True
+                else:
+                    self._stage.metrics.observe(answer, time.perf_counter() - started)
+                    return answer
+            raise _keeps_changing()
+        except GreenroomError as error:
+            self._stage.metrics.calls.labels(error.code).inc()
+            raise
+
+    async def _call(self, call: Call) -> ToolCall:
+        caller, function, invocation = call.ticket.caller, call.function, call.invocation
+        cache_key = (
+            function.id,
+            function.version,
+            caller.key_id,
+            caller.person,
+            invocation.arguments,
+        )
+        if function.is_pure:
+            invocation.last = self._results.get(cache_key)
+        answer: ToolCall = await self._supervisor.ask(
+            Address("function", caller.workspace_id, function.name),
+            lambda: FunctionActor(self._settler(caller.workspace_id)),
+            call,
+        )
+        run = invocation.last
+        if function.is_pure and run and not answer.error_code and _weight(run) < MIB:
+            self._results[cache_key] = run
+        return answer
+
+    async def write(
+        self,
+        kind: Callable[[Ticket, Plan, Sequence[Operation]], Job[A]],
+        ticket: Ticket,
+        operations: Sequence[Operation],
+    ) -> A:
+        workspace_id = ticket.caller.workspace_id
+        names = frozenset(operation["datastore"] for operation in operations)
+        for _ in range(REPLANS):
+            plan = await self._planner.for_records(workspace_id, names)
+            try:
+                answer: A = await self._write(workspace_id, kind(ticket, plan, operations))
+            except Outdated:
+                plan.is_outdated = True
+            else:
+                return answer
+        raise _keeps_changing()
+
+    async def _write(self, workspace_id: str, job: Job[Any]) -> Any:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        # A name that stands for nothing gets no actor of its own.
+        first = min((name for name in job.plan.written if job.plan.datastores[name]), default="")
+        if first and len(job.plan.stamps) == 1:
+            return await self._datastores(workspace_id).post(first, job).wait()
+        address = Address("batch", workspace_id, first)
+        return await self._supervisor.ask(
+            address, lambda: BatchActor(self._settler(workspace_id)), job
+        )
+
+    async def read(self, caller: Caller, datastore: str, key: str) -> Record | None:
+        definition = DefinitionKey("datastore", datastore)
+        places = Viewpoint(caller.policy, caller.person).places(datastore, key)
+        for _ in range(REPLANS):
+            plan = await self._planner.for_records(caller.workspace_id, frozenset([datastore]))
+            found = plan.datastores[datastore]
+            if found and found.datastore.visible_to(caller):
+                read = Read([definition, *places])
+                facts: Facts = (
+                    await self._datastores(caller.workspace_id).post(datastore, read).wait()
+                )
+                if facts[definition] == found.stamp:
+                    return next((facts[at].as_record(key) for at in places if facts[at]), None)
+            elif await self._planner.is_current(caller.workspace_id, plan):
+                raise not_found("datastore")
+            plan.is_outdated = True
+        raise _keeps_changing()
+
+    def _datastores(self, workspace_id: str) -> Datastores:
+        return Datastores(self._supervisor, self._stage, workspace_id)
+
+    def _settler(self, workspace_id: str) -> Settler:
+        return Settler(self._stage, workspace_id, self._datastores(workspace_id).load)
+
+
+def _weight(run: LastRun) -> int:
+    output = run.outcome.text if isinstance(run.outcome, Output) else ""
+    return 1024 + 2 * (len(run.stdin) + len(output))
+
+
+def _keeps_changing() -> GreenroomError:
+    return overloaded("The definitions that this request uses keep changing.")

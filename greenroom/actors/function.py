@@ -1,0 +1,49 @@
+"""A function's actor: it runs whatever calls are waiting as one wave."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+import trio
+
+from greenroom.actors.mailbox import Letter
+from greenroom.actors.settling import Settler
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.waves.call import Call
+
+# Below this, a run is mostly Python's work, which a second thread does not speed up.
+SLOW_RUN_SECONDS = 0.005
+PARALLEL_RUNS = min(os.cpu_count() or 1, 4)
+
+
+class FunctionActor:
+    def __init__(self, settler: Settler) -> None:
+        self._settler = settler
+        self._seconds_per_run = 0.0
+
+    async def serve(self, letters: Sequence[Letter]) -> None:
+        few = letters[:PARALLEL_RUNS]
+        is_slow = self._seconds_per_run > SLOW_RUN_SECONDS
+        if is_slow and not any(letter.message.function.uses_datastores for letter in few):
+            # These need no order. Each remembers its run, so that their wave only commits.
+            async with trio.open_nursery() as nursery:
+                for letter in few:
+                    nursery.start_soon(self._run_ahead, letter.message)
+            await self._settler.settle(few)
+        else:
+            wave = await self._settler.settle(letters)
+            self._seconds_per_run = wave.seconds / len(wave.outcomes)
+
+    async def _run_ahead(self, call: Call) -> None:
+        with suppress(GreenroomError):  # The wave will meet it again, and answer with it.
+            self._seconds_per_run = (await self._settler.play_unlocked([call], {})).seconds
+
+
+class BatchActor:
+    """Runs the writes that are beyond one datastore's actor: across datastores, or guarded."""
+
+    def __init__(self, settler: Settler) -> None:
+        self._settler = settler
+
+    async def serve(self, letters: Sequence[Letter]) -> None:
+        await self._settler.settle(letters)

@@ -1,0 +1,80 @@
+"""The handle: all that Greenroom offers, as one caller. Every permission check is behind it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from pydantic import TypeAdapter
+
+from greenroom.actors.handle.accounts import Accounts
+from greenroom.actors.handle.datastores import Datastores
+from greenroom.actors.handle.files import Files
+from greenroom.actors.handle.functions import Functions
+from greenroom.actors.handle.keys import Keys
+from greenroom.actors.handle.records import Records
+from greenroom.actors.handle.service import Service, operation, part
+from greenroom.actors.handle.subjects import Subjects
+from greenroom.actors.handle.tools import Tools
+from greenroom.actors.handle.trail import Audit, Usage
+from greenroom.actors.handle.workspaces import MASTER, Workspaces
+from greenroom.runtime.accounts import Identity
+from greenroom.runtime.callers import Needs
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.fields import Identifier
+from greenroom.runtime.signatures import Signature
+from greenroom.runtime.tools import CallRequest, ToolCall
+from greenroom.storage.accounts import require_workspace
+
+
+class Handle(Service):
+    account = part(Accounts)
+    audit = part(Audit)
+    datastores = part(Datastores)
+    files = part(Files)
+    functions = part(Functions)
+    keys = part(Keys)
+    records = part(Records)
+    subjects = part(Subjects)
+    tools = part(Tools)
+    usage = part(Usage)
+    workspaces = part(Workspaces)
+
+    async def call(
+        self,
+        name: str,
+        arguments: JsonObject | None = None,
+        *,
+        version: int | None = None,
+        idempotency_key: str | None = None,
+        dry_run: bool = False,
+    ) -> ToolCall:
+        """Calls a tool. A call that ran and failed is an answer, with an `error_code`."""
+        return await self.tools.call(
+            name=name,
+            arguments=arguments,
+            version=version,
+            idempotency_key=idempotency_key,
+            dry_run=dry_run,
+        )
+
+    def for_person(self, subject: Identifier) -> "Handle":
+        """A handle with the rights of a subject token for this person."""
+        checked = _FOR_PERSON.validate({"subject": subject}, self._core.limits)
+        return Handle(self._core, self._caller.for_person(checked["subject"]))
+
+    @operation(Needs("master", login=True))
+    async def workspace(self, workspace_id: str) -> "Handle":
+        """The logged-in owner, as the admin of one of the account's workspaces."""
+        found = await require_workspace(self._core.database, self._caller.account_id, workspace_id)
+        return Handle(self._core, found.entered_by(self._caller))
+
+    @operation(Needs("any_key"))
+    async def whoami(self) -> Identity:
+        """Describes the caller's own credential."""
+        caller = self._caller
+        workspace_id = caller.workspace_id or None
+        return Identity(
+            caller.account_id, workspace_id, caller.role, [*caller.verbs], caller.subject
+        )
+
+
+_FOR_PERSON = Signature(Handle.for_person)

@@ -1,0 +1,137 @@
+"""The gate that every request passes, whichever door it came through."""
+
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from greenroom.actors.core import Core
+from greenroom.runtime.callers import Caller, Needs
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.errors import unavailable
+from greenroom.runtime.paging import Page, page_of, position_of
+from greenroom.runtime.signatures import Signature
+from greenroom.runtime.waves.facts import DefinitionKey
+from greenroom.storage import locks
+from greenroom.storage.accounts import KEYS
+from greenroom.storage.database import Locks, Transaction
+from greenroom.storage.statements import Query
+from greenroom.storage.trail import audit_query
+
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
+
+
+class Service:
+    """A group of operations, as one caller."""
+
+    def __init__(self, core: Core, caller: Caller) -> None:
+        self._core = core
+        self._caller = caller
+        self._workspace_id = caller.workspace_id
+
+    def __init_subclass__(cls) -> None:
+        for member in vars(cls).values():
+            if hasattr(member, "operation"):
+                member.operation.service = cls
+
+    def _audit(self, event: str, detail: JsonObject) -> Query:
+        return audit_query(self._caller, event, detail)
+
+    @asynccontextmanager
+    async def _revoking(self, names: Locks) -> AsyncIterator[Transaction]:
+        """A transaction that takes credentials away: at once here, and soon in every process."""
+        async with self._core.database.transaction(names) as transaction:
+            yield transaction
+            serial = await transaction.value(KEYS.announce_revocation())
+        self._core.credentials.note_revocation(serial)
+
+    @asynccontextmanager
+    async def _redefining(self, definition: DefinitionKey) -> AsyncIterator[Transaction]:
+        """Waits for the waves that rest on the definition, and keeps new ones out."""
+        names = (
+            locks.catalog(self._workspace_id),
+            locks.definition(self._workspace_id, definition),
+        )
+        async with self._core.database.transaction(dict.fromkeys(names, True)) as transaction:
+            yield transaction
+        self._core.planner.forget(self._workspace_id, definition)
+
+
+S = TypeVar("S", bound=Service)
+
+
+def part(service: type[S]) -> "functools.cached_property[S]":
+    """An attribute that gives this service, as the holder's caller."""
+    return functools.cached_property(lambda holder: service(holder._core, holder._caller))
+
+
+@dataclass
+class Operation:
+    method: Callable[..., Awaitable[Any]]
+    needs: Needs
+    signature: Signature
+    service: type[Service] = Service
+
+    async def admit(self, holder: Service) -> None:
+        if not holder._core.is_open:
+            raise unavailable("The runtime has stopped.")
+        await holder._core.credentials.confirm(holder._caller)
+        self.needs.check(holder._caller)
+
+    async def perform(
+        self, holder: Service, values: Callable[[], Mapping[str, Any]], *, large: bool = False
+    ) -> Any:
+        """Does it as the admitted caller of `holder`. `large` values are read off the loop."""
+        core = holder._core
+
+        def check() -> dict[str, Any]:
+            return self.signature.validate(values(), core.limits)
+
+        checked = await core.checkers.run(check) if large else check()
+        service = holder if type(holder) is self.service else self.service(core, holder._caller)
+        return await self.method(service, **checked)
+
+
+def operation(needs: Needs) -> Callable[[Method], Method]:
+    """Checks the caller against `needs`, and the arguments against the method's own signature."""
+
+    def decorate(method: Method) -> Method:
+        gate = Operation(method, needs, Signature(method))
+        positional = gate.signature.positional
+
+        @functools.wraps(method)
+        async def guarded(self: Service, /, *values: Any, **named: Any) -> Any:
+            given = dict(zip(positional, values, strict=False))
+            if len(given) < len(values) or not given.keys().isdisjoint(named):
+                raise TypeError(f"{method.__qualname__} takes {positional} by position, once each")
+            await gate.admit(self)
+            return await gate.perform(self, lambda: given | named)
+
+        guarded.operation = gate  # type: ignore[attr-defined]
+        return cast(Method, guarded)
+
+    return decorate
+
+
+def operation_of(method: Callable[..., Awaitable[Any]]) -> Operation:
+    return cast(Operation, method.operation)  # type: ignore[attr-defined]
+
+
+async def paged(
+    fetch: Callable[[str | None, int], Awaitable[Sequence[T]]],
+    sort_key: Callable[[T], str],
+    limit: int,
+    cursor: str | None,
+    visible: Callable[[T], bool] = lambda _: True,
+) -> Page[T]:
+    """Reads on past hidden items, so that neither a short page nor a cursor betrays them."""
+    items: list[T] = []
+    after, chunk_size = position_of(cursor), limit + 1
+    while True:
+        chunk = await fetch(after, chunk_size)
+        items += filter(visible, chunk)
+        if len(items) > limit or len(chunk) < chunk_size:
+            return page_of(items, limit, sort_key)
+        after, chunk_size = sort_key(chunk[-1]), 256

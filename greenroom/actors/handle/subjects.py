@@ -1,0 +1,62 @@
+"""Persons: their tokens, and their erasure."""
+
+from typing import Annotated
+
+from msgspec.structs import asdict
+from pydantic import Field
+
+from greenroom.actors.handle.service import Service, operation
+from greenroom.runtime.accounts import TOKEN_PREFIX, Erased, SubjectToken, hash_of, new_secret
+from greenroom.runtime.callers import UNBOUND, Needs
+from greenroom.runtime.fields import Identifier
+from greenroom.runtime.ids import now_ms, now_us
+from greenroom.storage import locks
+from greenroom.storage.accounts import KEYS
+from greenroom.storage.statements import Statements
+
+SQL = Statements("erasure")
+
+
+class Subjects(Service):
+    @operation(UNBOUND)
+    async def create_token(
+        self, subject: Identifier, *, expires_in: Annotated[int, Field(ge=1, le=86_400)] = 900
+    ) -> SubjectToken:
+        """Makes a bearer token that acts for one person, with this key's verbs and policy."""
+        expires_at = now_ms() + 1000 * expires_in
+        token = SubjectToken(
+            new_secret(TOKEN_PREFIX), min(expires_at, self._caller.expires_at or expires_at)
+        )
+        shared = {locks.persons(self._workspace_id): False}
+        async with self._core.database.transaction(shared) as transaction:
+            await transaction.execute(
+                KEYS.insert_token(
+                    workspace_id=self._workspace_id,
+                    person=subject,
+                    secret_hash=hash_of(token.token),
+                    parent_id=self._caller.key_id,
+                    issued_at_us=now_us(),
+                    expires_at=token.expires_at,
+                )
+            )
+        return token
+
+    @operation(Needs("admin"))
+    async def erase(self, id: Identifier) -> Erased:
+        """Erases all that is a person's own, and revokes their tokens and keys."""
+        fingerprint = self._caller.fingerprint(id.encode())
+        async with self._revoking({locks.persons(self._workspace_id): True}) as transaction:
+            where = {"workspace_id": self._workspace_id, "person": id, "now": now_ms()}
+            counts = [
+                len(await transaction.rows(getattr(SQL, kind)(**where)))
+                for kind in Erased.__struct_fields__
+            ]
+            erased = Erased(*counts)
+            await transaction.execute(
+                # The mark stops work that was accepted earlier and has yet to commit.
+                SQL.mark(**where, person_fingerprint=fingerprint, erased_at_us=now_us()),
+                self._audit(
+                    "subject.erased", {"subject_fingerprint": fingerprint} | asdict(erased)
+                ),
+            )
+        return erased

@@ -1,0 +1,39 @@
+"""What Prometheus is told. No label holds a workspace's name or anything else a user chose."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from greenroom.runtime.tools import ToolCall
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        registry = self.registry = CollectorRegistry()  # Its own, since two runtimes can be open.
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"greenroom_{name}", meaning, buckets=buckets, registry=registry)
+
+        self.calls = Counter("greenroom_calls", "Calls, by outcome", ["outcome"], registry=registry)
+        self.seconds = histogram("call_seconds", "From acceptance to commit", _SECONDS)
+        self.fuel = histogram("call_fuel", "Fuel of a call's last run", (1e4, 1e5, 1e6, 1e7, 1e8))
+        self.runs = histogram("call_runs", "Module runs for one call", (0, 1, 2, 3, 4, 8))
+        self.wave_size = histogram("wave_size", "Jobs in one commit", (1, 2, 4, 16, 64, 256))
+        self.lost_checks = Counter(
+            "greenroom_lost_checks", "Waves that found their reads changed", registry=registry
+        )
+        self.mailbox_depth = Gauge(
+            "greenroom_mailbox_depth",
+            "Requests that wait for an actor, by its kind",
+            ["actor"],
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+
+    def observe(self, call: ToolCall, seconds: float) -> None:
+        self.calls.labels(call.error_code or "succeeded").inc()
+        self.seconds.observe(seconds)
+        if not call.idempotent_replay:
+            self.runs.observe(call.runs)
+            if call.runs:
+                self.fuel.observe(call.fuel_used)

@@ -1,0 +1,81 @@
+"""Cached definitions. They may be stale: every commit checks their stamps."""
+
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextlib import suppress
+
+from cachetools import LRUCache
+
+from greenroom.runtime.limits import MIB, Limits
+from greenroom.runtime.waves.facts import DefinitionKey
+from greenroom.runtime.waves.plans import DatastorePlan, FunctionPlan, Plan
+from greenroom.storage.database import Database
+from greenroom.storage.definitions import stamped_datastore, stamped_function
+from greenroom.storage.facts import load_facts
+from greenroom.storage.waiting import SlotsByKey
+
+CACHE_BYTES = 16 * MIB  # Of definitions as JSON. A plan that is pushed out is read again.
+
+
+class Planner:
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self._database = database
+        self._limits = limits
+        self._loading = SlotsByKey(1, "a definition")
+        self._plans: LRUCache[tuple[str, Hashable], Plan] = LRUCache(
+            CACHE_BYTES, getsizeof=lambda plan: plan.size_bytes
+        )
+
+    async def for_call(self, workspace_id: str, name: str, version: int | None) -> Plan:
+        async def make() -> Plan:
+            function = await self._function(workspace_id, name, version)
+            names = function.function.datastores if function else ()
+            written = function.function.writes if function else ()
+            return Plan({name: function}, await self._datastores(workspace_id, names), written)
+
+        return await self._cached((workspace_id, (name, version)), make)
+
+    async def for_records(self, workspace_id: str, names: frozenset[str]) -> Plan:
+        """The datastores, their write functions, and whatever those read."""
+
+        async def make() -> Plan:
+            datastores = await self._datastores(workspace_id, names)
+            guards = {found.datastore.write_function for found in datastores.values() if found}
+            functions = {name: await self._function(workspace_id, name) for name in guards if name}
+            read = {name for f in functions.values() if f for name in f.function.datastores}
+            datastores |= await self._datastores(workspace_id, read - names)
+            return Plan(functions, datastores, names)
+
+        return await self._cached((workspace_id, names), make)
+
+    async def is_current(self, workspace_id: str, plan: Plan) -> bool:
+        return await load_facts(self._database, workspace_id, plan.stamps) == plan.stamps
+
+    def forget(self, workspace_id: str, definition: DefinitionKey) -> None:
+        """Spares this process's next caller a wasted run on what it has itself just changed."""
+        for key in [key for key in self._plans if key[0] == workspace_id]:
+            if definition in self._plans[key].stamps:
+                del self._plans[key]
+
+    async def _cached(self, key: tuple[str, Hashable], make: Callable[[], Awaitable[Plan]]) -> Plan:
+        if (plan := self._plans.get(key)) and not plan.is_outdated:
+            return plan
+        async with self._loading[key]:
+            if not (plan := self._plans.get(key)) or plan.is_outdated:
+                plan = await make()
+                with suppress(ValueError):  # Larger than the whole cache.
+                    self._plans[key] = plan
+            return plan
+
+    async def _function(
+        self, workspace_id: str, name: str, version: int | None = None
+    ) -> FunctionPlan | None:
+        found = await stamped_function(self._database, workspace_id, name, version)
+        return found and FunctionPlan(*found, self._limits)
+
+    async def _datastores(
+        self, workspace_id: str, names: Iterable[str]
+    ) -> dict[str, DatastorePlan | None]:
+        found = {
+            name: await stamped_datastore(self._database, workspace_id, name) for name in names
+        }
+        return {name: row and DatastorePlan(*row) for name, row in found.items()}

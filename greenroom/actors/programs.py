@@ -1,0 +1,69 @@
+"""Compiled modules: made on first use, off the loop, and let go when idle."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from cachetools import TTLCache
+
+from greenroom.runtime.errors import CallFailed, GreenroomError
+from greenroom.runtime.limits import MIB
+from greenroom.runtime.sandbox import Program, Sandbox
+from greenroom.runtime.waves.plans import ModuleRef
+from greenroom.runtime.waves.wave import Programs
+from greenroom.storage.database import Database
+from greenroom.storage.statements import Statements
+from greenroom.storage.waiting import SlotsByKey, Threads
+
+SQL = Statements("functions")
+
+# A module that is pushed out, or unused for this long, is compiled again by its next call.
+CACHE_BYTES = 256 * MIB
+LEAST_BYTES = MIB // 2  # Each holds a file descriptor, so their number is bounded as well.
+IDLE_SECONDS = 900
+
+
+class ProgramCache:
+    def __init__(self, database: Database, sandbox: Sandbox, compilers: Threads) -> None:
+        self._database = database
+        self._sandbox = sandbox
+        self._compilers = compilers
+        self._compiling = SlotsByKey(1, "the compiler")
+        self._programs: TTLCache[ModuleRef, Program] = TTLCache(
+            CACHE_BYTES,
+            IDLE_SECONDS,
+            getsizeof=lambda program: max(program.size_bytes, LEAST_BYTES),
+        )
+
+    async def admit(self, workspace_id: str, ref: ModuleRef, module: bytes) -> Program:
+        """Raises what an upload of this module is refused with."""
+        async with self._compiling[workspace_id]:  # So that one workspace cannot use them all.
+            program = self._programs.get(ref) or await self._compilers.run(
+                lambda: self._sandbox.compile(module, wasi=ref.wasi, memory_bytes=ref.memory_bytes)
+            )
+        return self._keep(ref, program)
+
+    async def load(self, workspace_id: str, refs: Iterable[ModuleRef]) -> Programs:
+        return {ref: await self._load(workspace_id, ref) for ref in refs}
+
+    def expire(self) -> None:
+        self._programs.expire()
+
+    async def _load(self, workspace_id: str, ref: ModuleRef) -> Program | CallFailed:
+        if program := self._programs.get(ref):
+            return self._keep(ref, program)
+        module = await self._database.value(
+            SQL.module(workspace_id=workspace_id, sha256=ref.sha256)
+        )
+        if module is None:
+            return CallFailed("executor_failed", "The function has been deleted.")
+        try:
+            return await self.admit(workspace_id, ref, module)
+        except GreenroomError as error:
+            if error.code != "validation_error":
+                raise
+            return CallFailed("executor_failed", f"This server cannot run the module. {error}")
+
+    def _keep(self, ref: ModuleRef, program: Program) -> Program:
+        with suppress(ValueError):  # Larger than the whole cache.
+            self._programs[ref] = program
+        return program

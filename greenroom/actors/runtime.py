@@ -1,0 +1,65 @@
+"""The entry point of the embedded API."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from prometheus_client import CollectorRegistry
+
+from greenroom.actors.core import Core, open_core
+from greenroom.actors.handle import Handle
+from greenroom.actors.handle.accounts import Accounts
+from greenroom.actors.handle.operator import Operator
+from greenroom.runtime.accounts import FirstKeys, hash_of
+from greenroom.runtime.callers import ANONYMOUS
+from greenroom.runtime.limits import Limits
+from greenroom.storage.opening import open_database
+from greenroom.storage.statements import Statements
+
+SQL = Statements("server")
+
+
+class Runtime:
+    """An open database and its actors. Whoever holds it is the operator."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._operator = Operator(core, ANONYMOUS)
+        self.accounts = Accounts(core, ANONYMOUS)
+
+    @property
+    def limits(self) -> Limits:
+        return self._core.limits
+
+    @property
+    def metrics(self) -> CollectorRegistry:
+        return self._core.metrics.registry
+
+    async def init(self, email: str | None = None) -> FirstKeys:
+        """Makes an account with a workspace `default`, a master key and an admin key."""
+        return await self._operator.init("admin@localhost" if email is None else email)
+
+    async def workspace(self, name: str = "default") -> Handle:
+        """Acts as the admin of the operator's workspace of this name, which is made if absent."""
+        return Handle(self._core, await self._operator.workspace(name))
+
+    async def authenticate(self, secret: str) -> Handle:
+        """Acts as this key or subject token, for as long as it is valid."""
+        return Handle(self._core, await self._core.credentials.authenticate(secret))
+
+    async def resume(self, login_secret: str) -> Handle:
+        """Acts as the owner who got this secret from `accounts.login` or `accounts.signup`."""
+        return Handle(self._core, await self._core.credentials.logged_in(hash_of(login_secret)))
+
+    async def check_health(self) -> None:
+        """Raises `unavailable` while the database cannot be reached."""
+        await self._core.database.value(SQL.schema_version())
+
+
+@asynccontextmanager
+async def open_runtime(
+    database: str = "sqlite:///greenroom.db", *, limits: Mapping[str, int] | None = None
+) -> AsyncIterator[Runtime]:
+    """Opens and migrates the database. Leaving the block finishes the work that was accepted."""
+    chosen_limits = Limits.with_changes(limits or {})
+    async with open_database(database) as opened, open_core(opened, chosen_limits) as core:
+        yield Runtime(core)
