@@ -1,0 +1,158 @@
+"""The OpenAPI document, made from the same signatures that validate requests."""
+
+import inspect
+from collections.abc import Sequence
+from importlib.metadata import version
+from itertools import groupby
+from typing import Any, Literal
+
+import msgspec
+from pydantic import TypeAdapter
+
+from greenroom.http.replies import STATUSES
+from greenroom.http.route import Endpoint, Plain, Route
+from greenroom.http.site import CSRF_HEADER, LOGIN_COOKIE
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.errors import ErrorCode
+
+_COMPONENTS = "#/components/schemas/"
+
+_COMMON_ERRORS: tuple[ErrorCode, ...] = (
+    "unauthenticated",
+    "forbidden",
+    "denied_by_policy",
+    "not_found",
+    "validation_error",
+    "overloaded",
+    "unavailable",
+)
+_BODY_ERRORS: tuple[ErrorCode, ...] = ("malformed_json", "too_large")
+_SECURITY = {
+    "key": {"type": "http", "scheme": "bearer", "description": "A key or a subject token"},
+    "cookie": {"type": "apiKey", "in": "cookie", "name": LOGIN_COOKIE},
+    "metrics_key": {"type": "http", "scheme": "bearer", "description": "The --metrics-key"},
+}
+
+
+class Problem(msgspec.Struct):
+    code: str
+    type: Literal[
+        "invalid_request_error",
+        "authentication_error",
+        "permission_error",
+        "rate_limit_error",
+        "api_error",
+    ]
+    message: str
+    field: str | msgspec.UnsetType = msgspec.UNSET
+
+
+class Error(msgspec.Struct):
+    request_id: str
+    error: Problem
+
+
+def openapi_document(endpoints: Sequence[Endpoint]) -> JsonObject:
+    describer = _Describer()
+    paths: JsonObject = {}
+    for endpoint in endpoints:
+        assert isinstance(endpoint, Route | Plain)
+        paths.setdefault(endpoint.template, {})[endpoint.method.lower()] = describer.describe(
+            endpoint
+        )
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Greenroom", "version": version("greenroom")},
+        "paths": paths,
+        "components": {"schemas": describer.components, "securitySchemes": _SECURITY},
+    }
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self.components: JsonObject = {}
+
+    def describe(self, endpoint: Route | Plain) -> JsonObject:
+        action: Any = endpoint.action if isinstance(endpoint, Route) else endpoint.handler
+        described: JsonObject = {
+            "operationId": action.__qualname__.lower().replace(".", "_"),
+            "summary": inspect.getdoc(action),
+            "tags": [endpoint.path.removeprefix("/api/v2").split("/")[1].removesuffix(".json")],
+            "security": [] if endpoint.credential == "none" else [{endpoint.credential: []}],
+            "responses": self._successes(endpoint) | self._errors(endpoint),
+        }
+        return described | self._request(endpoint) if isinstance(endpoint, Route) else described
+
+    def _request(self, route: Route) -> JsonObject:
+        schema = self._input_schema(route.operation.signature.adapter)
+        fields, required = schema["properties"], schema.get("required", [])
+        own = {name: fields[name] for name in fields if name in route.own_fields}
+        parameters = [_parameter(name, "path", fields[name], True) for name in route.path_fields]
+        parameters += [
+            _parameter(name, "header", {"type": "string"}) for name in route.headers.values()
+        ]
+        if route.credential == "cookie":
+            parameters.append(_parameter(CSRF_HEADER, "header", {"type": "string"}, True))
+        if not route.has_body:
+            parameters += [_parameter(name, "query", own[name], name in required) for name in own]
+            return {"parameters": parameters}
+        body = schema | {"properties": own, "required": [name for name in required if name in own]}
+        content = {route.media_type: {"schema": body}}
+        return {
+            "parameters": parameters,
+            "requestBody": {"required": bool(body["required"]), "content": content},
+        }
+
+    def _successes(self, endpoint: Route | Plain) -> JsonObject:
+        statuses = endpoint.statuses if isinstance(endpoint, Route) else (200,)
+        if statuses == (204,):
+            return {"204": {"description": "Done"}}
+        returns = endpoint.returns
+        schema = {"type": "object"} if returns is type(None) else self._output_schema(returns)
+        if endpoint.path.startswith("/api/v2/"):
+            members = {"request_id": {"type": "string"}, "data": schema}
+            schema = {"type": "object", "properties": members, "required": list(members)}
+        media_type = endpoint.media_type if isinstance(endpoint, Plain) else "application/json"
+        content = {media_type: {"schema": schema}}
+        return {
+            str(status): {"description": "Created" if status == 201 else "Done", "content": content}
+            for status in statuses
+        }
+
+    def _errors(self, endpoint: Route | Plain) -> JsonObject:
+        codes: list[ErrorCode] = ["unavailable"]
+        if endpoint.credential != "none":
+            codes.append("unauthenticated")
+        if isinstance(endpoint, Route):
+            codes += (
+                *_COMMON_ERRORS,
+                *endpoint.errors,
+                *(_BODY_ERRORS if endpoint.has_body else ()),
+            )
+            codes += ["outcome_unknown"] if endpoint.method != "GET" else []
+            codes += ["csrf_failed"] if endpoint.credential != "key" else []
+        content = {"application/json": {"schema": self._output_schema(Error)}}
+        by_status = groupby(sorted(dict.fromkeys(codes), key=STATUSES.__getitem__), STATUSES.get)
+        return {
+            str(status): {"description": ", ".join(group), "content": content}
+            for status, group in by_status
+        }
+
+    def _input_schema(self, adapter: TypeAdapter[Any]) -> JsonObject:
+        # Some types are both sent and answered, and an answer may gain fields.
+        schema = adapter.json_schema(ref_template=_COMPONENTS + "{model}Input")
+        self.components |= {f"{name}Input": part for name, part in schema.pop("$defs", {}).items()}
+        return schema
+
+    def _output_schema(self, returns: Any) -> JsonObject:
+        (schema,), parts = msgspec.json.schema_components(
+            [returns], ref_template=_COMPONENTS + "{name}"
+        )
+        self.components |= parts
+        return schema
+
+
+def _parameter(name: str, place: str, schema: JsonObject, required: bool = False) -> JsonObject:
+    # Outside a body there is no null: a parameter is simply left out.
+    options = [option for option in schema.get("anyOf", []) if option != {"type": "null"}]
+    return {"name": name, "in": place, "required": required, "schema": (options or [schema])[0]}

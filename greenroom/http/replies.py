@@ -1,0 +1,70 @@
+"""Responses, and the one place that knows which status an error has."""
+
+from typing import NamedTuple
+
+from greenroom.runtime.documents import JsonObject, encode
+from greenroom.runtime.errors import ErrorCode, GreenroomError
+from greenroom.runtime.ids import current_request_id
+
+STATUSES: dict[ErrorCode, int] = {
+    "malformed_json": 400,
+    "unauthenticated": 401,
+    "forbidden": 403,
+    "denied_by_policy": 403,
+    "csrf_failed": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "already_exists": 409,
+    "in_use": 409,
+    "conflict": 409,
+    "version_conflict": 409,
+    "retired": 409,
+    "idempotency_conflict": 409,
+    "precondition_failed": 412,
+    "too_large": 413,
+    "validation_error": 422,
+    "rate_limited": 429,
+    "quota_exceeded": 429,
+    "internal_error": 500,
+    "upstream_failed": 502,
+    "overloaded": 503,
+    "unavailable": 503,
+    "outcome_unknown": 503,
+}
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes = b""
+
+
+def json_reply(document: object, status: int = 200) -> Reply:
+    return Reply(status, {"content-type": "application/json"}, encode(document))
+
+
+def enveloped(data: object) -> Reply:
+    return json_reply({"request_id": current_request_id(), "data": data})
+
+
+def error_document(error: GreenroomError) -> JsonObject:
+    status = STATUSES[error.code]
+    kind = _TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    described = {"code": error.code, "type": kind, "message": error.message}
+    if error.field:
+        described["field"] = error.field
+    return {"request_id": current_request_id(), "error": described}
+
+
+def error_reply(error: GreenroomError) -> Reply:
+    reply = json_reply(error_document(error), STATUSES[error.code])
+    if error.retry_after is not None:
+        reply.headers["retry-after"] = str(error.retry_after)
+    if error.code == "unauthenticated":
+        reply.headers["www-authenticate"] = "Bearer"
+    return reply
+
+
+def internal_error() -> GreenroomError:
+    return GreenroomError("internal_error", "The server hit a fault. Its log has this request id.")

@@ -1,0 +1,103 @@
+"""Hypercorn's connections, under an accept loop of Greenroom's own.
+
+Hypercorn's `serve()` ends when any one connection raises, takes connections without limit, and
+waits for ever on a client that has stopped reading.
+"""
+
+import errno
+import logging
+import socket
+from typing import Any
+
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.events import Closed, Event, RawData
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+
+from greenroom.http.exchange import ISOLATED
+from greenroom.runtime.errors import invalid
+
+log = logging.getLogger("greenroom.http")
+
+BACKLOG = 4096
+MOST_CONNECTIONS = 8192  # Further ones wait in the backlog.
+IDLE_SECONDS = 30  # Also the time in which a request's headers must arrive.
+WRITE_SECONDS = 30  # For each piece of a response.
+WRITE_BYTES = 1 << 18
+STOP_SECONDS = 20  # What requests in flight get once the server is told to stop.
+
+_OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}
+
+
+def listen(bind: str) -> socket.socket:
+    host, _, port = bind.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 65536):
+        raise invalid("bind", f"--bind takes HOST:PORT, such as 127.0.0.1:8400, not {bind!r}.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=BACKLOG)
+    except OSError as error:
+        raise invalid("bind", f"Cannot listen on {bind}: {error.strerror}.") from None
+
+
+def url_of(listening: socket.socket) -> str:
+    host, port, *_ = listening.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Connection(TCPServer):
+    async def protocol_send(self, event: Event) -> None:
+        if not isinstance(event, RawData):
+            return await super().protocol_send(event)
+        data = memoryview(event.data)
+        try:
+            async with self.send_lock:
+                for start in range(0, len(data), WRITE_BYTES):
+                    with trio.fail_after(WRITE_SECONDS):
+                        await self.stream.send_all(data[start : start + WRITE_BYTES])
+        except (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
+            await self.stream.aclose()
+            await self.protocol.handle(Closed())
+
+
+async def serve(app: Any, listening: socket.socket, stop: trio.Event) -> None:
+    """Serves until `stop` is set, and then finishes the requests that it has accepted."""
+    config = Config()
+    config.errorlog = log
+    config.include_server_header = False
+    config.keep_alive_max_requests = 2**62
+    config.keep_alive_timeout = IDLE_SECONDS
+    context = WorkerContext(None)
+    room = trio.Semaphore(MOST_CONNECTIONS)
+    state: Any = {ISOLATED: True}
+
+    async def converse(stream: Any) -> None:
+        try:
+            await _Connection(ASGIWrapper(app), config, context, state, stream).run()
+        except Exception:
+            log.warning("A connection failed", exc_info=True)
+        finally:
+            room.release()
+
+    async def accept(connections: trio.Nursery) -> None:
+        async with trio.SocketListener(trio.socket.from_stdlib_socket(listening)) as listener:
+            while True:
+                await room.acquire()
+                try:
+                    connections.start_soon(converse, await listener.accept())
+                except OSError as error:
+                    if error.errno not in _OUT_OF_RESOURCES:
+                        raise
+                    room.release()
+                    log.warning("Cannot accept a connection: %s", error.strerror)
+                    await trio.sleep(0.1)
+
+    async with trio.open_nursery() as connections:
+        async with trio.open_nursery() as accepting:
+            accepting.start_soon(accept, connections)
+            await stop.wait()
+            accepting.cancel_scope.cancel()
+        await context.terminated.set()
+        connections.cancel_scope.deadline = trio.current_time() + STOP_SECONDS

@@ -1,0 +1,104 @@
+"""What every route is given, and how it learns who is calling."""
+
+import hmac
+import ipaddress
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+from werkzeug.http import dump_cookie, parse_cookie
+
+from greenroom.actors.handle import Handle
+from greenroom.actors.runtime import Runtime
+from greenroom.http.exchange import Exchange
+from greenroom.runtime.accounts import Login, hash_of
+from greenroom.runtime.errors import GreenroomError
+
+LOGIN_COOKIE = "greenroom_login"
+CSRF_HEADER = "x-csrf-token"
+
+Signup = Literal["closed", "first", "open"]
+
+
+@dataclass(frozen=True)
+class Site:
+    runtime: Runtime
+    signup: Signup
+    metrics_key: str | None
+
+    async def by_key(self, exchange: Exchange) -> Handle:
+        return await self.runtime.authenticate(bearer(exchange))
+
+    async def by_cookie(self, exchange: Exchange) -> Handle:
+        return await self.runtime.resume(_login_secret(exchange))
+
+    def signup_for(self, exchange: Exchange) -> Signup:
+        """A proxy or a rebound DNS name brings strangers to loopback, but under another host."""
+        is_local = is_loopback(urlsplit(f"//{_host(exchange)}").hostname or "")
+        is_relayed = exchange.header("x-forwarded-for") or exchange.header("forwarded")
+        return "closed" if self.signup == "first" and (is_relayed or not is_local) else self.signup
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def bearer(exchange: Exchange) -> str:
+    scheme, _, secret = (exchange.header("authorization") or "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+def same_secret(given: str, expected: str) -> bool:
+    return hmac.compare_digest(hash_of(given), hash_of(expected))
+
+
+def csrf_token(exchange: Exchange) -> str:
+    return hash_of(f"csrf {_login_secret(exchange)}")
+
+
+def require_csrf_token(exchange: Exchange, given: str | None) -> None:
+    if not same_secret(given or "", csrf_token(exchange)):
+        message = f"Send the header {CSRF_HEADER}, from GET /api/v2/account/csrf-token."
+        raise GreenroomError("csrf_failed", message)
+
+
+def require_same_origin(exchange: Exchange) -> None:
+    """For sign-up and login, which come before there is a token."""
+    if fetched_from := exchange.header("sec-fetch-site"):
+        is_own = fetched_from in ("same-origin", "none")
+    else:
+        origin = exchange.header("origin")
+        is_own = origin is None or origin.partition("://")[2] == _host(exchange)
+    if not is_own:
+        raise GreenroomError("csrf_failed", "This request came from another site's page.")
+
+
+def login_cookie(exchange: Exchange, login: Login | None) -> str:
+    """The value of Set-Cookie that starts this login, or for None ends the current one."""
+    return dump_cookie(
+        LOGIN_COOKIE,
+        login.secret if login else "",
+        expires=login.expires_at // 1000 if login else 0,
+        path=exchange.scope.get("root_path") or "/",
+        secure="https" in (exchange.scope["scheme"], exchange.header("x-forwarded-proto")),
+        httponly=True,
+        samesite="Lax",
+    )
+
+
+def _host(exchange: Exchange) -> str:
+    host = exchange.header("host") or ""
+    try:
+        urlsplit(f"//{host}")
+    except ValueError:
+        return ""
+    return host
+
+
+def _login_secret(exchange: Exchange) -> str:
+    # HTTP/2 sends each cookie as a header of its own.
+    headers = (value for name, value in exchange.scope["headers"] if name == b"cookie")
+    return parse_cookie(b"; ".join(headers).decode("latin-1")).get(LOGIN_COOKIE, "")
