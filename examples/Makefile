@@ -24,7 +24,7 @@ export RUSTFLAGS
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 MODULES := checkout/checkout.wasm tier-price/tier-price.wasm ../tests/guests_rust/puppet.wasm
-DEMO := ../greenroom/cli
+DEMO := ../greenroom/cli/race
 
 .PHONY: all $(MODULES)
 

@@ -11,7 +11,10 @@ fn main() -> io::Result<()> {
     io::stdin().read_to_end(&mut input)?;
     let input: Value = serde_json::from_slice(&input)?;
 
-    let answer = match checkout(&input["reads"]["cart"], &input["reads"]["stock"]) {
+    // `function.json` admits no such argument. The load test does, to get datastores of its own.
+    let prefix = input["arguments"]["prefix"].as_str().unwrap_or("");
+
+    let answer = match checkout(&input["reads"]["cart"], &input["reads"]["stock"], prefix) {
         Ok(order) => order,
         Err(refusal) => json!({ "result": refusal }),
     };
@@ -23,7 +26,8 @@ fn main() -> io::Result<()> {
 }
 
 /// A refusal is an ordinary result, which the model can explain to the buyer.
-fn checkout(cart: &Value, stock: &Value) -> Result<Value, Value> {
+fn checkout(cart: &Value, stock: &Value, prefix: &str) -> Result<Value, Value> {
+    let [orders, shelves, carts] = ["orders", "stock", "carts"].map(|name| prefix.to_owned() + name);
     let lines = match cart["data"]["lines"].as_array() {
         Some(lines) if !lines.is_empty() => lines,
         _ => return Err(json!({"placed": false, "reason": "no_cart"})),
@@ -36,10 +40,10 @@ fn checkout(cart: &Value, stock: &Value) -> Result<Value, Value> {
         .map(|item| json!({"sku": item.sku, "quantity": item.quantity}))
         .collect();
     let mut operations = vec![
-        json!({"op": "counter", "datastore": "orders", "counter": "orders"}),
+        json!({"op": "counter", "datastore": orders, "counter": "orders"}),
         json!({
             "op": "put",
-            "datastore": "orders",
+            "datastore": orders,
             "key_from": {"operation": 0, "prefix": "O-"},
             "data": {"lines": ordered, "total_cents": total_cents},
             "if_absent": true,
@@ -48,9 +52,9 @@ fn checkout(cart: &Value, stock: &Value) -> Result<Value, Value> {
     for item in &items {
         let rest = take(item, stock)
             .ok_or_else(|| json!({"placed": false, "reason": "sold_out", "sku": item.sku}))?;
-        operations.push(json!({"op": "put", "datastore": "stock", "key": item.sku, "data": rest}));
+        operations.push(json!({"op": "put", "datastore": shelves, "key": item.sku, "data": rest}));
     }
-    operations.push(json!({"op": "delete", "datastore": "carts", "key": cart["key"]}));
+    operations.push(json!({"op": "delete", "datastore": carts, "key": cart["key"]}));
 
     Ok(json!({"result": {"placed": true, "total_cents": total_cents}, "operations": operations}))
 }

@@ -1,0 +1,16 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is instant."""
+
+import click
+
+from greenroom.cli import server_commands, trial_commands
+from greenroom.cli.options import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="greenroom")
+def main() -> None:
+    """Exact tools and reviewed memory for AI agents."""
+
+
+for _command in (*server_commands.COMMANDS, *trial_commands.COMMANDS):
+    main.add_command(_command)

@@ -1,0 +1,62 @@
+"""Talking to a server."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx
+
+from greenroom.runtime.documents import decode, encode
+from greenroom.runtime.errors import GreenroomError, invalid
+
+
+class Client:
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self.http = http
+
+    async def ask(self, method: str, path: str, body: object = None, **request: Any) -> Any:
+        if body is not None:
+            request |= {"content": encode(body), "headers": {"content-type": "application/json"}}
+        try:
+            response = await self.http.request(method, path, **request)
+        except httpx.TransportError as error:
+            cause = str(error) or type(error).__name__
+            message = f"No answer from {self.http.base_url} ({cause}). Is the server running?"
+            raise GreenroomError("unavailable", message) from None
+        return read_answer(response.status_code, response.content)
+
+    async def each(self, path: str) -> AsyncIterator[Any]:
+        """Every item of a list, page by page."""
+        page = {"next_cursor": ""}
+        while page["next_cursor"] is not None:
+            page = await self.ask("GET", path, params={"limit": 200, "cursor": page["next_cursor"]})
+            for item in page["data"]:
+                yield item
+
+
+def read_answer(status: int, body: bytes) -> Any:
+    try:
+        document = None if status == 204 else decode(body)
+        if status < 300:
+            return document
+        error = decode(body)["error"]
+        refusal = GreenroomError(error["code"], error["message"], field=error.get("field"))
+    except (ValueError, LookupError, TypeError):
+        message = f"The answer (status {status}) is not Greenroom's. Check --url."
+        refusal = GreenroomError("outcome_unknown", message)
+    raise refusal
+
+
+@asynccontextmanager
+async def connect(url: str, key: str | None) -> AsyncIterator[Client]:
+    if not (key := (key or "").strip()) or not (key.isascii() and key.isprintable()):
+        raise invalid("key", "Set GREENROOM_KEY to a workspace key. `greenroom init` makes one.")
+    try:
+        base_url = httpx.URL(url)
+    except httpx.InvalidURL:
+        base_url = httpx.URL()
+    if base_url.scheme not in ("http", "https") or not base_url.host:
+        raise invalid("url", f"--url takes an address such as http://127.0.0.1:8400, not {url!r}.")
+    headers = {"authorization": f"Bearer {key}"}
+    async with httpx.AsyncClient(base_url=base_url, headers=headers, timeout=60) as http:
+        yield Client(http)

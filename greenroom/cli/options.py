@@ -1,0 +1,64 @@
+"""What the commands share: options that are also environment variables, and one-line errors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from greenroom.runtime.errors import GreenroomError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as mistake:
+            raise click.UsageError(mistake.format_message()) from None  # Without the usage lines.
+        except (GreenroomError, OSError, KeyboardInterrupt, BaseExceptionGroup) as raised:
+            cause: BaseException = raised
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            if isinstance(cause, KeyboardInterrupt):
+                raise click.Abort from None
+            if isinstance(cause, BrokenPipeError) or not isinstance(
+                cause, GreenroomError | OSError
+            ):
+                raise
+            raise click.ClickException(str(cause)) from None
+
+
+def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
+    variable = "GREENROOM_" + flag.removeprefix("--").replace("-", "_").upper()
+    settings.setdefault("show_default", True)
+    return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
+
+
+def _parse_limits(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, int]:
+    limits = {}
+    for setting in ",".join(given).replace(",", " ").split():
+        name, _equals, value = setting.partition("=")
+        try:
+            limits[name] = int(value)
+        except ValueError:
+            raise click.BadParameter(f"{setting!r} is not NAME=NUMBER") from None
+    return limits
+
+
+database_option = option(
+    "--database",
+    default="sqlite:///greenroom.db",
+    metavar="URL",
+    help="sqlite:///path or postgresql://user:password@host/name.",
+)
+limit_option = option(
+    "--limit",
+    "limits",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_limits,
+    help="Change a limit. May be repeated.",
+)
+key_option = option("--key", help="A workspace key. Prefer the variable, which `ps` does not show.")
+json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")

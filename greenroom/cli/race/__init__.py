@@ -1,0 +1,1 @@
+"""Racing checkouts and checking the books: the demo and the load test."""

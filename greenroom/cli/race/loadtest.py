@@ -1,0 +1,75 @@
+"""`greenroom loadtest`."""
+
+import gc
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import trio
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from greenroom.actors.runtime import open_runtime
+from greenroom.cli.client import connect
+from greenroom.cli.race.books import check_books
+from greenroom.cli.race.race import Race, run_race, stocked
+from greenroom.cli.race.report import report_page
+from greenroom.cli.race.shops import EmbeddedShop, RemoteShop, Shop
+from greenroom.cli.race.summary import show, summarise
+from greenroom.runtime.documents import as_text
+
+
+async def run_loadtest(
+    url: str | None,
+    database: str | None,
+    *,
+    key: str | None,
+    limits: dict[str, int],
+    stock: int | None,
+    as_json: bool,
+    report: Path | None,
+    **shape: Any,
+) -> bool:
+    race = Race(stock=shape["checkouts"] if stock is None else stock, **shape)
+    if report:
+        await trio.Path(report).touch()  # A bad path should not cost a long run's results.
+    console = Console(stderr=True, highlight=False)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    async with _open_shop(url, key, database, limits) as shop:
+        console.print(f"Filling {race.checkouts:,} carts…")
+        async with stocked(shop, race):
+            gc.freeze()
+            with Progress(*columns, console=console, auto_refresh=False) as bar:
+                task = bar.add_task("Checkouts", total=race.checkouts)
+                attempts = await run_race(
+                    shop, race, lambda done: bar.update(task, completed=done, refresh=True)
+                )
+            console.print("Checking the books…\n")
+            books = await check_books(shop, race, attempts)
+    summary = summarise(attempts, books)
+    if as_json:
+        click.echo(as_text(summary))
+    else:
+        show(Console(highlight=False), summary, books)
+    if report:
+        place = "over HTTP" if url else "embedded"
+        await trio.Path(report).write_text(report_page(race, place, attempts, books), "utf-8")
+    return summary.books_balance
+
+
+@asynccontextmanager
+async def _open_shop(
+    url: str | None, key: str | None, database: str | None, limits: dict[str, int]
+) -> AsyncIterator[Shop]:
+    if url:
+        async with connect(url, key) as client:
+            yield RemoteShop(client)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        async with open_runtime(
+            database or f"sqlite:///{folder}/race.db", limits=limits
+        ) as runtime:
+            yield EmbeddedShop(await runtime.workspace("loadtest"))

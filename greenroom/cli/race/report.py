@@ -1,0 +1,89 @@
+"""The load test's report: one page, with its charts drawn as inline SVG."""
+
+import math
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import NamedTuple
+
+from jinja2 import Environment, StrictUndefined
+
+from greenroom.cli.race.race import Attempt, Race
+from greenroom.cli.race.summary import figures, is_answered, latencies_ms, summarise
+
+WIDTH, HEIGHT = 760, 200
+
+Series = Mapping[str, Sequence[tuple[float, float]]]
+
+
+class Chart(NamedTuple):
+    title: str
+    lines: dict[str, str]  # SVG points, by the name of the series.
+    x_ticks: dict[float, str]  # Labels, by position.
+    y_ticks: dict[float, str]
+
+
+def report_page(
+    race: Race, place: str, attempts: Sequence[Attempt], books: Mapping[str, bool]
+) -> str:
+    seconds = attempts[-1].ended
+    # Answers come in waves, so a slice must hold several waves for its rate to mean anything.
+    count = max(2, min(60, len(attempts) // (8 * race.concurrency)))
+    width = seconds / count
+    slices: list[list[Attempt]] = [[] for _ in range(count)]
+    for attempt in attempts:
+        slices[min(count - 1, int(attempt.ended / width))].append(attempt)
+    timed = [((index + 0.5) * width, part) for index, part in enumerate(slices)]
+
+    throughput = {"answered": [(at, sum(map(is_answered, part)) / width) for at, part in timed]}
+    if not all(map(is_answered, attempts)):
+        throughput["failed"] = [
+            (at, sum(not is_answered(attempt) for attempt in part) / width) for at, part in timed
+        ]
+    percentiles = [(at, latencies_ms(part)) for at, part in timed if part]
+    latency = {name: [(at, ms[name]) for at, ms in percentiles] for name in ("p50", "p95", "p99")}
+
+    source = files(__package__).joinpath("report.html").read_text("utf-8")
+    summary = summarise(attempts, books)
+    return (
+        Environment(autoescape=True, undefined=StrictUndefined)
+        .from_string(source)
+        .render(
+            race=race,
+            place=place,
+            summary=summary,
+            figures=figures(summary),
+            books=books,
+            width=WIDTH,
+            height=HEIGHT,
+            charts=[
+                _chart("Checkouts a second", throughput, seconds),
+                _chart("Latency in milliseconds", latency, seconds),
+            ],
+        )
+    )
+
+
+def _chart(title: str, series: Series, seconds: float) -> Chart:
+    highest = max(value for points in series.values() for _, value in points) or 1
+    y_step, x_step = _round_step(highest), _round_step(seconds)
+    y_values = [index * y_step for index in range(math.ceil(highest / y_step) + 1)]
+    x_values = [index * x_step for index in range(int(seconds / x_step) + 1)]
+
+    def x(at: float) -> float:
+        return round(WIDTH * at / seconds, 1)
+
+    def y(value: float) -> float:
+        return round(HEIGHT * (1 - value / y_values[-1]), 1)
+
+    return Chart(
+        title,
+        {name: " ".join(f"{x(at)},{y(v)}" for at, v in points) for name, points in series.items()},
+        {x(at): f"{at:g} s" for at in x_values},
+        {y(value): f"{value:,g}" for value in y_values},
+    )
+
+
+def _round_step(span: float) -> float:
+    """1, 2 or 5 times a power of ten, that cuts the span into at most six parts."""
+    power: float = 10.0 ** math.floor(math.log10(span / 6))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= span / 6)

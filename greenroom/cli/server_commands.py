@@ -1,0 +1,60 @@
+"""Commands for the operator of a database."""
+
+from typing import Any
+
+import click
+
+from greenroom.cli.options import database_option, json_option, limit_option, option
+
+
+@click.command()
+@database_option
+@option("--bind", default="127.0.0.1:8400", metavar="HOST:PORT", help="Where to listen.")
+@option("--workers", default=1, type=click.IntRange(1, 256), help="Processes on that one port.")
+@limit_option
+@option("--open-signup", is_flag=True, help="Let anyone make an account.")
+@option("--metrics-key", help="The bearer key for /metrics, which is closed without one.")
+@option(
+    "--log-level",
+    default="info",
+    type=click.Choice(["info", "warning", "error"], case_sensitive=False),
+    help="At info, every request gets a line.",
+)
+def serve(bind: str, workers: int, open_signup: bool, **settings: Any) -> None:
+    """Migrate the database and serve the API."""
+    from greenroom.cli.serving import run_server
+
+    run_server(bind, workers, open_signup, settings)
+
+
+@click.command()
+@database_option
+@option("--email", default="admin@localhost", help="The account's login.")
+@json_option
+def init(database: str, email: str, as_json: bool) -> None:
+    """Make an account, a workspace and its first keys."""
+    import trio
+
+    from greenroom import open_runtime
+    from greenroom.runtime.accounts import FirstKeys
+    from greenroom.runtime.documents import as_text
+
+    async def make() -> FirstKeys:
+        async with open_runtime(database) as runtime:
+            return await runtime.init(email)
+
+    keys = trio.run(make)
+    if as_json:
+        return click.echo(as_text(keys))
+    return click.echo(
+        "Keep these now. They are stored only as hashes.\n\n"
+        f"  Login       {keys.email}\n"
+        f"  Password    {keys.password}\n"
+        f"  Workspace   {keys.workspace_id} (default)\n"
+        f"  Master key  {keys.master_key}\n"
+        f"  Admin key   {keys.api_key}\n\n"
+        f"export GREENROOM_KEY={keys.api_key}"
+    )
+
+
+COMMANDS = [serve, init]

@@ -1,0 +1,156 @@
+"""`greenroom serve`: one process, or a parent that keeps several alive on one socket."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+import click
+import msgspec
+import trio
+from prometheus_client.multiprocess import mark_process_dead
+
+from greenroom.actors.runtime import Runtime, open_runtime
+from greenroom.cli.logs import json_logs
+from greenroom.http.app import App
+from greenroom.http.server import listen, serve, url_of
+from greenroom.http.site import Signup, Site, is_loopback
+from greenroom.runtime.errors import unavailable
+
+log = logging.getLogger("greenroom.serve")
+
+# Workers that end more often than this are not started again, and the server stops.
+RESTARTS, RESTART_WINDOW_SECONDS = 10, 30
+
+
+class Settings(msgspec.Struct):
+    signup: Signup
+    metrics_key: str | None
+    log_level: str
+    runtime: dict[str, Any]  # The arguments of `open_runtime`.
+
+
+def run_server(bind: str, workers: int, open_signup: bool, options: dict[str, Any]) -> None:
+    with listen(bind) as listening:
+        is_local = is_loopback(listening.getsockname()[0])
+        settings = Settings(
+            signup="open" if open_signup else "first" if is_local else "closed",
+            metrics_key=options.pop("metrics_key"),
+            log_level=options.pop("log_level"),
+            runtime=options,
+        )
+        with json_logs(settings.log_level):
+            if workers == 1:
+                trio.run(_serve_alone, settings, listening)
+            else:
+                trio.run(_keep_workers, settings, listening, workers)
+
+
+async def _serve_alone(settings: Settings, listening: socket.socket) -> None:
+    async with _stopped_by(_a_signal) as stop, open_runtime(**settings.runtime) as runtime:
+        await _greet(runtime, settings, listening)
+        await _serve(runtime, settings, listening, stop)
+
+
+async def _serve(
+    runtime: Runtime, settings: Settings, listening: socket.socket, stop: trio.Event
+) -> None:
+    app = App(Site(runtime, settings.signup, settings.metrics_key))
+    gc.freeze()  # What exists by now lives for ever, and need not be searched for cycles again.
+    await serve(app, listening, stop)
+
+
+async def _greet(runtime: Runtime, settings: Settings, listening: socket.socket) -> None:
+    is_empty = not await runtime.accounts.any_exist()
+    click.echo(f"Greenroom is listening on {url_of(listening)}")
+    if is_empty:
+        click.echo(
+            "There is no account yet. For a first key, run `greenroom init` on this database."
+        )
+
+
+async def _a_signal() -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        await anext(signals)
+
+
+@asynccontextmanager
+async def _stopped_by(*causes: Callable[[], Awaitable[object]]) -> AsyncIterator[trio.Event]:
+    stop = trio.Event()
+
+    async def watch(cause: Callable[[], Awaitable[object]]) -> None:
+        await cause()
+        stop.set()
+
+    async with trio.open_nursery() as nursery:
+        for cause in causes:
+            nursery.start_soon(watch, cause)
+        yield stop
+        nursery.cancel_scope.cancel()
+
+
+async def _keep_workers(settings: Settings, listening: socket.socket, count: int) -> None:
+    async with open_runtime(**settings.runtime) as runtime:  # Migrates, and finds mistakes once.
+        await _greet(runtime, settings, listening)
+    exits: deque[float] = deque(maxlen=RESTARTS)
+
+    async def keep_one(stop: trio.Event, metrics_folder: str) -> None:
+        while True:
+            status = await _run_worker(settings, listening, stop, metrics_folder)
+            if stop.is_set():
+                return
+            log.error("A worker ended with status %d", status)
+            exits.append(now := trio.current_time())
+            if len(exits) == RESTARTS and now - exits[0] < RESTART_WINDOW_SECONDS:
+                raise unavailable("The workers keep ending; see the log.")
+            await trio.sleep(0.5)
+
+    with tempfile.TemporaryDirectory(prefix="greenroom-metrics-") as folder:
+        async with _stopped_by(_a_signal) as stop, trio.open_nursery() as nursery:
+            for _ in range(count):
+                nursery.start_soon(keep_one, stop, folder)
+            await stop.wait()
+            listening.close()
+
+
+async def _run_worker(
+    settings: Settings, listening: socket.socket, stop: trio.Event, metrics_folder: str
+) -> int:
+    """A worker stops when its standard input closes, so none outlives a parent that is killed."""
+    worker = await trio.lowlevel.open_process(
+        [sys.executable, "-P", "-m", __name__, str(listening.fileno())],
+        stdin=subprocess.PIPE,
+        pass_fds=[listening.fileno()],
+        env=os.environ | {"PROMETHEUS_MULTIPROC_DIR": metrics_folder},
+    )
+    assert worker.stdin
+    async with worker.stdin, _stopped_by(stop.wait, worker.wait) as ended:
+        with suppress(trio.BrokenResourceError):
+            await worker.stdin.send_all(msgspec.json.encode(settings) + b"\n")
+        await ended.wait()
+    status = await worker.wait()
+    mark_process_dead(worker.pid, metrics_folder)  # type: ignore[no-untyped-call]
+    return status
+
+
+async def _work(settings: Settings, listening: socket.socket) -> None:
+    async with (
+        _stopped_by(_a_signal, partial(trio.lowlevel.wait_readable, sys.stdin)) as stop,
+        open_runtime(**settings.runtime) as runtime,
+    ):
+        await _serve(runtime, settings, listening, stop)
+
+
+if __name__ == "__main__":
+    inherited = msgspec.json.decode(sys.stdin.buffer.readline(), type=Settings)
+    with json_logs(inherited.log_level):
+        trio.run(_work, inherited, socket.socket(fileno=int(sys.argv[1])))

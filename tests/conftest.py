@@ -1,0 +1,85 @@
+"""Real databases. A test that asks for `database_url` runs once on each."""
+
+import os
+import secrets
+
+import pytest
+from databases import sql
+from postgres_cluster import Cluster, find_binaries
+from servers import client, serving
+
+import greenroom
+
+
+def unavailable(reason):
+    """A missing program skips its tests in plain sight, and fails them in CI."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if url := os.environ.get("GREENROOM_TEST_POSTGRES"):
+        yield url
+        return
+    if find_binaries() is None:
+        unavailable("install PostgreSQL, or set GREENROOM_TEST_POSTGRES to a URL")
+    with Cluster() as cluster:
+        yield cluster.url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """A schema of its own is as empty as a database, and much quicker to make."""
+    schema = f"test_{secrets.token_hex(6)}"
+    sql(postgres_server, f"CREATE SCHEMA {schema}")
+    yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
+    sql(postgres_server, f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/greenroom.db"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+async def runtime(database_url):
+    async with greenroom.open_runtime(database_url) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def shop(runtime):
+    return await runtime.workspace("default")
+
+
+@pytest.fixture
+async def local_shop(sqlite_url):
+    """For what cannot differ between the databases."""
+    async with greenroom.open_runtime(sqlite_url) as opened:
+        yield await opened.workspace("default")
+
+
+@pytest.fixture
+async def keys(runtime):
+    """What `greenroom init` prints. Its workspace is the one of `shop`."""
+    return await runtime.init("owner@example.com")
+
+
+@pytest.fixture
+async def url(runtime):
+    async with serving(runtime) as address:
+        yield address
+
+
+@pytest.fixture
+async def api(url, keys):
+    """An HTTP client with the admin key."""
+    async with client(url, keys.api_key) as opened:
+        yield opened

@@ -1,0 +1,24 @@
+"""Looking behind the API, as an operator with a SQL prompt would."""
+
+import asyncio
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import asyncpg
+
+
+def sql(url, statement):
+    if url.startswith("sqlite:"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"), 10)) as connection, connection:
+            return connection.execute(statement).fetchall()
+
+    async def ask():
+        connection = await asyncpg.connect(url)
+        try:
+            return [tuple(row) for row in await connection.fetch(statement)]
+        finally:
+            await connection.close()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, ask()).result()

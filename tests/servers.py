@@ -1,0 +1,77 @@
+"""Real servers on loopback: in the test's own trio run, or as a process."""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import trio
+
+from greenroom.http import create_app
+from greenroom.http.server import listen, serve, url_of
+from greenroom.storage.waiting import background
+
+GREENROOM = [sys.executable, "-m", "greenroom"]
+
+
+def client(url, key=None, **settings):
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+    return httpx.AsyncClient(
+        base_url=url, headers=headers, timeout=60, limits=limits, verify=False, **settings
+    )
+
+
+@asynccontextmanager
+async def serving(runtime, **settings):
+    """Yields the URL of a server for `runtime`."""
+    with listen("127.0.0.1:0") as listening:
+        async with background() as nursery:
+            nursery.start_soon(serve, create_app(runtime, **settings), listening, trio.Event())
+            yield url_of(listening)
+
+
+async def run_command(*arguments, **settings):
+    """Runs `greenroom` to its end. The result's stdout and stderr are text."""
+    command = [*GREENROOM, *map(str, arguments)]
+    result = await trio.run_process(
+        command, capture_stdout=True, capture_stderr=True, check=False, **settings
+    )
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    return result
+
+
+@dataclass
+class ServerProcess:
+    process: trio.Process
+    url: str
+    log: Path
+
+
+@asynccontextmanager
+async def server_process(database_url, *flags, **settings):
+    """`greenroom serve` on a free port. It is stopped afterwards, unless the test has done so."""
+    command = [*GREENROOM, "serve", "--database", database_url, "--bind", "127.0.0.1:0", *flags]
+    with tempfile.NamedTemporaryFile(suffix=".log") as log:
+        process = await trio.lowlevel.open_process(
+            command, stdout=subprocess.PIPE, stderr=log, **settings
+        )
+        try:
+            greeting = b""
+            while b"\n" not in greeting:
+                greeting += (more := await process.stdout.receive_some())
+                assert more, Path(log.name).read_text()
+            yield ServerProcess(
+                process, greeting.splitlines()[0].split()[-1].decode(), Path(log.name)
+            )
+        finally:
+            with trio.CancelScope(shield=True):
+                process.terminate()
+                with trio.move_on_after(30):
+                    await process.wait()
+                process.kill()
+                await process.wait()
+                await process.stdout.aclose()
