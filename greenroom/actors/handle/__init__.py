@@ -1,10 +1,5 @@
 """The handle: all that Greenroom offers, as one caller. Every permission check is behind it."""
 
-from collections.abc import Sequence
-from functools import cached_property
-
-from pydantic import TypeAdapter
-
 from greenroom.actors.handle.accounts import Accounts
 from greenroom.actors.handle.datastores import Datastores
 from greenroom.actors.handle.files import Files
@@ -15,13 +10,13 @@ from greenroom.actors.handle.service import Service, operation, part
 from greenroom.actors.handle.subjects import Subjects
 from greenroom.actors.handle.tools import Tools
 from greenroom.actors.handle.trail import Audit, Usage
-from greenroom.actors.handle.workspaces import MASTER, Workspaces
+from greenroom.actors.handle.workspaces import Workspaces
 from greenroom.runtime.accounts import Identity
 from greenroom.runtime.callers import Needs
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.signatures import Signature
-from greenroom.runtime.tools import CallRequest, ToolCall
+from greenroom.runtime.tools import ToolCall
 from greenroom.storage.accounts import require_workspace
 
 

@@ -1,0 +1,121 @@
+"""Greenroom against hand-written peers, in turn, on one private PostgreSQL with fsync on.
+
+make bench                      everything, in about a quarter of an hour
+make bench ONLY="sql http"      some of it
+"""
+
+import argparse
+import gc
+from functools import partial
+from statistics import median
+
+import contenders as run
+import trio
+from rig import Cluster
+
+
+async def medians(rounds, entrants):
+    """Every entrant runs once in each round, so that a noisy minute costs them all alike."""
+    rates = {name: [] for name in entrants}
+    for _ in range(rounds):
+        for name, measure in entrants.items():
+            result = await measure()
+            rates[name].append(getattr(result, "checkouts_per_second", result))
+    for name, each in rates.items():
+        spread = f"{min(each):,.0f} to {max(each):,.0f}"
+        print(f"  {name:<44}{median(each):>8,.0f} /s   ({spread})", flush=True)
+    return [median(each) for each in rates.values()]
+
+
+def show_ratio(meaning, ratio, target):
+    print(
+        f"  => {meaning}: {ratio:.2f}x (target {target}x: {'met' if ratio >= target else 'MISSED'})"
+    )
+
+
+async def sql(cluster, rounds):
+    """Embedded, 64 callers, one SKU, against a PL/pgSQL procedure"""
+    entrants = {"Greenroom": partial(run.embedded, cluster)} | {
+        f"pgbench, clients: {n}": partial(run.pgbench, cluster, n) for n in (64, 4, 2, 1)
+    }
+    ours, at_64, *at_fewer = await medians(rounds, entrants)
+    show_ratio("against 64 clients", ours / at_64, 2)
+    show_ratio("against its best client count", ours / max(at_64, *at_fewer), 1)
+
+
+async def http(cluster, rounds):
+    """HTTP, 64 connections, one SKU, against FastAPI"""
+    for workers in (1, 2):
+        entrants = {
+            f"Greenroom, workers: {workers}": partial(run.over_http, cluster, workers=workers)
+        }
+        for pool in (2, 4, 10):
+            peer = partial(run.fastapi, cluster, workers=workers, pool=pool)
+            entrants[f"FastAPI, workers: {workers}, pool: {pool}"] = peer
+        ours, *theirs = await medians(rounds, entrants)
+        show_ratio("against its best pool size", ours / max(theirs), 1.25)
+
+
+async def skus(cluster, rounds):
+    """Embedded, one SKU against 1,000"""
+    entrants = {f"SKUs: {n:,}": partial(run.embedded, cluster, skus=n) for n in (1, 1000)}
+    hot, spread = await medians(rounds, entrants)
+    show_ratio("one against 1,000", hot / spread, 0.9)
+
+
+async def fight(cluster, rounds):
+    """HTTP, two servers on one SKU against one server; no call may fail"""
+    entrants = {f"Servers: {n}": partial(run.over_http, cluster, servers=n) for n in (1, 2)}
+    one, two = await medians(rounds, entrants)
+    show_ratio("two against one", two / one, 0.7)
+
+
+async def pure(cluster, rounds):
+    """HTTP, a pure function with the cache missed, against an echo"""
+    entrants = {"Greenroom": partial(run.pure_function, cluster), "Quart-Trio echo": run.quart_echo}
+    ours, echo = await medians(rounds, entrants)
+    show_ratio("against the echo", ours / echo, 0.6)
+
+
+async def size(cluster, rounds):
+    """Embedded, 1,000 SKUs, beside 1,000,000 records against 100,000"""
+    entrants = {
+        f"Records: {n:,}": partial(run.embedded, cluster, skus=1000, other_records=n)
+        for n in (100_000, 1_000_000)
+    }
+    small, large = await medians(rounds, entrants)
+    show_ratio("large against small", large / small, 0.85)
+
+
+async def latency(cluster, rounds):
+    """One SKU: the rate, a lone call, and calls sent at half that rate"""
+    for database, where in (("PostgreSQL", cluster), ("SQLite", None)):
+        for door, race in (("embedded", run.embedded), ("HTTP", run.over_http)):
+            (full,) = await medians(rounds, {f"{database}, {door}": partial(race, where)})
+            lone = (await race(where, checkouts=1000, concurrency=1)).latency_ms
+            half = (await race(where, checkouts=int(full * 4), rate=full / 2)).latency_ms
+            print(
+                f"    lone p50 {lone['p50']} ms; half load p50 {half['p50']}, p99 {half['p99']} ms"
+            )
+
+
+async def memory(cluster, rounds):
+    """A server's resident memory, and its start"""
+    early, late = await run.memory_after(cluster, (20_000, 200_000))
+    print(f"  After 20,000 checkouts {early:.0f} MB; after 200,000 {late:.0f} MB")
+    seconds, megabytes = await run.idle_start(cluster, 1000)
+    print(f"  With 1,000 idle functions: first answer after {seconds:.2f} s, {megabytes:.0f} MB")
+
+
+BENCHMARKS = {each.__name__: each for each in (sql, http, skus, fight, pure, size, latency, memory)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("only", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    gc.freeze()  # As `greenroom serve` does.
+    with Cluster() as postgres:
+        for name in options.only or BENCHMARKS:
+            print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+            trio.run(BENCHMARKS[name], postgres, options.rounds)

@@ -1,0 +1,184 @@
+"""Each function does one measurement, on a fresh database, and checks that the work was done."""
+
+import itertools
+import json
+import os
+import re
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import trio
+from rig import (
+    HERE,
+    fresh_database,
+    peer_server,
+    requests_per_second,
+    resident_mb,
+    server_process,
+    sql,
+)
+
+import greenroom
+from greenroom.cli.client import connect
+from greenroom.cli.race.books import check_books
+from greenroom.cli.race.race import Race, run_race, stocked
+from greenroom.cli.race.shops import EmbeddedShop, RemoteShop
+from greenroom.cli.race.summary import summarise
+
+CHECKOUTS = 12_800
+PEER_CHECKOUTS = 6_400
+TIER_PRICE = HERE.parent / "examples" / "tier-price"
+
+# So that every call is checked against rules, as it would be in production.
+POLICY = [
+    {"effect": "allow", "resource": "tool", "pattern": "function__*"},
+    {"effect": "deny", "resource": "record", "pattern": "payroll/*"},
+]
+
+
+async def _key_with_policy(runtime):
+    first = await runtime.init()
+    master = await runtime.authenticate(first.master_key)
+    made = await master.keys.create(first.workspace_id, "bench", role="admin", policy=POLICY)
+    return first.workspace_id, made.secret
+
+
+async def _race(shop, checkouts=CHECKOUTS, concurrency=64, skus=1, rate=None):
+    race = Race(checkouts, concurrency, skus, stock=checkouts, rate=rate)
+    async with stocked(shop, race):
+        attempts = await run_race(shop, race, progress=lambda _: None)
+        summary = summarise(attempts, await check_books(shop, race, attempts))
+    assert summary.books_balance and summary.placed == checkouts, summary
+    return summary
+
+
+async def embedded(cluster, *, other_records=0, **shape):
+    with fresh_database(cluster) as database:
+        async with greenroom.open_runtime(database) as runtime:
+            workspace_id, key = await _key_with_policy(runtime)
+            if other_records:
+                sql(
+                    database,
+                    f"""INSERT INTO records SELECT '{workspace_id}', 'archive', '', md5(n::text),
+                        'dsr_' || n, 1, 0, 0, '{{"total_cents": 850}}'
+                        FROM generate_series(1, {other_records}) AS n""",
+                )
+                sql(database, "VACUUM ANALYZE records")
+                sql(database, "CHECKPOINT")
+            return await _race(EmbeddedShop(await runtime.authenticate(key)), **shape)
+
+
+class _SeveralServers(RemoteShop):
+    """Deals the connections out evenly, so that the servers really do fight."""
+
+    def __init__(self, clients):
+        super().__init__(clients[0])
+        self._shops = itertools.cycle(map(RemoteShop, clients))
+
+    def caller(self, tool):
+        return next(self._shops).caller(tool)
+
+
+@asynccontextmanager
+async def _served(cluster, *, servers=1, workers=1):
+    with fresh_database(cluster) as database:
+        async with greenroom.open_runtime(database) as runtime:
+            _, key = await _key_with_policy(runtime)
+        async with AsyncExitStack() as stack:
+            processes = [
+                await stack.enter_async_context(server_process(database, f"--workers={workers}"))
+                for _ in range(servers)
+            ]
+            clients = [await stack.enter_async_context(connect(p.url, key)) for p in processes]
+            yield _SeveralServers(clients), processes[0], key
+
+
+async def over_http(cluster, *, servers=1, workers=1, **shape):
+    async with _served(cluster, servers=servers, workers=workers) as (shop, _, _):
+        await _race(shop, checkouts=128)  # Each process compiles the module on its first call.
+        return await _race(shop, **shape)
+
+
+def _tier_price():
+    fields = json.loads((TIER_PRICE / "function.json").read_text())
+    return fields, (TIER_PRICE / "tier-price.wasm").read_bytes()
+
+
+async def pure_function(cluster):
+    async with _served(cluster) as (shop, server, key):
+        fields, module = _tier_price()
+        await shop.create_function(fields, module)
+        return await requests_per_second(
+            f"{server.url}/tools/function__{fields['name']}/call",
+            [{"arguments": {"quantity": quantity + 1}} for quantity in range(CHECKOUTS)],
+            key=key,
+            check=lambda answer: answer["status"] == "succeeded" and not answer["cached"],
+        )
+
+
+async def memory_after(cluster, totals):
+    """The server's resident megabytes after each of these numbers of checkouts."""
+    async with _served(cluster) as (shop, server, _):
+        readings, done = [], 0
+        for total in totals:
+            while done < total:
+                done += (await _race(shop, checkouts=20_000)).placed
+            readings.append(resident_mb(server.process.pid))
+        return readings
+
+
+async def idle_start(cluster, functions):
+    """Seconds until a server with this many functions has listed one, and its megabytes then."""
+    fields, module = _tier_price()
+    with fresh_database(cluster) as database:
+        async with greenroom.open_runtime(database) as runtime:
+            _, key = await _key_with_policy(runtime)
+            admin = await runtime.authenticate(key)
+            for number in range(functions):
+                await admin.functions.create(**fields | {"name": f"f{number}"}, module=module)
+        started = time.perf_counter()
+        async with server_process(database) as server, connect(server.url, key) as client:
+            assert (await client.ask("GET", "/tools"))["data"]
+            return time.perf_counter() - started, resident_mb(server.process.pid)
+
+
+@asynccontextmanager
+async def _hand_written_shop(cluster):
+    with fresh_database(cluster) as database:
+        await trio.run_process(
+            [cluster.binaries / "psql", "-qv", "ON_ERROR_STOP=1", database],
+            stdin=(HERE / "peers" / "shop.sql").read_bytes()
+            + f"""INSERT INTO stock VALUES ('MUG', {PEER_CHECKOUTS});
+                  INSERT INTO carts SELECT n, '[{{"sku":"MUG","quantity":1,"price_cents":850}}]'
+                  FROM generate_series(0, {PEER_CHECKOUTS - 1}) AS n;
+                  ANALYZE carts;""".encode(),
+        )
+        yield database
+        books = sql(database, "SELECT count(*), max(number), max(remaining) FROM orders, stock")
+        assert books == [(PEER_CHECKOUTS, PEER_CHECKOUTS, 0)], books
+
+
+async def pgbench(cluster, clients):
+    async with _hand_written_shop(cluster) as database:
+        flags = f"-n -M prepared -c {clients} -j 2 -t {PEER_CHECKOUTS // clients} -D turn=0"
+        script = ["-D", f"clients={clients}", "-f", HERE / "peers" / "checkout.pgbench"]
+        done = await trio.run_process(
+            [cluster.binaries / "pgbench", *flags.split(), *script, database], capture_stdout=True
+        )
+    return float(re.search(rb"tps = ([\d.]+)", done.stdout)[1])
+
+
+async def fastapi(cluster, *, workers=1, pool=4):
+    command = f"uvicorn fastapi_shop:app --port {{port}} --workers {workers} --no-access-log"
+    async with _hand_written_shop(cluster) as database:
+        settings = os.environ | {"SHOP_DATABASE": database, "SHOP_POOL": str(pool)}
+        async with peer_server(command, env=settings) as url:
+            carts = [{"cart": number} for number in range(PEER_CHECKOUTS)]
+            return await requests_per_second(f"{url}/checkout", carts)
+
+
+async def quart_echo():
+    command = "hypercorn quart_echo:app --worker-class trio --bind 127.0.0.1:{port}"
+    async with peer_server(command) as url:
+        bodies = [{"arguments": {"quantity": quantity}} for quantity in range(PEER_CHECKOUTS)]
+        return await requests_per_second(f"{url}/echo", bodies)

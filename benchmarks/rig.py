@@ -1,0 +1,86 @@
+"""What the benchmarks stand on: fresh databases, server processes and a closed loop of requests."""
+
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from pathlib import Path
+
+import httpx
+import trio
+
+from greenroom.cli.race.wire import Wire
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent / "tests"))
+
+from databases import sql  # noqa: E402
+from postgres_cluster import Cluster  # noqa: E402
+from servers import run_command, server_process  # noqa: E402
+
+__all__ = ["Cluster", "run_command", "server_process", "sql"]
+
+
+@contextmanager
+def fresh_database(cluster):
+    """A new PostgreSQL database in the cluster, or for None a new SQLite file."""
+    if cluster is None:
+        with tempfile.TemporaryDirectory() as folder:
+            yield f"sqlite:///{folder}/greenroom.db"
+        return
+    name = f"bench_{secrets.token_hex(4)}"
+    sql(cluster.url, f"CREATE DATABASE {name}")
+    yield f"{cluster.url.rpartition('/')[0]}/{name}"
+    sql(cluster.url, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@asynccontextmanager
+async def peer_server(command, **settings):
+    """Runs a Python module whose arguments hold `{port}`, and yields its URL once it answers."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    arguments = [sys.executable, "-m", *command.format(port=port).split()]
+    process = await trio.lowlevel.open_process(
+        arguments, cwd=HERE / "peers", stderr=subprocess.DEVNULL, **settings
+    )
+    try:
+        with trio.fail_after(30):
+            while not await _answers(f"http://127.0.0.1:{port}"):  # noqa: ASYNC110
+                await trio.sleep(0.2)
+        await trio.sleep(2)  # For the other workers.
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        await process.wait()
+
+
+async def _answers(url):
+    try:
+        async with httpx.AsyncClient() as client:
+            return bool(await client.get(url))
+    except httpx.TransportError:
+        return False
+
+
+async def requests_per_second(url, bodies, *, key="none", check=lambda answer: True):
+    """Posts every body, over 64 connections, with the client that the load test uses."""
+    queue = iter(bodies)
+
+    async def connection():
+        async with aclosing(Wire(httpx.URL(url), f"Bearer {key}")) as wire:
+            for body in queue:
+                assert check(answer := await wire.post(body)), answer
+
+    started = time.perf_counter()
+    async with trio.open_nursery() as nursery:
+        for _ in range(64):
+            nursery.start_soon(connection)
+    return len(bodies) / (time.perf_counter() - started)
+
+
+def resident_mb(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmRSS:")[2].split()[0]) * 1024 / 1e6
