@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import trio
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from greenroom.actors.datastore import Datastores, Read
 from greenroom.actors.function import BatchActor, FunctionActor
@@ -18,18 +18,21 @@ from greenroom.runtime.documents import canonical, encode, printable
 from greenroom.runtime.errors import GreenroomError, forbidden, invalid, not_found, overloaded
 from greenroom.runtime.fields import NAME
 from greenroom.runtime.functions import TOOL_PREFIX
+from greenroom.runtime.ids import now_ms
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.tools import CallRequest, ToolCall
-from greenroom.runtime.waves.call import Call
+from greenroom.runtime.waves.call import Call, receipt_request, replayed
 from greenroom.runtime.waves.facts import DefinitionKey, Facts
 from greenroom.runtime.waves.invocation import LastRun, Output
 from greenroom.runtime.waves.job import A, Job, Ticket
 from greenroom.runtime.waves.plans import Plan
 from greenroom.runtime.waves.reads import Viewpoint
 from greenroom.runtime.waves.wave import Outdated
+from greenroom.storage.facts import load_facts
 
 REPLANS = 8  # Each one means that the definitions changed again while the job waited.
 RESULT_CACHE_BYTES = 16 * MIB  # Of JSON text. A result that is pushed out is computed again.
+RESULT_SECONDS = 600
 
 
 class Dispatcher:
@@ -37,7 +40,9 @@ class Dispatcher:
         self._supervisor = supervisor
         self._stage = stage
         self._planner = planner
-        self._results: LRUCache[Hashable, LastRun] = LRUCache(RESULT_CACHE_BYTES, _weight)
+        self._results: TTLCache[tuple[Hashable, ...], LastRun] = TTLCache(
+            RESULT_CACHE_BYTES, RESULT_SECONDS, getsizeof=_weight
+        )
 
     async def plan_call(self, caller: Caller, request: CallRequest) -> Plan:
         """Refuses a tool that the caller may not have, and never on stale grounds."""
@@ -71,18 +76,32 @@ class Dispatcher:
                     return answer
             raise _keeps_changing()
         except GreenroomError as error:
+            is_gone = error.code == "validation_error" and not request.get("dry_run")
+            if is_gone and (earlier := await self._earlier_answer(ticket, request, arguments)):
+                return earlier
             self._stage.metrics.calls.labels(error.code).inc()
             raise
 
+    def forget_results(self, workspace_id: str, person: str) -> None:
+        for key in [key for key in self._results if key[:2] == (workspace_id, person)]:
+            del self._results[key]
+
+    async def _earlier_answer(
+        self, ticket: Ticket, request: CallRequest, arguments: bytes
+    ) -> ToolCall | None:
+        """For a tool that has gone since. "No such tool" would read as "nothing was ordered"."""
+        if (key := ticket.receipt_key) is None:
+            return None
+        receipt = (await load_facts(self._stage.database, ticket.caller.workspace_id, [key]))[key]
+        fingerprint = ticket.caller.fingerprint(receipt_request(request, arguments))
+        is_repeat = receipt and receipt.request_fingerprint == fingerprint
+        return replayed(receipt.answer) if is_repeat and receipt.expires_at > now_ms() else None
+
     async def _call(self, call: Call) -> ToolCall:
         caller, function, invocation = call.ticket.caller, call.function, call.invocation
-        cache_key = (
-            function.id,
-            function.version,
-            caller.key_id,
-            caller.person,
-            invocation.arguments,
-        )
+        # An erasure in another process ends the person's credentials, and so their entries here.
+        owner = (caller.workspace_id, caller.person, caller.key_id, caller.issued_at_us)
+        cache_key = (*owner, function.id, function.version, invocation.arguments)
         if function.is_pure:
             invocation.last = self._results.get(cache_key)
         answer: ToolCall = await self._supervisor.ask(
@@ -91,7 +110,13 @@ class Dispatcher:
             call,
         )
         run = invocation.last
-        if function.is_pure and run and not answer.error_code and _weight(run) < MIB:
+        if (
+            function.is_pure
+            and run
+            and answer.runs
+            and not answer.error_code
+            and _weight(run) < MIB
+        ):
             self._results[cache_key] = run
         return answer
 

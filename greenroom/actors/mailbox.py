@@ -63,6 +63,10 @@ class Mailbox:
         Empty once the mailbox is closed and drained, or nothing has come for `patience` seconds.
         """
         self._in_hand = [letter for letter in self._in_hand if not letter.is_answered]
+        # Those just answered often send again at once. After one turn each they are in this batch,
+        # where they would otherwise form a second crowd, and every commit would serve half as many.
+        for _ in range(2 if len(self) else 0):
+            await trio.lowlevel.checkpoint()
         if not len(self):
             try:
                 with trio.move_on_after(patience):

@@ -15,6 +15,7 @@ class Metrics:
             return Histogram(f"greenroom_{name}", meaning, buckets=buckets, registry=registry)
 
         self.calls = Counter("greenroom_calls", "Calls, by outcome", ["outcome"], registry=registry)
+        self._successes = self.calls.labels("succeeded")
         self.seconds = histogram("call_seconds", "From acceptance to commit", _SECONDS)
         self.fuel = histogram("call_fuel", "Fuel of a call's last run", (1e4, 1e5, 1e6, 1e7, 1e8))
         self.runs = histogram("call_runs", "Module runs for one call", (0, 1, 2, 3, 4, 8))
@@ -31,7 +32,7 @@ class Metrics:
         )
 
     def observe(self, call: ToolCall, seconds: float) -> None:
-        self.calls.labels(call.error_code or "succeeded").inc()
+        (self.calls.labels(call.error_code) if call.error_code else self._successes).inc()
         self.seconds.observe(seconds)
         if not call.idempotent_replay:
             self.runs.observe(call.runs)

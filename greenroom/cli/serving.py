@@ -79,6 +79,8 @@ async def _greet(runtime: Runtime, settings: Settings, listening: socket.socket)
 
 
 async def _a_signal() -> None:
+    # The receiver restores this. Wrappers send SIGTERM twice, which must not cut the drain short.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         await anext(signals)
 

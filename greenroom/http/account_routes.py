@@ -34,6 +34,9 @@ class LoginRoute(Route):
         require_same_origin(exchange)
         return site.runtime.accounts
 
+    async def receive(self, site: Site, exchange: Exchange) -> bytes:
+        return await exchange.stranger_body()
+
     def render(self, result: Login, exchange: Exchange) -> Reply:
         reply = enveloped(result.account)
         reply.headers["set-cookie"] = login_cookie(exchange, result)

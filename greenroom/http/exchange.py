@@ -1,7 +1,7 @@
 """One request and its response, at the level of ASGI messages.
 
 A body is read only when a route asks for it, after the caller is known, and against that route's
-limit. So a stranger can make the server hold nothing.
+limit. So a stranger can make the server hold next to nothing.
 """
 
 import math
@@ -23,6 +23,7 @@ Send = Callable[[Any], Awaitable[None]]
 
 BODY_SECONDS = 60
 LINGER_SECONDS = 2
+STRANGER_BYTES = 4096
 # Set in the connection's state by a server in which one connection's failure harms no other.
 ISOLATED = "greenroom.isolated"
 
@@ -79,6 +80,10 @@ class Exchange:
                 return b"".join(chunks)
         raise invalid(None, "The request's body did not arrive in full.")
 
+    async def stranger_body(self) -> bytes:
+        """Small enough that all connections together cannot use up the budget with it."""
+        return await self.body(STRANGER_BYTES, "for signing up and logging in")
+
     def release(self) -> None:
         self._budget.left += self._held
         self._held = 0
@@ -114,7 +119,7 @@ class Exchange:
 
     def _expects_body(self) -> bool:
         if self.scope["http_version"] >= "2":
-            return self.scope["method"] not in ("GET", "HEAD") or b"content-length" in self._headers
+            return True  # Only the end of the stream says otherwise.
         length = self._headers.get(b"content-length", b"0")
         return length != b"0" or b"transfer-encoding" in self._headers
 

@@ -55,7 +55,6 @@ class Caller:
             role="reader" if self.role == "reader" else "member",
             subject={"type": "user", "id": person},
             reads="own",
-            by_login=False,
             issued_at_us=None,
         )
 
@@ -75,7 +74,7 @@ class Needs:
     login: bool = False
 
     def check(self, caller: Caller) -> None:
-        if self.login and not caller.by_login:
+        if self.login and (caller.subject or not caller.by_login):
             raise forbidden("Only the account's owner can do this, after logging in.")
         if self.role == "master" and caller.role != "master":
             raise forbidden("This needs the account's master key.")

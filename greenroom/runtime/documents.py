@@ -13,6 +13,7 @@ from greenroom.runtime.errors import GreenroomError, invalid
 JsonObject = dict[str, Any]
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_LONG_NUMBER = re.compile("(?<![0-9])[0-9]{300}")
 
 
 def _whole_as_integer(text: str) -> float:
@@ -56,6 +57,15 @@ def printable(text: str) -> str:
     return text if len(text) <= 80 else text[:80] + "…"
 
 
+def decode_clean(text: str, depth_limit: int) -> Any:
+    """`cleaned(decode(text))`, without the walk where a glance shows that it would find nothing."""
+    value = decode(text)  # Which refuses NaN, infinities and lone surrogates.
+    is_shallow = text.count("{") + text.count("[") <= depth_limit
+    if is_shallow and "\\u0000" not in text and not _LONG_NUMBER.search(text):
+        return value
+    return cleaned(value, depth_limit)
+
+
 class _Unfit(Exception):
     def __init__(self, problem: str) -> None:
         self.problem = problem
@@ -67,6 +77,8 @@ def cleaned(value: Any, depth_limit: int, *, inside: str | None = None) -> Any:
 
     `inside` names the field of a request that holds it, which counts as one level of nesting.
     """
+    if value is None or (type(value) is str and value.isascii() and "\0" not in value):
+        return value
     try:
         return _copy(value, depth_limit - (inside is not None))
     except _Unfit as unfit:

@@ -1,9 +1,11 @@
 """Time and identifiers."""
 
+import itertools
 import secrets
-import threading
 import time
+from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import lru_cache
 
 _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
@@ -16,7 +18,7 @@ def now_us() -> int:
 
 
 def now_ms() -> int:
-    return now_us() // 1000
+    return time.time_ns() // 1_000_000
 
 
 def new_request_id() -> str:
@@ -30,29 +32,21 @@ def current_request_id() -> str:
 
 def earliest_id(prefix: str, at_ms: int) -> str:
     """Sorts before every id made at `at_ms` or later, and after all earlier ones."""
-    return prefix + "_" + "".join(_CROCKFORD[at_ms >> shift & 31] for shift in range(45, -1, -5))
+    return prefix + "_" + "".join([_CROCKFORD[at_ms >> shift & 31] for shift in range(45, -1, -5)])
 
 
-class _Sequence:
-    """ULIDs that rise within a process. They end in hex digits, which are quicker to make."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._millisecond = 0
-        self._time = ""
-        self._serial = 0
-
-    def dated_id(self, prefix: str) -> tuple[str, int]:
-        """A new id, and the millisecond with which it begins."""
-        with self._lock:
-            if (now := now_ms()) != self._millisecond:
-                self._millisecond, self._time = now, earliest_id("", now)
-                self._serial = secrets.randbits(63)
-            self._serial += 1
-            return f"{prefix}{self._time}{self._serial:016X}", now
+@lru_cache(maxsize=2)
+def _millisecond(at_ms: int) -> tuple[str, Iterator[int]]:
+    return earliest_id("", at_ms), itertools.count(secrets.randbits(63))
 
 
-dated_id = _Sequence().dated_id
+def dated_id(prefix: str) -> tuple[str, int]:
+    """A ULID that rises within this process, and the millisecond with which it begins.
+
+    It ends in hex digits, which are valid in a ULID and quicker to make.
+    """
+    start, serials = _millisecond(now := now_ms())
+    return f"{prefix}{start}{next(serials):016X}", now
 
 
 def new_id(prefix: str) -> str:

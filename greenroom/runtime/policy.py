@@ -1,7 +1,8 @@
 """A key's rules on tools, datastores and records."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NotRequired
+from functools import lru_cache
+from typing import Annotated, Literal, NotRequired, get_args
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -22,11 +23,12 @@ class Rule(TypedDict):
 
 def matches(pattern: str, text: str) -> bool:
     """`*` matches any text. Taking each piece at its first place needs no backtracking."""
-    if "*" not in pattern:
+    first, star, rest = pattern.partition("*")
+    if not star or not text.startswith(first):
         return pattern == text
-    first, *middle, last = pattern.split("*")
+    *middle, last = rest.split("*")
     start, end = len(first), len(text) - len(last)
-    if start > end or not text.startswith(first) or not text.endswith(last):
+    if start > end or not text.endswith(last):
         return False
     for piece in middle:
         if (found := text.find(piece, start, end)) < 0:
@@ -38,25 +40,28 @@ def matches(pattern: str, text: str) -> bool:
 class Policy:
     def __init__(self, rules: Sequence[Rule] = ()) -> None:
         self.rules = rules
+        # Every call asks about the same few tools and datastores, several times.
+        self.allows = lru_cache(maxsize=128)(self._allows)
         self._closed = {rule["resource"] for rule in rules if rule["effect"] == "allow"}
-
-    def allows(self, action: Action, resource: Resource, name: str) -> bool:
-        allowed = resource not in self._closed
-        for rule in self.rules:
-            if (
-                rule["resource"] == resource
-                and action in rule.get("actions", (action,))
-                and matches(rule["pattern"], name)
-            ):
-                if rule["effect"] == "deny":
-                    return False
-                allowed = True
-        return allowed
+        self._denied: dict[tuple[Action, Resource], list[str]] = {}
+        self._allowed: dict[tuple[Action, Resource], list[str]] = {}
+        for rule in rules:
+            patterns = self._denied if rule["effect"] == "deny" else self._allowed
+            for action in rule.get("actions", get_args(Action)):
+                patterns.setdefault((action, rule["resource"]), []).append(rule["pattern"])
 
     def allows_record(self, action: Action, datastore: str, key: str) -> bool:
         return not self.rules or (
             self.allows(action, "datastore", datastore)
-            and self.allows(action, "record", f"{datastore}/{key}")
+            and self._allows(action, "record", f"{datastore}/{key}")
+        )
+
+    def _allows(self, action: Action, resource: Resource, name: str) -> bool:
+        for pattern in self._denied.get((action, resource), ()):
+            if matches(pattern, name):
+                return False
+        return resource not in self._closed or any(
+            matches(pattern, name) for pattern in self._allowed.get((action, resource), ())
         )
 
 

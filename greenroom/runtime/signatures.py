@@ -6,7 +6,7 @@ as the request's JSON Schema.
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Annotated, Any, NotRequired
 
@@ -18,6 +18,8 @@ from greenroom.runtime.documents import cleaned, field_name
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
+
+_DISCRIMINATORS = ("op", "kind", "type")
 
 
 class Signature:
@@ -99,9 +101,16 @@ def _explain(problem: ErrorDetails, value: Any) -> GreenroomError:
 def _path_in(value: Any, problem: ErrorDetails) -> list[str | int]:
     """The problem's location, without the names that pydantic adds for branches of a union."""
     path: list[str | int] = []
+    tags: tuple[object, ...] = ()
     for step in problem["loc"]:
-        is_member = isinstance(value, dict) and step in value
-        if is_member or (isinstance(value, list) and isinstance(step, int)):
+        if step in tags:
+            tags = ()
+        elif step in (range(len(value)) if isinstance(value, list) else _keys_of(value)):
             path.append(step)
             value = value[step]
+            tags = tuple(value[name] for name in _keys_of(value) if name in _DISCRIMINATORS)
     return [*path, problem["loc"][-1]] if problem["type"] == "missing" else path
+
+
+def _keys_of(value: Any) -> Collection[str]:
+    return value if isinstance(value, dict) else ()

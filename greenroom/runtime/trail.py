@@ -1,5 +1,7 @@
 """Audit and usage entries. They name and count things, and never hold a user's content."""
 
+from collections.abc import Iterator, Sequence
+
 from msgspec import Struct
 
 from greenroom.runtime.callers import Caller
@@ -35,25 +37,59 @@ class UsageTotal(Struct, frozen=True):
     count: int
 
 
+# An event, a datastore, a record's id and its revision. Not its key, which comes from arguments
+# and is often a person's address.
+RecordChange = tuple[str, str, str, int]
+RECORD_EVENTS = ("record.put", "record.deleted")
+
+
+class AuditRow(Struct, frozen=True):
+    """A checkout makes four entries. Sharing one row, they cost the database a third as much."""
+
+    id: str
+    event: str | None  # None for a direct write, which has only changes.
+    at: int
+    key_id: str | None
+    request_id: str
+    detail: JsonObject
+    changes: list[RecordChange] | None
+
+    def entries(self) -> Iterator[AuditEntry]:
+        """Newest first, as their ids sort."""
+        events = [
+            (event, {"datastore": datastore, "record_id": record_id, "revision": revision})
+            for event, datastore, record_id, revision in self.changes or ()
+        ]
+        if self.event:
+            events.append((self.event, self.detail))
+        for place, (event, detail) in reversed(list(enumerate(events))):
+            entry_id = f"{self.id}{place:05}"
+            yield AuditEntry(entry_id, event, self.at, self.key_id, self.request_id, detail)
+
+
 class Trail:
     """Rows that wait for the commit of the change that they describe."""
 
     __slots__ = ("audit", "usage")
 
     def __init__(self) -> None:
-        self.audit: list[tuple[str, str, str, str | None, str, str, int]] = []
-        self.usage: list[tuple[str, str, str, str, str | None, int]] = []
+        self.audit: list[tuple[object, ...]] = []
+        self.usage: list[tuple[object, ...]] = []
 
-    def record(self, caller: Caller, request_id: str, event: str, detail: JsonObject) -> None:
-        entry_id, at = dated_id(AUDIT_PREFIX)
+    def record(
+        self,
+        caller: Caller,
+        request_id: str,
+        event: str | None,
+        detail: JsonObject,
+        changes: Sequence[RecordChange] = (),
+    ) -> None:
+        row_id, at = dated_id(AUDIT_PREFIX)
+        content = (as_text(detail), as_text(changes) if changes else None)
         self.audit.append(
-            (caller.workspace_id, entry_id, event, caller.key_id, request_id, as_text(detail), at)
+            (caller.workspace_id, row_id, event, caller.key_id, request_id, at, *content)
         )
 
     def count(self, caller: Caller, kind: str, name: str) -> None:
-        entry_id, at = dated_id(USAGE_PREFIX)
-        self.usage.append((caller.workspace_id, entry_id, kind, name, caller.key_id, at))
-
-    def extend(self, other: "Trail") -> None:
-        self.audit += other.audit
-        self.usage += other.usage
+        row_id, at = dated_id(USAGE_PREFIX)
+        self.usage.append((caller.workspace_id, row_id, kind, name, caller.key_id, at))

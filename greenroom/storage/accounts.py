@@ -17,9 +17,11 @@ from greenroom.runtime.accounts import (
 from greenroom.runtime.callers import Caller
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import not_found
-from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.ids import new_id, now_ms, now_us
+from greenroom.runtime.waves.facts import ErasureKey
 from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.statements import Query, Statements
+from greenroom.storage.facts import load_facts
+from greenroom.storage.statements import Statements
 from greenroom.storage.trail import audit_query
 
 ACCOUNTS = Statements("accounts")
@@ -65,37 +67,51 @@ async def insert_key(transaction: Transaction, admin: Caller, name: str, rights:
         revoked_at=None,
     )
     secret = new_secret(KEY_PREFIX)
-    await transaction.execute(
-        _key_query(admin.account_id, admin.workspace_id, key.id, name, rights, secret),
-        audit_query(admin, "key.created", {"key_id": key.id, "role": key.role}),
-    )
+    await _insert(transaction, admin, key.id, name, rights, secret)
+    detail = {"key_id": key.id, "role": key.role}
+    await transaction.execute(audit_query(admin, "key.created", detail))
     return NewKey(key, secret)
 
 
 async def replace_master_key(transaction: Transaction, owner: Caller) -> str:
     """The caller announces the revocation of the previous one."""
     key_id, secret = new_id("key"), new_secret(KEY_PREFIX)
-    await transaction.execute(KEYS.revoke_master(account_id=owner.account_id, now=now_ms()))
-    await transaction.execute(
-        _key_query(owner.account_id, None, key_id, "master", MASTER_RIGHTS, secret)
+    previous = await transaction.value(
+        KEYS.revoke_master(account_id=owner.account_id, now=now_ms())
     )
+    await _insert(transaction, owner, key_id, "master", MASTER_RIGHTS, secret)
     for workspace in await workspaces_of(transaction, owner.account_id):
-        detail = {"key_id": key_id, "role": "master"}
-        await transaction.execute(audit_query(workspace.entered_by(owner), "key.created", detail))
+        admin = workspace.entered_by(owner)
+        await transaction.execute(
+            *([audit_query(admin, "key.revoked", {"key_id": previous})] if previous else []),
+            audit_query(admin, "key.created", {"key_id": key_id, "role": "master"}),
+        )
     return secret
 
 
-def _key_query(
-    account_id: str, workspace_id: str | None, id: str, name: str, rights: Rights, secret: str
-) -> Query:
+async def issue_time_us(reader: Reader, issuer: Caller, person: str | None) -> int:
+    """Now, but later than the person's last erasure even if this server's clock is behind."""
+    if person is None:
+        return now_us()
+    mark = ErasureKey(issuer.fingerprint(person.encode()))
+    erased_at_us: int = (await load_facts(reader, issuer.workspace_id, [mark]))[mark] or 0
+    return max(now_us(), erased_at_us + 1)
+
+
+async def _insert(
+    transaction: Transaction, issuer: Caller, id: str, name: str, rights: Rights, secret: str
+) -> None:
     subject = rights.subject
-    return KEYS.insert(
+    person = subject["id"] if subject and subject["type"] == "user" else None
+    row = KEYS.insert(
         id=id,
-        account_id=account_id,
-        workspace_id=workspace_id,
+        account_id=issuer.account_id,
+        workspace_id=issuer.workspace_id or None,
         secret_hash=hash_of(secret),
         name=name,
-        person=subject["id"] if subject and subject["type"] == "user" else None,
+        person=person,
         rights=as_text(rights),
+        issued_at_us=await issue_time_us(transaction, issuer, person),
         created_at=now_ms(),
     )
+    await transaction.execute(row)

@@ -63,7 +63,12 @@ class AsyncioBridge:
         return task.result()
 
     def run_until_idle(self) -> None:
-        self._loop.run_forever()
+        host_loop = asyncio._get_running_loop()  # As in a notebook, or trio's guest mode.
+        asyncio._set_running_loop(None)
+        try:
+            self._loop.run_forever()
+        finally:
+            asyncio._set_running_loop(host_loop)
         self._idle.deadline = trio.current_time() + self._selector.idle_seconds
 
     async def _join_resolver_threads(self) -> None:

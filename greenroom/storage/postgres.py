@@ -36,6 +36,7 @@ _SETTINGS = {
     "enable_mergejoin": "off",
     "enable_bitmapscan": "off",
     "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
 }
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _BUGS = (asyncpg.SyntaxOrAccessError, asyncpg.DataError, asyncpg.IntegrityConstraintViolationError)
@@ -61,6 +62,7 @@ class PostgresDriver:
         if connection.encoding != "UTF8":
             await connection.close()
             raise invalid("database", "The PostgreSQL database must have the encoding UTF8.")
+        await connection.require_durable_commits()
         return connection
 
 
@@ -73,6 +75,14 @@ class PostgresConnection:
     @property
     def usable(self) -> bool:
         return not self._connection.is_closed()
+
+    async def require_durable_commits(self) -> None:
+        """Only `off` is overridden: a stricter setting, for replicas, stays."""
+        await self._run(
+            self._connection.execute,
+            "SELECT set_config('synchronous_commit', 'on', false) "
+            "WHERE current_setting('synchronous_commit') = 'off'",
+        )
 
     async def begin(self, locks: Locks) -> None:
         # All at once and in one order, so that no two transactions can wait for each other.
@@ -165,31 +175,36 @@ def _lock_number(name: str) -> int:
 def _bind(queries: Sequence[Query]) -> tuple[str, list[Any]]:
     text, slots = _render(tuple((query.statement, query.absent) for query in queries))
     arguments: list[Any] = []
-    for index, name, width in slots:
+    for index, name, types in slots:
         value = queries[index].values[name]
-        if width is None:
+        if types is None:
             arguments.append(value)
-        else:  # An array for each column.
-            arguments += zip(*value, strict=True) if value else [()] * width
+            continue
+        columns = zip(*value, strict=True) if value else [()] * len(types)
+        # An array for each column. asyncpg packs text several times faster than numbers.
+        for sql_type, column in zip(types, columns, strict=True):
+            arguments.append(column if sql_type == "TEXT" else list(map(str, column)))
     return text, arguments
 
 
+# Where a value goes: its statement's index, its name, and for ROWS the types of its columns.
+_Slot = tuple[int, str, tuple[str, ...] | None]
+
+
 @lru_cache(maxsize=1024)
-def _render(
-    statements: tuple[tuple[Statement, frozenset[str]], ...],
-) -> tuple[str, list[tuple[int, str, int | None]]]:
-    """One statement that does the work of all, in one round trip, and where its values go."""
-    numbers: dict[tuple[int, str, int | None], int] = {}
+def _render(statements: tuple[tuple[Statement, frozenset[str]], ...]) -> tuple[str, list[_Slot]]:
+    """One statement that does the work of all, in one round trip."""
+    numbers: dict[_Slot, int] = {}
     texts: list[str] = []
 
-    def number(name: str, width: int | None) -> int:
-        following = 1 + sum(taken or 1 for _, _, taken in numbers)
-        return numbers.setdefault((len(texts), name, width), following)
+    def number(name: str, types: tuple[str, ...] | None) -> int:
+        following = 1 + sum(len(taken) if taken else 1 for _, _, taken in numbers)
+        return numbers.setdefault((len(texts), name, types), following)
 
     def rows(name: str, columns: list[Column]) -> str:
-        first = number(name, len(columns))
+        first = number(name, tuple(sql_type for _, sql_type in columns))
         picks = ", ".join(
-            f"unnest(${first + offset}::{sql_type}[]) AS {column}"
+            f"unnest(${first + offset}::TEXT[])::{sql_type} AS {column}"
             for offset, (column, sql_type) in enumerate(columns)
         )
         return f"(SELECT {picks})"

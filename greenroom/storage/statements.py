@@ -4,7 +4,8 @@
     :after                             a parameter
     AND id < :after -- optional        a line that is left out when a parameter in it is None
                                        or not given
-    ROWS(:keys; name TEXT, n BIGINT)   a table made from a parameter that is a list of tuples
+    ROWS(:keys; name TEXT, n BIGINT)   a table made from a parameter that is a list of tuples,
+                                       in which only TEXT can be None
 
 A selected column whose name ends in `_json` is decoded, and loses that ending.
 """

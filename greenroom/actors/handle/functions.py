@@ -33,7 +33,8 @@ from greenroom.storage.definitions import FUNCTIONS as SQL
 from greenroom.storage.statements import Statements
 
 FILES = Statements("files")
-READER, ADMIN = Needs("reader", "tooling"), Needs("admin", "tooling")
+READER = Needs("reader", "tooling", no_persons=True)  # Persons have the list of tools.
+ADMIN = Needs("admin", "tooling")
 
 
 class Functions(Service):
@@ -200,6 +201,7 @@ class Functions(Service):
         if (module is None) == (file_id is None):
             raise invalid("module", "Give exactly one of module and module_file_id.")
         if module is None:
+            Needs("admin", "files").check(self._caller)
             content = FILES.content(workspace_id=self._workspace_id, id=file_id)
             if (module := await self._core.database.value(content)) is None:
                 raise invalid("module_file_id", "There is no such file.")

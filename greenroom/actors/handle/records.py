@@ -10,6 +10,7 @@ from greenroom.runtime.datastores import Record
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import NAME, Key
+from greenroom.runtime.limits import KIB
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.waves.batch import RecordWrite
 from greenroom.runtime.waves.facts import StoredRecord
@@ -81,7 +82,12 @@ class Records(Service):
                 limit=most,
             )
             rows = await self._core.database.rows(query)
-            return [StoredRecord(*stored).as_record(key) for key, *stored in rows]
+
+            def decoded() -> Sequence[Record]:
+                return [StoredRecord(*stored).as_record(key) for key, *stored in rows]
+
+            is_large = sum(len(row[3]) for row in rows) > 256 * KIB
+            return await self._core.checkers.run(decoded) if is_large else decoded()
 
         return await paged(
             fetch,

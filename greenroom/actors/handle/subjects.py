@@ -11,7 +11,7 @@ from greenroom.runtime.callers import UNBOUND, Needs
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.ids import now_ms, now_us
 from greenroom.storage import locks
-from greenroom.storage.accounts import KEYS
+from greenroom.storage.accounts import KEYS, issue_time_us
 from greenroom.storage.statements import Statements
 
 SQL = Statements("erasure")
@@ -35,7 +35,7 @@ class Subjects(Service):
                     person=subject,
                     secret_hash=hash_of(token.token),
                     parent_id=self._caller.key_id,
-                    issued_at_us=now_us(),
+                    issued_at_us=await issue_time_us(transaction, self._caller, subject),
                     expires_at=token.expires_at,
                 )
             )
@@ -47,11 +47,13 @@ class Subjects(Service):
         fingerprint = self._caller.fingerprint(id.encode())
         async with self._revoking({locks.persons(self._workspace_id): True}) as transaction:
             where = {"workspace_id": self._workspace_id, "person": id, "now": now_ms()}
-            counts = [
-                len(await transaction.rows(getattr(SQL, kind)(**where)))
+            removed = {
+                kind: await transaction.rows(getattr(SQL, kind)(**where))
                 for kind in Erased.__struct_fields__
-            ]
-            erased = Erased(*counts)
+            }
+            for (key_id,) in removed["keys"]:
+                await transaction.execute(self._audit("key.revoked", {"key_id": key_id}))
+            erased = Erased(*map(len, removed.values()))
             await transaction.execute(
                 # The mark stops work that was accepted earlier and has yet to commit.
                 SQL.mark(**where, person_fingerprint=fingerprint, erased_at_us=now_us()),
@@ -59,4 +61,5 @@ class Subjects(Service):
                     "subject.erased", {"subject_fingerprint": fingerprint} | asdict(erased)
                 ),
             )
+        self._core.dispatcher.forget_results(self._workspace_id, id)
         return erased

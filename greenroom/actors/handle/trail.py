@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date, timedelta
+from itertools import islice
 from typing import Any
 
 from greenroom.actors.handle.service import Service, operation, paged
@@ -9,7 +10,15 @@ from greenroom.runtime.callers import Needs
 from greenroom.runtime.fields import Timestamp
 from greenroom.runtime.ids import earliest_id
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.trail import AUDIT_PREFIX, USAGE_PREFIX, AuditEntry, UsageEntry, UsageTotal
+from greenroom.runtime.trail import (
+    AUDIT_PREFIX,
+    RECORD_EVENTS,
+    USAGE_PREFIX,
+    AuditEntry,
+    AuditRow,
+    UsageEntry,
+    UsageTotal,
+)
 from greenroom.storage.trail import SQL
 
 ADMIN = Needs("admin")
@@ -36,16 +45,22 @@ class Audit(Service):
         cursor: str | None = None,
     ) -> Page[AuditEntry]:
         """Lists audit entries, newest first."""
-        where = {"workspace_id": self._workspace_id, "event": event, "request_id": request_id}
-        return await paged(
-            lambda after, most: self._core.database.all(
-                SQL.list_audit(**where, **_between(AUDIT_PREFIX, since, until, after), limit=most),
-                AuditEntry,
-            ),
-            lambda entry: entry.id,
-            limit,
-            cursor,
-        )
+        where = {"workspace_id": self._workspace_id, "request_id": request_id}
+        where["record_event" if event in RECORD_EVENTS else "event"] = event
+
+        async def fetch(after: str | None, most: int) -> Sequence[AuditEntry]:
+            # One more, since the row in which the last page ended may have nothing left.
+            query = SQL.list_audit(
+                **where, **_between(AUDIT_PREFIX, since, until, after), limit=most + 1
+            )
+            rows = await self._core.database.all(query, AuditRow)
+            entries = (entry for row in rows for entry in row.entries())
+            wanted = (
+                e for e in entries if event in (None, e.event) and (not after or e.id < after)
+            )
+            return [*islice(wanted, most)]
+
+        return await paged(fetch, lambda entry: entry.id, limit, cursor)
 
 
 class Usage(Service):

@@ -50,7 +50,9 @@ class _DirectWrite(Job[A]):
         draft.require(targets)
         viewpoint = Viewpoint(caller.policy, caller.person)
         writer = Writer(self, draft, viewpoint, self._datastores, guard=partial(self._guard, draft))
-        return writer.apply(self._operations)
+        results = writer.apply(self._operations)
+        self._audit(draft, None, {})
+        return results
 
     def _guard(
         self,

@@ -23,6 +23,17 @@ _FAILURES: dict[Reason, FailureCode] = {
 }
 
 
+def receipt_request(request: CallRequest, arguments: bytes) -> bytes:
+    """What must be the same for a call to count as a repeat."""
+    return f"{request['name']} {request.get('version')} ".encode() + arguments
+
+
+def replayed(stored_answer: str) -> ToolCall:
+    is_transaction, first = decode(stored_answer)
+    kind = TransactionCall if is_transaction else ToolCall
+    return convert(first | {"idempotent_replay": True}, kind)
+
+
 class Call(Job[ToolCall]):
     def __init__(self, ticket: Ticket, plan: Plan, arguments: bytes, request: CallRequest) -> None:
         """`arguments` is the request's, as canonical JSON."""
@@ -32,9 +43,10 @@ class Call(Job[ToolCall]):
         self.id = new_id("call")
         self.function = version.function
         self.invocation = Invocation(version, arguments, ticket.context)
-        self._named_version = request.get("version")
+        self._request = request
         self._dry_run = request.get("dry_run", False)
         self._retries = 0
+        self._writable: dict[str, DatastorePlan] | None = None
         person = ticket.caller.person if self.function.runs_as == "caller" else None
         self._viewpoint = Viewpoint(ticket.caller.policy, person)
 
@@ -47,13 +59,11 @@ class Call(Job[ToolCall]):
     def _play(self, draft: Draft) -> ToolCall:
         if self._dry_run or self.ticket.receipt_key is None:
             return self._attempt(draft)
-        tool = f"{self.function.tool_name} {self._named_version} "
-        request = tool.encode() + self.invocation.arguments
+        request = receipt_request(self._request, self.invocation.arguments)
         if earlier := self._earlier_answer(draft, request):
-            is_transaction, first = decode(earlier)
-            answer = convert(first, TransactionCall if is_transaction else ToolCall)
+            answer = replayed(earlier)
             self._account(draft, replace(answer, fuel_used=0, runs=0), 0, "idempotent_replay")
-            return replace(answer, idempotent_replay=True)
+            return answer
         answer = self._attempt(draft)
         if answer.error_code is None:
             self._keep_answer(draft, request, as_text([self.function.uses_datastores, answer]))
@@ -86,11 +96,12 @@ class Call(Job[ToolCall]):
 
     def _transact(self, draft: Draft) -> tuple[str, int]:
         """The answer's text and the number of operations applied."""
-        writable = {name: self._writable(name) for name in self.function.writes}
+        if self._writable is None:
+            self._writable = {name: self._datastore(name) for name in self.function.writes}
         output = self.invocation.output(draft, self._viewpoint)
         if not self.function.uses_datastores:
             return output.text, 0
-        writer = Writer(self, draft, self._viewpoint, writable, hidden=self.invocation.hidden)
+        writer = Writer(self, draft, self._viewpoint, self._writable, hidden=self.invocation.hidden)
         try:
             results = writer.apply(output.operations)
         except Refused as refusal:
@@ -99,7 +110,7 @@ class Call(Job[ToolCall]):
             raise CallFailed(_FAILURES[refusal.reason], f"{refusal} Nothing was written.") from None
         return as_text({"result": output.result, "operations": results}), len(results)
 
-    def _writable(self, name: str) -> DatastorePlan:
+    def _datastore(self, name: str) -> DatastorePlan:
         datastore = self.plan.datastores[name]
         if datastore is None or not self._viewpoint.policy.allows("read", "datastore", name):
             raise CallFailed(
@@ -122,5 +133,5 @@ class Call(Job[ToolCall]):
         }
         if remark:
             detail[remark] = True
-        self.audit(draft, "function.called", detail)
+        self._audit(draft, "function.called", detail)
         draft.trail.count(caller, "tool_invocation", answer.name)

@@ -8,13 +8,13 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from greenroom.runtime.datastores import Operation, Operations
-from greenroom.runtime.documents import JsonObject, cleaned, decode, encode_sorted
+from greenroom.runtime.documents import JsonObject, decode, decode_clean, encode_sorted
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.signatures import validated
 from greenroom.runtime.waves.plans import FunctionPlan
-from greenroom.runtime.waves.reads import Viewpoint, input_too_large
+from greenroom.runtime.waves.reads import Lookup, Viewpoint, input_too_large
 from greenroom.runtime.waves.wave import Draft
 
 
@@ -47,10 +47,15 @@ class Invocation:
         self.arguments = arguments
         self.runs = 0
         self.last: LastRun | None = None
-        self.hidden: set[tuple[str, str]] = set()  # Read as null only because of policy.
+        self._lookups: list[Lookup] = []
         self._plan = plan
-        self._context = {name: context[name] for name in sorted(plan.function.context)}
+        self._context = context
         self._document: JsonObject | None = None
+
+    @property
+    def hidden(self) -> set[tuple[str, str]]:
+        """The records that were read as null only because of policy."""
+        return {record for lookup in self._lookups for record in lookup.hidden}
 
     def output(self, draft: Draft, viewpoint: Viewpoint) -> Output:
         stdin = encode_sorted(self._input(draft, viewpoint))
@@ -70,16 +75,13 @@ class Invocation:
         if not self._plan.reads:
             return document
         reads = document["reads"] = {}
-        self.hidden.clear()
-        for read in self._plan.reads:
-            keys = read.keys(document, draft.limits)
-            reads[read.alias] = None if keys is None else read.entry(keys, draft, viewpoint)
-            if keys and viewpoint.policy.rules:
-                self.hidden.update(
-                    (read.datastore, key)
-                    for key in keys
-                    if not viewpoint.places(read.datastore, key)
-                )
+        for step, read in enumerate(self._plan.reads):
+            if step == len(self._lookups):
+                self._lookups.append(read.look_up(document, viewpoint, draft.limits))
+            lookup = self._lookups[step]
+            if lookup.refresh(draft):
+                del self._lookups[step + 1 :]  # Their keys may have come from what has changed.
+            reads[read.alias] = lookup.entry
         return document
 
     def _checked_arguments(self) -> JsonObject:
@@ -88,13 +90,14 @@ class Invocation:
             raise CallFailed(
                 "invalid_arguments", f"The arguments do not fit the tool's parameters: {problem}."
             )
-        return {"arguments": arguments} | ({"context": self._context} if self._context else {})
+        context = {name: self._context[name] for name in sorted(self._plan.function.context)}
+        return {"arguments": arguments} | ({"context": context} if context else {})
 
 
 def _read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:
     try:
         text = output.decode().strip()
-        document = cleaned(decode(text), limits.json_depth)
+        document = decode_clean(text, limits.json_depth)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, GreenroomError) as error:
         return _invalid_output(f"is not one usable JSON object: {str(error).rstrip('.')}")
     if not isinstance(document, dict):

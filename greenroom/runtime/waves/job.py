@@ -9,7 +9,7 @@ from greenroom.runtime.errors import GreenroomError, forbidden, overloaded
 from greenroom.runtime.ids import current_request_id, new_id, now_us
 from greenroom.runtime.waves.facts import SHARED, ErasureKey, Receipt, ReceiptKey
 from greenroom.runtime.waves.plans import Plan
-from greenroom.runtime.waves.wave import Again, Draft, Outdated, Overtime
+from greenroom.runtime.waves.wave import Again, Draft, Overtime
 
 A = TypeVar("A")
 
@@ -50,10 +50,9 @@ class Job(ABC, Generic[A]):
     def _play(self, draft: Draft) -> A: ...
 
     def play(self, draft: Draft) -> A:
-        for definition, stamp in self.plan.stamps.items():
-            if draft.get(definition, guess=stamp) != stamp:
-                raise Outdated
-        self._refuse_if_erased(draft)
+        draft.rests_on(self.plan)
+        if self.ticket.caller.person is not None:
+            self._refuse_if_erased(draft, self.ticket.caller.person)
         try:
             return self._play(draft)
         except Overtime:
@@ -73,15 +72,17 @@ class Job(ABC, Generic[A]):
             self._record_ids[operation] = new_id("dsr")
         return self._record_ids[operation]
 
-    def audit(self, draft: Draft, event: str, detail: JsonObject) -> None:
-        draft.trail.record(self.ticket.caller, self.ticket.request_id, event, detail)
+    def _audit(self, draft: Draft, event: str | None, detail: JsonObject) -> None:
+        """The last step of a play, since the trail is the wave's and is not discarded."""
+        if event or draft.audited:
+            ticket = self.ticket
+            draft.trail.record(ticket.caller, ticket.request_id, event, detail, draft.audited)
 
-    def _refuse_if_erased(self, draft: Draft) -> None:
+    def _refuse_if_erased(self, draft: Draft, person: str) -> None:
         caller = self.ticket.caller
-        if caller.person is not None:
-            erased_at_us = draft.get(ErasureKey(caller.fingerprint(caller.person.encode())))
-            if erased_at_us and erased_at_us >= (caller.issued_at_us or self.ticket.accepted_at_us):
-                raise forbidden("This person's data was erased after the request was authorised.")
+        erased_at_us = draft.get(ErasureKey(caller.fingerprint(person.encode())))
+        if erased_at_us and erased_at_us >= (caller.issued_at_us or self.ticket.accepted_at_us):
+            raise forbidden("This person's data was erased after the request was authorised.")
 
     def _earlier_answer(self, draft: Draft, request: bytes) -> str | None:
         assert self.ticket.receipt_key

@@ -38,7 +38,10 @@ class DeclaredRead:
         self._source: str = read[expression_field(read)]
         self._expression = Expression(self._source)
 
-    def keys(self, document: JsonObject, limits: Limits) -> list[str] | None:
+    def look_up(self, document: JsonObject, viewpoint: Viewpoint, limits: Limits) -> "Lookup":
+        return Lookup(self.datastore, self._keys(document, limits), self._single, viewpoint)
+
+    def _keys(self, document: JsonObject, limits: Limits) -> list[str] | None:
         try:
             found = self._expression.search(document)
         except ValueError as error:
@@ -56,25 +59,45 @@ class DeclaredRead:
                 raise self._failure(f"gave an unusable key: it {problem}")
         return keys
 
-    def entry(self, keys: Sequence[str], draft: "Draft", viewpoint: Viewpoint) -> Any:
-        """What the module finds under `reads.<alias>`."""
-        places = [viewpoint.places(self.datastore, key) for key in keys]
-        draft.require([place for candidates in places for place in candidates])
-        records = [draft.first_record(candidates) for candidates in places]
-        if sum(len(record.data) for record in records if record) > draft.limits.input_bytes:
-            raise input_too_large(draft.limits)
-        items = [record and _shown(key, record) for key, record in zip(keys, records, strict=True)]
-        return items[0] if self._single else items
-
     def _failure(self, problem: str) -> CallFailed:
         return CallFailed(
             "invalid_arguments", f"The read {self.alias!r} (`{self._source}`) {problem}."
         )
 
 
-def _shown(key: str, record: StoredRecord) -> JsonObject:
-    # Canonical already here, because an expression such as `keys(@)` can see the order of keys.
-    return {"data": decode(canonical(record.data)), "etag": record.etag, "key": key}
+class Lookup:
+    """One call's read, once its keys are known. It is kept from one play to the next."""
+
+    __slots__ = ("_keys", "_places", "_records", "_single", "entry", "hidden")
+
+    def __init__(
+        self, datastore: str, keys: Sequence[str] | None, single: bool, viewpoint: Viewpoint
+    ) -> None:
+        self.entry: Any = None  # What the module finds under `reads.<alias>`.
+        self.hidden: list[tuple[str, str]] = []
+        self._keys = keys
+        self._single = single
+        self._records: list[StoredRecord | None] | None = None
+        self._places: list[tuple[RecordKey, ...]] = []
+        for key in keys or ():
+            self._places.append(places := viewpoint.places(datastore, key))
+            if not places:
+                self.hidden.append((datastore, key))
+
+    def refresh(self, draft: "Draft") -> bool:
+        """Brings `entry` up to date, and says whether it changed."""
+        if self._keys is None or (records := draft.records(self._places)) == self._records:
+            return False
+        items: list[JsonObject | None] = []
+        size = 0
+        for key, record in zip(self._keys, records, strict=True):
+            if record and (size := size + len(record.data)) > draft.limits.input_bytes:
+                raise input_too_large(draft.limits)
+            # Canonical already here, since an expression such as `keys(@)` sees the order of keys.
+            data = record and decode(canonical(record.data))
+            items.append({"data": data, "etag": record.etag, "key": key} if record else None)
+        self._records, self.entry = records, items[0] if self._single else items
+        return True
 
 
 def input_too_large(limits: Limits) -> CallFailed:

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Protocol
 
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.sandbox import Budget, Program, Run
-from greenroom.runtime.trail import Trail
+from greenroom.runtime.trail import RecordChange, Trail
 from greenroom.runtime.waves.facts import Fact, Facts, RecordKey, StoredRecord
-from greenroom.runtime.waves.plans import ModuleRef
+from greenroom.runtime.waves.plans import ModuleRef, Plan
 
 # Past either of these the wave takes on no more jobs; the rest go first in the next one.
 RUNNING_SECONDS = 0.02  # So that slow modules do not hold back their neighbours' answers.
@@ -56,6 +57,7 @@ class Wave:
         """`deadline`, on the monotonic clock, is when modules must stop if locks are held."""
         self.facts = facts
         self.assumed: set[Fact] = set()  # Those of the facts that are guesses, not yet loaded.
+        self.plans: set[Plan] = set()  # Those whose stamps agree with the facts.
         self.changes: Facts = {}
         self.trail = Trail()
         self.outcomes: dict[Any, object] = {}  # By job, in the order in which they took effect.
@@ -93,7 +95,6 @@ class Wave:
                 self.outcomes[job] = refusal.with_traceback(None)
             else:
                 self.changes |= draft.changes
-                self.trail.extend(draft.trail)
             earlier, clock = clock, time.thread_time()
             self.seconds += clock - earlier
         return missing
@@ -102,18 +103,19 @@ class Wave:
 class Draft:
     """One job's view of the wave, and what it has changed so far."""
 
-    __slots__ = ("_wave", "changes", "limits", "now", "trail")
+    __slots__ = ("_wave", "audited", "changes", "limits", "now", "trail")
 
     def __init__(self, wave: Wave, now: int) -> None:
         self._wave = wave
         self.limits = wave.limits
+        self.trail = wave.trail
         self.now = now
         self.changes: Facts = {}
-        self.trail = Trail()
+        self.audited: list[RecordChange] = []
 
     def discard(self) -> None:
         self.changes = {}
-        self.trail = Trail()
+        self.audited = []
 
     def require(self, facts: Iterable[Fact]) -> None:
         """For facts that are not worth guessing, because a wrong guess would waste a run."""
@@ -133,12 +135,22 @@ class Draft:
             wave.assumed.add(fact)
         return wave.facts[fact]
 
-    def first_record(self, places: Iterable[RecordKey]) -> StoredRecord | None:
-        for place in places:
-            record: StoredRecord | None = self.get(place)
-            if record:
-                return record
-        return None
+    def records(self, lookups: Sequence[Sequence[RecordKey]]) -> list[StoredRecord | None]:
+        """For each lookup, the record at the first of its places that has one."""
+        self.require(chain.from_iterable(lookups))
+        records = []
+        for places in lookups:
+            record = None
+            for place in places:
+                record = record or self.get(place)
+            records.append(record)
+        return records
+
+    def rests_on(self, plan: Plan) -> None:
+        if plan not in self._wave.plans:
+            if any(self.get(name, guess=stamp) != stamp for name, stamp in plan.stamps.items()):
+                raise Outdated
+            self._wave.plans.add(plan)
 
     def run(self, module: ModuleRef, stdin: bytes, budget: Budget) -> Run:
         program = self._wave.programs[module]

@@ -139,19 +139,15 @@ class Writer:
         record = self._draft.changes[place] = StoredRecord(
             *identity, encoded.decode(), created_at, now
         )
-        self._audit("record.put", place, record)
+        self._draft.audited.append(("record.put", place.datastore, *identity))
         return OperationResult("put", place.datastore, place.key, record.etag, previous is None)
 
     def _delete(self, place: RecordKey, previous: StoredRecord | None) -> OperationResult:
         if previous:
             self._draft.changes[place] = None
-            self._audit("record.deleted", place, previous)
+            identity = (previous.id, previous.revision)
+            self._draft.audited.append(("record.deleted", place.datastore, *identity))
         return OperationResult("delete", place.datastore, place.key, deleted=previous is not None)
-
-    def _audit(self, event: str, place: RecordKey, record: StoredRecord) -> None:
-        # Not the key: it comes from arguments, and is often a person's address.
-        detail = {"datastore": place.datastore, "record_id": record.id, "revision": record.revision}
-        self._job.audit(self._draft, event, detail)
 
 
 def unmet_condition(

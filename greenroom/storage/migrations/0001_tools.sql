@@ -43,6 +43,7 @@ CREATE TABLE keys (
     name TEXT NOT NULL,
     person TEXT,
     rights TEXT NOT NULL,
+    issued_at_us BIGINT NOT NULL,
     created_at BIGINT NOT NULL,
     revoked_at BIGINT
 );
@@ -171,15 +172,17 @@ CREATE TABLE receipts (
 );
 CREATE INDEX receipts_by_expiry ON receipts (expires_at);
 
--- The ids of audit and usage rows begin with their time.
+-- The ids of audit and usage rows begin with their time. The records that a call or a batch
+-- changed are listed in its one row, in `changes`.
 CREATE TABLE audit (
     workspace_id TEXT NOT NULL,
     id TEXT NOT NULL,
-    event TEXT NOT NULL,
+    event TEXT,
     key_id TEXT,
     request_id TEXT NOT NULL,
     at BIGINT NOT NULL,
     detail TEXT NOT NULL,
+    changes TEXT,
     PRIMARY KEY (workspace_id, id)
 ) WITHOUT ROWID;
 CREATE INDEX audit_by_event ON audit (workspace_id, event, id);

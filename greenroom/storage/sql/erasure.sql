@@ -18,4 +18,4 @@ DELETE FROM subject_tokens WHERE workspace_id = :workspace_id AND person = :pers
 -- name: keys
 UPDATE keys SET revoked_at = :now
 WHERE workspace_id = :workspace_id AND person = :person AND revoked_at IS NULL
-RETURNING 1;
+RETURNING id;

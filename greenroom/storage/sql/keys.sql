@@ -1,6 +1,8 @@
 -- name: insert
-INSERT INTO keys (id, account_id, workspace_id, secret_hash, name, person, rights, created_at)
-VALUES (:id, :account_id, :workspace_id, :secret_hash, :name, :person, :rights, :created_at);
+INSERT INTO keys (id, account_id, workspace_id, secret_hash, name, person, rights, issued_at_us,
+                  created_at)
+VALUES (:id, :account_id, :workspace_id, :secret_hash, :name, :person, :rights, :issued_at_us,
+        :created_at);
 
 -- name: find
 SELECT rights AS members_json, id, workspace_id, name, created_at, revoked_at
@@ -16,7 +18,8 @@ UPDATE keys SET revoked_at = :now WHERE id = :id;
 
 -- name: revoke_master
 UPDATE keys SET revoked_at = :now
-WHERE account_id = :account_id AND workspace_id IS NULL AND revoked_at IS NULL;
+WHERE account_id = :account_id AND workspace_id IS NULL AND revoked_at IS NULL
+RETURNING id;
 
 -- name: announce_revocation
 UPDATE revocations SET serial = serial + 1 WHERE id = 1 RETURNING serial;
@@ -26,7 +29,7 @@ SELECT serial FROM revocations WHERE id = 1;
 
 -- name: authenticate_key
 SELECT k.rights AS rights_json, k.id AS key_id, k.account_id, k.workspace_id, w.fingerprint_key,
-       k.created_at * 1000 AS issued_at_us, (SELECT serial FROM revocations WHERE id = 1) AS serial
+       k.issued_at_us, (SELECT serial FROM revocations WHERE id = 1) AS serial
 FROM keys k LEFT JOIN workspaces w ON w.id = k.workspace_id
 WHERE k.secret_hash = :secret_hash AND k.revoked_at IS NULL;
 

@@ -1,7 +1,7 @@
 -- name: insert_audit
-INSERT INTO audit (workspace_id, id, event, key_id, request_id, detail, at)
+INSERT INTO audit (workspace_id, id, event, key_id, request_id, at, detail, changes)
 SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, event TEXT, key_id TEXT, request_id TEXT,
-                   detail TEXT, at BIGINT) AS given;
+                   at BIGINT, detail TEXT, changes TEXT) AS given;
 
 -- name: insert_usage
 INSERT INTO usage (workspace_id, id, kind, name, key_id, at)
@@ -9,10 +9,11 @@ SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, kind TEXT, name TEXT, key_
                    at BIGINT) AS given;
 
 -- name: list_audit
-SELECT id, event, at, key_id, request_id, detail AS detail_json
+SELECT id, event, at, key_id, request_id, detail AS detail_json, changes AS changes_json
 FROM audit
 WHERE workspace_id = :workspace_id
   AND event = :event -- optional
+  AND changes LIKE '%"' || :record_event || '"%' -- optional
   AND request_id = :request_id -- optional
   AND id >= :earliest -- optional
   AND id < :before -- optional
