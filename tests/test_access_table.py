@@ -1,0 +1,236 @@
+"""Every route, crossed with every kind of credential.
+
+A new route needs one `Row`. Whoever a row does not admit must get 401 if the route does not take
+their kind of credential, and 403 otherwise.
+"""
+
+import base64
+import json
+import re
+from dataclasses import KW_ONLY, dataclass
+from itertools import count
+
+from guests import answering
+from servers import client, serving
+from test_keys import VERBS, Issuer, register, sqlite_only
+
+from greenroom.runtime.ids import now_ms
+
+OURS = "ours"  # In the name or content of all that the workspace under test holds.
+
+INVALID = {"none", "unknown", "revoked", "expired", "token of a revoked key", "erased token"}
+METRICS, COOKIE = {"metrics key"}, {"cookie"}
+MASTERS = {"master", "other account's master"}
+FOREIGN = {"other workspace's admin", "other account's admin", "other account's master"}
+ADMINS = {"admin", *(FOREIGN - MASTERS), *(f"admin without {verb}" for verb in VERBS)}
+PERSONS = {"user key", "token", "reader's token"}
+BOUND = PERSONS | {"agent key"}
+MEMBERS = ADMINS | {"member"} | BOUND - {"reader's token"}
+READERS = MEMBERS | {"reader", "reader's token"}
+NO_PERSONS = READERS - PERSONS
+KEYS = READERS | MASTERS
+ANYONE = KEYS | INVALID | METRICS | COOKIE
+
+
+@dataclass
+class Row:
+    route: str  # As the OpenAPI document spells it.
+    admits: set
+    verb: str | None = None
+    body: dict | None = None  # `<name>` here or in `at` stands for one of the `Things`.
+    _: KW_ONLY
+    at: str = ""  # The values of the path's fields, with spaces between.
+    foreign: int | None = None  # What other tenants get, if the request names a thing of ours.
+    status: int | None = None  # What the admitted get, if it is not a success.
+    takes: set | frozenset = frozenset(KEYS)
+    upload: bool = False
+    last: bool = False  # It uses up a credential.
+
+    def expected(self, who):
+        if who in self.admits and who != f"admin without {self.verb}":
+            return (who in FOREIGN and self.foreign) or self.status or "success"
+        return 403 if who in self.takes else 401
+
+
+MODULE = base64.b64encode(answering({})).decode()
+VERSION = {"description": "<new>", "parameters": {"type": "object"}, "module": MODULE}
+BATCH = {"operations": [{"op": "put", "datastore": OURS, "key": "<new>", "data": {}}]}
+CALLS = {"calls": [{"name": "function__ours"}]}
+WORKSPACE = {"workspace_id": "<workspace>", "name": "<new>"}
+RECORD = "/datastores/{datastore}/records/{key}"
+
+ROWS = [
+    Row("GET /healthz", ANYONE),
+    Row("GET /openapi.json", ANYONE),
+    Row("GET /metrics", METRICS, takes=METRICS),
+    Row("POST /api/v2/account/signup", set(), takes=ANYONE),
+    Row("POST /api/v2/account/login", ANYONE, status=422),
+    Row("GET /api/v2/account/csrf-token", COOKIE, takes=COOKIE),
+    Row("POST /api/v2/account/master-key", COOKIE, takes=COOKIE, last=True),
+    Row("POST /api/v2/account/logout", COOKIE, takes=COOKIE, last=True),
+    Row("POST /api/v2/whoami", KEYS),
+    Row("POST /api/v2/workspaces/create", MASTERS, body={"name": "<new>"}),
+    Row("POST /api/v2/workspaces/update", MASTERS, body=WORKSPACE, foreign=404),
+    Row("POST /api/v2/workspaces/list", MASTERS),
+    Row("POST /api/v2/keys/create", MASTERS, body=WORKSPACE | {"role": "reader"}, foreign=404),
+    Row("POST /api/v2/keys/list", MASTERS),
+    Row("POST /api/v2/keys/revoke", MASTERS, body={"key_id": "<key>"}, foreign=404),
+    Row("GET /tools", READERS, "tooling"),
+    Row("POST /tools/{name}/call", READERS, "tooling", at="function__ours", foreign=422),
+    Row("POST /tools/calls", READERS, "tooling", CALLS, foreign=422),
+    Row("POST /functions", ADMINS, "tooling", VERSION | {"name": "<new>"}),
+    Row("GET /functions", NO_PERSONS, "tooling"),
+    Row("GET /functions/{id}", NO_PERSONS, "tooling", at="<function>", foreign=404),
+    Row("PATCH /functions/{id}", ADMINS, "tooling", {}, at="<function>", foreign=404),
+    Row("DELETE /functions/{id}", ADMINS, "tooling", at="<function>", foreign=404),
+    Row("POST /functions/{id}/versions", ADMINS, "tooling", VERSION, at="<function>", foreign=404),
+    Row("GET /functions/{id}/versions", NO_PERSONS, "tooling", at="<function>", foreign=404),
+    Row("POST /files", MEMBERS - PERSONS, "files", upload=True),
+    Row("GET /files", NO_PERSONS, "files"),
+    Row("GET /files/{id}", NO_PERSONS, "files", at="<file>", foreign=404),
+    Row("DELETE /files/{id}", MEMBERS - PERSONS, "files", at="<file>", foreign=404),
+    Row("POST /datastores", ADMINS, "datastores", {"name": "<new>"}),
+    Row("GET /datastores", READERS, "datastores"),
+    Row("GET /datastores/{name}", READERS, "datastores", at=OURS, foreign=404),
+    Row("PATCH /datastores/{name}", ADMINS, "datastores", {}, at=OURS, foreign=404),
+    Row("DELETE /datastores/{name}", ADMINS, "datastores", at="<datastore>", foreign=404),
+    Row("POST /datastores/batch", MEMBERS, "datastores", BATCH, foreign=422),
+    Row("GET /datastores/{datastore}/records", READERS, "datastores", at=OURS, foreign=404),
+    Row(f"GET {RECORD}", READERS, "datastores", at="ours <record>", foreign=404),
+    Row(f"PUT {RECORD}", MEMBERS, "datastores", {"data": {}}, at="ours <new>", foreign=404),
+    Row(f"DELETE {RECORD}", MEMBERS, "datastores", at="ours <record>", foreign=404),
+    Row("POST /subject-tokens", READERS - BOUND, body={"subject": "<new>"}),
+    Row("DELETE /subjects/{id}", ADMINS, at="<new>"),
+    Row("GET /audit", ADMINS),
+    Row("GET /usage", ADMINS),
+    Row("GET /usage/summary", ADMINS),
+]
+
+
+class Things:
+    """Each method makes something for a request to name, and returns its name or id."""
+
+    def __init__(self, issuer, shop):
+        self._issuer, self._shop = issuer, shop
+        self._numbers = count()
+        self._made = {}
+
+    async def fill(self, text, who):
+        for kind in set(re.findall(r"<(\w+)>", text)):
+            place = (kind, who in PERSONS)
+            if kind == "new" or place not in self._made:
+                self._made[place] = await getattr(self, kind)(who)
+            text = text.replace(f"<{kind}>", self._made[place])
+        return text
+
+    def forget(self):
+        self._made.clear()
+
+    async def new(self, who):
+        return f"{'theirs' if who in FOREIGN else OURS}-{next(self._numbers)}"
+
+    async def workspace(self, who):
+        return (await (await self._issuer.master()).workspaces.create(await self.new(OURS))).id
+
+    async def key(self, who):
+        return (await self._issuer.key()).key.id
+
+    async def function(self, who):
+        return (await register(self._shop, await self.new(OURS))).id
+
+    async def file(self, who):
+        return (await self._shop.files.create(b"content", OURS)).id
+
+    async def datastore(self, who):
+        return (await self._shop.datastores.create(await self.new(OURS))).name
+
+    async def record(self, who):
+        owner = self._shop.for_person("ann") if who in PERSONS else self._shop
+        return (await owner.records.put(OURS, await self.new(OURS), {})).key
+
+
+async def make_credentials(issuer, shop, api):
+    """Headers, by the names that the rows use."""
+    runtime, keys, master = issuer.runtime, issuer.keys, await issuer.master()
+    rival = await runtime.init("rival@example.com")
+    sibling = await master.workspaces.create("sibling")
+    revoked = await issuer.key("admin")
+
+    async def token(parent, person="ann"):
+        return (await (await runtime.authenticate(parent)).subjects.create_token(person)).token
+
+    fields = {
+        "admin": {"role": "admin"},
+        "member": {"role": "member"},
+        "reader": {"role": "reader"},
+        "expired": {"role": "admin", "expires_at": now_ms() - 1},
+        "user key": {"subject": {"type": "user", "id": "ann"}},
+        "agent key": {"subject": {"type": "agent", "id": "ann"}},
+    } | {
+        f"admin without {verb}": {"role": "admin", "verbs": [v for v in VERBS if v != verb]}
+        for verb in VERBS
+    }
+    secrets = {who: (await issuer.key(**given)).secret for who, given in fields.items()}
+    secrets |= {
+        "unknown": "mk_live_" + "0" * 48,
+        "revoked": revoked.secret,
+        "token": await token(keys.api_key),
+        "reader's token": await token(secrets["reader"]),
+        "token of a revoked key": await token(revoked.secret),
+        "erased token": await token(keys.api_key, "gone"),
+        "master": keys.master_key,
+        "other workspace's admin": (await master.keys.create(sibling.id, "k", role="admin")).secret,
+        "other account's admin": rival.api_key,
+        "other account's master": rival.master_key,
+        "metrics key": "for-prometheus",
+    }
+    await master.keys.revoke(revoked.key.id)
+    await shop.subjects.erase("gone")
+
+    login = await runtime.accounts.login(keys.email, keys.password)
+    cookie = {"cookie": f"greenroom_login={login.secret}"}
+    csrf = (await api.get("/api/v2/account/csrf-token", headers=cookie)).json()["data"]
+    bearers = {who: {"authorization": f"Bearer {secret}"} for who, secret in secrets.items()}
+    return bearers | {"none": {}, "cookie": cookie | {"x-csrf-token": csrf["csrf_token"]}}
+
+
+async def send(api, row, who, headers, things):
+    method, path = row.route.split()
+    values = iter((await things.fill(row.at, who)).split())
+    path = re.sub(r"{\w+}", lambda _: next(values), path)
+    body = None if row.body is None else json.loads(await things.fill(json.dumps(row.body), who))
+    files = {"file": ("upload", b"content")} if row.upload else None
+    return await api.request(method, path, json=body, files=files, headers=headers)
+
+
+@sqlite_only
+async def test_every_route_has_one_row(api):
+    paths = (await api.get("/openapi.json")).json()["paths"]
+    routes = [f"{method.upper()} {path}" for path, methods in paths.items() for method in methods]
+    assert sorted(row.route for row in ROWS) == sorted(routes)
+
+
+@sqlite_only
+async def test_every_route_admits_exactly_whom_its_row_says(runtime, keys, shop):
+    issuer = Issuer(runtime, keys)
+    things = Things(issuer, shop)
+    await shop.datastores.create(OURS, open_to_persons=True)
+    await register(shop, OURS)
+    wrong = []
+    async with serving(runtime, metrics_key="for-prometheus") as url, client(url) as api:
+        credentials = await make_credentials(issuer, shop, api)
+        assert credentials.keys() == ANYONE
+        for row in sorted(ROWS, key=lambda row: row.last):
+            # The refused go first, so that the admitted find whether a refusal did any harm.
+            for who in sorted(ANYONE, key=lambda who: (row.expected(who) == "success", who)):
+                response = await send(api, row, who, credentials[who], things)
+                got = "success" if response.is_success else response.status_code
+                if got != row.expected(who):
+                    wrong.append(f"{row.route} as {who}: {got}, not {row.expected(who)}")
+                elif who in FOREIGN and response.is_success:
+                    if re.search(rf"(\b|_){OURS}\b|{keys.workspace_id}", response.text):
+                        wrong.append(f"{row.route} shows {who} what is ours")
+                elif response.is_success and row.route.startswith("DELETE"):
+                    things.forget()
+            things.forget()
+    assert not wrong, "\n".join(wrong)
