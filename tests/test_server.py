@@ -186,3 +186,12 @@ async def test_a_stranger_cannot_make_the_server_hold_a_large_body(url):
     async with client(url) as stranger:
         answer = await stranger.post("/api/v2/account/login", content=b" " * 100_000)
     assert answer.status_code == 413
+
+
+async def test_a_client_that_hangs_up_frees_its_place_at_once(runtime, monkeypatch):
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
+    async with serving(runtime) as url:
+        for _ in range(5):
+            await (await connect(url)).aclose()
+            async with client(url) as visitor:
+                assert (await visitor.get("/healthz", timeout=5)).status_code == 200
