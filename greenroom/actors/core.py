@@ -59,6 +59,7 @@ async def open_core(database: Database, limits: Limits) -> AsyncIterator[Core]:
             locked_threads=await threads("a locked module run", LOCKED_RUN_THREADS),
         )
         checkers, hashers = await threads("a check", 4), await threads("a password check", 2, 32)
+        stack.callback(stage.programs.clear)
         nursery = await stack.enter_async_context(background())
         supervisor = Supervisor(nursery, limits.waiting_calls)
         planner = Planner(database, limits)

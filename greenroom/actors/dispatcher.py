@@ -102,7 +102,7 @@ class Dispatcher:
         # An erasure in another process ends the person's credentials, and so their entries here.
         owner = (caller.workspace_id, caller.person, caller.key_id, caller.issued_at_us)
         cache_key = (*owner, function.id, function.version, invocation.arguments)
-        if function.is_pure:
+        if is_cacheable := function.is_pure and not call.dry_run:
             invocation.last = self._results.get(cache_key)
         answer: ToolCall = await self._supervisor.ask(
             Address("function", caller.workspace_id, function.name),
@@ -110,13 +110,7 @@ class Dispatcher:
             call,
         )
         run = invocation.last
-        if (
-            function.is_pure
-            and run
-            and answer.runs
-            and not answer.error_code
-            and _weight(run) < MIB
-        ):
+        if is_cacheable and run and answer.runs and not answer.error_code and _weight(run) < MIB:
             self._results[cache_key] = run
         return answer
 

@@ -45,6 +45,9 @@ class ProgramCache:
     async def load(self, workspace_id: str, refs: Iterable[ModuleRef]) -> Programs:
         return {ref: await self._load(workspace_id, ref) for ref in refs}
 
+    def clear(self) -> None:
+        self._programs.clear()
+
     def expire(self) -> None:
         self._programs.expire()
 

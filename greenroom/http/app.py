@@ -21,7 +21,7 @@ from greenroom.http.replies import Reply, error_reply, internal_error, json_repl
 from greenroom.http.route import Endpoint, Plain
 from greenroom.http.server_routes import SERVER_ROUTES
 from greenroom.http.site import Signup, Site
-from greenroom.http.tool_routes import TOOL_ROUTES
+from greenroom.http.tool_routes import TOOL_CALL, TOOL_ROUTES
 from greenroom.runtime import ids
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
@@ -29,6 +29,7 @@ from greenroom.runtime.errors import GreenroomError, invalid, not_found
 log = logging.getLogger("greenroom.http")
 
 EXCHANGE = "greenroom.exchange"
+_TOOL_CALL_PATH = re.compile(TOOL_CALL.path.format(name="(?P<name>[^/]+)"))
 
 
 async def give_openapi(site: Site, exchange: Exchange) -> Reply:
@@ -82,8 +83,13 @@ class App(QuartTrio):
         exchange = Exchange(scope, receive, send, self._budget)
         token = ids.request_id.set(exchange.request_id)
         try:
-            routed: Any = scope | {EXCHANGE: exchange}
-            await super().asgi_app(routed, exchange.disconnection, exchange.send)  # type: ignore[arg-type]
+            # The one hot route skips Quart's contexts and signals, a third of its whole cost.
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            if scope["method"] == "POST" and (called := _TOOL_CALL_PATH.fullmatch(path)):
+                await exchange.reply(await self._answer(TOOL_CALL, exchange, called.groupdict()))
+            else:
+                routed: Any = scope | {EXCHANGE: exchange}
+                await super().asgi_app(routed, exchange.disconnection, exchange.send)  # type: ignore[arg-type]
         finally:
             exchange.release()
             summary = {

@@ -48,6 +48,7 @@ class Exchange:
         self._held = 0
         self._body_ended = trio.Event()
         self._disconnected = False
+        self._is_ending = False
 
     def header(self, name: str) -> str | None:
         value = self._headers.get(name.encode())
@@ -65,6 +66,8 @@ class Exchange:
                 message = f"The request is larger than {limit} bytes (the limit {limit_name})."
                 raise GreenroomError("too_large", message)
 
+        if not self._expects_body():
+            return b""
         if (declared := self._headers.get(b"content-length", b"")).isdigit():
             check(int(declared[:20]))
         chunks = []
@@ -94,6 +97,8 @@ class Exchange:
             await self._body_ended.wait()
         while not self._disconnected:
             await self._next_chunk()
+        if self._is_ending:  # Hypercorn says this from within the last send, which must finish.
+            await trio.sleep_forever()
         return {"type": "http.disconnect"}
 
     async def reply(self, reply: Reply) -> None:
@@ -113,8 +118,10 @@ class Exchange:
             ]
             if self._body_is_pending() and self.scope["http_version"] < "2":
                 message["headers"].append((b"connection", b"close"))
-        elif not message.get("more_body") and self._body_is_pending():
-            return await self._end_early(message)
+        elif not message.get("more_body"):
+            self._is_ending = True
+            if self._body_is_pending():
+                return await self._end_early(message)
         return await self._send(message)
 
     def _expects_body(self) -> bool:

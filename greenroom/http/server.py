@@ -6,13 +6,16 @@ waits for ever on a client that has stopped reading.
 
 import errno
 import logging
+import math
 import socket
+from contextlib import suppress
 from typing import Any
 
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData
+from hypercorn.protocol.http_stream import ASGIHTTPState
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
@@ -27,6 +30,7 @@ IDLE_SECONDS = 30  # Also the time in which a request's headers must arrive.
 WRITE_SECONDS = 30  # For each piece of a response.
 WRITE_BYTES = 1 << 18
 STOP_SECONDS = 20  # What requests in flight get once the server is told to stop.
+LAST_CALL_SECONDS = 0.2  # What an idle connection gets then, in case a request is on its way.
 
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}
 
@@ -47,17 +51,67 @@ def url_of(listening: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _IdleDeadline:
+    """Takes the place of Hypercorn's idle task, which is started and cancelled for each request."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        self.scope = trio.CancelScope()
+        self._context = context
+
+    async def restart(self, *_: object) -> None:
+        self.scope.deadline = trio.current_time() + IDLE_SECONDS
+        if self._context.terminated.is_set():
+            self.expire_if_idle()
+
+    async def stop(self) -> None:
+        self.scope.deadline = math.inf
+
+    def expire_if_idle(self) -> None:
+        if self.scope.deadline != math.inf:
+            self.scope.deadline = trio.current_time() + LAST_CALL_SECONDS
+
+
 class _Connection(TCPServer):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.idle = _IdleDeadline(self.context)
+        self.idle_task = self.idle  # type: ignore[assignment]
+        self._head = b""
+
+    async def _read_data(self) -> None:
+        with self.idle.scope, suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            async for data in self.stream:
+                await self.protocol.handle(RawData(bytes(data)))
+        await self.protocol.handle(Closed())
+
     async def protocol_send(self, event: Event) -> None:
         if not isinstance(event, RawData):
-            return await super().protocol_send(event)
-        data = memoryview(event.data)
+            await super().protocol_send(event)
+        elif not self._head and event.data.startswith(b"HTTP/1.1 20") and self._is_at_head():
+            self._head = event.data  # It leaves with the body, in one packet and one system call.
+        elif data := self._head + event.data:
+            self._head = b""
+            await self._write(memoryview(data))
+
+    def _is_at_head(self) -> bool:
+        state = getattr(getattr(self.protocol.protocol, "stream", None), "state", None)
+        return state is ASGIHTTPState.REQUEST
+
+    async def _write(self, data: memoryview) -> None:
         try:
-            async with self.send_lock:
+            try:
+                self.send_lock.acquire_nowait()
+            except trio.WouldBlock:
+                await self.send_lock.acquire()
+            try:
                 for start in range(0, len(data), WRITE_BYTES):
-                    with trio.fail_after(WRITE_SECONDS):
+                    with trio.move_on_after(WRITE_SECONDS) as patience:
                         await self.stream.send_all(data[start : start + WRITE_BYTES])
-        except (trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError):
+                    if patience.cancelled_caught:
+                        raise trio.BrokenResourceError
+            finally:
+                self.send_lock.release()
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
             await self.stream.aclose()
             await self.protocol.handle(Closed())
 
@@ -68,17 +122,19 @@ async def serve(app: Any, listening: socket.socket, stop: trio.Event) -> None:
     config.errorlog = log
     config.include_server_header = False
     config.keep_alive_max_requests = 2**62
-    config.keep_alive_timeout = IDLE_SECONDS
     context = WorkerContext(None)
     room = trio.Semaphore(MOST_CONNECTIONS)
+    connected: set[_Connection] = set()
     state: Any = {ISOLATED: True}
 
     async def converse(stream: Any) -> None:
+        connected.add(connection := _Connection(ASGIWrapper(app), config, context, state, stream))
         try:
-            await _Connection(ASGIWrapper(app), config, context, state, stream).run()
+            await connection.run()
         except Exception:
             log.warning("A connection failed", exc_info=True)
         finally:
+            connected.remove(connection)
             room.release()
 
     async def accept(connections: trio.Nursery) -> None:
@@ -100,4 +156,6 @@ async def serve(app: Any, listening: socket.socket, stop: trio.Event) -> None:
             await stop.wait()
             accepting.cancel_scope.cancel()
         await context.terminated.set()
+        for connection in connected:
+            connection.idle.expire_if_idle()
         connections.cancel_scope.deadline = trio.current_time() + STOP_SECONDS

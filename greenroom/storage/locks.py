@@ -18,6 +18,11 @@ def persons(workspace_id: str) -> str:
     return f"{workspace_id}/persons"
 
 
+def knowledge(workspace_id: str) -> str:
+    """Memories, procedures and what is searchable of them. Every change takes it alone."""
+    return f"{workspace_id}/knowledge"
+
+
 def account(account_id: str) -> str:
     """An account's workspaces and its master key."""
     return account_id

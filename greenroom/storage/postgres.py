@@ -53,7 +53,9 @@ class PostgresDriver:
     async def connect(self) -> "PostgresConnection":
         connecting = asyncpg.connect(self._url, timeout=5, server_settings=_SETTINGS)
         try:
-            connection = PostgresConnection(await self._bridge.run(connecting), self._bridge)
+            with trio.CancelScope(shield=True):  # A connection that nobody takes would stay open.
+                connection = PostgresConnection(await self._bridge.run(connecting), self._bridge)
+                await connection.require_durable_commits()
         except ValueError:
             raise invalid("database", "The PostgreSQL URL is malformed.") from None
         except _FAILURES as error:
@@ -62,7 +64,6 @@ class PostgresDriver:
         if connection.encoding != "UTF8":
             await connection.close()
             raise invalid("database", "The PostgreSQL database must have the encoding UTF8.")
-        await connection.require_durable_commits()
         return connection
 
 

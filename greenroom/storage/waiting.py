@@ -100,7 +100,8 @@ async def background() -> AsyncIterator[trio.Nursery]:
 
     raised: BaseException | None = None
     async with trio.open_nursery() as outer:
-        sheltered = await outer.start(hold)
+        with trio.CancelScope(shield=True):
+            sheltered = await outer.start(hold)
         assert isinstance(sheltered, trio.Nursery)
         try:
             yield sheltered

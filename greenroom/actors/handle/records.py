@@ -2,6 +2,9 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 from greenroom.actors.handle.datastores import MEMBER, READER, Datastores
@@ -10,13 +13,15 @@ from greenroom.runtime.datastores import Record
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import NAME, Key
-from greenroom.runtime.limits import KIB
-from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
+from greenroom.runtime.limits import MIB
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, page_of
 from greenroom.runtime.waves.batch import RecordWrite
 from greenroom.runtime.waves.facts import StoredRecord
 from greenroom.runtime.waves.job import Ticket
 from greenroom.runtime.waves.writes import unmet_condition
 from greenroom.storage.definitions import DATASTORES as SQL
+
+PAGE_BYTES = MIB  # A page of large records ends early, so that making it does not stall the loop.
 
 
 class Records(Service):
@@ -71,7 +76,7 @@ class Records(Service):
         """Lists records in the order of their keys, by code point."""
         await Datastores(self._core, self._caller).get(datastore)
 
-        async def fetch(after: str | None, most: int) -> Sequence[Record]:
+        async def fetch(after: str | None, most: int) -> Sequence[tuple[str, StoredRecord]]:
             query = SQL.list_records(
                 workspace_id=self._workspace_id,
                 datastore=datastore,
@@ -82,20 +87,14 @@ class Records(Service):
                 limit=most,
             )
             rows = await self._core.database.rows(query)
+            return [(key, StoredRecord(*stored)) for key, *stored in rows]
 
-            def decoded() -> Sequence[Record]:
-                return [StoredRecord(*stored).as_record(key) for key, *stored in rows]
-
-            is_large = sum(len(row[3]) for row in rows) > 256 * KIB
-            return await self._core.checkers.run(decoded) if is_large else decoded()
-
-        return await paged(
-            fetch,
-            lambda record: record.key,
-            limit,
-            cursor,
-            visible=lambda record: self._caller.policy.allows_record("read", datastore, record.key),
-        )
+        may_read = partial(self._caller.policy.allows_record, "read", datastore)
+        page = await paged(fetch, itemgetter(0), limit, cursor, lambda found: may_read(found[0]))
+        sizes = accumulate(len(stored.data) for _, stored in page.data)
+        if (fitting := max(1, sum(size <= PAGE_BYTES for size in sizes))) < len(page.data):
+            page = page_of(page.data, fitting, itemgetter(0))
+        return Page([stored.as_record(key) for key, stored in page.data], page.next_cursor)
 
     async def _write(self, **write: Any) -> Record | None:
         _possible(write["datastore"])

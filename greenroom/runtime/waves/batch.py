@@ -83,7 +83,9 @@ class _DirectWrite(Job[A]):
             output = invocation.output(draft, Viewpoint(UNRESTRICTED, person))
         except CallFailed as failure:
             raise refusal(f"failed ({failure.code}): {failure.text}") from None
-        match {field: value for field, value in output.result.items() if value is not None}:
+        # `"data": null` lets a delete pass. For a put it is a failed lookup, and must not.
+        empty = ("refuse", "data") if data is None else ("refuse",)
+        match {key: v for key, v in output.result.items() if v is not None or key not in empty}:
             case {"refuse": str(reason)}:
                 raise refusal(f"said: {reason}")
             case _ if output.operations:

@@ -44,7 +44,7 @@ class Call(Job[ToolCall]):
         self.function = version.function
         self.invocation = Invocation(version, arguments, ticket.context)
         self._request = request
-        self._dry_run = request.get("dry_run", False)
+        self.dry_run = request.get("dry_run", False)
         self._retries = 0
         self._writable: dict[str, DatastorePlan] | None = None
         person = ticket.caller.person if self.function.runs_as == "caller" else None
@@ -57,7 +57,7 @@ class Call(Job[ToolCall]):
             self.invocation.last = None
 
     def _play(self, draft: Draft) -> ToolCall:
-        if self._dry_run or self.ticket.receipt_key is None:
+        if self.dry_run or self.ticket.receipt_key is None:
             return self._attempt(draft)
         request = receipt_request(self._request, self.invocation.arguments)
         if earlier := self._earlier_answer(draft, request):
@@ -75,7 +75,7 @@ class Call(Job[ToolCall]):
             text, operations = self._transact(draft)
         except CallFailed as failure:
             text, operations, error_code = failure.text, 0, failure.code
-        if error_code or self._dry_run:
+        if error_code or self.dry_run:
             draft.discard()
         runs, last = self.invocation.runs, self.invocation.last
         answer = (TransactionCall if self.function.uses_datastores else ToolCall)(
@@ -90,7 +90,7 @@ class Call(Job[ToolCall]):
             cached=runs == 0 and error_code is None,
             duration_ms=max(0, draft.now - self.ticket.accepted_at),
         )
-        remark = "dry_run" if self._dry_run else "cached" if answer.cached else None
+        remark = "dry_run" if self.dry_run else "cached" if answer.cached else None
         self._account(draft, answer, operations, remark)
         return answer
 
