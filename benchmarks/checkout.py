@@ -5,13 +5,14 @@ make bench ONLY="sql http"      some of it
 """
 
 import argparse
-import gc
 from functools import partial
 from statistics import median
 
 import contenders as run
 import trio
 from rig import Cluster
+
+from greenroom.cli.collector import tune_collector
 
 
 async def medians(rounds, entrants):
@@ -114,7 +115,7 @@ if __name__ == "__main__":
     parser.add_argument("only", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    gc.freeze()  # As `greenroom serve` does.
+    tune_collector()  # As `greenroom serve` does.
     with Cluster() as postgres:
         for name in options.only or BENCHMARKS:
             print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)

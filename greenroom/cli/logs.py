@@ -66,6 +66,8 @@ def _describe(error: BaseException) -> dict[str, Any]:
 @contextmanager
 def json_logs(level: str) -> Iterator[None]:
     handler = _JsonLines()
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None  # As the logging manual advises, where no line shows its source.
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("greenroom").setLevel(level.upper())
     writer = threading.Thread(target=handler.write_until_stopped, name="log", daemon=True)

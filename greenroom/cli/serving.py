@@ -1,6 +1,5 @@
 """`greenroom serve`: one process, or a parent that keeps several alive on one socket."""
 
-import gc
 import logging
 import os
 import signal
@@ -20,6 +19,7 @@ import trio
 from prometheus_client.multiprocess import mark_process_dead
 
 from greenroom.actors.runtime import Runtime, open_runtime
+from greenroom.cli.collector import tune_collector
 from greenroom.cli.logs import json_logs
 from greenroom.http.app import App
 from greenroom.http.server import listen, serve, url_of
@@ -65,7 +65,7 @@ async def _serve(
     runtime: Runtime, settings: Settings, listening: socket.socket, stop: trio.Event
 ) -> None:
     app = App(Site(runtime, settings.signup, settings.metrics_key))
-    gc.freeze()  # What exists by now lives for ever, and need not be searched for cycles again.
+    tune_collector()
     await serve(app, listening, stop)
 
 

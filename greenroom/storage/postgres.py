@@ -175,42 +175,28 @@ def _lock_number(name: str) -> int:
 
 def _bind(queries: Sequence[Query]) -> tuple[str, list[Any]]:
     text, slots = _render(tuple((query.statement, query.absent) for query in queries))
-    arguments: list[Any] = []
-    for index, name, types in slots:
-        value = queries[index].values[name]
-        if types is None:
-            arguments.append(value)
-            continue
-        columns = zip(*value, strict=True) if value else [()] * len(types)
-        # An array for each column. asyncpg packs text several times faster than numbers.
-        for sql_type, column in zip(types, columns, strict=True):
-            arguments.append(column if sql_type == "TEXT" else list(map(str, column)))
-    return text, arguments
-
-
-# Where a value goes: its statement's index, its name, and for ROWS the types of its columns.
-_Slot = tuple[int, str, tuple[str, ...] | None]
+    return text, [queries[index].bound(name) for index, name in slots]
 
 
 @lru_cache(maxsize=1024)
-def _render(statements: tuple[tuple[Statement, frozenset[str]], ...]) -> tuple[str, list[_Slot]]:
-    """One statement that does the work of all, in one round trip."""
-    numbers: dict[_Slot, int] = {}
+def _render(
+    statements: tuple[tuple[Statement, frozenset[str]], ...],
+) -> tuple[str, list[tuple[int, str]]]:
+    """One statement that does the work of all, and whose value each of its parameters takes."""
+    numbers: dict[tuple[int, str], int] = {}
     texts: list[str] = []
 
-    def number(name: str, types: tuple[str, ...] | None) -> int:
-        following = 1 + sum(len(taken) if taken else 1 for _, _, taken in numbers)
-        return numbers.setdefault((len(texts), name, types), following)
+    def parameter(name: str) -> str:
+        return f"${numbers.setdefault((len(texts), name), len(numbers) + 1)}"
 
     def rows(name: str, columns: list[Column]) -> str:
-        first = number(name, tuple(sql_type for _, sql_type in columns))
         picks = ", ".join(
-            f"unnest(${first + offset}::TEXT[])::{sql_type} AS {column}"
-            for offset, (column, sql_type) in enumerate(columns)
+            f"(value ->> {index})::{sql_type} AS {column}"
+            for index, (column, sql_type) in enumerate(columns)
         )
-        return f"(SELECT {picks})"
+        return f"(SELECT {picks} FROM jsonb_array_elements({parameter(name)}))"
 
     for statement, absent in statements:
-        texts.append(statement.render(absent, lambda name: f"${number(name, None)}", rows))
+        texts.append(statement.render(absent, parameter, rows))
     steps = ", ".join(f"step{index} AS ({text})" for index, text in enumerate(texts))
     return texts[0] if len(texts) == 1 else f"WITH {steps} SELECT", list(numbers)

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import trio
 
-from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import outcome_unknown, unavailable
 from greenroom.storage.database import PATIENCE_SECONDS, Collision, Locks, Row
 from greenroom.storage.statements import Column, Query, Statement
@@ -94,10 +93,7 @@ class SqliteConnection:
         await self._run(lambda: [self._fetch(query) for query in queries])
 
     def _fetch(self, query: Query) -> list[Any]:
-        values = {
-            name: as_text(value) if isinstance(value, list) else value
-            for name, value in query.values.items()
-        }
+        values = {name: query.bound(name) for name in query.values}
         return self._connection.execute(_render(query.statement, query.absent), values).fetchall()
 
     async def define(self, schema: str) -> None:

@@ -4,8 +4,7 @@
     :after                             a parameter
     AND id < :after -- optional        a line that is left out when a parameter in it is None
                                        or not given
-    ROWS(:keys; name TEXT, n BIGINT)   a table made from a parameter that is a list of tuples,
-                                       in which only TEXT can be None
+    ROWS(:keys; name TEXT, n BIGINT)   a table made from a parameter that is a list of tuples
 
 A selected column whose name ends in `_json` is decoded, and loses that ending.
 """
@@ -14,6 +13,8 @@ import re
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any, NamedTuple
+
+from greenroom.runtime.documents import as_text
 
 _HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
 _PARAMETER = re.compile(r"(?<!:):(\w+)")
@@ -61,6 +62,11 @@ class Query(NamedTuple):
     statement: Statement
     absent: frozenset[str]
     values: dict[str, Any]
+
+    def bound(self, name: str) -> Any:
+        """Rows travel as one JSON text, which is far quicker to pack than a value at a time."""
+        value = self.values[name]
+        return as_text(value) if isinstance(value, list) else value
 
 
 class Statements:

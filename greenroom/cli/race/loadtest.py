@@ -1,6 +1,5 @@
 """`greenroom loadtest`."""
 
-import gc
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,6 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from greenroom.actors.runtime import open_runtime
 from greenroom.cli.client import connect
+from greenroom.cli.collector import tune_collector
 from greenroom.cli.race.books import check_books
 from greenroom.cli.race.race import Race, run_race, stocked
 from greenroom.cli.race.report import report_page
@@ -41,7 +41,7 @@ async def run_loadtest(
     async with _open_shop(url, key, database, limits) as shop:
         console.print(f"Filling {race.checkouts:,} carts…")
         async with stocked(shop, race):
-            gc.freeze()
+            tune_collector()
             with Progress(*columns, console=console, auto_refresh=False) as bar:
                 task = bar.add_task("Checkouts", total=race.checkouts)
                 attempts = await run_race(
