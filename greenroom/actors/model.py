@@ -1,0 +1,254 @@
+"""The operator's language model, at any endpoint that speaks OpenAI's Chat Completions.
+
+Every failure is `upstream_failed`. Its message is shown to keys, so it repeats neither the URL nor
+the endpoint's words, which can quote the key or the prompt. Retrying is the caller's decision.
+"""
+
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
+from time import time
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import msgspec
+import trio
+
+from greenroom.runtime.documents import JsonObject, decode_clean, encode
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.storage.waiting import Slots, Threads
+
+if TYPE_CHECKING:
+    import httpx
+
+MOST_REQUESTS = 32  # At once, in one process. Further ones wait for at most the time-out.
+MOST_WAITING = 1024
+ANSWER_BYTES = 4 << 20  # Of an answer, or of one chunk: several times what any model writes.
+STREAM_BYTES = 64 << 20  # A stream wraps each token in a few hundred bytes.
+ANSWER_DEPTH = 64
+LONGEST_RETRY_AFTER = 3600
+
+_HINTS = {
+    400: "It refused the request, which may be too long for the model.",
+    401: "Check --model-key.",
+    403: "Check --model-key.",
+    404: "Check --model-url and --model.",
+    429: "Its rate limit or quota is used up.",
+}
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    url: str = field(repr=False)  # What comes before /chat/completions.
+    key: str | None = field(default=None, repr=False)
+    model: str | None = None  # For bodies that name none.
+    timeout: float = 60  # Seconds for a whole answer, or for each chunk of a stream.
+
+
+class Model:
+    def __init__(self, settings: ModelSettings) -> None:
+        self._settings = settings
+        self._url = _endpoint(settings.url)
+        # Without compression, the size that is checked is the size that is held.
+        self._headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        if key := settings.key:
+            if not (key.isascii() and key.isprintable()) or key != key.strip():
+                raise invalid("model_key", "--model-key takes printable ASCII without end spaces.")
+            self._headers["authorization"] = f"Bearer {key}"
+        self._slots = Slots(
+            MOST_REQUESTS, "the model", queue=MOST_WAITING, patience=settings.timeout
+        )
+        self._loading = trio.Lock()
+        self._client: httpx.AsyncClient | None = None
+
+    async def complete(self, body: JsonObject) -> JsonObject:
+        plain = {name: body[name] for name in body if name not in ("stream", "stream_options")}
+        async with self._asking(plain) as (pieces, deadline):
+            answer = bytearray()
+            with _upstream(deadline):
+                async for piece in pieces:
+                    answer += piece
+                    _check_size(len(answer), ANSWER_BYTES)
+        match completion := _document(answer):
+            case {"choices": [{"message": dict()}, *_]}:
+                return completion
+        raise _failed("sent an answer without a message.")
+
+    @asynccontextmanager
+    async def stream(self, body: JsonObject) -> AsyncIterator[AsyncIterator[JsonObject]]:
+        """Leaving the block early hangs up, which stops the model."""
+        async with self._asking(body | {"stream": True}) as (pieces, _):
+            yield _Chunks(pieces, self._settings.timeout)
+
+    async def aclose(self) -> None:
+        if self._client:
+            with trio.CancelScope(shield=True):
+                await self._client.aclose()
+
+    @asynccontextmanager
+    async def _asking(self, body: JsonObject) -> AsyncIterator[tuple[AsyncIterator[bytes], float]]:
+        """Yields the bytes of a successful answer, and the time at which it is overdue."""
+        client = await self._loaded()
+        if self._settings.model and not body.get("model"):
+            body = body | {"model": self._settings.model}
+        async with AsyncExitStack() as held:
+            try:
+                await held.enter_async_context(self._slots)
+            except GreenroomError:
+                raise _failed("has too many requests waiting for it.", retry_after=1) from None
+            deadline = trio.current_time() + self._settings.timeout
+            with _upstream(deadline):
+                asked = client.stream(
+                    "POST", self._url, content=encode(body), headers=self._headers
+                )
+                response = await held.enter_async_context(asked)
+            if not response.is_success:
+                raise _refusal(response)
+            yield response.aiter_raw(), deadline
+
+    async def _loaded(self) -> "httpx.AsyncClient":
+        async with self._loading:
+            if self._client is None:
+                loader = Threads("model client", 1)
+                try:
+                    self._client = await loader.run(_new_client)
+                finally:
+                    await loader.aclose()
+            return self._client
+
+
+@asynccontextmanager
+async def open_model(settings: ModelSettings | None) -> AsyncIterator[Model | None]:
+    model = Model(settings) if settings else None
+    try:
+        yield model
+    finally:
+        if model:
+            await model.aclose()
+
+
+class _Chunks:
+    """The documents in a stream of server-sent events. A stream that breaks off is a failure."""
+
+    def __init__(self, pieces: AsyncIterator[bytes], timeout: float) -> None:
+        self._pieces = pieces
+        self._timeout = timeout
+        self._lines: deque[bytearray] = deque()
+        self._unfinished_line = bytearray()
+        self._received = 0
+        self._is_complete = False
+
+    def __aiter__(self) -> "_Chunks":
+        return self
+
+    async def __anext__(self) -> JsonObject:
+        with _upstream(trio.current_time() + self._timeout):
+            data = await self._next_event()
+        if data is None and not self._is_complete:
+            raise _failed("ended its stream before the answer was complete.")
+        if data is None or data == b"[DONE]":
+            raise StopAsyncIteration
+        chunk = _document(data)
+        choices = chunk.setdefault("choices", [])
+        if not (isinstance(choices, list) and all(isinstance(each, dict) for each in choices)):
+            raise _failed("sent a malformed chunk.")
+        self._is_complete |= any(choice.get("finish_reason") for choice in choices)
+        return chunk
+
+    async def _next_event(self) -> bytearray | None:
+        data = bytearray()
+        while (line := await self._next_line()) is not None:
+            if line.startswith(b"data:"):
+                data += line[5:] + b"\n"
+                _check_size(len(data), ANSWER_BYTES)
+            elif not line and data.strip():
+                break
+        return data.strip() or None
+
+    async def _next_line(self) -> bytearray | None:
+        while not self._lines:
+            if (piece := await anext(self._pieces, None)) is None:
+                last, self._unfinished_line = self._unfinished_line, bytearray()
+                return last or None
+            self._received += len(piece)
+            self._unfinished_line += piece
+            _check_size(self._received, STREAM_BYTES)
+            _check_size(len(self._unfinished_line), ANSWER_BYTES)
+            if b"\n" in piece:
+                *lines, self._unfinished_line = self._unfinished_line.split(b"\n")
+                self._lines.extend(lines)
+        return self._lines.popleft().removesuffix(b"\r")
+
+
+def _endpoint(base_url: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(base_url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts._replace(path=parts.path.rstrip("/") + "/chat/completions").geturl()
+    raise invalid("model_url", "--model-url takes a URL such as http://127.0.0.1:11434/v1.")
+
+
+def _new_client() -> "httpx.AsyncClient":
+    """Importing httpx and reading the certificates would hold up the event loop."""
+    import httpx
+
+    limits = httpx.Limits(max_connections=MOST_REQUESTS, max_keepalive_connections=MOST_REQUESTS)
+    return httpx.AsyncClient(timeout=None, limits=limits, follow_redirects=False)
+
+
+@contextmanager
+def _upstream(deadline: float) -> Iterator[None]:
+    import httpx
+
+    try:
+        with trio.fail_at(deadline):
+            yield
+    except trio.TooSlowError:
+        raise _failed("did not answer in time.") from None
+    except (httpx.ConnectError, httpx.InvalidURL):
+        raise _failed("cannot be reached. Check --model-url.") from None
+    except httpx.HTTPError as error:
+        raise _failed(f"broke off the exchange ({type(error).__name__}).") from None
+
+
+def _document(raw: bytearray) -> JsonObject:
+    try:
+        document = decode_clean(raw.decode(), ANSWER_DEPTH)
+    except (ValueError, RecursionError, msgspec.DecodeError, GreenroomError):
+        document = None
+    if not isinstance(document, dict):
+        raise _failed("sent something other than a well-formed JSON object.")
+    if document.get("error"):
+        raise _failed("reported an error in place of an answer.")
+    return document
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise _failed(f"sent more than {limit >> 20} MiB.")
+
+
+def _refusal(response: "httpx.Response") -> GreenroomError:
+    status = response.status_code
+    hint = "Redirects are not followed; check --model-url." if status < 400 else _HINTS.get(status)
+    wait = _seconds_to_wait(response.headers.get("retry-after", ""))
+    return _failed(
+        f"answered with status {status}. {hint or ''}".rstrip(),
+        retry_after=wait or (1 if status == 429 else None),
+    )
+
+
+def _seconds_to_wait(retry_after: str) -> int | None:
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(retry_after)
+        seconds = mktime_tz(date) - time() if date else float(retry_after)
+        return min(max(round(seconds), 1), LONGEST_RETRY_AFTER)
+    return None
+
+
+def _failed(what: str, *, retry_after: int | None = None) -> GreenroomError:
+    return GreenroomError(
+        "upstream_failed", f"The model's endpoint {what}", retry_after=retry_after
+    )
