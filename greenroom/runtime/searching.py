@@ -24,6 +24,11 @@ class Searchable(Struct, frozen=True, kw_only=True):
     # read one turn of a thread must be allowed to read them all.
     thread: str | None = None
 
+    @property
+    def embedded_text(self) -> str:
+        """Without the date and the neighbours, which help words but blur a vector."""
+        return ": ".join(filter(None, (self.speaker, self.title, self.text)))
+
 
 class Selection(Struct, frozen=True, kw_only=True):
     collection: Collection

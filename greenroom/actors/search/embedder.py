@@ -1,0 +1,88 @@
+"""Embeds if it can. While the model is loading or failing, callers go on without vectors."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Sequence
+
+import trio
+from cachetools import LRUCache
+
+from greenroom.actors.search.sources import Source
+from greenroom.runtime.errors import GreenroomError
+from greenroom.storage.search.documents import Embedding
+
+log = logging.getLogger("greenroom.search")
+
+LOADING_PATIENCE_SECONDS = 20  # How long callers wait for the first load, counted from its start.
+MOST_CHARACTERS = 2000  # Of a text. A sentence model reads fewer.
+REMEMBERED = 4096  # Vectors of recent texts: about 2 MB with the default model.
+
+
+class Embedder:
+    def __init__(self, source: Source | None, nursery: trio.Nursery) -> None:
+        self.model: str | None = None  # The last that worked, with the size of its vectors.
+        self._source = source
+        self._nursery = nursery
+        self._name: str | None = None
+        self._opening: trio.Event | None = None
+        self._patient_until = math.inf
+        self._resting_until = -math.inf
+        self._recent: LRUCache[bytes, Embedding] = LRUCache(REMEMBERED)
+
+    async def embed(self, texts: Sequence[str], *, urgent: bool = False) -> list[Embedding | None]:
+        # Endpoints refuse an empty text.
+        texts = [text[:MOST_CHARACTERS].strip() or "." for text in texts]
+        known = {text: self._recent.get(_digest(text)) for text in texts}
+        wanted = sorted((text for text in known if known[text] is None), key=len)
+        while wanted and (source := await self._ready_source()):
+            batch, wanted = wanted[: source.batch], wanted[source.batch :]
+            try:
+                vectors = await source.encode(batch, urgent=urgent)
+            except GreenroomError:
+                break  # Overloaded or stopping, which is no fault of the model.
+            except Exception as error:
+                self._rest(source, error)
+                break
+            self.model = f"{self._name}/{len(vectors[0])}"
+            for text, vector in zip(batch, vectors, strict=True):
+                known[text] = self._recent[_digest(text)] = Embedding(self.model, vector)
+        return [known[text] for text in texts]
+
+    def forget(self) -> None:
+        self._recent.clear()
+
+    async def _ready_source(self) -> Source | None:
+        if self._source is None or trio.current_time() < self._resting_until:
+            return None
+        if self._name is None:
+            if self._opening is None:
+                self._opening = trio.Event()
+                self._nursery.start_soon(self._open, self._source, self._opening)
+                deadline = trio.current_time() + LOADING_PATIENCE_SECONDS
+                self._patient_until = min(self._patient_until, deadline)
+            with trio.move_on_at(self._patient_until):
+                await self._opening.wait()
+        return self._source if self._name else None
+
+    async def _open(self, source: Source, done: trio.Event) -> None:
+        try:
+            self._name = await source.open()
+        except Exception as error:  # The libraries behind it raise all kinds.
+            self._rest(source, error)
+        finally:
+            self._opening = None
+            done.set()
+
+    def _rest(self, source: Source, error: Exception) -> None:
+        self._resting_until = trio.current_time() + source.retry_seconds
+        log.warning(
+            "Search is lexical until the embedding model works: %s",
+            "it took too long"
+            if isinstance(error, trio.TooSlowError)
+            else str(error) or repr(error),
+        )
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=16).digest()

@@ -1,0 +1,97 @@
+"""The actor that owns a workspace's index, and the shelf on which indexes outlast idle actors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from greenroom.actors.mailbox import Letter
+from greenroom.actors.search.embedder import Embedder
+from greenroom.runtime.ids import now_ms
+from greenroom.runtime.ranking import Candidates
+from greenroom.runtime.searching import Selection
+from greenroom.storage.database import Database
+from greenroom.storage.search.documents import TOMBSTONE_MS, Embedding, changes_after
+from greenroom.storage.waiting import Threads
+
+if TYPE_CHECKING:
+    from greenroom.storage.search.index import Index
+
+PAGE = 1000  # Rows that are read and indexed in one step.
+# Past either, the indexes that were used longest ago go, to be rebuilt when next needed.
+MOST_INDEXES, MOST_BYTES = 1000, 512 * 2**20
+BACKLOG = 256  # How many ids of texts without a vector a reply names.
+
+
+class Rank(NamedTuple):
+    selection: Selection
+    query: str
+    embedding: Embedding | None
+
+
+class Reply(NamedTuple):
+    candidates: Candidates
+    unembedded: list[str]
+
+
+class _Shelved(NamedTuple):
+    content: "Index"
+    size_bytes: int
+    current_at: int
+
+
+class Shelf:
+    def __init__(self) -> None:
+        self._indexes: dict[str, _Shelved] = {}  # The one used longest ago is first.
+        self._bytes = 0
+
+    def workspaces(self) -> list[str]:
+        return list(self._indexes)
+
+    def take(self, workspace_id: str) -> "Index | None":
+        if (shelved := self._indexes.pop(workspace_id, None)) is None:
+            return None
+        self._bytes -= shelved.size_bytes
+        # Halved, for the clocks of other machines.
+        return shelved.content if now_ms() - shelved.current_at < TOMBSTONE_MS / 2 else None
+
+    def put(self, workspace_id: str, index: "Index", current_at: int) -> None:
+        """An index that is over the limit by itself stays, alone."""
+        self._bytes += (size := index.size_bytes)
+        while self._indexes and (len(self._indexes) >= MOST_INDEXES or self._bytes > MOST_BYTES):
+            self.take(next(iter(self._indexes)))
+        self._indexes[workspace_id] = _Shelved(index, size, current_at)
+
+
+@dataclass
+class Keeper:
+    """Its messages are a `Rank`, or None to catch up and no more."""
+
+    workspace_id: str
+    database: Database
+    shelf: Shelf
+    embedder: Embedder
+    threads: Threads
+
+    async def serve(self, letters: Sequence[Letter]) -> None:
+        # Off the shelf while in use, so that a failure midway leaves no half-changed index there.
+        index, model = self.shelf.take(self.workspace_id), self.embedder.model
+        if index is None or index.model != model or index.is_mostly_gaps:
+            index = await self.threads.run(_new_index, model)
+        started = now_ms()
+        while changes := await changes_after(self.database, self.workspace_id, index.serial, PAGE):
+            await self.threads.run(index.apply, changes)
+            if len(changes) < PAGE:
+                break
+        unembedded = index.unembedded(BACKLOG)
+        for letter in letters:
+            candidates = Candidates()
+            if letter.message is not None:
+                candidates = await self.threads.run(index.rank, *letter.message)
+            letter.answer(Reply(candidates, unembedded))
+        self.shelf.put(self.workspace_id, index, started)
+
+
+def _new_index(model: str | None) -> "Index":
+    from greenroom.storage.search.index import Index
+
+    return Index(model)

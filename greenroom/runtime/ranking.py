@@ -1,0 +1,52 @@
+"""Weighted reciprocal rank fusion of a ranking by words and a ranking by vectors."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from greenroom.runtime.searching import Match
+
+K = 60
+DEPTH = 200  # Of each ranking: twice the most hits that can be asked for.
+W_DIALOGUE, W_LOW, W_HIGH, C_LOW, C_HIGH = 1.4, 0.04, 1.2, 0.5, 0.9
+
+Ranking = Sequence[tuple[str, float]]  # Ids with their scores, the best first.
+
+
+class Candidates(Struct, frozen=True, kw_only=True):
+    """What one workspace's index offers, and how far its words can be trusted."""
+
+    by_words: Ranking = ()
+    by_vector: Ranking = ()
+    coverage: float = 0  # The most of the query that one text has, with rare words counting more.
+    dialogue: float = 0  # The share of the texts that reply to another.
+    has_identifier: bool = False  # The query has something like an order number, and it occurs.
+    lacks_vectors: bool = False  # Texts qualify, and none could be ranked by its vector.
+
+
+def lexical_weight(candidates: Candidates) -> float:
+    if candidates.has_identifier:
+        return 1.99
+    certainty = min(max((candidates.coverage - C_LOW) / (C_HIGH - C_LOW), 0), 1)
+    weight = W_LOW + (W_HIGH - W_LOW) * certainty
+    return max(weight, W_DIALOGUE * min(4 * candidates.dialogue, 1))
+
+
+def fuse(by_workspace: Mapping[str, Candidates], top_k: int) -> list[Match]:
+    lexical = _ranks({workspace: found.by_words for workspace, found in by_workspace.items()})
+    vector = _ranks({workspace: found.by_vector for workspace, found in by_workspace.items()})
+    weight = max(map(lexical_weight, by_workspace.values())) if vector else 2
+
+    def score(key: tuple[str, str]) -> float:
+        shares = ((weight, lexical), (2 - weight, vector))
+        return sum(share / (K + ranks[key]) for share, ranks in shares if key in ranks)
+
+    best = sorted(lexical | vector, key=score, reverse=True)[:top_k]
+    return [Match(*key, score(key), vector.get(key), lexical.get(key)) for key in best]
+
+
+def _ranks(rankings: Mapping[str, Ranking]) -> dict[tuple[str, str], int]:
+    """Of equals, the newer comes first."""
+    hits = [(score, id, space) for space, ranking in rankings.items() for id, score in ranking]
+    hits.sort(reverse=True)
+    return {(space, id): rank for rank, (_, id, space) in enumerate(hits, 1)}

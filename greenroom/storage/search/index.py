@@ -1,0 +1,170 @@
+"""One workspace's searchables in memory. Each has a slot, which is its row in every array."""
+
+from base64 import b64decode
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from sys import intern
+
+import numpy as np
+
+from greenroom.runtime.ranking import Candidates
+from greenroom.runtime.searching import Searchable, Selection
+from greenroom.storage.database import Row
+from greenroom.storage.search.documents import Embedding, decode_searchable
+from greenroom.storage.search.postings import Postings, Slots, WordPostings
+from greenroom.storage.search.scoring import COLUMNS, NOWHERE, Scope, best_first
+from greenroom.storage.search.words import read_question, words_of
+
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july", "august", "september"),
+    *("october", "november", "december"),
+)
+
+
+class Index:
+    def __init__(self, model: str | None) -> None:
+        self.model = model  # The vectors of any other are ignored.
+        self.serial = 0
+        self._slots: dict[str, int] = {}
+        self._ids: list[str] = []
+        self._columns = np.zeros(0, COLUMNS)
+        self._vectors = np.zeros((0, 0), np.int8)
+        self._unembedded: dict[str, None] = {}
+        self._words = WordPostings()
+        self._labels = Postings()  # Who said it and when, which tells nothing of its neighbours.
+        self._facets = Postings()
+        self._threads: dict[str, list[str]] = {}
+        self._thread_of: dict[int, str] = {}
+
+    @property
+    def size_bytes(self) -> int:
+        """An estimate."""
+        parts = (self._words, self._labels, self._facets)
+        arrays = self._columns.nbytes + self._vectors.nbytes
+        return arrays + 300 * len(self._ids) + sum(part.size_bytes for part in parts)
+
+    @property
+    def is_mostly_gaps(self) -> bool:
+        """Slots are not used twice, so that postings stay sorted."""
+        return len(self._ids) > 2 * len(self._slots) + 1000
+
+    def unembedded(self, most: int) -> list[str]:
+        """The newest first."""
+        return list(islice(reversed(self._unembedded), most))
+
+    def apply(self, changes: Sequence[Row]) -> None:
+        for id, serial, document, model, vector in changes:
+            slot = self._slots.get(id)
+            # If only the vector has changed, to another model's, this index keeps its own. Two
+            # processes with different models would otherwise re-embed each other's work for ever.
+            if slot is not None and self._columns["digest"][slot] != hash(document):
+                self._remove(id, slot)
+                slot = None
+            if document is not None:
+                if slot is None:
+                    slot = self._add(decode_searchable(document), hash(document))
+                if vector is not None and model == self.model:
+                    self._set_vector(slot, b64decode(vector))
+            self.serial = serial
+
+    def rank(self, selection: Selection, query: str, embedding: Embedding | None) -> Candidates:
+        slots = self._select(selection)
+        if not len(slots):
+            return Candidates()
+        scope = Scope(self._columns[: len(self._ids)], slots)
+        words = scope.match_words(read_question(query), self._words, self._labels)
+        by_vector = []
+        if embedding and embedding.model == self.model:
+            closeness = scope.match_vector(embedding.vector, self._vectors, words.named)
+            by_vector = best_first(closeness, slots, self._ids)
+        return Candidates(
+            by_words=best_first(words.scores, slots, self._ids),
+            by_vector=by_vector,
+            coverage=words.coverage,
+            dialogue=scope.dialogue,
+            has_identifier=words.has_identifier,
+            lacks_vectors=not by_vector,
+        )
+
+    def _select(self, selection: Selection) -> Slots:
+        count = len(self._ids)
+        chosen = np.zeros(count, bool)
+        for facets in selection.any_of:
+            terms = _facet_terms(selection.collection, facets)
+            chosen |= np.bincount(self._facets.slots(terms), minlength=count) == len(terms)
+        if selection.created_after is not None:
+            chosen &= self._columns["created_at"][:count] > selection.created_after
+        if selection.created_before is not None:
+            chosen &= self._columns["created_at"][:count] < selection.created_before
+        return np.flatnonzero(chosen)
+
+    def _add(self, searchable: Searchable, digest: int) -> int:
+        slot = self._slots[searchable.id] = len(self._ids)
+        self._ids.append(searchable.id)
+        if slot == len(self._columns):
+            room = slot // 4 + 16
+            self._columns = np.concatenate([self._columns, np.zeros(room, COLUMNS)])
+            self._vectors = np.pad(self._vectors, [(0, room), (0, 0)])
+        words = words_of(searchable.title) * 2 + words_of(searchable.text)
+        speaker = words_of(searchable.speaker or "")
+        self._words.add(slot, words)
+        self._labels.add(slot, {*(f"@{name}" for name in speaker), *_date_words(searchable)})
+        self._facets.add(slot, _facet_terms(searchable.collection, searchable.facets))
+        self._columns[slot] = (
+            *(digest, searchable.created_at, hash(searchable.speaker), len(words)),
+            *(NOWHERE, NOWHERE, False, "?" in searchable.text),
+        )
+        self._unembedded[searchable.id] = None
+        if searchable.thread is not None:
+            self._thread_of[slot] = intern(searchable.thread)
+            turns = self._threads.setdefault(searchable.thread, [])
+            turns.insert(place := bisect_left(turns, searchable.id), searchable.id)
+            self._link(turns, place)
+            self._link(turns, place + 1)
+        return slot
+
+    def _remove(self, id: str, slot: int) -> None:
+        for postings in (self._words, self._labels, self._facets):
+            postings.remove(slot)
+        if (thread := self._thread_of.pop(slot, None)) is not None:
+            turns = self._threads[thread]
+            del turns[place := bisect_left(turns, id)]
+            self._link(turns, place)
+            if not turns:
+                del self._threads[thread]
+        del self._slots[id]
+        self._unembedded.pop(id, None)
+        self._ids[slot] = ""
+        self._columns[slot] = self._vectors[slot] = 0
+
+    def _link(self, turns: list[str], place: int) -> None:
+        """Makes neighbours of the turn at this place and the one before it."""
+        earlier = self._slots[turns[place - 1]] if place else NOWHERE
+        later = self._slots[turns[place]] if place < len(turns) else NOWHERE
+        if earlier != NOWHERE:
+            self._columns["after"][earlier] = later
+        if later != NOWHERE:
+            self._columns["before"][later] = earlier
+
+    def _set_vector(self, slot: int, vector: bytes) -> None:
+        if not self._vectors.shape[1]:
+            self._vectors = np.zeros((len(self._columns), len(vector)), np.int8)
+        self._vectors[slot] = np.frombuffer(vector, np.int8)
+        self._columns["embedded"][slot] = True
+        self._unembedded.pop(self._ids[slot], None)
+
+
+def _facet_terms(collection: str, facets: Mapping[str, str]) -> list[str]:
+    return [collection, *(f"{name}={value}" for name, value in facets.items())]
+
+
+def _date_words(searchable: Searchable) -> list[str]:
+    if searchable.said_at is None:
+        return []
+    try:
+        day = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=searchable.said_at)
+    except OverflowError:
+        return []
+    return [_MONTHS[day.month - 1], str(day.year), str(day.day), f"{day:%Y%m%d}"]
