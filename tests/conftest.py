@@ -50,7 +50,7 @@ def database_url(request):
 
 @pytest.fixture
 async def runtime(database_url):
-    async with greenroom.open_runtime(database_url) as opened:
+    async with greenroom.open_runtime(database_url, embedding_model="none") as opened:
         yield opened
 
 
@@ -62,7 +62,7 @@ async def shop(runtime):
 @pytest.fixture
 async def local_shop(sqlite_url):
     """For what cannot differ between the databases."""
-    async with greenroom.open_runtime(sqlite_url) as opened:
+    async with greenroom.open_runtime(sqlite_url, embedding_model="none") as opened:
         yield await opened.workspace("default")
 
 

@@ -57,6 +57,9 @@ VERSION = {"description": "<new>", "parameters": {"type": "object"}, "module": M
 BATCH = {"operations": [{"op": "put", "datastore": OURS, "key": "<new>", "data": {}}]}
 CALLS = {"calls": [{"name": "function__ours"}]}
 WORKSPACE = {"workspace_id": "<workspace>", "name": "<new>"}
+ADD = {"user_id": "ann", "messages": [{"role": "user", "content": "<new>"}]}
+ASK = {"memory_type": "user", "query": OURS}
+MEMORY = {"memory_id": "<memory>"}
 RECORD = "/datastores/{datastore}/records/{key}"
 
 ROWS = [
@@ -75,6 +78,16 @@ ROWS = [
     Row("POST /api/v2/keys/create", MASTERS, body=WORKSPACE | {"role": "reader"}, foreign=404),
     Row("POST /api/v2/keys/list", MASTERS),
     Row("POST /api/v2/keys/revoke", MASTERS, body={"key_id": "<key>"}, foreign=404),
+    Row("POST /api/v2/memories/add", MEMBERS, "memory", ADD),
+    Row("POST /api/v2/memories/search", KEYS, "memory", ASK),
+    Row("POST /api/v2/memories/recall", KEYS, "memory", ASK),
+    Row("POST /api/v2/memories/list", KEYS, "memory", {"memory_type": "user"}),
+    Row("POST /api/v2/memories/get", KEYS, "memory", MEMORY, foreign=404),
+    Row("POST /api/v2/memories/history", KEYS, "memory", MEMORY, foreign=404),
+    Row("POST /api/v2/memories/update", MEMBERS, "memory", MEMORY | {"content": OURS}, foreign=404),
+    Row("POST /api/v2/memories/delete", MEMBERS, "memory", MEMORY, foreign=404),
+    Row("GET /api/v2/tasks", KEYS, "memory"),
+    Row("GET /api/v2/tasks/{id}", KEYS, "memory", at="<task>", foreign=404),
     Row("GET /tools", READERS, "tooling"),
     Row("POST /tools/{name}/call", READERS, "tooling", at="function__ours", foreign=422),
     Row("POST /tools/calls", READERS, "tooling", CALLS, foreign=422),
@@ -143,6 +156,16 @@ class Things:
 
     async def datastore(self, who):
         return (await self._shop.datastores.create(await self.new(OURS))).name
+
+    async def task(self, who):
+        """About the user and by the agent, so that it is the own of both."""
+        key = await self._issuer.key(subject={"type": "agent", "id": "ann"})
+        agent = await self._issuer.runtime.authenticate(key.secret)
+        messages = [{"role": "user", "content": await self.new(OURS)}]
+        return (await agent.memories.add(mode="verbatim", user_id="ann", messages=messages)).task_id
+
+    async def memory(self, who):
+        return (await self._shop.tasks.wait(await self.task(who))).memory_ids[0]
 
     async def record(self, who):
         owner = self._shop.for_person("ann") if who in PERSONS else self._shop
@@ -230,7 +253,7 @@ async def test_every_route_admits_exactly_whom_its_row_says(runtime, keys, shop)
                 elif who in FOREIGN and response.is_success:
                     if re.search(rf"(\b|_){OURS}\b|{keys.workspace_id}", response.text):
                         wrong.append(f"{row.route} shows {who} what is ours")
-                elif response.is_success and row.route.startswith("DELETE"):
+                elif response.is_success and "delete" in row.route.lower():
                     things.forget()
             things.forget()
     assert not wrong, "\n".join(wrong)

@@ -9,9 +9,14 @@ import trio
 from greenroom.actors.credentials import Credentials
 from greenroom.actors.dispatcher import Dispatcher
 from greenroom.actors.housekeeping import sample_mailboxes, sweep_expired
+from greenroom.actors.ingestion import Ingestion
+from greenroom.actors.knowledge import Knowledge
 from greenroom.actors.metrics import Metrics
+from greenroom.actors.model import Model, ModelSettings, open_model
 from greenroom.actors.planner import Planner
 from greenroom.actors.programs import ProgramCache
+from greenroom.actors.quota import SearchQuota
+from greenroom.actors.search import EmbeddingSettings, open_search
 from greenroom.actors.settling import Stage
 from greenroom.actors.supervisor import Supervisor
 from greenroom.runtime.limits import Limits
@@ -32,6 +37,9 @@ class Core:
     planner: Planner
     programs: ProgramCache
     dispatcher: Dispatcher
+    knowledge: Knowledge
+    ingestion: Ingestion
+    model: Model | None
     metrics: Metrics
     checkers: Threads  # For schemas and large documents.
     hashers: Threads  # For passwords: few, since each hash takes 64 MiB.
@@ -39,7 +47,12 @@ class Core:
 
 
 @asynccontextmanager
-async def open_core(database: Database, limits: Limits) -> AsyncIterator[Core]:
+async def open_core(
+    database: Database,
+    limits: Limits,
+    model_settings: ModelSettings | None,
+    embedding: EmbeddingSettings,
+) -> AsyncIterator[Core]:
     async with AsyncExitStack() as stack:
 
         async def threads(purpose: str, count: int, queue: int = 4096) -> Threads:
@@ -60,9 +73,15 @@ async def open_core(database: Database, limits: Limits) -> AsyncIterator[Core]:
         )
         checkers, hashers = await threads("a check", 4), await threads("a password check", 2, 32)
         stack.callback(stage.programs.clear)
+        screeners = await threads("screening", 2)
+        model = await stack.enter_async_context(open_model(model_settings))
         nursery = await stack.enter_async_context(background())
         supervisor = Supervisor(nursery, limits.waiting_calls)
         planner = Planner(database, limits)
+        search = await stack.enter_async_context(
+            open_search(database, supervisor, nursery, embedding)
+        )
+        knowledge = Knowledge(database, search, SearchQuota(database, supervisor), screeners)
         core = Core(
             database=database,
             limits=limits,
@@ -70,11 +89,15 @@ async def open_core(database: Database, limits: Limits) -> AsyncIterator[Core]:
             planner=planner,
             programs=stage.programs,
             dispatcher=Dispatcher(supervisor, stage, planner),
+            knowledge=knowledge,
+            ingestion=Ingestion(knowledge, supervisor, model, limits),
+            model=model,
             metrics=stage.metrics,
             checkers=checkers,
             hashers=hashers,
         )
         nursery.start_soon(core.credentials.watch)
+        nursery.start_soon(core.ingestion.run)
         nursery.start_soon(sweep_expired, stage)
         nursery.start_soon(sample_mailboxes, stage, supervisor)
         try:
@@ -83,6 +106,7 @@ async def open_core(database: Database, limits: Limits) -> AsyncIterator[Core]:
             core.is_open = False
             try:
                 with trio.move_on_after(DRAIN_SECONDS):  # Skipped if the block was cancelled.
+                    await core.ingestion.drain()
                     await supervisor.drain()
             finally:
                 supervisor.stop()

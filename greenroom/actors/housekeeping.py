@@ -9,6 +9,7 @@ from greenroom.actors.settling import Stage
 from greenroom.actors.supervisor import Supervisor
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import now_ms
+from greenroom.storage.memories import TASKS
 from greenroom.storage.statements import Statement, Statements
 
 log = logging.getLogger("greenroom.housekeeping")
@@ -24,6 +25,7 @@ async def sweep_expired(stage: Stage) -> None:
         SQL.sweep_subject_tokens,
         SQL.sweep_logins,
         SQL.sweep_login_attempts,
+        TASKS.sweep,
     )
     while True:
         await trio.sleep(SWEEP_SECONDS)

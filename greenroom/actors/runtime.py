@@ -9,8 +9,11 @@ from greenroom.actors.core import Core, open_core
 from greenroom.actors.handle import Handle
 from greenroom.actors.handle.accounts import Accounts
 from greenroom.actors.handle.operator import Operator
+from greenroom.actors.model import ModelSettings
+from greenroom.actors.search import EmbeddingSettings
 from greenroom.runtime.accounts import FirstKeys, hash_of
 from greenroom.runtime.callers import ANONYMOUS
+from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import Limits
 from greenroom.storage.opening import open_database
 from greenroom.storage.statements import Statements
@@ -57,9 +60,24 @@ class Runtime:
 
 @asynccontextmanager
 async def open_runtime(
-    database: str = "sqlite:///greenroom.db", *, limits: Mapping[str, int] | None = None
+    database: str = "sqlite:///greenroom.db",
+    *,
+    limits: Mapping[str, int] | None = None,
+    model_url: str | None = None,
+    model_key: str | None = None,
+    model: str | None = None,
+    embedding_model: str = "Xenova/all-MiniLM-L6-v2",
+    embedding_url: str | None = None,
+    embedding_key: str | None = None,
 ) -> AsyncIterator[Runtime]:
     """Opens and migrates the database. Leaving the block finishes the work that was accepted."""
     chosen_limits = Limits.with_changes(limits or {})
-    async with open_database(database) as opened, open_core(opened, chosen_limits) as core:
+    if model and not model_url:
+        raise invalid("model_url", "A model needs the URL of its endpoint too.")
+    chat = ModelSettings(model_url, model_key, model) if model_url else None
+    embedding = EmbeddingSettings(embedding_model, embedding_url, embedding_key)
+    async with (
+        open_database(database) as opened,
+        open_core(opened, chosen_limits, chat, embedding) as core,
+    ):
         yield Runtime(core)

@@ -16,6 +16,7 @@ from werkzeug.routing import BaseConverter
 from greenroom.actors.runtime import Runtime
 from greenroom.http.account_routes import ACCOUNT_ROUTES
 from greenroom.http.exchange import BodyBudget, Exchange, Receive, Send
+from greenroom.http.memory_routes import MEMORY_ROUTES
 from greenroom.http.openapi import openapi_document
 from greenroom.http.replies import Reply, error_reply, internal_error, json_reply
 from greenroom.http.route import Endpoint, Plain
@@ -46,6 +47,7 @@ def _document() -> JsonObject:
 ENDPOINTS: list[Endpoint] = [
     *TOOL_ROUTES,
     *ACCOUNT_ROUTES,
+    *MEMORY_ROUTES,
     *SERVER_ROUTES,
     Plain("GET", "/openapi.json", give_openapi, JsonObject),
 ]

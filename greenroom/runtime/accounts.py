@@ -154,6 +154,8 @@ class Erased(Struct, frozen=True):
     idempotent_answers: int
     tokens: int
     keys: int
+    memories: int
+    tasks: int
 
 
 class FirstKeys(Struct, frozen=True):

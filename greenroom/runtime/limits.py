@@ -38,6 +38,10 @@ class Limits:
     json_depth: int = 64
     calls_per_request: int = 100
     waiting_calls: int = 4096
+    messages_per_add: int = 200
+    memory_text_bytes: int = 16 * KIB
+    queued_tasks: int = 10_000
+    task_attempts: int = 5
 
     @classmethod
     def with_changes(cls, changes: Mapping[str, int]) -> "Limits":

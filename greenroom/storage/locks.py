@@ -23,6 +23,11 @@ def knowledge(workspace_id: str) -> str:
     return f"{workspace_id}/knowledge"
 
 
+def searches(account_id: str) -> str:
+    """The counts of searches in an account's workspaces."""
+    return f"{account_id}/searches"
+
+
 def account(account_id: str) -> str:
     """An account's workspaces and its master key."""
     return account_id

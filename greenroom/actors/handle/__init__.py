@@ -5,9 +5,12 @@ from greenroom.actors.handle.datastores import Datastores
 from greenroom.actors.handle.files import Files
 from greenroom.actors.handle.functions import Functions
 from greenroom.actors.handle.keys import Keys
+from greenroom.actors.handle.memories import Memories
 from greenroom.actors.handle.records import Records
+from greenroom.actors.handle.review import Review
 from greenroom.actors.handle.service import Service, operation, part
 from greenroom.actors.handle.subjects import Subjects
+from greenroom.actors.handle.tasks import Tasks
 from greenroom.actors.handle.tools import Tools
 from greenroom.actors.handle.trail import Audit, Usage
 from greenroom.actors.handle.workspaces import Workspaces
@@ -27,8 +30,11 @@ class Handle(Service):
     files = part(Files)
     functions = part(Functions)
     keys = part(Keys)
+    memories = part(Memories)
     records = part(Records)
+    review = part(Review)
     subjects = part(Subjects)
+    tasks = part(Tasks)
     tools = part(Tools)
     usage = part(Usage)
     workspaces = part(Workspaces)

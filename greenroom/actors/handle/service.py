@@ -14,7 +14,7 @@ from greenroom.runtime.paging import Page, page_of, position_of
 from greenroom.runtime.signatures import Signature
 from greenroom.runtime.waves.facts import DefinitionKey
 from greenroom.storage import locks
-from greenroom.storage.accounts import KEYS
+from greenroom.storage.accounts import KEYS, workspaces_of
 from greenroom.storage.database import Locks, Transaction
 from greenroom.storage.statements import Query
 from greenroom.storage.trail import audit_query
@@ -38,6 +38,14 @@ class Service:
 
     def _audit(self, event: str, detail: JsonObject) -> Query:
         return audit_query(self._caller, event, detail)
+
+    async def _workspace_ids(self) -> Sequence[str]:
+        """Those that the caller reads: a master key has all of its account's."""
+        if self._workspace_id:
+            return [self._workspace_id]
+        return [
+            found.id for found in await workspaces_of(self._core.database, self._caller.account_id)
+        ]
 
     @asynccontextmanager
     async def _revoking(self, names: Locks) -> AsyncIterator[Transaction]:

@@ -12,6 +12,7 @@ from greenroom.runtime.fields import Identifier
 from greenroom.runtime.ids import now_ms, now_us
 from greenroom.storage import locks
 from greenroom.storage.accounts import KEYS, issue_time_us
+from greenroom.storage.memories import erase_memories
 from greenroom.storage.statements import Statements
 
 SQL = Statements("erasure")
@@ -45,15 +46,19 @@ class Subjects(Service):
     async def erase(self, id: Identifier) -> Erased:
         """Erases all that is a person's own, and revokes their tokens and keys."""
         fingerprint = self._caller.fingerprint(id.encode())
-        async with self._revoking({locks.persons(self._workspace_id): True}) as transaction:
+        names = (locks.persons(self._workspace_id), locks.knowledge(self._workspace_id))
+        async with self._revoking(dict.fromkeys(names, True)) as transaction:
             where = {"workspace_id": self._workspace_id, "person": id, "now": now_ms()}
             removed = {
                 kind: await transaction.rows(getattr(SQL, kind)(**where))
-                for kind in Erased.__struct_fields__
+                for kind in ("records", "idempotent_answers", "tokens", "keys")
             }
             for (key_id,) in removed["keys"]:
                 await transaction.execute(self._audit("key.revoked", {"key_id": key_id}))
-            erased = Erased(*map(len, removed.values()))
+            erased = Erased(
+                **{kind: len(rows) for kind, rows in removed.items()},
+                **await erase_memories(transaction, self._workspace_id, id),
+            )
             await transaction.execute(
                 # The mark stops work that was accepted earlier and has yet to commit.
                 SQL.mark(**where, person_fingerprint=fingerprint, erased_at_us=now_us()),
@@ -62,4 +67,5 @@ class Subjects(Service):
                 ),
             )
         self._core.dispatcher.forget_results(self._workspace_id, id)
+        await self._core.knowledge.search.forget(self._workspace_id)
         return erased

@@ -9,6 +9,7 @@ from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.callers import Needs
 from greenroom.runtime.fields import Timestamp
 from greenroom.runtime.ids import earliest_id
+from greenroom.runtime.memories import is_owner
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.trail import (
     AUDIT_PREFIX,
@@ -19,6 +20,7 @@ from greenroom.runtime.trail import (
     UsageEntry,
     UsageTotal,
 )
+from greenroom.storage.memories import concealing_withheld
 from greenroom.storage.trail import SQL
 
 ADMIN = Needs("admin")
@@ -47,6 +49,7 @@ class Audit(Service):
         """Lists audit entries, newest first."""
         where = {"workspace_id": self._workspace_id, "request_id": request_id}
         where["record_event" if event in RECORD_EVENTS else "event"] = event
+        hidden: set[str] = set()
 
         async def fetch(after: str | None, most: int) -> Sequence[AuditEntry]:
             # One more, since the row in which the last page ended may have nothing left.
@@ -58,9 +61,14 @@ class Audit(Service):
             wanted = (
                 e for e in entries if event in (None, e.event) and (not after or e.id < after)
             )
-            return [*islice(wanted, most)]
+            found = [*islice(wanted, most)]
+            if is_owner(self._caller):
+                return found
+            shown = await concealing_withheld(self._core.database, self._workspace_id, found)
+            hidden.update(entry.id for entry, seen in zip(found, shown, strict=True) if not seen)
+            return [seen or entry for entry, seen in zip(found, shown, strict=True)]
 
-        return await paged(fetch, lambda entry: entry.id, limit, cursor)
+        return await paged(fetch, lambda e: e.id, limit, cursor, lambda e: e.id not in hidden)
 
 
 class Usage(Service):

@@ -1,0 +1,57 @@
+"""Following the tasks that adding memories makes."""
+
+import builtins
+from collections.abc import Sequence
+
+from msgspec.structs import asdict
+
+from greenroom.actors.handle.memories import READS
+from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.runtime.errors import not_found
+from greenroom.runtime.memories import readable_by
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
+from greenroom.runtime.tasks import StoredTask, Task
+from greenroom.storage.memories import MEMORIES, TASKS
+
+
+class Tasks(Service):
+    @operation(READS)
+    async def get(self, id: str) -> Task:
+        """Reads a task. `memory_ids` has those of its memories that the caller can read now."""
+        for task in await self._find(1, id=id):
+            return task
+        raise not_found("task")
+
+    @operation(READS)
+    async def list(
+        self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
+    ) -> Page[Task]:
+        """Lists tasks, newest first."""
+        return await paged(
+            lambda after, most: self._find(most, before=after),
+            lambda task: task.task_id,
+            limit,
+            cursor,
+        )
+
+    async def wait(self, id: str) -> Task:
+        """The task, once it has succeeded or failed."""
+        while (task := await self.get(id)).status in ("queued", "running"):
+            await self._core.ingestion.progress()
+        return task
+
+    async def _find(self, most: int, **where: str | None) -> Sequence[Task]:
+        where |= asdict(readable_by(self._caller))
+        found: builtins.list[StoredTask] = []
+        for workspace_id in await self._workspace_ids():
+            query = TASKS.find(workspace_id=workspace_id, **where, limit=most)
+            found += await self._core.database.all(query, StoredTask)
+        found = sorted(found, key=lambda task: task.task_id, reverse=True)[:most]
+        places = [(task.workspace_id, id) for task in found for id in task.memory_ids]
+        rows = await self._core.database.rows(MEMORIES.availabilities(ids=places)) if places else []
+        readable = {
+            id
+            for id, availability, author in rows
+            if availability == "served" and where["author_agent"] in (None, author)
+        }
+        return [task.showing(readable) for task in found]

@@ -1,0 +1,162 @@
+"""The durable queue of tasks: accepting them, and handing those that are due to actors.
+
+The database is the queue, so it makes no difference which process accepted a task, or whether
+that process still lives. Only a subject's first task is ever due, which keeps them in order.
+"""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+import trio
+from msgspec.structs import asdict
+
+from greenroom.actors.knowledge import Knowledge
+from greenroom.actors.learner import Learner
+from greenroom.actors.model import Model
+from greenroom.actors.supervisor import Address, Supervisor
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.documents import as_text, canonical
+from greenroom.runtime.errors import GreenroomError, forbidden, overloaded
+from greenroom.runtime.ids import now_ms, now_us
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.tasks import Accepted, Work
+from greenroom.runtime.waves.facts import ErasureKey
+from greenroom.storage.database import Reader, Row
+from greenroom.storage.facts import load_facts
+from greenroom.storage.memories import TASKS
+
+log = logging.getLogger("greenroom.memory")
+
+RUNNING_TASKS = 8  # In one process. Most of a task's time goes on waiting for a model.
+POLL_SECONDS = 0.5  # For retries, and for what other processes have left.
+# A process without a model leaves tasks that need one to the others for this long.
+ABANDONED_MS = 600_000
+
+
+class Ingestion:
+    def __init__(
+        self, knowledge: Knowledge, supervisor: Supervisor, model: Model | None, limits: Limits
+    ) -> None:
+        self.has_model = model is not None
+        self._knowledge = knowledge
+        self._supervisor = supervisor
+        self._limits = limits
+        self._learner = partial(Learner, knowledge, model, limits)
+        self._running: set[str] = set()
+        self._last_accepted = ""
+        self._is_closing = False
+        self._news = trio.Event()
+        self._progress = trio.Event()
+        self._drained = trio.Event()
+
+    async def accept(self, caller: Caller, work: Work, idempotency_key: str | None) -> Accepted:
+        accepted_at_us = now_us()
+        row = await self._knowledge.screeners.run(_row, caller, work, idempotency_key)
+        async with self._knowledge.changing(work.workspace_id) as transaction:
+            await _refuse_if_erased(transaction, caller, work, accepted_at_us)
+            if idempotency_key and (first := await transaction.rows(TASKS.by_idempotency(**row))):
+                return _replay(first[0], work, row["request_fingerprint"])
+            ((of_subject, last_place, in_all),) = await transaction.rows(TASKS.backlog(**row))
+            self._require_room(in_all, of_subject if caller.person else 0)
+            now = now_ms()
+            await transaction.execute(
+                TASKS.insert(**row, created_at=now),
+                TASKS.enqueue(**row, place=last_place + 1, due_at=None if of_subject else now),
+            )
+        self._last_accepted = max(self._last_accepted, work.task_id)
+        self._news.set()
+        return Accepted(work.task_id, "queued", len(work.messages), False, now)
+
+    async def progress(self) -> None:
+        """Returns when a task has ended here, or one may have ended in another process."""
+        with trio.move_on_after(POLL_SECONDS / 5):
+            await self._progress.wait()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            while True:
+                with trio.move_on_after(POLL_SECONDS):
+                    await self._news.wait()
+                self._news = trio.Event()
+                was_last_look = self._is_closing and not self._running
+                for workspace_id, task_id, *subject in await self._due():
+                    if task_id not in self._running and len(self._running) < RUNNING_TASKS:
+                        self._running.add(task_id)
+                        address = Address("memory", workspace_id, "/".join(subject))
+                        nursery.start_soon(self._hand_over, address, task_id)
+                if was_last_look and not self._running:
+                    return self._drained.set()
+
+    async def drain(self) -> None:
+        """Finishes what was accepted here. A task that waits for a retry stays in the database."""
+        self._is_closing = True
+        if self._last_accepted or self._running:
+            self._news.set()
+            await self._drained.wait()
+
+    async def _due(self) -> Sequence[Row]:
+        now = now_ms()
+        query = TASKS.due(
+            now=now,
+            abandoned_at=None if self.has_model else now - ABANDONED_MS,
+            up_to=self._last_accepted if self._is_closing else None,
+            limit=2 * RUNNING_TASKS,
+        )
+        try:
+            return await self._knowledge.database.rows(query)
+        except GreenroomError as error:
+            log.debug("Waiting tasks could not be looked up: %s", error)  # /healthz reports it.
+            return []
+
+    async def _hand_over(self, address: Address, task_id: str) -> None:
+        try:
+            await self._supervisor.ask(
+                address, partial(self._learner, address.workspace_id), task_id
+            )
+        except GreenroomError as error:
+            log.warning("The task %s will be taken up again: %s", task_id, error)
+            await trio.sleep(POLL_SECONDS)
+        self._running.remove(task_id)
+        self._news.set()
+        self._progress.set()
+        self._progress = trio.Event()
+
+    def _require_room(self, in_workspace: int, of_person: int) -> None:
+        most = self._limits.queued_tasks
+        if in_workspace >= most:
+            raise overloaded(f"{most} tasks are waiting already (the limit queued_tasks).")
+        if of_person * 10 >= most:
+            raise overloaded("This person's tasks fill a tenth of the limit queued_tasks.")
+
+
+def _row(caller: Caller, work: Work, idempotency_key: str | None) -> dict[str, object]:
+    def fingerprint(*parts: object) -> str | None:
+        return caller.fingerprint(canonical(as_text(parts))) if idempotency_key else None
+
+    return asdict(work.scope) | {
+        "workspace_id": work.workspace_id,
+        "task_id": work.task_id,
+        "needs_model": work.method == "extracted",
+        "work": as_text(work),
+        "idempotency_fingerprint": fingerprint(work.writer, idempotency_key),
+        "request_fingerprint": fingerprint(
+            work.method == "verbatim", work.scope, work.session_id, work.messages
+        ),
+    }
+
+
+def _replay(first: Row, work: Work, request_fingerprint: object) -> Accepted:
+    task_id, status, created_at, first_fingerprint = first
+    if first_fingerprint != request_fingerprint:
+        message = "This idempotency_key was used for another request. Choose a new one."
+        raise GreenroomError("idempotency_conflict", message, field="idempotency_key")
+    return Accepted(task_id, status, len(work.messages), True, created_at)
+
+
+async def _refuse_if_erased(reader: Reader, caller: Caller, work: Work, since_us: int) -> None:
+    if work.memory_type == "user":
+        mark = ErasureKey(caller.fingerprint(work.subject_id.encode()))
+        erased_at_us = (await load_facts(reader, work.workspace_id, [mark]))[mark] or 0
+        if erased_at_us >= ((caller.person and caller.issued_at_us) or since_us):
+            raise forbidden("This person's data was erased after the request was authorised.")

@@ -1,0 +1,174 @@
+"""The actor that turns one subject's tasks into memories.
+
+It takes a task under a short lease, which it renews while it works. The transaction that stores
+the memories also removes the task from the queue, and only if the lease is still this one. So a
+process that was presumed dead, or whose subject was erased meanwhile, writes nothing.
+"""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+import trio
+from msgspec.structs import asdict
+
+from greenroom.actors.knowledge import Knowledge
+from greenroom.actors.mailbox import Letter
+from greenroom.actors.model import Model
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.extraction import (
+    Extracted,
+    as_said,
+    extraction_request,
+    read_extraction,
+    verbatim,
+)
+from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.learning import Draft, draft, learn
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.tasks import Work, retry_delay
+from greenroom.storage.database import Transaction
+from greenroom.storage.memories import (
+    MEMORIES,
+    TASKS,
+    Embedded,
+    load_served,
+    load_standing,
+    save_changes,
+)
+from greenroom.storage.waiting import background
+
+log = logging.getLogger("greenroom.memory")
+
+LEASE_MS = 5000
+RENEWAL_SECONDS = 1.25  # Two renewals in a row can fail without the lease running out.
+KEPT_MS = 30 * 86_400_000  # An ended task, and with it its idempotency key.
+# The model is shown this many of the latest memories, and as many that resemble the messages.
+CONTEXT_MEMORIES = 25
+QUERY_CHARS = 2000
+
+Lease = dict[str, str]  # The parameters by which a statement finds a task that is still ours.
+
+
+class Learner:
+    def __init__(
+        self, knowledge: Knowledge, model: Model | None, limits: Limits, workspace_id: str
+    ) -> None:
+        self._knowledge = knowledge
+        self._database = knowledge.database
+        self._model = model
+        self._limits = limits
+        self._workspace_id = workspace_id
+
+    async def serve(self, letters: Sequence[Letter]) -> None:
+        for letter in letters:
+            await self._take(letter.message)
+            letter.answer(None)
+
+    async def _take(self, task_id: str) -> None:
+        lease = {"workspace_id": self._workspace_id, "task_id": task_id, "lease": new_id("lease")}
+        async with self._knowledge.changing(self._workspace_id) as transaction:
+            now = now_ms()
+            claimed = await transaction.rows(TASKS.claim(**lease, now=now, due_at=now + LEASE_MS))
+            if claimed:
+                await transaction.execute(TASKS.set_status(**lease, status="running"))
+        for attempts, work in claimed:
+            await self._attempt(msgspec.json.decode(work, type=Work), lease, attempts)
+
+    async def _attempt(self, work: Work, lease: Lease, attempts: int) -> None:
+        # Attempts are counted as they begin, so that a task which kills its process ends too.
+        if attempts > self._limits.task_attempts:
+            return await self._fail(work, lease, "Every attempt at the task was interrupted.")
+        try:
+            async with background() as nursery:
+                nursery.start_soon(self._keep, lease)
+                await self._carry_out(work, lease)
+        except GreenroomError as error:
+            log.warning("Attempt %d at the task %s failed: %s", attempts, work.task_id, error)
+            if attempts == self._limits.task_attempts:
+                return await self._fail(work, lease, error.message)
+            await self._put_back(lease, retry_delay(attempts, error.retry_after))
+
+    async def _keep(self, lease: Lease) -> None:
+        while True:
+            await trio.sleep(RENEWAL_SECONDS)
+            with suppress(GreenroomError):  # At worst another process does the work instead.
+                async with self._database.transaction() as transaction:
+                    await transaction.rows(TASKS.postpone(**lease, due_at=now_ms() + LEASE_MS))
+
+    async def _carry_out(self, work: Work, lease: Lease) -> None:
+        drafts = await self._knowledge.screeners.run(draft, work, await self._facts(work))
+        embedded = await self._embed(work, drafts)
+        async with self._knowledge.changing(self._workspace_id) as transaction:
+            if await self._dequeue(transaction, work, lease):
+                standing = await load_standing(transaction, work.workspace_id, work.scope, drafts)
+                changes, memory_ids = learn(drafts, standing)
+                await save_changes(transaction, work.caller, work.request_id, changes, embedded)
+                await _end(transaction, lease, memory_ids, None)
+
+    async def _embed(self, work: Work, drafts: Sequence[Draft]) -> Embedded:
+        """A rehearsal without the lock shows which texts will need a vector."""
+        standing = await load_standing(self._database, work.workspace_id, work.scope, drafts)
+        return await self._knowledge.embed(c.memory for c in learn(drafts, standing).changes)
+
+    async def _facts(self, work: Work) -> list[Extracted]:
+        off_loop, messages = self._knowledge.screeners.run, work.messages
+        if work.method == "verbatim":
+            return await off_loop(verbatim, messages)
+        if work.method == "as_said":
+            return await off_loop(as_said, messages, work.memory_type)
+        if self._model is None:
+            raise GreenroomError("upstream_failed", "The task needs a model, and none is set up.")
+        known = await self._context(work)
+        request = await off_loop(extraction_request, messages, work.memory_type, known, now_ms())
+        completion = await self._model.complete(request)
+        most = self._limits.memory_text_bytes
+        return await off_loop(read_extraction, completion, messages, known, most)
+
+    async def _context(self, work: Work) -> dict[str, str]:
+        latest = MEMORIES.latest_served(
+            workspace_id=work.workspace_id, **asdict(work.scope), limit=2 * CONTEXT_MEMORIES + 1
+        )
+        ids = [id for (id,) in await self._database.rows(latest)]
+        if len(ids) > 2 * CONTEXT_MEMORIES:
+            query = " ".join(message["content"] for message in work.messages)[-QUERY_CHARS:]
+            found = await self._knowledge.search.find(
+                [work.workspace_id], work.scope.selection({}), query, CONTEXT_MEMORIES
+            )
+            ids[CONTEXT_MEMORIES:] = [match.id for match in found.matches]
+        places = [(work.workspace_id, id) for id in sorted(ids)]
+        return {m.id: m.content for m in await load_served(self._database, work.scope, places)}
+
+    async def _put_back(self, lease: Lease, seconds: float) -> None:
+        async with self._knowledge.changing(self._workspace_id) as transaction:
+            due_at = now_ms() + int(1000 * seconds)
+            if await transaction.rows(TASKS.postpone(**lease, due_at=due_at)):
+                await transaction.execute(TASKS.set_status(**lease, status="queued"))
+
+    async def _fail(self, work: Work, lease: Lease, reason: str) -> None:
+        async with self._knowledge.changing(self._workspace_id) as transaction:
+            if await self._dequeue(transaction, work, lease):
+                await _end(transaction, lease, [], reason)
+
+    async def _dequeue(self, transaction: Transaction, work: Work, lease: Lease) -> bool:
+        """The fence. If the task is still ours, it leaves the queue and the next becomes due."""
+        if (place := await transaction.value(TASKS.dequeue(**lease))) is None:
+            return False
+        await transaction.execute(
+            TASKS.call_next(**lease, **asdict(work.scope), place=place + 1, now=now_ms())
+        )
+        return True
+
+
+async def _end(transaction: Transaction, lease: Lease, ids: list[str], error: str | None) -> None:
+    await transaction.execute(
+        TASKS.end(
+            **lease,
+            status="failed" if error else "succeeded",
+            memory_ids=as_text(ids),
+            error=error,
+            expires_at=now_ms() + KEPT_MS,
+        )
+    )

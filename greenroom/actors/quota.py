@@ -1,0 +1,69 @@
+"""The daily quota of searches, and their usage records. Searches that wait share one commit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from greenroom.actors.mailbox import Letter
+from greenroom.actors.supervisor import Address, Supervisor
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.ids import now_ms
+from greenroom.runtime.trail import Trail
+from greenroom.storage import locks
+from greenroom.storage.database import Database
+from greenroom.storage.statements import Statements
+from greenroom.storage.trail import trail_queries
+
+SQL = Statements("quota")
+
+DAY_MS = 86_400_000
+
+
+class _Charge(NamedTuple):
+    caller: Caller
+    workspace_ids: Sequence[str]
+    name: str
+
+
+class SearchQuota:
+    def __init__(self, database: Database, supervisor: Supervisor) -> None:
+        self._database = database
+        self._supervisor = supervisor
+
+    async def spend(self, caller: Caller, workspace_ids: Sequence[str], name: str) -> None:
+        """Counts one search called `name` in each workspace, or in none with `quota_exceeded`."""
+        address = Address("quota", caller.account_id, "searches")
+        await self._supervisor.ask(address, lambda: self, _Charge(caller, workspace_ids, name))
+
+    async def serve(self, letters: Sequence[Letter]) -> None:
+        charges: list[_Charge] = [letter.message for letter in letters]
+        ids = {id for charge in charges for id in charge.workspace_ids}
+        trail = Trail()
+        lock = {locks.searches(charges[0].caller.account_id): True}
+        async with self._database.transaction(lock) as transaction:
+            day, elapsed_ms = divmod(now_ms(), DAY_MS)
+            rows = await transaction.rows(SQL.standing(ids=[(id,) for id in ids], day=day))
+            quotas = {id: quota for id, quota, _ in rows if quota is not None}
+            used = {id: searches for id, _, searches in rows}
+            for letter, (caller, workspace_ids, name) in zip(letters, charges, strict=True):
+                if spent := [id for id in workspace_ids if id in quotas and used[id] >= quotas[id]]:
+                    letter.answer(_exceeded(spent[0], quotas[spent[0]], DAY_MS - elapsed_ms))
+                    continue
+                for id in workspace_ids:
+                    used[id] += 1
+                    trail.count(replace(caller, workspace_id=id), "retrieval", name)
+            if trail.usage:
+                counts = SQL.put_counts(rows=[(id, day, used[id]) for id in used])
+                await transaction.execute(counts, *trail_queries(trail))
+        for letter in letters:
+            letter.answer(None)
+
+
+def _exceeded(workspace_id: str, quota: int, wait_ms: int) -> GreenroomError:
+    return GreenroomError(
+        "quota_exceeded",
+        f"The workspace {workspace_id} has used its {quota} searches for today "
+        "(search_quota_per_day). The count starts again at midnight UTC.",
+        retry_after=-(-wait_ms // 1000),
+    )

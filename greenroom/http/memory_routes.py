@@ -1,0 +1,24 @@
+"""Memories and their tasks, under /api/v2."""
+
+from greenroom.actors.handle.memories import Memories
+from greenroom.actors.handle.tasks import Tasks
+from greenroom.http.route import Endpoint, Route
+
+MEMORY_ROUTES: list[Endpoint] = [
+    Route("POST", "/api/v2/memories/add", Memories.add, errors=("idempotency_conflict",)),
+    Route("POST", "/api/v2/memories/search", Memories.search, errors=("quota_exceeded",)),
+    Route("POST", "/api/v2/memories/recall", Memories.recall, errors=("quota_exceeded",)),
+    Route("POST", "/api/v2/memories/list", Memories.list),
+    Route("POST", "/api/v2/memories/get", Memories.get, under="record"),
+    Route("POST", "/api/v2/memories/history", Memories.history, under="versions"),
+    Route(
+        "POST",
+        "/api/v2/memories/update",
+        Memories.update,
+        under="record",
+        errors=("version_conflict",),
+    ),
+    Route("POST", "/api/v2/memories/delete", Memories.delete, under="deleted"),
+    Route("GET", "/api/v2/tasks", Tasks.list, under="tasks"),
+    Route("GET", "/api/v2/tasks/{id}", Tasks.get, under="task"),
+]

@@ -1,0 +1,141 @@
+"""What a write does to a subject's memories, decided without waiting."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from greenroom.runtime.extraction import Extracted
+from greenroom.runtime.ids import dated_id
+from greenroom.runtime.memories import Origin, StoredMemory, Writer
+from greenroom.runtime.screening import screen
+from greenroom.runtime.tasks import Work
+from greenroom.runtime.trust import match_key, strip_markers
+
+SOURCE_CHARS = 4000  # Of a message that a model drew on. Each of its facts keeps a copy.
+
+MATCHES_WITHHELD = "The same text is withheld or was rejected."
+WITHHELD_BY_SETTING = "This workspace withholds everything until it is reviewed."
+
+
+class Wording(NamedTuple):
+    content: str
+    match_key: str
+    reason: str | None
+
+    @classmethod
+    def of(cls, text: str) -> "Wording":
+        """Screens the text, so it belongs on a thread."""
+        content = strip_markers(text)
+        return cls(content, match_key(content), screen(content))
+
+
+class Draft(NamedTuple):
+    memory: StoredMemory
+    replaces: str | None
+
+
+class Change(NamedTuple):
+    event: Literal["memory.created", "memory.updated", "memory.approved", "memory.rejected"]
+    memory: StoredMemory
+    superseded: StoredMemory | None = None
+
+
+class Withholding(Struct, frozen=True):
+    """A workspace's grounds, other than screening, for withholding a text."""
+
+    everything: bool
+    match_keys: Collection[str]
+
+    def applied_to(self, memory: StoredMemory) -> StoredMemory:
+        reason = memory.reason
+        if reason is None and memory.match_key in self.match_keys:
+            reason = MATCHES_WITHHELD
+        if reason is None and self.everything:
+            reason = WITHHELD_BY_SETTING
+        return replace(memory, reason=reason, availability="withheld" if reason else "served")
+
+
+class Standing(Struct, frozen=True):
+    """What is stored already. Only served memories in the task's scope are in the two mappings."""
+
+    withholding: Withholding
+    ids_by_match_key: Mapping[str, str]
+    replaceable: Mapping[str, StoredMemory]
+
+
+class Learnt(NamedTuple):
+    changes: list[Change]
+    memory_ids: list[str]  # With those that held a fact already.
+
+
+def draft(work: Work, facts: Sequence[Extracted]) -> list[Draft]:
+    """Each fact as a new memory. It screens them, so it belongs on a thread."""
+    drafts = []
+    for fact in facts:
+        wording, message = Wording.of(fact.content), work.messages[fact.message_index]
+        if not wording.content.strip():
+            continue
+        memory_id, now = dated_id("mem")
+        is_whole = wording.content == strip_markers(message["content"])
+        memory = StoredMemory(
+            workspace_id=work.workspace_id,
+            id=memory_id,
+            memory_type=work.memory_type,
+            subject_id=work.subject_id,
+            author_agent=work.writer.agent,
+            session_id=work.session_id,
+            category=fact.category,
+            confidence=fact.confidence,
+            availability="withheld",
+            created_at=now,
+            updated_at=now,
+            writer=work.writer,
+            origin=Origin(
+                task_id=work.task_id,
+                message_index=fact.message_index,
+                message=None if is_whole else message["content"][:SOURCE_CHARS],
+                speaker=message.get("name"),
+                said_at=message.get("timestamp"),
+                is_turn=work.method == "verbatim",
+            ),
+            **wording._asdict(),
+        )
+        drafts.append(Draft(memory, fact.replaces))
+    return drafts
+
+
+def learn(drafts: Sequence[Draft], standing: Standing) -> Learnt:
+    known, replaceable = dict(standing.ids_by_match_key), dict(standing.replaceable)
+    changes, memory_ids = [], []
+    for drafted, replaces in drafts:
+        if not drafted.origin.is_turn and drafted.match_key in known:
+            memory_ids.append(known[drafted.match_key])
+            continue
+        memory = standing.withholding.applied_to(drafted)
+        if before := replaceable.pop(replaces or "", None):
+            memory = replace(
+                memory, id=before.id, version=before.version + 1, created_at=before.created_at
+            )
+            if known.get(before.match_key) == before.id:
+                del known[before.match_key]
+        if memory.is_served:
+            known[memory.match_key] = memory.id
+        changes.append(Change("memory.updated" if before else "memory.created", memory, before))
+        memory_ids.append(memory.id)
+    return Learnt(changes, list(dict.fromkeys(memory_ids)))
+
+
+def reworded(before: StoredMemory, wording: Wording, writer: Writer, now: int) -> StoredMemory:
+    """The next version, which nobody has approved."""
+    return replace(
+        before,
+        version=before.version + 1,
+        confidence=1.0,
+        verification="unverified",
+        updated_at=now,
+        writer=writer,
+        origin=replace(before.origin, message=before.origin.message or before.content),
+        **wording._asdict(),
+    )

@@ -1,0 +1,240 @@
+"""Memories as they are stored and as callers see them, and who may read and change which."""
+
+from typing import Literal, NotRequired
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+from typing_extensions import TypedDict
+
+from greenroom.runtime.callers import Caller, Subject
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.fields import Identifier, Timestamp
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.searching import Method, Searchable, Selection
+from greenroom.runtime.trust import marked
+
+MemoryType = Literal["user", "agent"]
+Category = Literal["preference", "fact", "event", "other"]
+Verification = Literal["unverified", "verified", "rejected"]
+Availability = Literal["served", "withheld"]
+
+
+class Source(Struct, frozen=True):
+    task_id: str
+    message_index: int
+
+
+class Memory(Struct, frozen=True):
+    id: str
+    memory_type: MemoryType
+    subject_id: str
+    session_id: str | None
+    category: Category
+    content: str
+    confidence: float
+    version: int
+    verification: Verification
+    availability: Availability
+    source: Source
+    created_at: int
+    updated_at: int
+
+
+class Writer(Struct, frozen=True):
+    key_id: str | None  # None for the owner, and for the program that embeds the runtime.
+    subject: Subject | None
+
+    @classmethod
+    def of(cls, caller: Caller) -> "Writer":
+        return cls(caller.key_id, caller.subject)
+
+    @property
+    def agent(self) -> str | None:
+        return self.subject["id"] if self.subject and self.subject["type"] == "agent" else None
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """The message that a memory came from."""
+
+    task_id: str
+    message_index: int
+    message: str | None = None  # None while the memory's content is that very message.
+    speaker: str | None = None
+    said_at: int | None = None
+    is_turn: bool = False  # Stored verbatim, and so one of a run of turns.
+
+
+class StoredMemory(Struct, frozen=True, kw_only=True):
+    """One version of a memory. The members are the columns of its table, in order."""
+
+    workspace_id: str
+    id: str
+    version: int = 1
+    memory_type: MemoryType
+    subject_id: str
+    author_agent: str | None  # The agent whose own it is. Another's correction leaves it so.
+    session_id: str | None
+    category: Category
+    confidence: float
+    verification: Verification = "unverified"
+    availability: Availability
+    match_key: str
+    created_at: int
+    updated_at: int
+    reason: str | None  # Why it is withheld.
+    writer: Writer  # Of this version.
+    origin: Origin
+    content: str
+
+    @property
+    def is_served(self) -> bool:
+        return self.availability == "served"
+
+    def shown_to(self, caller: Caller) -> Memory:
+        content = self.content if is_owner(caller) else marked(self.content, self.verification)
+        return replace(self.as_stored(), content=content)
+
+    def as_stored(self) -> Memory:
+        return Memory(
+            id=self.id,
+            memory_type=self.memory_type,
+            subject_id=self.subject_id,
+            session_id=self.session_id,
+            category=self.category,
+            content=self.content,
+            confidence=self.confidence,
+            version=self.version,
+            verification=self.verification,
+            availability=self.availability,
+            source=Source(self.origin.task_id, self.origin.message_index),
+            created_at=self.created_at,
+            updated_at=self.updated_at,
+        )
+
+    def searchable(self) -> Searchable:
+        origin = self.origin
+        scope = Scope(self.memory_type, self.subject_id, self.author_agent)
+        return Searchable(
+            id=self.id,
+            collection="memory",
+            text=self.content,
+            created_at=self.created_at,
+            facets=scope.facets(self.session_id, self.category),
+            speaker=origin.speaker,
+            said_at=origin.said_at,
+            # Within one scope, since a turn's words help to find its neighbours.
+            thread=as_text([scope, self.session_id or origin.task_id]) if origin.is_turn else None,
+        )
+
+
+class Filters(TypedDict):
+    session_id: NotRequired[Identifier | None]
+    category: NotRequired[Category | None]
+    created_after: NotRequired[Timestamp | None]
+    created_before: NotRequired[Timestamp | None]
+
+
+class Scope(Struct, frozen=True):
+    """The memories, or tasks, that have all of these. None stands for any."""
+
+    memory_type: MemoryType | None = None
+    subject_id: str | None = None
+    author_agent: str | None = None
+
+    def covers(self, memory: StoredMemory) -> bool:
+        return all(wanted in (None, getattr(memory, name)) for name, wanted in asdict(self).items())
+
+    def narrowed(self, memory_type: MemoryType, subject_id: str | None) -> "Scope | None":
+        """The part that is of this type and subject, if there is such a part."""
+        subject_id = subject_id or self.subject_id
+        if self.memory_type in (None, memory_type) and self.subject_id in (None, subject_id):
+            return replace(self, memory_type=memory_type, subject_id=subject_id)
+        return None
+
+    def facets(self, session_id: str | None, category: str | None) -> dict[str, str]:
+        named = asdict(self) | {"session_id": session_id, "category": category}
+        return {name: value for name, value in named.items() if value is not None}
+
+    def selection(self, filters: Filters) -> Selection:
+        return Selection(
+            collection="memory",
+            any_of=[self.facets(filters.get("session_id"), filters.get("category"))],
+            created_after=filters.get("created_after"),
+            created_before=filters.get("created_before"),
+        )
+
+
+def is_owner(caller: Caller) -> bool:
+    return caller.by_login and not caller.subject
+
+
+def changeable_by(caller: Caller) -> Scope:
+    if caller.person:
+        return Scope("user", caller.person)
+    return Scope(author_agent=Writer.of(caller).agent)
+
+
+def readable_by(caller: Caller) -> Scope:
+    """It always includes what the caller can change."""
+    return changeable_by(caller) if caller.reads == "own" else Scope()
+
+
+def selected_subject(
+    memory_type: MemoryType, user_id: str | None, agent_id: str | None
+) -> str | None:
+    wanted, other, stray = (
+        (user_id, "agent_id", agent_id) if memory_type == "user" else (agent_id, "user_id", user_id)
+    )
+    if stray is not None:
+        raise invalid(other, f"{other} does not go with the memory_type {memory_type}.")
+    return wanted
+
+
+def written_subject(
+    caller: Caller, user_id: str | None, agent_id: str | None
+) -> tuple[MemoryType, str]:
+    subject_id = user_id or agent_id
+    if subject_id is None or (user_id and agent_id):
+        field = "agent_id" if agent_id else "user_id"
+        raise invalid(field, "Give exactly one of user_id and agent_id.")
+    memory_type: MemoryType = "user" if user_id else "agent"
+    bound = caller.subject
+    if bound and bound != {"type": memory_type, "id": subject_id} and (caller.person or agent_id):
+        whom = "its own user" if caller.person else "its own agent, or about a user"
+        raise GreenroomError(
+            "forbidden", f"This key writes only about {whom}.", field=f"{memory_type}_id"
+        )
+    return memory_type, subject_id
+
+
+def require_storable(text: str, field: str, limits: Limits) -> None:
+    if len(text.encode()) > limits.memory_text_bytes:
+        problem = f"is larger than {limits.memory_text_bytes} bytes (the limit memory_text_bytes)"
+        raise GreenroomError("too_large", f"{field} {problem}.", field=field)
+
+
+class Hit(Struct, frozen=True):
+    record: Memory
+    score: float
+    rank: int
+    vector_rank: int | None
+    lexical_rank: int | None
+
+
+class Hits(Struct, frozen=True):
+    hits: list[Hit]
+    method: Method
+    withheld_count: int
+
+
+class MemoryPage(Struct, frozen=True):
+    records: list[Memory]
+    next_cursor: str | None
+    withheld_count: int
+
+
+class Recalled(Struct, frozen=True):
+    context: str
+    memory_ids: list[str]
+    withheld_count: int

@@ -1,0 +1,145 @@
+"""Reading and writing memories. A write needs the workspace's knowledge lock."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import asdict, astuple, replace
+
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.learning import Change, Draft, Standing, Withholding
+from greenroom.runtime.memories import Scope, StoredMemory
+from greenroom.runtime.searching import Searchable
+from greenroom.runtime.trail import AuditEntry, Trail
+from greenroom.storage.database import Reader, Transaction
+from greenroom.storage.search.documents import (
+    Prepared,
+    put_searchables,
+    remove_searchables,
+    unembedded,
+)
+from greenroom.storage.statements import Statements
+from greenroom.storage.trail import trail_queries
+
+MEMORIES = Statements("memories")
+TASKS = Statements("tasks")
+
+# What was embedded before a transaction began, by memory id.
+Embedded = dict[str, tuple[Searchable, Prepared]]
+
+
+async def load_memories(reader: Reader, places: Iterable[tuple[str, str]]) -> list[StoredMemory]:
+    """Those that exist of these pairs of workspace and id, in the order given."""
+    wanted = list(dict.fromkeys(places))
+    found = await reader.all(MEMORIES.by_ids(ids=wanted), StoredMemory) if wanted else []
+    by_place = {(memory.workspace_id, memory.id): memory for memory in found}
+    return [by_place[place] for place in wanted if place in by_place]
+
+
+async def load_served(
+    reader: Reader, scope: Scope, places: Iterable[tuple[str, str]]
+) -> list[StoredMemory]:
+    return [m for m in await load_memories(reader, places) if m.is_served and scope.covers(m)]
+
+
+async def load_withholding(reader: Reader, workspace_id: str, keys: Iterable[str]) -> Withholding:
+    everything = await reader.value(MEMORIES.withholds_everything(workspace_id=workspace_id))
+    withheld = await reader.rows(
+        MEMORIES.withheld_texts(workspace_id=workspace_id, keys=[(key,) for key in keys])
+    )
+    return Withholding(bool(everything), {key for (key,) in withheld})
+
+
+async def load_standing(
+    reader: Reader, workspace_id: str, scope: Scope, drafts: Sequence[Draft]
+) -> Standing:
+    facts = [(memory.match_key,) for memory, _ in drafts if not memory.origin.is_turn]
+    same = MEMORIES.served_texts(workspace_id=workspace_id, keys=facts, **asdict(scope))
+    replaced = [(workspace_id, replaces) for _, replaces in drafts if replaces]
+    return Standing(
+        await load_withholding(reader, workspace_id, {memory.match_key for memory, _ in drafts}),
+        {row[0]: row[1] for row in await reader.rows(same)} if facts else {},
+        {memory.id: memory for memory in await load_served(reader, scope, replaced)},
+    )
+
+
+def audit_detail(memory: StoredMemory) -> JsonObject:
+    return {"memory_id": memory.id, "version": memory.version, "availability": memory.availability}
+
+
+async def concealing_withheld(
+    reader: Reader, workspace_id: str, entries: Sequence[AuditEntry]
+) -> list[AuditEntry | None]:
+    """Audit entries as a key may see them, with None for those that it may not.
+
+    Of a withheld memory there remains only that a person rejected something. A memory that is gone
+    counts as it was when each entry was written.
+    """
+    ids = {entry.detail["memory_id"] for entry in entries if "memory_id" in entry.detail}
+    query = MEMORIES.availabilities(ids=[(workspace_id, id) for id in ids])
+    current = {row[0]: row[1] for row in await reader.rows(query)} if ids else {}
+
+    def conceal(entry: AuditEntry) -> AuditEntry | None:
+        detail = entry.detail
+        if current.get(detail.get("memory_id"), detail.get("availability")) != "withheld":
+            return entry
+        return replace(entry, detail={}) if entry.event == "memory.rejected" else None
+
+    return [conceal(entry) for entry in entries]
+
+
+async def save_changes(
+    transaction: Transaction,
+    caller: Caller,
+    request_id: str,
+    changes: Sequence[Change],
+    embedded: Embedded,
+) -> None:
+    """Writes memories with their history and audit entries, and keeps search in step."""
+    if not changes:
+        return
+    trail = Trail()
+    for event, memory, _ in changes:
+        trail.record(caller, request_id, event, audit_detail(memory))
+    history = [
+        (old.workspace_id, old.id, old.version, old.verification, as_text(old))
+        for _, _, old in changes
+        if old
+    ]
+    await transaction.execute(
+        MEMORIES.put(rows=[_row(change.memory) for change in changes]),
+        MEMORIES.keep_versions(rows=history),
+        *trail_queries(trail),
+    )
+    if served := [_prepared(m.searchable(), embedded) for _, m, _ in changes if m.is_served]:
+        await put_searchables(transaction, caller.workspace_id, served)
+    if hidden := [m.id for event, m, _ in changes if not m.is_served and event != "memory.created"]:
+        await remove_searchables(transaction, caller.workspace_id, hidden)
+
+
+async def delete_memories(transaction: Transaction, workspace_id: str, ids: Sequence[str]) -> None:
+    if ids:
+        where = {"workspace_id": workspace_id, "ids": [(id,) for id in ids]}
+        await transaction.execute(MEMORIES.delete(**where), MEMORIES.delete_versions(**where))
+        await remove_searchables(transaction, workspace_id, ids)
+
+
+async def erase_memories(
+    transaction: Transaction, workspace_id: str, person: str
+) -> dict[str, int]:
+    """A task that is running loses its place in the queue, without which it cannot commit."""
+    where = {"workspace_id": workspace_id, "person": person}
+    ids = [id for (id,) in await transaction.rows(MEMORIES.about_person(**where))]
+    await delete_memories(transaction, workspace_id, ids)
+    await transaction.execute(TASKS.erase_queued(**where))
+    return {"memories": len(ids), "tasks": len(await transaction.rows(TASKS.erase(**where)))}
+
+
+def _row(memory: StoredMemory) -> tuple[object, ...]:
+    *columns, writer, origin, content = astuple(memory)
+    return (*columns, as_text(writer), as_text(origin), content)
+
+
+def _prepared(searchable: Searchable, embedded: Embedded) -> Prepared:
+    """A rival write can change the outcome after embedding. The vector then follows later."""
+    earlier = embedded.get(searchable.id)
+    return earlier[1] if earlier and earlier[0] == searchable else unembedded(searchable)
