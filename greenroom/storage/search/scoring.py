@@ -95,7 +95,9 @@ class Scope:
             has_identifier |= exact
         scores[named] = scores[named] * NAMED_SPEAKER + 1e-6
         scores[scores == 0] = UNRANKED
-        return WordMatch(scores, covered.max() / asked if asked else 0, has_identifier, named)
+        return WordMatch(
+            scores, float(covered.max()) / asked if asked else 0, has_identifier, named
+        )
 
     def match_vector(
         self, vector: bytes, vectors: NDArray[np.int8], named: NDArray[np.bool_]
