@@ -16,8 +16,10 @@ from werkzeug.routing import BaseConverter
 from greenroom.actors.runtime import Runtime
 from greenroom.http.account_routes import ACCOUNT_ROUTES
 from greenroom.http.exchange import BodyBudget, Exchange, Receive, Send
+from greenroom.http.export_routes import EXPORT_ROUTES
 from greenroom.http.memory_routes import MEMORY_ROUTES
 from greenroom.http.openapi import openapi_document
+from greenroom.http.procedure_routes import PROCEDURE_ROUTES
 from greenroom.http.replies import Reply, error_reply, internal_error, json_reply
 from greenroom.http.route import Endpoint, Plain
 from greenroom.http.server_routes import SERVER_ROUTES
@@ -48,6 +50,8 @@ ENDPOINTS: list[Endpoint] = [
     *TOOL_ROUTES,
     *ACCOUNT_ROUTES,
     *MEMORY_ROUTES,
+    *PROCEDURE_ROUTES,
+    *EXPORT_ROUTES,
     *SERVER_ROUTES,
     Plain("GET", "/openapi.json", give_openapi, JsonObject),
 ]
@@ -91,7 +95,9 @@ class App(QuartTrio):
                 await exchange.reply(await self._answer(TOOL_CALL, exchange, called.groupdict()))
             else:
                 routed: Any = scope | {EXCHANGE: exchange}
-                await super().asgi_app(routed, exchange.disconnection, exchange.send)  # type: ignore[arg-type]
+                await super().asgi_app(
+                    routed, exchange.disconnection, exchange.send_unless_answered
+                )  # type: ignore[arg-type]
         finally:
             exchange.release()
             summary = {
@@ -105,7 +111,10 @@ class App(QuartTrio):
 
     async def _view(self, endpoint: Endpoint, /, **path: str) -> Response:
         scope: Any = request.scope
-        return _as_response(await self._answer(endpoint, scope[EXCHANGE], path))
+        reply = await self._answer(endpoint, scope[EXCHANGE], path)
+        if reply.stream:  # Not as a generator for Quart: trio's scopes cannot span a `yield`.
+            await scope[EXCHANGE].reply(reply)
+        return _as_response(reply)
 
     async def _answer(
         self, endpoint: Endpoint, exchange: Exchange, path: Mapping[str, str]

@@ -49,6 +49,7 @@ class Exchange:
         self._body_ended = trio.Event()
         self._disconnected = False
         self._is_ending = False
+        self._was_answered = False
 
     def header(self, name: str) -> str | None:
         value = self._headers.get(name.encode())
@@ -103,10 +104,22 @@ class Exchange:
 
     async def reply(self, reply: Reply) -> None:
         headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
-        if reply.status != 204:
+        if reply.status != 204 and reply.stream is None:
             headers.append((b"content-length", b"%d" % len(reply.body)))
         await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        if reply.stream:
+            await reply.stream(self._send_piece)
         await self.send({"type": "http.response.body", "body": reply.body})
+
+    async def send_unless_answered(self, message: Any) -> None:
+        """For a framework whose view may have answered through `reply` by itself."""
+        if message["type"] == "http.response.start":
+            self._was_answered = self.status != 0
+        if not self._was_answered:
+            await self.send(message)
+
+    async def _send_piece(self, piece: bytes) -> None:
+        await self.send({"type": "http.response.body", "body": piece, "more_body": True})
 
     async def send(self, message: Any) -> None:
         if message["type"] == "http.response.start":

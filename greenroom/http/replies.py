@@ -1,5 +1,6 @@
 """Responses, and the one place that knows which status an error has."""
 
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from greenroom.runtime.documents import JsonObject, encode
@@ -38,6 +39,9 @@ class Reply(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes = b""
+    # In place of a body: called with a function that sends one piece, once the head has gone.
+    # If it raises, the connection is cut, so that the client can tell the body is not whole.
+    stream: Callable[[Callable[[bytes], Awaitable[None]]], Awaitable[None]] | None = None
 
 
 def json_reply(document: object, status: int = 200) -> Reply:

@@ -2,10 +2,13 @@
 
 from greenroom.actors.handle.accounts import Accounts
 from greenroom.actors.handle.datastores import Datastores
+from greenroom.actors.handle.export import Export
 from greenroom.actors.handle.files import Files
 from greenroom.actors.handle.functions import Functions
 from greenroom.actors.handle.keys import Keys
 from greenroom.actors.handle.memories import Memories
+from greenroom.actors.handle.procedure_review import ProcedureReview
+from greenroom.actors.handle.procedures import Procedures
 from greenroom.actors.handle.records import Records
 from greenroom.actors.handle.review import Review
 from greenroom.actors.handle.service import Service, operation, part
@@ -27,10 +30,13 @@ class Handle(Service):
     account = part(Accounts)
     audit = part(Audit)
     datastores = part(Datastores)
+    export = part(Export)
     files = part(Files)
     functions = part(Functions)
     keys = part(Keys)
     memories = part(Memories)
+    procedure_review = part(ProcedureReview)
+    procedures = part(Procedures)
     records = part(Records)
     review = part(Review)
     subjects = part(Subjects)

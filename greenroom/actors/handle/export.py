@@ -1,0 +1,5 @@
+from greenroom.actors.handle.service import Service
+
+
+class Export(Service):
+    pass

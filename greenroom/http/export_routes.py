@@ -1,0 +1,3 @@
+from greenroom.http.route import Endpoint
+
+EXPORT_ROUTES: list[Endpoint] = []

@@ -1,0 +1,3 @@
+from greenroom.http.route import Endpoint
+
+PROCEDURE_ROUTES: list[Endpoint] = []
