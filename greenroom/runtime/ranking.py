@@ -8,7 +8,6 @@ from greenroom.runtime.searching import Match
 
 K = 60
 DEPTH = 200  # Of each ranking: twice the most hits that can be asked for.
-W_DIALOGUE, W_LOW, W_HIGH, C_LOW, C_HIGH = 1.4, 0.04, 1.2, 0.5, 0.9
 
 Ranking = Sequence[tuple[str, float]]  # Ids with their scores, the best first.
 
@@ -19,17 +18,27 @@ class Candidates(Struct, frozen=True, kw_only=True):
     by_words: Ranking = ()
     by_vector: Ranking = ()
     coverage: float = 0  # The most of the query that one text has, with rare words counting more.
-    dialogue: float = 0  # The share of the texts that reply to another.
+    dialogue: float = 0  # From 0 for separate facts to 1 for turns that reply to each other.
     has_identifier: bool = False  # The query has something like an order number, and it occurs.
     lacks_vectors: bool = False  # Texts qualify, and none could be ranked by its vector.
 
 
 def lexical_weight(candidates: Candidates) -> float:
+    """Of the 2 that both rankings share.
+
+    A text that is in both rankings beats one that is first in only one. So words that match by
+    chance must weigh next to nothing, or they would bury every paraphrase. In a dialogue they
+    earn trust sooner, because a turn alone makes a poor vector.
+    """
     if candidates.has_identifier:
         return 1.99
-    certainty = min(max((candidates.coverage - C_LOW) / (C_HIGH - C_LOW), 0), 1)
-    weight = W_LOW + (W_HIGH - W_LOW) * certainty
-    return max(weight, W_DIALOGUE * min(4 * candidates.dialogue, 1))
+    among_facts = _ramp(candidates.coverage, 0.5, 0.9)
+    among_turns = 1.5 * candidates.dialogue * _ramp(candidates.coverage, 0, 0.5)
+    return max(0.04, among_facts, among_turns)
+
+
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max((value - low) / (high - low), 0), 1)
 
 
 def fuse(by_workspace: Mapping[str, Candidates], top_k: int) -> list[Match]:

@@ -44,9 +44,11 @@ class Embedder:
             except Exception as error:
                 self._rest(source, error)
                 break
-            self.model = f"{self._name}/{len(vectors[0])}"
+            if (model := f"{self._name}/{len(vectors[0])}") != self.model:
+                self.model = model
+                self.forget()
             for text, vector in zip(batch, vectors, strict=True):
-                known[text] = self._recent[_digest(text)] = Embedding(self.model, vector)
+                known[text] = self._recent[_digest(text)] = Embedding(model, vector)
         return [known[text] for text in texts]
 
     def forget(self) -> None:

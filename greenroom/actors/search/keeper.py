@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from greenroom.actors.mailbox import Letter
 from greenroom.actors.search.embedder import Embedder
+from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.ranking import Candidates
 from greenroom.runtime.searching import Selection
@@ -36,7 +37,6 @@ class Reply(NamedTuple):
 class _Shelved(NamedTuple):
     content: "Index"
     size_bytes: int
-    current_at: int
 
 
 class Shelf:
@@ -52,14 +52,15 @@ class Shelf:
             return None
         self._bytes -= shelved.size_bytes
         # Halved, for the clocks of other machines.
-        return shelved.content if now_ms() - shelved.current_at < TOMBSTONE_MS / 2 else None
+        can_catch_up = now_ms() - shelved.content.current_at < TOMBSTONE_MS / 2
+        return shelved.content if can_catch_up else None
 
-    def put(self, workspace_id: str, index: "Index", current_at: int) -> None:
+    def put(self, workspace_id: str, index: "Index") -> None:
         """An index that is over the limit by itself stays, alone."""
         self._bytes += (size := index.size_bytes)
         while self._indexes and (len(self._indexes) >= MOST_INDEXES or self._bytes > MOST_BYTES):
             self.take(next(iter(self._indexes)))
-        self._indexes[workspace_id] = _Shelved(index, size, current_at)
+        self._indexes[workspace_id] = _Shelved(index, size)
 
 
 @dataclass
@@ -77,18 +78,25 @@ class Keeper:
         index, model = self.shelf.take(self.workspace_id), self.embedder.model
         if index is None or index.model != model or index.is_mostly_gaps:
             index = await self.threads.run(_new_index, model)
-        started = now_ms()
+        try:
+            await self._answer(index, letters)
+        except GreenroomError:  # Raised between steps. A busy database is no reason to rebuild.
+            self.shelf.put(self.workspace_id, index)
+            raise
+        self.shelf.put(self.workspace_id, index)
+
+    async def _answer(self, index: "Index", letters: Sequence[Letter]) -> None:
         while changes := await changes_after(self.database, self.workspace_id, index.serial, PAGE):
             await self.threads.run(index.apply, changes)
             if len(changes) < PAGE:
                 break
+        index.current_at = now_ms()
         unembedded = index.unembedded(BACKLOG)
         for letter in letters:
             candidates = Candidates()
             if letter.message is not None:
                 candidates = await self.threads.run(index.rank, *letter.message)
             letter.answer(Reply(candidates, unembedded))
-        self.shelf.put(self.workspace_id, index, started)
 
 
 def _new_index(model: str | None) -> "Index":

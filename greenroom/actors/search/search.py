@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from functools import partial
 
 import trio
@@ -24,6 +24,7 @@ log = logging.getLogger("greenroom.search")
 
 MOST_QUERY_CHARACTERS = 4000  # The rest is ignored.
 FILLING_PATIENCE_SECONDS = 2  # How long a search waits for a few missing vectors.
+REFRESH_SECONDS = 60  # How long an unused index can hold words that another process removed.
 
 
 class Search:
@@ -42,6 +43,7 @@ class Search:
         self._threads = threads
         self._shelf = Shelf()
         self._filling: dict[str, trio.Event] = {}
+        self._is_refreshing = False
 
     async def prepare(self, searchables: Sequence[Searchable]) -> list[Prepared]:
         """Embeds, which is too slow for a transaction. It never fails for want of a model."""
@@ -52,12 +54,16 @@ class Search:
         self, workspace_ids: Sequence[str], selection: Selection, query: str, top_k: int
     ) -> Found:
         """Sees all that was committed before it, in any process."""
+        if not self._is_refreshing:
+            self._is_refreshing = True
+            self._nursery.start_soon(self._refresh)
         query = query[:MOST_QUERY_CHARACTERS]
         [embedding] = await self._embedder.embed([query], urgent=True)
         rank = Rank(selection, query, embedding)
         found = {workspace: await self._rank(workspace, rank) for workspace in workspace_ids}
-        lacking = [each.lacks_vectors for each in found.values() if each.by_words or each.by_vector]
-        is_hybrid = embedding is not None and not (lacking and all(lacking))
+        is_hybrid = any(each.by_vector for each in found.values()) or (
+            embedding is not None and not any(each.lacks_vectors for each in found.values())
+        )
         return Found("hybrid" if is_hybrid else "lexical", fuse(found, top_k))
 
     async def excerpt(self, text: str, query: str) -> str:
@@ -89,6 +95,13 @@ class Search:
         )
         reply: Reply = await self._supervisor.ask(_address(workspace_id), start, message)
         return reply
+
+    async def _refresh(self) -> None:
+        while True:
+            await trio.sleep(REFRESH_SECONDS)
+            for workspace_id in self._shelf.workspaces():
+                with suppress(GreenroomError):  # The next round tries again.
+                    await self._ask(workspace_id, None)
 
     async def _fill(self, workspace_id: str, unembedded: list[str]) -> None:
         """Whatever stops it, the next search starts it again."""

@@ -27,6 +27,7 @@ class Index:
     def __init__(self, model: str | None) -> None:
         self.model = model  # The vectors of any other are ignored.
         self.serial = 0
+        self.current_at = 0  # When it last had every change.
         self._slots: dict[str, int] = {}
         self._ids: list[str] = []
         self._columns = np.zeros(0, COLUMNS)

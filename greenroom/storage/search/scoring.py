@@ -12,7 +12,8 @@ import numpy as np
 # usearch crashes the process if it is loaded before onnxruntime.
 import onnxruntime  # noqa: F401
 from numpy.typing import NDArray
-from usearch.index import MetricKind, search
+from usearch.compiled import MetricKind
+from usearch.index import search
 
 from greenroom.runtime.ranking import DEPTH
 from greenroom.storage.search.postings import Postings, Slots, WordPostings
@@ -30,13 +31,15 @@ COLUMNS = np.dtype(
     align=True,
 )
 
-SATURATION, LENGTH_PENALTY = 1.2, 0.4  # BM25's k1 and b.
+SATURATION, LENGTH_PENALTY = 0.9, 0.2  # BM25's k1 and b. Among short texts, long ones say more.
 MOST_WORDS = 48  # Of a longer query, the rarest count.
-# What a neighbour's word counts for. An answer rarely repeats the words of its question.
-QUESTION_BEFORE, TURN_BEFORE, TURN_AFTER, TWO_AWAY = 0.7, 0.3, 0.25, 0.15
+# What a word counts for in the turns 1, 2, 3... away, since a topic lasts a while. The turn after
+# a question gets more: an answer rarely repeats what was asked.
+NEARBY, ANSWER = (0.25, 0.2, 0.1, 0.1, 0.1, 0.1), 0.8
 NAMED_SPEAKER = 1.5  # The factor for what was said by someone whom the query names.
-DATE = 1.0
-VECTOR_CONTEXT, VECTOR_NAMED, VECTOR_LENGTH = 0.3, 0.05, 0.05
+# Added to a turn's cosine: for a close neighbour, for a named speaker, and for length, because
+# a model finds "Thanks, Ann!" close to any question about Ann.
+VECTOR_CONTEXT, VECTOR_NAMED, VECTOR_LENGTH = 0.5, 0.1, 0.25
 
 
 class WordMatch(NamedTuple):
@@ -58,11 +61,12 @@ class Scope:
         self._lengths = columns["length"][slots]
         self._before = np.append(self._places[columns["before"][slots]], NOWHERE)
         self._after = np.append(self._places[columns["after"][slots]], NOWHERE)
-        self._asks = np.append(columns["asks"][slots], False)
+        self._asks = columns["asks"][slots]
         speakers = columns["speaker"][slots]
         before = self._before[:-1]
-        self._replies = (before != NOWHERE) & ((speakers[before] != speakers) | self._asks[before])
-        self.dialogue = float(self._replies.mean())
+        replies = (before != NOWHERE) & ((speakers[before] != speakers) | self._asks[before])
+        # Facts that were merely stored together say nothing about each other.
+        self.dialogue = min(4 * float(replies.mean()), 1.0)
 
     def match_words(self, question: Question, words: WordPostings, labels: Postings) -> WordMatch:
         """BM25, in which the words of nearby turns count as fractions of an occurrence."""
@@ -85,8 +89,8 @@ class Scope:
             own = np.bincount(said, minlength=self._count)
             own[dated] += 1
             rarity = self._rarity(int(np.count_nonzero(own)))
-            exact = is_identifier(word)
-            counts = own if exact else own + self._borrowed(said)
+            exact = is_identifier(word) and not len(dated)
+            counts = own if exact or not self.dialogue else own + self._borrowed(said)
             places = np.flatnonzero(counts)
             counts = counts[places]
             scores[places] += rarity * counts * (SATURATION + 1) / (counts + damping[places])
@@ -128,19 +132,21 @@ class Scope:
         return scores[:-1]
 
     def _within(self, slots: Slots) -> Slots:
-        places = self._places[slots]
+        places: Slots = self._places[slots]
         return places[places != NOWHERE]
 
     def _rarity(self, holders: int) -> float:
         return float(np.log1p((self._count - holders + 0.5) / (holders + 0.5)))
 
     def _borrowed(self, said: Slots) -> Scores:
-        following, preceding = self._after[said], self._before[said]
         counts = np.zeros(self._count + 1)
-        counts[self._after[following]] = counts[self._before[preceding]] = TWO_AWAY
-        counts[preceding] += TURN_AFTER
-        counts[following] += np.where(self._asks[said], QUESTION_BEFORE, TURN_BEFORE)
-        return counts[:-1]
+        for links in (self._after, self._before):
+            near = said
+            for share in NEARBY:
+                near = links[near]
+                counts[near] += share
+        counts[self._after[said[self._asks[said]]]] += ANSWER - NEARBY[0]
+        return counts[:-1] * self.dialogue
 
 
 def best_first(scores: Scores, slots: Slots, ids: Sequence[str]) -> list[tuple[str, float]]:

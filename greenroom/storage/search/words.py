@@ -7,7 +7,6 @@ words in the index that have its stem in that language. A query that gives no hi
 
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import regex
@@ -79,7 +78,7 @@ def read_question(text: str) -> Question:
 
 
 def stems(words: list[str], language: str) -> list[str]:
-    stemmer = _stemmer(language)
+    stemmer = TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stemmer(language)).build()
     return ["".join(stemmer.analyze(word)) for word in words]
 
 
@@ -89,7 +88,7 @@ def inflects(word: str) -> bool:
 
 def is_identifier(word: str) -> bool:
     """Such as an order number, which a model cannot tell from the next one."""
-    return len(word) > 4 and bool(_DIGIT.search(word))
+    return len(word) > 2 and bool(_DIGIT.search(word))
 
 
 def _folded(text: str) -> str:
@@ -111,15 +110,8 @@ def _split(piece: regex.Match[str]) -> list[str]:
     return [part[:LONGEST_WORD] for part in parts]
 
 
-# An analyzer is not safe to share between threads, but it never lets go of the interpreter's lock.
-@cache
 def _stopper(language: str) -> TextAnalyzer:
     builder = TextAnalyzerBuilder(Tokenizer.whitespace()).filter(Filter.stopword(language))
     if language == "english":
         builder = builder.filter(Filter.custom_stopword(_MORE_ENGLISH.split()))
     return builder.build()
-
-
-@cache
-def _stemmer(language: str) -> TextAnalyzer:
-    return TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stemmer(language)).build()
