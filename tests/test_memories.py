@@ -125,11 +125,11 @@ async def test_filters_and_pages_select_the_same_for_list_and_search(shop):
 
 
 async def test_old_words_go_with_an_update_and_history_goes_with_a_delete(shop, database_url):
-    walrus, _ = await remember(shop, "I keep a walrus", "It eats well")
+    walrus, _ = await remember(shop, "How is the walrus?", "It eats well")
     assert "It eats well" in await found(shop, "walrus")  # As its neighbour.
-    await shop.memories.update(walrus, "I keep a narwhal")
+    await shop.memories.update(walrus, "How is the narwhal?")
     assert not await found(shop, "walrus")
-    assert (await found(shop, "narwhal"))[0] == "I keep a narwhal"
+    assert (await found(shop, "narwhal"))[0] == "How is the narwhal?"
     await shop.memories.delete(walrus)
     assert not await found(shop, "narwhal")
     assert not tables_holding(database_url, "walrus") | tables_holding(database_url, "narwhal")
@@ -212,12 +212,14 @@ async def test_each_key_reads_and_changes_what_its_row_says(runtime, keys, shop)
 
 
 @sqlite_only
-async def test_anothers_memory_is_neither_a_neighbour_nor_a_duplicate(runtime, keys):
+async def test_anothers_memory_is_neither_a_neighbour_nor_a_duplicate(runtime, keys, shop):
     issuer = Issuer(runtime, keys)
     one, two = [await issuer.handle(**bound("agent", name)) for name in ("one", "two")]
-    await remember(one, "The code word is pelican", session_id="s")
+    await remember(one, "Is the code word pelican?", session_id="s")
     await remember(two, "Lunch is at noon", session_id="s")
     assert not await found(two, "pelican")
+    await remember(one, "It is", session_id="s")
+    assert sorted(await found(shop, "pelican")) == ["Is the code word pelican?", "It is"]
 
     wide = await issuer.handle(**bound("agent", "three", reads="workspace"))
     copies = [await remember(by, "I live in Aarhus.", mode="chat") for by in (one, two, wide, two)]

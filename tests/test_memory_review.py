@@ -104,7 +104,7 @@ async def test_review_shows_the_grounds_and_decides_only_the_version_shown(datab
 async def test_a_withheld_memory_shows_in_no_answer_beyond_its_count(database_url):
     async with staffed(database_url) as (shop, owner, issuer):
         bot, master = await issuer.handle(**bound("agent", "bot")), await issuer.master()
-        texts = ("Good morning", f"Pelican! {INJECTION}", "I keep a walrus", "Good night")
+        texts = ("Good morning", f"{INJECTION} Pelican?", "How is the walrus?", "Good night")
         _, walrus, _ = await remember(shop, *texts, session_id="s")
         assert len(await found(shop, "walrus")) > 1
         await owner.review.reject([version(walrus)])

@@ -91,6 +91,10 @@ class StoredMemory(Struct, frozen=True, kw_only=True):
     def is_served(self) -> bool:
         return self.availability == "served"
 
+    @property
+    def person(self) -> str | None:
+        return self.subject_id if self.memory_type == "user" else None
+
     def shown_to(self, caller: Caller) -> Memory:
         content = self.content if is_owner(caller) else marked(self.content, self.verification)
         return replace(self.as_stored(), content=content)

@@ -46,7 +46,7 @@ async def load_withholding(reader: Reader, workspace_id: str, keys: Iterable[str
     withheld = await reader.rows(
         MEMORIES.withheld_texts(workspace_id=workspace_id, keys=[(key,) for key in keys])
     )
-    return Withholding(bool(everything), {key for (key,) in withheld})
+    return Withholding(bool(everything), {key for (key,) in withheld if key})
 
 
 async def load_standing(
@@ -57,7 +57,7 @@ async def load_standing(
     replaced = [(workspace_id, replaces) for _, replaces in drafts if replaces]
     return Standing(
         await load_withholding(reader, workspace_id, {memory.match_key for memory, _ in drafts}),
-        {row[0]: row[1] for row in await reader.rows(same)} if facts else {},
+        {row[0]: row[1] for row in await reader.rows(same) if row[1]} if facts else {},
         {memory.id: memory for memory in await load_served(reader, scope, replaced)},
     )
 
@@ -101,7 +101,7 @@ async def save_changes(
     for event, memory, _ in changes:
         trail.record(caller, request_id, event, audit_detail(memory))
     history = [
-        (old.workspace_id, old.id, old.version, old.verification, as_text(old))
+        (old.workspace_id, old.id, old.version, old.verification, old.person, as_text(old))
         for _, _, old in changes
         if old
     ]
@@ -116,11 +116,10 @@ async def save_changes(
         await remove_searchables(transaction, caller.workspace_id, hidden)
 
 
-async def delete_memories(transaction: Transaction, workspace_id: str, ids: Sequence[str]) -> None:
-    if ids:
-        where = {"workspace_id": workspace_id, "ids": [(id,) for id in ids]}
-        await transaction.execute(MEMORIES.delete(**where), MEMORIES.delete_versions(**where))
-        await remove_searchables(transaction, workspace_id, ids)
+async def delete_memory(transaction: Transaction, workspace_id: str, id: str) -> None:
+    where = {"workspace_id": workspace_id, "id": id}
+    await transaction.execute(MEMORIES.delete(**where), MEMORIES.delete_versions(**where))
+    await remove_searchables(transaction, workspace_id, [id])
 
 
 async def erase_memories(
@@ -128,9 +127,9 @@ async def erase_memories(
 ) -> dict[str, int]:
     """A task that is running loses its place in the queue, without which it cannot commit."""
     where = {"workspace_id": workspace_id, "person": person}
-    ids = [id for (id,) in await transaction.rows(MEMORIES.about_person(**where))]
-    await delete_memories(transaction, workspace_id, ids)
-    await transaction.execute(TASKS.erase_queued(**where))
+    ids = [id for (id,) in await transaction.rows(MEMORIES.erase(**where))]
+    await transaction.execute(MEMORIES.erase_versions(**where), TASKS.erase_queued(**where))
+    await remove_searchables(transaction, workspace_id, ids)
     return {"memories": len(ids), "tasks": len(await transaction.rows(TASKS.erase(**where)))}
 
 

@@ -40,7 +40,7 @@ from greenroom.storage.database import Reader
 from greenroom.storage.memories import MEMORIES as SQL
 from greenroom.storage.memories import (
     audit_detail,
-    delete_memories,
+    delete_memory,
     load_memories,
     load_served,
     load_withholding,
@@ -193,7 +193,7 @@ class Memories(Service):
         """Deletes a memory with its history."""
         async with self._core.knowledge.changing(self._workspace_id) as transaction:
             memory = await self._changeable(transaction, memory_id)
-            await delete_memories(transaction, self._workspace_id, [memory_id])
+            await delete_memory(transaction, self._workspace_id, memory_id)
             await transaction.execute(self._audit("memory.deleted", audit_detail(memory)))
         return True
 

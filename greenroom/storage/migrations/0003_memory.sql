@@ -22,13 +22,17 @@ CREATE TABLE memories (
     content TEXT NOT NULL,
     PRIMARY KEY (workspace_id, id)
 );
-CREATE INDEX memories_by_subject ON memories (workspace_id, memory_type, subject_id, id);
+-- While a table is small PostgreSQL finds every index equally good, and it keeps the plans that it
+-- made then. `<> ''` always holds, and reserves an index for the statements that repeat it.
+CREATE INDEX memories_by_subject ON memories (workspace_id, memory_type, subject_id, id)
+    WHERE subject_id <> '';
 CREATE INDEX memories_by_author ON memories (workspace_id, author_agent, id)
     WHERE author_agent IS NOT NULL;
 CREATE INDEX memories_by_text
-    ON memories (workspace_id, match_key, availability, memory_type, subject_id);
+    ON memories (workspace_id, match_key, availability, memory_type, subject_id)
+    WHERE match_key <> '';
 CREATE INDEX memories_withheld ON memories (workspace_id, availability, memory_type, subject_id)
-    WHERE availability = 'withheld';
+    WHERE availability = 'withheld' AND memory_type <> '';
 
 -- The versions that were replaced, each as one document with the members of a row above.
 CREATE TABLE memory_versions (
@@ -36,9 +40,12 @@ CREATE TABLE memory_versions (
     memory_id TEXT NOT NULL,
     version INTEGER NOT NULL,
     verification TEXT NOT NULL,
+    person TEXT,
     memory TEXT NOT NULL,
     PRIMARY KEY (workspace_id, memory_id, version)
 );
+CREATE INDEX memory_versions_by_person ON memory_versions (workspace_id, person)
+    WHERE person IS NOT NULL;
 
 -- What callers see of a task. Its messages are in `task_queue`, and go when it ends.
 CREATE TABLE tasks (
@@ -56,7 +63,8 @@ CREATE TABLE tasks (
     memory_ids TEXT NOT NULL,
     PRIMARY KEY (workspace_id, id)
 );
-CREATE INDEX tasks_by_subject ON tasks (workspace_id, memory_type, subject_id, id);
+CREATE INDEX tasks_by_subject ON tasks (workspace_id, memory_type, subject_id, id)
+    WHERE subject_id <> '';
 CREATE UNIQUE INDEX tasks_by_idempotency ON tasks (workspace_id, idempotency_fingerprint)
     WHERE idempotency_fingerprint IS NOT NULL;
 CREATE INDEX tasks_by_expiry ON tasks (expires_at) WHERE expires_at IS NOT NULL;
@@ -76,7 +84,7 @@ CREATE TABLE task_queue (
     PRIMARY KEY (workspace_id, task_id)
 );
 CREATE UNIQUE INDEX task_queue_in_order
-    ON task_queue (workspace_id, memory_type, subject_id, place);
+    ON task_queue (workspace_id, memory_type, subject_id, place) WHERE subject_id <> '';
 CREATE INDEX task_queue_by_time ON task_queue (due_at) WHERE due_at IS NOT NULL;
 
 -- The searches of a workspace on the latest UTC day that had any.

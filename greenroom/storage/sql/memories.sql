@@ -17,9 +17,9 @@ SET version = excluded.version, author_agent = excluded.author_agent,
     origin = excluded.origin, content = excluded.content;
 
 -- name: keep_versions
-INSERT INTO memory_versions (workspace_id, memory_id, version, verification, memory)
+INSERT INTO memory_versions (workspace_id, memory_id, version, verification, person, memory)
 SELECT * FROM ROWS(:rows; workspace_id TEXT, memory_id TEXT, version INTEGER, verification TEXT,
-                   memory TEXT) AS given;
+                   person TEXT, memory TEXT) AS given;
 
 -- name: by_ids
 SELECT workspace_id, id, version, memory_type, subject_id, author_agent, session_id, category,
@@ -44,7 +44,7 @@ WHERE workspace_id = :workspace_id
   AND availability = :availability -- optional
   AND verification = :verification -- optional
   AND memory_type = :memory_type -- optional
-  AND subject_id = :subject_id -- optional
+  AND subject_id = :subject_id AND subject_id <> '' -- optional
   AND author_agent = :author_agent -- optional
   AND session_id = :session_id -- optional
   AND category = :category -- optional
@@ -56,32 +56,36 @@ ORDER BY id LIMIT :limit;
 -- name: latest_served
 SELECT id FROM memories
 WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, :memory_type, :subject_id)
-  AND availability = 'served'
+  AND subject_id <> '' AND availability = 'served'
   AND author_agent = :author_agent -- optional
 ORDER BY id DESC LIMIT :limit;
 
 -- name: count_withheld
 SELECT count(*) FROM memories
-WHERE workspace_id = :workspace_id AND availability = 'withheld' AND memory_type = :memory_type
+WHERE workspace_id = :workspace_id AND availability = 'withheld'
+  AND memory_type = :memory_type AND memory_type <> ''
   AND subject_id = :subject_id -- optional
   AND author_agent = :author_agent -- optional
 ;
 
 -- name: withheld_texts
-SELECT given.wanted FROM ROWS(:keys; wanted TEXT) AS given
-WHERE EXISTS (
-    SELECT 1 FROM memories
-    WHERE (workspace_id, match_key, availability) = (:workspace_id, given.wanted, 'withheld')
-);
+SELECT (
+    SELECT match_key FROM memories
+    WHERE workspace_id = :workspace_id AND match_key = given.wanted AND match_key <> ''
+      AND availability = 'withheld'
+    LIMIT 1
+)
+FROM ROWS(:keys; wanted TEXT) AS given;
 
 -- name: served_texts
-SELECT match_key, id
-FROM ROWS(:keys; wanted TEXT) AS given
-CROSS JOIN memories
-WHERE (workspace_id, match_key, availability, memory_type, subject_id)
-    = (:workspace_id, given.wanted, 'served', :memory_type, :subject_id)
-  AND author_agent = :author_agent -- optional
-;
+SELECT given.wanted, (
+    SELECT id FROM memories
+    WHERE workspace_id = :workspace_id AND match_key = given.wanted AND match_key <> ''
+      AND availability = 'served' AND memory_type = :memory_type AND subject_id = :subject_id
+      AND author_agent = :author_agent -- optional
+    LIMIT 1
+)
+FROM ROWS(:keys; wanted TEXT) AS given;
 
 -- name: earlier_versions
 SELECT memory AS members_json FROM memory_versions
@@ -98,15 +102,20 @@ FROM ROWS(:ids; wanted TEXT) AS given;
 
 -- name: delete
 DELETE FROM memories
-WHERE workspace_id = :workspace_id AND id IN (SELECT id FROM ROWS(:ids; id TEXT) AS given);
+WHERE workspace_id = :workspace_id AND id = :id;
 
 -- name: delete_versions
 DELETE FROM memory_versions
-WHERE workspace_id = :workspace_id AND memory_id IN (SELECT id FROM ROWS(:ids; id TEXT) AS given);
+WHERE workspace_id = :workspace_id AND memory_id = :id;
 
--- name: about_person
-SELECT id FROM memories
-WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person);
+-- name: erase
+DELETE FROM memories
+WHERE workspace_id = :workspace_id AND memory_type = 'user' AND subject_id = :person
+  AND subject_id <> ''
+RETURNING id;
+
+-- name: erase_versions
+DELETE FROM memory_versions WHERE workspace_id = :workspace_id AND person = :person;
 
 -- name: withholds_everything
 SELECT withhold_everything FROM workspaces WHERE id = :workspace_id;

@@ -13,7 +13,8 @@ VALUES (:workspace_id, :memory_type, :subject_id, :place, :task_id, :needs_model
 SELECT count(*), coalesce(max(place), 0),
        (SELECT count(*) FROM task_queue WHERE workspace_id = :workspace_id)
 FROM task_queue
-WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, :memory_type, :subject_id);
+WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, :memory_type, :subject_id)
+  AND subject_id <> '';
 
 -- name: by_idempotency
 SELECT id, status, created_at, request_fingerprint FROM tasks
@@ -25,7 +26,7 @@ FROM tasks
 WHERE workspace_id = :workspace_id
   AND id = :id -- optional
   AND memory_type = :memory_type -- optional
-  AND subject_id = :subject_id -- optional
+  AND subject_id = :subject_id AND subject_id <> '' -- optional
   AND author_agent = :author_agent -- optional
   AND id < :before -- optional
 ORDER BY id DESC LIMIT :limit;
@@ -55,7 +56,8 @@ RETURNING place;
 -- name: call_next
 UPDATE task_queue SET due_at = :now
 WHERE (workspace_id, memory_type, subject_id, place)
-    = (:workspace_id, :memory_type, :subject_id, :place);
+    = (:workspace_id, :memory_type, :subject_id, :place)
+  AND subject_id <> '';
 
 -- name: set_status
 UPDATE tasks SET status = :status WHERE workspace_id = :workspace_id AND id = :task_id;
@@ -66,11 +68,13 @@ WHERE workspace_id = :workspace_id AND id = :task_id;
 
 -- name: erase_queued
 DELETE FROM task_queue
-WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person);
+WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person)
+  AND subject_id <> '';
 
 -- name: erase
 DELETE FROM tasks
 WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person)
+  AND subject_id <> ''
 RETURNING 1;
 
 -- name: sweep
