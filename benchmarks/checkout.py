@@ -1,6 +1,6 @@
 """Greenroom against hand-written peers, in turn, on one private PostgreSQL with fsync on.
 
-make bench                      everything, in about a quarter of an hour
+make bench                      everything, in about twenty minutes
 make bench ONLY="sql http"      some of it
 """
 
@@ -78,6 +78,16 @@ async def pure(cluster, rounds):
     show_ratio("against the echo", ours / echo, 0.6)
 
 
+async def generator(cluster, rounds):
+    """HTTP, a cached call: the load test's client against wrk"""
+    entrants = {
+        name: partial(run.cached_function, cluster, use_wrk=name == "wrk")
+        for name in ("Greenroom's client", "wrk")
+    }
+    ours, wrk = await medians(rounds, entrants)
+    print(f"  => against wrk: {ours / wrk:.2f}x")
+
+
 async def size(cluster, rounds):
     """Embedded, 1,000 SKUs, beside 1,000,000 records against 100,000"""
     entrants = {
@@ -108,7 +118,9 @@ async def memory(cluster, rounds):
     print(f"  With 1,000 idle functions: first answer after {seconds:.2f} s, {megabytes:.0f} MB")
 
 
-BENCHMARKS = {each.__name__: each for each in (sql, http, skus, fight, pure, size, latency, memory)}
+BENCHMARKS = {
+    each.__name__: each for each in (sql, http, skus, fight, pure, generator, size, latency, memory)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -116,6 +116,22 @@ async def pure_function(cluster):
         )
 
 
+async def cached_function(cluster, *, use_wrk):
+    """The cheapest call there is, where a slow generator would show most."""
+    async with _served(cluster) as (shop, server, key):
+        fields, module = _tier_price()
+        await shop.create_function(fields, module)
+        url = f"{server.url}/tools/function__{fields['name']}/call"
+        rate = await requests_per_second(url, [{"arguments": {"quantity": 1}}] * 6400, key=key)
+        if not use_wrk:
+            return rate
+        flags = ["-t1", "-c64", "-d4s", "-H", f"authorization: Bearer {key}"]
+        script = HERE / "peers" / "tier_price.lua"
+        done = await trio.run_process(["wrk", *flags, "-s", script, url], capture_stdout=True)
+    assert b"Non-2xx" not in done.stdout, done.stdout
+    return float(re.search(rb"Requests/sec: +([\d.]+)", done.stdout)[1])
+
+
 async def memory_after(cluster, totals):
     """The server's resident megabytes after each of these numbers of checkouts."""
     async with _served(cluster) as (shop, server, _):

@@ -1,0 +1,2 @@
+wrk.method = "POST"
+wrk.body = '{"arguments":{"quantity":1}}'
