@@ -45,13 +45,11 @@ def fuse(by_workspace: Mapping[str, Candidates], top_k: int) -> list[Match]:
     lexical = _ranks({workspace: found.by_words for workspace, found in by_workspace.items()})
     vector = _ranks({workspace: found.by_vector for workspace, found in by_workspace.items()})
     weight = max(map(lexical_weight, by_workspace.values())) if vector else 2
-
-    def score(key: tuple[str, str]) -> float:
-        shares = ((weight, lexical), (2 - weight, vector))
-        return sum(share / (K + ranks[key]) for share, ranks in shares if key in ranks)
-
-    best = sorted(lexical | vector, key=score, reverse=True)[:top_k]
-    return [Match(*key, score(key), vector.get(key), lexical.get(key)) for key in best]
+    scores = {key: weight / (K + rank) for key, rank in lexical.items()}
+    for key, rank in vector.items():
+        scores[key] = scores.get(key, 0) + (2 - weight) / (K + rank)
+    best = sorted(scores, key=scores.__getitem__, reverse=True)[:top_k]
+    return [Match(*key, scores[key], vector.get(key), lexical.get(key)) for key in best]
 
 
 def _ranks(rankings: Mapping[str, Ranking]) -> dict[tuple[str, str], int]:

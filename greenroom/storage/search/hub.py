@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 TOKENIZER, POOLING = "tokenizer.json", "1_Pooling/config.json"
-WEIGHTS = ("onnx/model.onnx", "model.onnx")
+# In order of preference: weights of one byte are quicker, and a quarter of the size.
+WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 
 
 def weights_in(folder: Path) -> Path | None:
@@ -37,7 +38,7 @@ def download(model: str) -> None:
         with suppress(EntryNotFoundError):
             hf_hub_download(model, name)
             return
-    raise FileNotFoundError(f"the hub gave neither {' nor '.join(WEIGHTS)}")
+    raise FileNotFoundError(f"the hub gave none of {', '.join(WEIGHTS)}")
 
 
 if __name__ == "__main__":

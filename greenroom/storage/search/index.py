@@ -93,8 +93,7 @@ class Index:
         count = len(self._ids)
         chosen = np.zeros(count, bool)
         for facets in selection.any_of:
-            terms = _facet_terms(selection.collection, facets)
-            chosen |= np.bincount(self._facets.slots(terms), minlength=count) == len(terms)
+            chosen[self._facets.having_all(_facet_terms(selection.collection, facets))] = True
         if selection.created_after is not None:
             chosen &= self._columns["created_at"][:count] > selection.created_after
         if selection.created_before is not None:

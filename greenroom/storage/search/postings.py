@@ -49,6 +49,18 @@ class Postings:
         packed = b"".join([self._slots.get(term, b"") for term in terms])
         return np.frombuffer(packed, np.intc).astype(np.intp)
 
+    def having_all(self, terms: Iterable[str]) -> NDArray[np.intc]:
+        """Starts from the shortest list, so that a small selection is quick in a large index."""
+        shortest, *others = sorted((self._slots.get(term, array("i")) for term in terms), key=len)
+        kept = np.array(shortest, np.intc)
+        for other in others:
+            slots = np.frombuffer(other, np.intc)
+            if len(kept) * 16 < len(slots):
+                kept = kept[slots.take(slots.searchsorted(kept), mode="clip") == kept]
+            else:
+                kept = kept[np.isin(kept, slots)]
+        return kept
+
     def _appeared(self, term: str) -> None:
         pass
 
