@@ -67,7 +67,7 @@ async def load_searchables(
 ) -> dict[int, Searchable]:
     """Those that exist, by their serials."""
     rows = await reader.rows(SQL.documents(workspace_id=workspace_id, ids=[(id,) for id in ids]))
-    return {serial: decode_searchable(document) for serial, document in rows}
+    return {serial: decode_searchable(document) for serial, document in rows if document}
 
 
 async def changes_after(reader: Reader, workspace_id: str, serial: int, most: int) -> Sequence[Row]:

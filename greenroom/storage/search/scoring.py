@@ -133,7 +133,7 @@ class Scope:
 
     def _within(self, slots: Slots) -> Slots:
         places: Slots = self._places[slots]
-        return places[places != NOWHERE]
+        return places.compress(places != NOWHERE)
 
     def _rarity(self, holders: int) -> float:
         return float(np.log1p((self._count - holders + 0.5) / (holders + 0.5)))

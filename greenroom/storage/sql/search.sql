@@ -7,9 +7,10 @@ WHERE workspace_id = :workspace_id AND serial > :after
 ORDER BY serial LIMIT :limit;
 
 -- name: documents
-SELECT s.serial, s.document
-FROM ROWS(:ids; id TEXT) AS given CROSS JOIN searchables s
-WHERE s.workspace_id = :workspace_id AND s.id = given.id AND s.document IS NOT NULL;
+-- Subqueries, since PostgreSQL plans a join on a small table as a scan of the workspace.
+SELECT (SELECT serial FROM searchables WHERE workspace_id = :workspace_id AND id = given.id),
+       (SELECT document FROM searchables WHERE workspace_id = :workspace_id AND id = given.id)
+FROM ROWS(:ids; id TEXT) AS given;
 
 -- name: put
 INSERT INTO searchables (workspace_id, id, serial, document, model, vector)
