@@ -184,9 +184,9 @@ CREATE TABLE audit (
     detail TEXT NOT NULL,
     changes TEXT,
     PRIMARY KEY (workspace_id, id)
-) WITHOUT ROWID;
+);
 CREATE INDEX audit_by_event ON audit (workspace_id, event, id);
-CREATE INDEX audit_by_request ON audit (workspace_id, request_id);
+CREATE INDEX audit_by_request ON audit (workspace_id, request_id, id);
 
 CREATE TABLE usage (
     workspace_id TEXT NOT NULL,

@@ -52,10 +52,10 @@ SELECT * FROM (
     WHERE workspace_id = :workspace_id AND datastore = :datastore AND owner = :person
       AND key >= :first
       AND key < :end -- optional
-      AND NOT EXISTS (
+      AND (
           SELECT 1 FROM records other
           WHERE (other.workspace_id, other.datastore, other.owner, other.key)
-              = (own.workspace_id, own.datastore, '', own.key))
+              = (own.workspace_id, own.datastore, '', own.key)) IS NULL
     ORDER BY key LIMIT :limit
 ) AS personal
 ORDER BY key LIMIT :limit;
