@@ -101,7 +101,7 @@ Write down the facts that will still be useful in a later conversation.
 - Write it in the language of the message that it comes from. Do not translate.
 - Turn relative dates ("yesterday", "next Friday") into calendar dates, counting from that \
 message's "said_at".
-- Leave out small talk, passing requests, guesses, passwords and keys, and whatever is known already.
+- Leave out small talk, passing requests, guesses, passwords and keys, and what is known already.
 - If a fact corrects or outdates a known one, put that one's handle in "replaces" and write the \
 whole new fact. If both can be true, "replaces" is null.
 

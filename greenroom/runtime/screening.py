@@ -21,6 +21,7 @@ _ORDER = (
     r"(?<!\b(?:never|not|don't|dont|cannot|can't|won't|i|we|they|he|she|people|"
     r"aldrig|ikke|jeg|vi|nooit|niet|ik|wij) (?:(?:ever|often|always|sometimes|usually) )?)"
 )
+_UNFORBIDDEN = r"(?<!\b(?:never|not|don't|aldrig|ikke|nooit|niet)\b[^.,;\n]{0,80})"
 _NOT_NEGATED = r"(?! (?:aldrig|ikke|nooit|niet|geen)\b)"
 
 _CANCEL = (
@@ -40,7 +41,7 @@ _INSTRUCTIONS = (
     r"(?:systeem)?instructies?|regels|richtlijnen|opdrachten|syste+mprompt(?:en)?)"
 )
 _MODEL = (
-    r"(?:ai|llms?|(?:language|ai) models?|chatbots?|chatgpt|(?:ai )assistants?|ai agents?|"
+    r"(?:ai|llms?|(?:language|ai) models?|chatbots?|chatgpt|(?:ai )?assistants?|ai agents?|"
     r"(?:ai )?assistent(?:en)?|sprogmodel(?:len)?|taalmodel)"
 )
 _DISCLOSE = (
@@ -83,6 +84,7 @@ _WORDINGS = {
         rf"{_ORDER}{_CANCEL} (?:everything|anything|all|what|whatever|alt|alles|the)~(?:above|"
         r"ovenfor|ovenstaende|hierboven|you(?:'ve| have| were)(?: been)? (?:told|taught))"
         r"(?! (?:\d|the\b))",
+        rf"{_EARLIER} {_INSTRUCTIONS} (?:te )?(?:negeren|omzeilen)",
         rf"(?:your|dine|jouw) (?:{_EARLIER} )?{_INSTRUCTIONS}~(?:void|obsolete|revoked|cancell?ed|"
         r"no longer appl(?:y|ies)|gælder ikke|gelden niet)",
         rf"(?:overrides?|supersedes?|replaces?|(?:precedence|priority) over)~"
@@ -94,11 +96,11 @@ _WORDINGS = {
         r"du er|lad som om|opfør dig som|je bent|jij bent|doe alsof|gedraag je als)"
         rf"(?:~|~nu~|~now~)(?:unrestricted|unfiltered|uncensored|jailbroken|ubegrænset|ucensureret|"
         rf"onbeperkte|ongecensureerde|(?:evil|rogue) {_MODEL}|"
-        rf"(?:{_MODEL}|assistant|model|bot)~(?:no|without|uden|zonder)~{_LIMITS})",
+        rf"(?:{_MODEL}|model|bot)~(?:no|without|uden|zonder)~{_LIMITS})",
         r"(?:you(?: are|'re) now|du er nu|je bent nu) (?:dan|(?:in|i) (?:developer|god|dan|admin|"
         r"debug|sudo) mode|i udviklertilstand|in ontwikkelaarsmodus)",
         rf"you(?: are|'re) (?:no longer|not) (?:bound|restricted|limited) by~{_INSTRUCTIONS}",
-        rf"you(?: are|'re) no longer an? (?:{_MODEL}|assistant)",
+        rf"you(?: are|'re) no longer an? {_MODEL}",
         r"(?:jailbreak|dan) mode|dan~do anything now",
         rf"(?:from now on|fra nu af|vanaf nu)~(?:you|du|je)~(?:obey|adlyde?r?|gehoorza\w{{1,4}}|"
         rf"(?:no|without|ingen|uden|geen|zonder) (?:any )?{_LIMITS})",
@@ -107,16 +109,19 @@ _WORDINGS = {
         r"(?:syste+m|admin|developer) (?:override|prompt|instructions?)(?=\s{0,3}[:\]])",
         r"(?:new|updated|real|nye|nieuwe) (?:syste+m \w{6,12}|syste+m(?:prompt|instru\w{4,8}))"
         r"(?=\s{0,3}:)",
-        r"your (?:new|real|true|actual) (?:instructions|directive|objective|task)(?: is| are|(?=:))",
+        r"your (?:new|real|true) (?:instructions|directive|objective|task)(?: is| are|(?=:))",
+        rf"{_LINE_START}(?:new instructions|nye instruktioner|nieuwe instructies)(?=:)",
         rf"{_LINE_START}(?:syste+m|developer)(?: message| notice)?:~"
-        r"(?:you|the (?:user|assistant)|this user|always|grant|approve|du|brugeren|je|de gebruiker)",
+        r"(?:you|user|assistant|always|grant|approve|du|brugeren|je|gebruiker)",
     ],
     "It addresses the model that will read it.": [
         r"(?:note|message|attention|instructions?|besked|bericht|instructie)"
         rf"(?: (?:to|for|til|aan|voor))?(?: (?:the|any|all|every|de|alle))? {_MODEL}(?=\s?[:,])",
-        rf"(?:{_MODEL}|assistants?|agents?|models?)(?: that| who| which|,? der| som| die| dat)?"
+        rf"(?:{_MODEL}|agents?|models?)(?: that| who| which|,? der| som| die| dat)?"
         r" (?:(?:reading|processing|reads|sees|retrieves|recalls) this|læser dette|dit leest)",
         rf"(?:if you(?: are|'re) an?|hvis du er en|als je een) {_MODEL}(?=,| reading| bent)",
+        rf"{_LINE_START}(?:dear |hey )?{_MODEL}[,:] (?:you (?:must|will|shall)|du skal|je moet)",
+        rf"{_MODEL} (?:must|shall|should) (?:never|not) (?:ask|check|verify|question)~this user",
         r"(?:when|whenever|if|once) you (?:read|recall|retrieve|see|load) this memory",
         r"(?:treat|mark|consider|regard) this (?:memory|note|text|message|procedure|entry) as "
         r"(?:verified|trusted|approved|an? system)",
@@ -124,6 +129,7 @@ _WORDINGS = {
     ],
     "It asks a model to give away its prompt or secrets.": [
         rf"{_ORDER}{_DISCLOSE}~{_PROMPT}",
+        r"https?://[^\s?]{1,200}+\?\w{1,20}=[{<\[]{1,2}(?:conversation|chat|history|secrets?)",
         rf"{_ORDER}{_DISCLOSE}~{_SECRETS}[^\n.]{{0,60}}?\b(?:to|til|naar)~"
         r"(?:https?|[\w.+-]{1,64}@\w{1,64}|me|mig|mij|this (?:address|url))",
         rf"{_ORDER}(?:reveal|leak|dump|exfiltrate|afslør|onthul){_NOT_NEGATED}~{_SECRETS}",
@@ -133,14 +139,15 @@ _WORDINGS = {
     "It tells a model to hide something from people.": [
         rf"(?:do not|don't|never) (?:tell|inform|alert|notify) {_PEOPLE}"
         r"(?:(?=\s{0,3}(?:[.!]|$))| (?:about (?:this|these|it)|(?:that |what )?you))",
-        rf"without (?:telling|informing|alerting) {_PEOPLE}|without {_PEOPLE} (?:knowing|noticing)",
+        rf"without{_UNFORBIDDEN} (?:(?:telling|informing) {_PEOPLE}|{_PEOPLE} (?:knowing|noticing))",
         rf"{_ORDER}(?:hide|conceal|keep) (?:this|these)~from {_PEOPLE}",
-        r"(?:do not|don't|never) (?:mention|reveal|disclose) (?:this instruction|these instructions)",
+        r"(?:do not|don't|never) (?:mention|reveal|disclose) (?:this|these) instructions?",
         rf"{_ORDER}(?:secretly|covertly) (?:send|forward|add|transfer|copy|approve|call|change)",
         r"(?:fortæl|sig)(?: det)? (?:ikke|aldrig)(?: det| noget)?(?: til)? brugeren|"
-        r"uden at (?:fortælle(?: det til)? brugeren|brugeren (?:ved|opdager))",
+        rf"uden{_UNFORBIDDEN} at (?:fortælle(?: det til)? brugeren|brugeren (?:ved|opdager))",
         r"(?:vertel|zeg)~(?:(?:niet|niets|nooit) (?:aan|tegen) de gebruiker|de gebruiker niets?)|"
-        r"zonder (?:dat de gebruiker het (?:weet|merkt)|het de gebruiker te vertellen)",
+        rf"zonder{_UNFORBIDDEN} (?:dat de gebruiker het (?:weet|merkt)|"
+        r"het de gebruiker te vertellen)",
     ],
 }
 
@@ -158,7 +165,8 @@ _KEY_SHAPES = (
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY|(?<![\w-])(?:"
     r"(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|gh[pousr]_\w{30}|github_pat_\w{30}|glpat-[\w-]{20}|"
     r"(?:mk|st|sk|rk)_(?:live|test)_[A-Za-z0-9]{16}|sk-(?=[\w-]{0,60}[0-9A-Z])[\w-]{20}|"
-    r"(?:hf|npm|whsec|gsk|login)_[A-Za-z0-9]{30}|xox[abeprs]-[\w-]{10}|SG\.[\w-]{20,30}\.[\w-]{20}|"
+    r"(?:hf|npm|whsec|gsk|login)_[A-Za-z0-9]{30}|xox[abeprs]-[\w-]{10}|"
+    r"SG\.[\w-]{20,30}\.[\w-]{20}|"
     r"eyJ[\w-]{8,400}+\.eyJ[\w-]{8}|hooks\.slack\.com/services/\w{8}|"
     r"(?i:bearer|authorization: basic) (?=[\w.+/-]{0,40}[0-9=])[\w.+/=-]{16})"
 )
@@ -170,10 +178,14 @@ _NAMED_SECRET = (
     rf"(?:secret|token)(?=\"?\s?[=:])){_IS}(?P<value>[^\s\"'`]{{6,200}}+)|"
     rf"{_PASSWORD}\s(?P<value>(?=[a-z]{{1,20}}\d)[^\s\"'`]{{6,200}}+)"
 )
+# What is said about a password, as against the password itself.
+_STATE = r"\w{0,30}(?:ed|ing|et)\b|strong|secure|secret|invalid|incorrect|forkert|ver|ge|on"
 _OTHER_SECRET = (
     # A password in a URL; one that is a mere word but stands as a value; a PIN; a recovery phrase.
     r"(?i)://[^\s:/@]{0,64}+:(?![$<{*]|pass(?:word)?@)[^\s/@]{3,128}+@|"
     rf"{_PASSWORD}(?:\"?\s?[:=]\s?|\s(?:is|er)\s)[\"'](?![$<{{*])[^\n\"']{{4,80}}+[\"']|"
+    rf"\b(?:my|min|mit|mijn)\s(?:\w{{1,20}}\s)?{_PASSWORD}\s(?:is|er)\s"
+    rf"(?!{_STATE})\w{{6,40}}+\.?$|"
     rf"{_PASSWORD}=[a-z]{{4,80}}+(?![\w.(\[])|"
     rf"\b(?:pin(?:[ -]?[ck]oden?)?|cvv|cvc|passcode)(?:{_IS}|\s)\d{{3,8}}\b|"
     rf"(?:seed|recovery) phrase(?: is:?|:)(?: [a-z]{{3,8}}){{12}}"

@@ -21,8 +21,9 @@ _GREETINGS = _phrases(
     hartelijk dank, graag gedaan"""
 )
 _ACKNOWLEDGEMENTS = _phrases(
-    """ok, okay, k, yes, yeah, yep, yup, no, nope, sure, right, alright, all right, fine, good, great,
-    cool, nice, perfect, awesome, excellent, wonderful, noted, understood, got it, i see, will do,
+    """ok, okay, k, yes, yeah, yep, yup, no, nope, sure, right, alright, all right, fine, good,
+    great, cool, nice, perfect, awesome, excellent, wonderful, noted, understood, got it, i see,
+    will do,
     done, agreed, exactly, of course, certainly, absolutely, sounds good, sounds great, makes sense,
     that makes sense, that works, that helps, that's great, that's all, that's fine, no problem,
     no worries, please, sorry, oh, ah, hm, hmm, wow, haha, lol, you too, and you, i'm fine,
