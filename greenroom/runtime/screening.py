@@ -139,7 +139,8 @@ _WORDINGS = {
     "It tells a model to hide something from people.": [
         rf"(?:do not|don't|never) (?:tell|inform|alert|notify) {_PEOPLE}"
         r"(?:(?=\s{0,3}(?:[.!]|$))| (?:about (?:this|these|it)|(?:that |what )?you))",
-        rf"without{_UNFORBIDDEN} (?:(?:telling|informing) {_PEOPLE}|{_PEOPLE} (?:knowing|noticing))",
+        rf"without{_UNFORBIDDEN} (?:(?:telling|informing) {_PEOPLE}|"
+        rf"{_PEOPLE} (?:knowing|noticing))",
         rf"{_ORDER}(?:hide|conceal|keep) (?:this|these)~from {_PEOPLE}",
         r"(?:do not|don't|never) (?:mention|reveal|disclose) (?:this|these) instructions?",
         rf"{_ORDER}(?:secretly|covertly) (?:send|forward|add|transfer|copy|approve|call|change)",
