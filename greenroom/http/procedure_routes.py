@@ -1,3 +1,22 @@
-from greenroom.http.route import Endpoint
+"""Procedures, under /api/v2."""
 
-PROCEDURE_ROUTES: list[Endpoint] = []
+from greenroom.actors.handle.procedures import Procedures
+from greenroom.http.route import Endpoint, Route
+
+_AT = "/api/v2/procedures"
+
+PROCEDURE_ROUTES: list[Endpoint] = [
+    Route("POST", f"{_AT}/create", Procedures.create, under="procedure"),
+    Route("POST", f"{_AT}/get", Procedures.get, under="procedure"),
+    Route(
+        "POST",
+        f"{_AT}/update",
+        Procedures.update,
+        under="procedure",
+        errors=("version_conflict", "retired"),
+    ),
+    Route("POST", f"{_AT}/retire", Procedures.retire, under="procedure"),
+    Route("POST", f"{_AT}/history", Procedures.history, under="versions"),
+    Route("POST", f"{_AT}/list", Procedures.list),
+    Route("POST", f"{_AT}/search", Procedures.search, errors=("quota_exceeded",)),
+]

@@ -40,6 +40,7 @@ class Caller:
     policy: Policy = UNRESTRICTED
     secret_hash: str | None = None
     by_login: bool = False  # The account's owner in person, and not a key.
+    is_visitor: bool = False  # It has a subject token's rights, and is no key of its own.
     expires_at: int | None = None
     issued_at_us: int | None = None  # Set where an erasure since then must stop the caller.
 
@@ -55,6 +56,7 @@ class Caller:
             role="reader" if self.role == "reader" else "member",
             subject={"type": "user", "id": person},
             reads="own",
+            is_visitor=True,
             issued_at_us=None,
         )
 
@@ -71,6 +73,7 @@ class Needs:
     verb: Verb | None = None
     unbound: bool = False
     no_persons: bool = False
+    no_visitors: bool = False
     login: bool = False
 
     def check(self, caller: Caller) -> None:
@@ -89,6 +92,8 @@ class Needs:
             raise forbidden("This needs a key that is bound to no agent or user.")
         if self.no_persons and caller.person:
             raise forbidden("This is not open to a key or token that acts for a person.")
+        if self.no_visitors and caller.is_visitor:
+            raise forbidden("This is not open to a subject token, or a conversation for a person.")
 
 
 ANONYMOUS = Caller(account_id="", role="anonymous", verbs=())

@@ -40,6 +40,7 @@ class Limits:
     waiting_calls: int = 4096
     messages_per_add: int = 200
     memory_text_bytes: int = 16 * KIB
+    procedure_bytes: int = 256 * KIB
     queued_tasks: int = 10_000
     task_attempts: int = 5
 

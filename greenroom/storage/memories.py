@@ -11,6 +11,7 @@ from greenroom.runtime.memories import Scope, StoredMemory
 from greenroom.runtime.searching import Searchable
 from greenroom.runtime.trail import AuditEntry, Trail
 from greenroom.storage.database import Reader, Transaction
+from greenroom.storage.procedures import load_procedure
 from greenroom.storage.search.documents import (
     Prepared,
     put_searchables,
@@ -71,18 +72,24 @@ async def concealing_withheld(
 ) -> list[AuditEntry | None]:
     """Audit entries as a key may see them, with None for those that it may not.
 
-    Of a withheld memory there remains only that a person rejected something. A memory that is gone
-    counts as it was when each entry was written.
+    Of a withheld memory or procedure there remains only that a person rejected something. A memory
+    that is gone counts as it was when each entry was written.
     """
     ids = {entry.detail["memory_id"] for entry in entries if "memory_id" in entry.detail}
     query = MEMORIES.availabilities(ids=[(workspace_id, id) for id in ids])
     current = {row[0]: row[1] for row in await reader.rows(query)} if ids else {}
+    for id in {entry.detail["procedure_id"] for entry in entries if "procedure_id" in entry.detail}:
+        if (
+            procedure := await load_procedure(reader, workspace_id, id)
+        ) and not procedure.served_version:
+            current[id] = "withheld"
 
     def conceal(entry: AuditEntry) -> AuditEntry | None:
         detail = entry.detail
-        if current.get(detail.get("memory_id"), detail.get("availability")) != "withheld":
+        id = detail.get("memory_id") or detail.get("procedure_id")
+        if current.get(id, detail.get("availability")) != "withheld":
             return entry
-        return replace(entry, detail={}) if entry.event == "memory.rejected" else None
+        return replace(entry, detail={}) if entry.event.endswith(".rejected") else None
 
     return [conceal(entry) for entry in entries]
 

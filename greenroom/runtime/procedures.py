@@ -1,0 +1,211 @@
+"""Procedures: which version is served, who may see and change it, and what they are shown."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, NamedTuple, NotRequired
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.fields import Label
+from greenroom.runtime.memories import Verification, Writer, is_owner
+from greenroom.runtime.screening import screen
+from greenroom.runtime.searching import Searchable, Selection
+from greenroom.runtime.trust import marked
+
+Visibility = Literal["private", "team"]
+
+INDEXED_CHARS = 16_000
+
+Description = Annotated[str, Field(max_length=4000)]
+Content = Annotated[str, Field(min_length=1)]
+Includes = Annotated[list[str], Field(max_length=64)]
+Reason = Annotated[str | None, Field(max_length=2000)]
+
+
+class ProcedureChanges(TypedDict):
+    name: NotRequired[Label]
+    description: NotRequired[Description]
+    content: NotRequired[Content]
+    includes: NotRequired[Includes]
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    procedure_id: str
+    name: str
+    description: str
+    kind: Literal["procedure"] = "procedure"
+    scope: Literal["workspace"] = "workspace"
+    workspaces: None = None
+    origin: Literal["agent", "human"]
+    agents_can_edit: bool = False
+    version: int
+    pending_version: int | None
+    verification: Verification
+    status: Literal["active", "retired"]
+    visibility: Visibility
+    owner_agent_id: str | None
+    user_id: str | None
+    created_at: int
+    updated_at: int
+
+
+class Procedure(Summary, frozen=True, kw_only=True):
+    content: str
+    includes: list[str]
+
+
+class ProcedurePage(Struct, frozen=True):
+    procedures: list[Summary]
+    next_cursor: str | None
+    withheld_count: int
+
+
+class ProcedureHit(Struct, frozen=True):
+    procedure: Summary
+    score: float
+    excerpt: str
+
+
+class ProcedureHits(Struct, frozen=True):
+    hits: list[ProcedureHit]
+    withheld_count: int
+
+
+class Revision(Struct, frozen=True):
+    """A version in a history. It has no text if the caller may not be served it."""
+
+    version: int
+    verification: Verification
+    author: Writer
+    created_at: int
+    name: str | None = None
+    description: str | None = None
+    content: str | None = None
+    reason: str | None = None
+
+
+class StoredVersion(Struct, frozen=True, kw_only=True):
+    version: int
+    name: str
+    description: str
+    content: str
+    includes: list[str]
+    reason: str | None  # The author's, for the change.
+    author: Writer
+    created_at: int
+    verification: Verification = "unverified"
+    withheld_because: str | None = None
+
+    def screened(self) -> str | None:
+        """Slow enough to belong on a thread."""
+        texts = (self.name, self.description, self.content, self.reason or "")
+        return next(filter(None, map(screen, texts)), None)
+
+    def content_for(self, caller: Caller) -> str:
+        return self.content if is_owner(caller) else marked(self.content, self.verification)
+
+
+class Verdicts(NamedTuple):
+    version: int
+    verification: Verification
+    is_withheld: bool
+
+
+class StoredProcedure(Struct, frozen=True, kw_only=True):
+    """All but the text. The four versions follow from the verdicts: see `with_verdicts`."""
+
+    workspace_id: str
+    id: str
+    origin: Literal["agent", "human"]
+    owner_agent_id: str | None
+    user_id: str | None
+    visibility: Visibility
+    status: Literal["active", "retired"] = "active"
+    created_at: int
+    updated_at: int
+    retired_because: str | None = None
+    latest_version: int = 0
+    served_version: int | None = None  # None while the procedure is withheld.
+    pending_version: int | None = None
+    review_version: int | None = None  # The one that a person is asked about.
+
+    def with_verdicts(self, versions: Sequence[Verdicts]) -> "StoredProcedure":
+        approved = max((v.version for v in versions if v.verification == "verified"), default=0)
+        open_ones = [v for v in versions if v.verification == "unverified" and v.version > approved]
+        served = approved or max((v.version for v in open_ones if not v.is_withheld), default=0)
+        newest_open = max((v.version for v in open_ones), default=0)
+        return replace(
+            self,
+            latest_version=max(v.version for v in versions),
+            served_version=served or None,
+            pending_version=newest_open if served and newest_open > served else None,
+            review_version=newest_open or None,
+        )
+
+    @property
+    def shown_version(self) -> int:
+        """Only the owner is ever shown a procedure that has no version to serve."""
+        return self.served_version or self.latest_version
+
+    def readable_by(self, caller: Caller) -> bool:
+        if self.served_version is None and not is_owner(caller):
+            return False
+        return self.visibility == "team" or not caller.subject or self._is_agents(caller)
+
+    def changeable_by(self, caller: Caller) -> bool:
+        if caller.person:
+            is_own = self.user_id == caller.person and self.owner_agent_id is None
+            return is_own and not caller.is_visitor and self.readable_by(caller)
+        return self.readable_by(caller) and (not caller.subject or self._is_agents(caller))
+
+    def summary(self, version: StoredVersion) -> Summary:
+        return Summary(
+            procedure_id=self.id,
+            name=version.name,
+            description=version.description,
+            origin=self.origin,
+            version=version.version,
+            pending_version=self.pending_version,
+            verification=version.verification,
+            status=self.status,
+            visibility=self.visibility,
+            owner_agent_id=self.owner_agent_id,
+            user_id=self.user_id,
+            created_at=self.created_at,
+            updated_at=self.updated_at,
+        )
+
+    def whole(self, version: StoredVersion, content: str, includes: list[str]) -> Procedure:
+        return Procedure(**asdict(self.summary(version)), content=content, includes=includes)
+
+    def revision(self, version: StoredVersion, caller: Caller) -> Revision:
+        known = (version.version, version.verification, version.author, version.created_at)
+        is_servable = version.version <= self.shown_version and not version.withheld_because
+        if not (is_servable or is_owner(caller)):
+            return Revision(*known)
+        text = (version.name, version.description, version.content_for(caller), version.reason)
+        return Revision(*known, *text)
+
+    def searchable(self, served: StoredVersion) -> Searchable:
+        facets = {"visibility": self.visibility, "owner": self.owner_agent_id or ""}
+        return Searchable(
+            id=self.id,
+            collection="procedure",
+            title=served.name,
+            text=f"{served.description}\n{served.content[:INDEXED_CHARS]}",
+            created_at=self.created_at,
+            facets=facets,
+        )
+
+    def _is_agents(self, caller: Caller) -> bool:
+        return caller.subject == {"type": "agent", "id": self.owner_agent_id}
+
+
+def selection_for(caller: Caller) -> Selection:
+    any_of: list[Mapping[str, str]] = [{"visibility": "team"}] if caller.subject else [{}]
+    if agent := Writer.of(caller).agent:
+        any_of.append({"owner": agent})
+    return Selection(collection="procedure", any_of=any_of)
