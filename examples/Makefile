@@ -23,7 +23,8 @@ RUSTFLAGS += -C link-arg=-zstack-size=65536
 export RUSTFLAGS
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-MODULES := checkout/checkout.wasm tier-price/tier-price.wasm ../tests/guests_rust/puppet.wasm
+MODULES := checkout/checkout.wasm tier-price/tier-price.wasm add-to-cart/add-to-cart.wasm \
+	../tests/guests_rust/puppet.wasm
 DEMO := ../greenroom/cli/race
 
 .PHONY: all $(MODULES)

@@ -14,13 +14,13 @@ from greenroom.actors.settling import Settler, Stage
 from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime.callers import Caller
 from greenroom.runtime.datastores import Operation, Record
-from greenroom.runtime.documents import canonical, encode, printable
-from greenroom.runtime.errors import GreenroomError, forbidden, invalid, not_found, overloaded
+from greenroom.runtime.documents import canonical, encode
+from greenroom.runtime.errors import GreenroomError, not_found, overloaded
 from greenroom.runtime.fields import NAME
 from greenroom.runtime.functions import TOOL_PREFIX
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.limits import MIB
-from greenroom.runtime.tools import CallRequest, ToolCall
+from greenroom.runtime.tools import CallRequest, ToolCall, no_such_tool
 from greenroom.runtime.waves.call import Call, receipt_request, replayed
 from greenroom.runtime.waves.facts import DefinitionKey, Facts
 from greenroom.runtime.waves.invocation import LastRun, Output
@@ -47,8 +47,6 @@ class Dispatcher:
     async def plan_call(self, caller: Caller, request: CallRequest) -> Plan:
         """Refuses a tool that the caller may not have, and never on stale grounds."""
         tool, version = request["name"], request.get("version")
-        if version is not None and caller.subject:
-            raise forbidden("Only a key that is bound to nobody may choose a version.")
         name = tool.removeprefix(TOOL_PREFIX)
         for _ in range(REPLANS if name != tool and NAME.fullmatch(name) else 0):
             plan = await self._planner.for_call(caller.workspace_id, name, version)
@@ -57,8 +55,7 @@ class Dispatcher:
             if await self._planner.is_current(caller.workspace_id, plan):
                 break
             plan.is_outdated = True
-        which = f"{printable(tool)!r}" + (f" at version {version}" if version else "")
-        raise invalid("name", f"There is no tool {which} that this key may call. See GET /tools.")
+        raise no_such_tool(tool, version)
 
     async def call(self, caller: Caller, request: CallRequest) -> ToolCall:
         started = time.perf_counter()

@@ -3,6 +3,7 @@
 import click
 
 from greenroom.cli import server_commands, transfer_commands, trial_commands
+from greenroom.cli.mcp_command import mcp
 from greenroom.cli.options import Commands
 
 
@@ -12,5 +13,10 @@ def main() -> None:
     """Exact tools and reviewed memory for AI agents."""
 
 
-for _command in (*server_commands.COMMANDS, *transfer_commands.COMMANDS, *trial_commands.COMMANDS):
+for _command in (
+    *server_commands.COMMANDS,
+    *transfer_commands.COMMANDS,
+    *trial_commands.COMMANDS,
+    mcp,
+):
     main.add_command(_command)

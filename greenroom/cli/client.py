@@ -1,13 +1,17 @@
 """Talking to a server."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx
+from msgspec import convert
 
 from greenroom.runtime.documents import decode, encode
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.paging import Page
+from greenroom.runtime.tools import Tool, ToolCall, no_such_tool
 
 
 class Client:
@@ -22,7 +26,10 @@ class Client:
         except httpx.TransportError as error:
             cause = str(error) or type(error).__name__
             message = f"No answer from {self.http.base_url} ({cause}). Is the server running?"
-            raise GreenroomError("unavailable", message) from None
+            was_sent = method != "GET" and not isinstance(error, httpx.ConnectError)
+            raise GreenroomError(
+                "outcome_unknown" if was_sent else "unavailable", message
+            ) from None
         return read_answer(response.status_code, response.content)
 
     async def each(self, path: str) -> AsyncIterator[Any]:
@@ -32,6 +39,15 @@ class Client:
             page = await self.ask("GET", path, params={"limit": 200, "cursor": page["next_cursor"]})
             for item in page["data"]:
                 yield item
+
+    async def list_tools(self, **fields: Any) -> Page[Tool]:
+        query = {name: value for name, value in fields.items() if value is not None}
+        return convert(await self.ask("GET", "/tools", params=query), Page[Tool])
+
+    async def call(self, name: str, **fields: Any) -> ToolCall:
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name):  # It could change which route is asked.
+            raise no_such_tool(name, None)
+        return convert(await self.ask("POST", f"/tools/{name}/call", fields), ToolCall)
 
 
 def read_answer(status: int, body: bytes) -> Any:
@@ -47,10 +63,15 @@ def read_answer(status: int, body: bytes) -> Any:
     raise refusal
 
 
-@asynccontextmanager
-async def connect(url: str, key: str | None) -> AsyncIterator[Client]:
+def require_key(key: str | None) -> str:
     if not (key := (key or "").strip()) or not (key.isascii() and key.isprintable()):
         raise invalid("key", "Set GREENROOM_KEY to a workspace key. `greenroom init` makes one.")
+    return key
+
+
+@asynccontextmanager
+async def connect(url: str, key: str | None) -> AsyncIterator[Client]:
+    key = require_key(key)
     try:
         base_url = httpx.URL(url)
     except httpx.InvalidURL:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from greenroom.runtime.errors import GreenroomError
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+DEFAULT_URL = "http://127.0.0.1:8400"
 
 
 class Commands(click.Group):
@@ -33,6 +36,16 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     variable = "GREENROOM_" + flag.removeprefix("--").replace("-", "_").upper()
     settings.setdefault("show_default", True)
     return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
+
+
+def one_of_url_and_database(url: str | None, database: str | None) -> tuple[str | None, str | None]:
+    """Where both are given, a flag outranks a variable."""
+    if not (url and database):
+        return url, database
+    source_of = click.get_current_context().get_parameter_source
+    if source_of("url") == source_of("database"):
+        raise click.UsageError("Give --url or --database, not both.")
+    return (url, None) if source_of("url") == ParameterSource.COMMANDLINE else (None, database)
 
 
 def _parse_limits(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, int]:

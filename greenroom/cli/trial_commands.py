@@ -4,9 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from greenroom.cli.options import json_option, key_option, limit_option, option
+from greenroom.cli.options import (
+    json_option,
+    key_option,
+    limit_option,
+    one_of_url_and_database,
+    option,
+)
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -35,20 +40,13 @@ def demo(buyers: int, stock: int) -> None:
 @option("--rate", type=click.FloatRange(min=0.001), help="Send this many a second, come what may.")
 @json_option
 @option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML report.")
-@click.pass_context
-def loadtest(
-    context: click.Context, /, url: str | None, database: str | None, **given: Any
-) -> None:
+def loadtest(url: str | None, database: str | None, **given: Any) -> None:
     """Race checkouts, then check the books."""
     import trio
 
     from greenroom.cli.race.loadtest import run_loadtest
 
-    if url and database:  # A flag outranks a variable.
-        sources = [context.get_parameter_source(name) for name in ("url", "database")]
-        if sources[0] == sources[1]:
-            raise click.UsageError("Give --url or --database, not both.")
-        url = url if sources[0] == ParameterSource.COMMANDLINE else None
+    url, database = one_of_url_and_database(url, database)
     raise SystemExit(0 if trio.run(lambda: run_loadtest(url, database, **given)) else 1)
 
 

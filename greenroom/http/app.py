@@ -97,7 +97,7 @@ class App(QuartTrio):
                 routed: Any = scope | {EXCHANGE: exchange}
                 await super().asgi_app(
                     routed, exchange.disconnection, exchange.send_unless_answered
-                )  # type: ignore[arg-type]
+                )
         finally:
             exchange.release()
             summary = {

@@ -92,7 +92,7 @@ class Exchange:
         self._budget.left += self._held
         self._held = 0
 
-    async def disconnection(self) -> Message:
+    async def disconnection(self) -> Any:
         """Stands in for `receive` towards a framework that is not to read the body itself."""
         if self._expects_body():
             await self._body_ended.wait()

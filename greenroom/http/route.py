@@ -103,7 +103,11 @@ class Route(Endpoint):
         return defstruct(name, [(self.under, result)])
 
     async def serve(self, site: Site, exchange: Exchange, path: Mapping[str, str]) -> Reply:
-        holder = await self.identify(site, exchange)
+        return await self.answer(await self.identify(site, exchange), site, exchange, path)
+
+    async def answer(
+        self, holder: Service, site: Site, exchange: Exchange, path: Mapping[str, str]
+    ) -> Reply:
         operation = self.operation_for(site, exchange)
         await operation.admit(holder)
         body = await self.receive(site, exchange) if self.has_body else b""
@@ -111,7 +115,8 @@ class Route(Endpoint):
         def values() -> JsonObject:
             query = exchange.query()
             given = self.read(exchange, body) if self.has_body else self._typed(query)
-            for name in (*(query if self.has_body else ()), *(given.keys() - self.own_fields)):
+            unknown = () if operation.signature.is_open_ended else given.keys() - self.own_fields
+            for name in (*(query if self.has_body else ()), *unknown):
                 raise invalid(printable(name), f"{printable(name)} is not a known field here.")
             return self._with_headers(given, exchange) | dict(path)
 

@@ -10,13 +10,16 @@ from werkzeug.http import parse_options_header
 from greenroom.actors.handle.datastores import Datastores
 from greenroom.actors.handle.files import Files
 from greenroom.actors.handle.functions import Functions
+from greenroom.actors.handle.presets import Agents, Toolsets
 from greenroom.actors.handle.records import Records
 from greenroom.actors.handle.subjects import Subjects
 from greenroom.actors.handle.tools import Tools
 from greenroom.actors.handle.trail import Audit, Usage
+from greenroom.http.chat_route import CHAT_ROUTE
 from greenroom.http.exchange import Exchange
+from greenroom.http.mcp_route import MCP_ROUTE
 from greenroom.http.replies import Reply, json_reply
-from greenroom.http.route import Route
+from greenroom.http.route import Endpoint, Route
 from greenroom.http.site import Site
 from greenroom.runtime.datastores import Record
 from greenroom.runtime.documents import JsonObject
@@ -87,7 +90,7 @@ TOOL_CALL = Route(
     "POST", "/tools/{name}/call", Tools.call, headers=_IDEMPOTENT, errors=("idempotency_conflict",)
 )
 
-TOOL_ROUTES = [
+TOOL_ROUTES: list[Endpoint] = [
     Route("GET", "/tools", Tools.list),
     TOOL_CALL,
     Route("POST", "/tools/calls", Tools.call_many),
@@ -131,6 +134,18 @@ TOOL_ROUTES = [
         headers=_CONDITIONS,
         errors=("precondition_failed",),
     ),
+    Route("POST", "/toolsets", Toolsets.create, status=201, errors=("already_exists",)),
+    Route("GET", "/toolsets", Toolsets.list),
+    Route("GET", "/toolsets/{name}", Toolsets.get),
+    Route("PATCH", "/toolsets/{name}", Toolsets.update),
+    Route("DELETE", "/toolsets/{name}", Toolsets.delete, status=204),
+    Route("POST", "/agents", Agents.create, status=201, errors=("already_exists",)),
+    Route("GET", "/agents", Agents.list),
+    Route("GET", "/agents/{name}", Agents.get),
+    Route("PATCH", "/agents/{name}", Agents.update),
+    Route("DELETE", "/agents/{name}", Agents.delete, status=204),
+    CHAT_ROUTE,
+    MCP_ROUTE,
     Route("POST", "/subject-tokens", Subjects.create_token, status=201),
     Route("DELETE", "/subjects/{id*}", Subjects.erase),
     Route("GET", "/audit", Audit.list),

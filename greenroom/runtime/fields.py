@@ -10,8 +10,8 @@ from greenroom.runtime.limits import Limits
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,53}")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
-STRICT = ConfigDict(extra="forbid", strict=True)
-strict = with_config(STRICT)
+strict = with_config(ConfigDict(extra="forbid", strict=True))
+open_ended = with_config(ConfigDict(extra="allow", strict=True))
 
 
 def limits_of(info: ValidationInfo) -> Limits:

@@ -125,13 +125,19 @@ class Function(Definition, frozen=True):
         return Definition(*astuple(self)[: len(Definition.__struct_fields__)])
 
     def offered_to(self, caller: Caller) -> bool:
-        allows = caller.policy.allows
-        if not self.enabled or not allows("read", "tool", self.tool_name):
-            return False
-        if self.uses_datastores and "datastores" not in caller.verbs:
-            return False
-        may_write = caller.role != "reader" and allows("write", "tool", self.tool_name)
-        return may_write or not self.writes
+        verbs = ("tooling", "datastores") if self.uses_datastores else ("tooling",)
+        return (
+            self.enabled
+            and all(verb in caller.verbs for verb in verbs)
+            and may_use_tool(caller, self.tool_name, writes=bool(self.writes))
+        )
+
+
+def may_use_tool(caller: Caller, name: str, *, writes: bool) -> bool:
+    allows = caller.policy.allows
+    if writes and (caller.role == "reader" or not allows("write", "tool", name)):
+        return False
+    return allows("read", "tool", name)
 
 
 class UnchangedFunction(Function, frozen=True):

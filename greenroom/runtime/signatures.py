@@ -16,7 +16,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.documents import cleaned, field_name
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.fields import strict
+from greenroom.runtime.fields import open_ended, strict
 from greenroom.runtime.limits import Limits
 
 _DISCRIMINATORS = ("op", "kind", "type")
@@ -37,10 +37,17 @@ class Signature:
         return self._hints["return"]
 
     @cached_property
+    def is_open_ended(self) -> bool:
+        """Whether it ends in `**others: Any`, and so takes fields that it does not know."""
+        return any(p.kind is p.VAR_KEYWORD and self._hints[p.name] is Any for p in self._parameters)
+
+    @cached_property
     def fields(self) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for parameter in self._parameters:
             hint = self._hints[parameter.name]
+            if parameter.kind is parameter.VAR_KEYWORD and hint is Any:
+                continue
             if parameter.kind is parameter.VAR_KEYWORD:  # **fields: Unpack[SomeTypedDict]
                 (members,) = typing.get_args(hint)
                 fields |= typing.get_type_hints(members, include_extras=True)
@@ -56,7 +63,8 @@ class Signature:
         name = "".join(
             part.title().replace("_", "") for part in self._method.__qualname__.split(".")
         )
-        return TypeAdapter(strict(TypedDict(name, self.fields)))  # type: ignore[operator]
+        configure = open_ended if self.is_open_ended else strict
+        return TypeAdapter(configure(TypedDict(name, self.fields)))  # type: ignore[operator]
 
     def validate(self, values: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
         """Checked copies of `values`, which the caller is then free to change."""

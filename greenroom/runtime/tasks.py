@@ -14,6 +14,7 @@ from greenroom.runtime.memories import MemoryType, Scope, Writer, require_storab
 Status = Literal["queued", "running", "succeeded", "failed"]
 
 LONGEST_WAIT_SECONDS = 60
+Method = Literal["extracted", "as_said", "verbatim"]
 
 
 class Accepted(Struct, frozen=True):
@@ -47,7 +48,7 @@ class Work(Struct, frozen=True, kw_only=True):
     task_id: str
     request_id: str
     writer: Writer
-    method: Literal["extracted", "as_said", "verbatim"]
+    method: Method
     memory_type: MemoryType
     subject_id: str
     session_id: str | None

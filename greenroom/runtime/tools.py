@@ -1,21 +1,17 @@
 """Tools and the answers to calling them."""
 
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from msgspec import Struct
+from pydantic import Field
 from typing_extensions import TypedDict
 
-from greenroom.runtime.documents import JsonObject, decode
-from greenroom.runtime.fields import Identifier, Ordinal, strict
-
-
-class Tool(Struct, frozen=True):
-    name: str
-    description: str
-    parameters: JsonObject
-    output_schema: JsonObject | None
-    version: int
-    read_only: bool
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.documents import JsonObject, decode, printable
+from greenroom.runtime.errors import GreenroomError, forbidden, invalid
+from greenroom.runtime.fields import Identifier, Name, Ordinal, strict
+from greenroom.runtime.functions import Function
+from greenroom.runtime.ids import new_id
 
 
 @strict
@@ -25,6 +21,48 @@ class CallRequest(TypedDict):
     version: NotRequired[Ordinal | None]
     idempotency_key: NotRequired[Identifier | None]
     dry_run: NotRequired[bool]
+    toolset: NotRequired[Annotated[Name | None, Field(description="Where `name` is looked up")]]
+
+
+class Tool(Struct, frozen=True):
+    name: str  # As a model sees it: its alias, if it has one.
+    tool_name: str
+    description: str
+    parameters: JsonObject
+    output_schema: JsonObject | None
+    version: int
+    read_only: bool
+    uses_datastores: bool = False  # If so, its answer is {"result", "operations"}.
+    pinned: bool = False
+
+    @classmethod
+    def of(cls, function: Function, *, pinned: bool = False) -> "Tool":
+        return cls(
+            name=function.tool_name,
+            tool_name=function.tool_name,
+            description=function.description,
+            parameters=function.parameters,
+            output_schema=function.output_schema,
+            version=function.version,
+            read_only=not function.writes,
+            uses_datastores=function.uses_datastores,
+            pinned=pinned,
+        )
+
+    def request(self, request: CallRequest) -> CallRequest:
+        """The same call, by the tool's real name."""
+        version = request.get("version") or (self.version if self.pinned else None)
+        return {**request, "name": self.tool_name, "version": version}
+
+
+def no_such_tool(name: str, version: int | None) -> GreenroomError:
+    which = repr(printable(name)) + (f" at version {version}" if version else "")
+    return invalid("name", f"There is no tool {which} that this key may call. See GET /tools.")
+
+
+def require_may_pin(caller: Caller, version: int | None) -> None:
+    if version is not None and caller.subject:
+        raise forbidden("Only a key that is bound to nobody may choose a version.")
 
 
 class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
@@ -39,6 +77,15 @@ class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
     cached: bool = False
     idempotent_replay: bool = False
     duration_ms: int = 0
+
+    @staticmethod
+    def refused(name: str, version: int, error: GreenroomError) -> "ToolCall":
+        """For where other calls may have committed, so that the error cannot be raised."""
+        return ToolCall(new_id("call"), name, version, "failed", error.message, error.code)
+
+    @property
+    def text_for_model(self) -> str:
+        return f"Error ({self.error_code}): {self.text}" if self.error_code else self.text
 
     @property
     def result(self) -> Any:

@@ -1,12 +1,14 @@
 """The handle: all that Greenroom offers, as one caller. Every permission check is behind it."""
 
 from greenroom.actors.handle.accounts import Accounts
+from greenroom.actors.handle.chat import Chat
 from greenroom.actors.handle.datastores import Datastores
 from greenroom.actors.handle.export import Export
 from greenroom.actors.handle.files import Files
 from greenroom.actors.handle.functions import Functions
 from greenroom.actors.handle.keys import Keys
 from greenroom.actors.handle.memories import Memories
+from greenroom.actors.handle.presets import Agents, Toolsets
 from greenroom.actors.handle.procedure_review import ProcedureReview
 from greenroom.actors.handle.procedures import Procedures
 from greenroom.actors.handle.records import Records
@@ -28,7 +30,9 @@ from greenroom.storage.accounts import require_workspace
 
 class Handle(Service):
     account = part(Accounts)
+    agents = part(Agents)
     audit = part(Audit)
+    chat = part(Chat)
     datastores = part(Datastores)
     export = part(Export)
     files = part(Files)
@@ -42,6 +46,7 @@ class Handle(Service):
     subjects = part(Subjects)
     tasks = part(Tasks)
     tools = part(Tools)
+    toolsets = part(Toolsets)
     usage = part(Usage)
     workspaces = part(Workspaces)
 

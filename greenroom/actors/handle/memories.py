@@ -34,7 +34,7 @@ from greenroom.runtime.memories import (
 )
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, PageSize, page_of, position_of
 from greenroom.runtime.searching import Found, Selection
-from greenroom.runtime.tasks import Accepted, Work
+from greenroom.runtime.tasks import Accepted, Method, Work
 from greenroom.runtime.trust import recall_context
 from greenroom.storage.database import Reader
 from greenroom.storage.memories import MEMORIES as SQL
@@ -65,25 +65,24 @@ class Memories(Service):
         idempotency_key: Identifier | None = None,
     ) -> Accepted:
         """Queues messages to become memories of one user or agent."""
-        memory_type, subject_id = written_subject(self._caller, user_id, agent_id)
-        ingestion = self._core.ingestion
-        work = Work(
-            workspace_id=self._workspace_id,
-            task_id=new_id("task"),
-            request_id=current_request_id(),
-            writer=Writer.of(self._caller),
-            method=mode
-            if mode == "verbatim"
-            else "extracted"
-            if ingestion.has_model
-            else "as_said",
-            memory_type=memory_type,
-            subject_id=subject_id,
-            session_id=session_id,
-            messages=messages,
-        )
-        work.require_within(self._core.limits)
-        return await ingestion.accept(self._caller, work, idempotency_key)
+        learning: Method = "extracted" if self._core.ingestion.has_model else "as_said"
+        subject = written_subject(self._caller, user_id, agent_id)
+        method = mode if mode == "verbatim" else learning
+        return await self._queue(method, subject, messages, session_id, idempotency_key)
+
+    @operation(WRITES)
+    async def add_fact(
+        self,
+        content: str,
+        *,
+        user_id: Identifier | None = None,
+        agent_id: Identifier | None = None,
+        idempotency_key: Identifier | None = None,
+    ) -> Accepted:
+        """What the tool memory__add does: a model has picked the fact, so none is asked again."""
+        subject = written_subject(self._caller, user_id, agent_id)
+        message: Message = {"role": "user" if user_id else "assistant", "content": content}
+        return await self._queue("as_said", subject, [message], None, idempotency_key)
 
     @operation(READS)
     async def search(
@@ -196,6 +195,28 @@ class Memories(Service):
             await delete_memory(transaction, self._workspace_id, memory_id)
             await transaction.execute(self._audit("memory.deleted", audit_detail(memory)))
         return True
+
+    async def _queue(
+        self,
+        method: Method,
+        subject: tuple[MemoryType, str],
+        messages: builtins.list[Message],
+        session_id: str | None,
+        idempotency_key: str | None,
+    ) -> Accepted:
+        work = Work(
+            workspace_id=self._workspace_id,
+            task_id=new_id("task"),
+            request_id=current_request_id(),
+            writer=Writer.of(self._caller),
+            method=method,
+            memory_type=subject[0],
+            subject_id=subject[1],
+            session_id=session_id,
+            messages=messages,
+        )
+        work.require_within(self._core.limits)
+        return await self._core.ingestion.accept(self._caller, work, idempotency_key)
 
     def _scope(
         self, memory_type: MemoryType, user_id: str | None, agent_id: str | None

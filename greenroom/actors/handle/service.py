@@ -32,6 +32,7 @@ class Service:
         self._workspace_id = caller.workspace_id
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         for member in vars(cls).values():
             if hasattr(member, "operation"):
                 member.operation.service = cls

@@ -19,12 +19,15 @@ RECEIPT_LIFETIME_MS = 24 * 60 * 60 * 1000
 class Ticket:
     """Who asked and when. It stays the same however often the request is planned or played."""
 
-    __slots__ = ("accepted_at_us", "caller", "receipt_key", "request_id")
+    __slots__ = ("accepted_at_us", "caller", "erasure_key", "receipt_key", "request_id")
 
     def __init__(self, caller: Caller, idempotency_key: str | None = None) -> None:
         self.caller = caller
         self.request_id = current_request_id()
         self.accepted_at_us = now_us()
+        self.erasure_key = None
+        if caller.person is not None:
+            self.erasure_key = ErasureKey(caller.fingerprint(caller.person.encode()))
         self.receipt_key = None
         if idempotency_key is not None:
             scope = (caller.key_id or "", caller.person or SHARED)
@@ -37,6 +40,10 @@ class Ticket:
     @property
     def context(self) -> JsonObject:
         return {"now": self.accepted_at, "subject": self.caller.person}
+
+    def refuse_if_erased(self, erased_at_us: int | None) -> None:
+        if erased_at_us and erased_at_us >= (self.caller.issued_at_us or self.accepted_at_us):
+            raise forbidden("This person's data was erased after the request was authorised.")
 
 
 class Job(ABC, Generic[A]):
@@ -51,8 +58,8 @@ class Job(ABC, Generic[A]):
 
     def play(self, draft: Draft) -> A:
         draft.rests_on(self.plan)
-        if self.ticket.caller.person is not None:
-            self._refuse_if_erased(draft, self.ticket.caller.person)
+        if erasure := self.ticket.erasure_key:
+            self.ticket.refuse_if_erased(draft.get(erasure))
         try:
             return self._play(draft)
         except Overtime:
@@ -77,12 +84,6 @@ class Job(ABC, Generic[A]):
         if event or draft.audited:
             ticket = self.ticket
             draft.trail.record(ticket.caller, ticket.request_id, event, detail, draft.audited)
-
-    def _refuse_if_erased(self, draft: Draft, person: str) -> None:
-        caller = self.ticket.caller
-        erased_at_us = draft.get(ErasureKey(caller.fingerprint(person.encode())))
-        if erased_at_us and erased_at_us >= (caller.issued_at_us or self.ticket.accepted_at_us):
-            raise forbidden("This person's data was erased after the request was authorised.")
 
     def _earlier_answer(self, draft: Draft, request: bytes) -> str | None:
         assert self.ticket.receipt_key

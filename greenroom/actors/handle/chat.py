@@ -1,0 +1,107 @@
+"""Conversations: Chat Completions, with Greenroom's tools run on the server."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal, cast
+
+from pydantic import Field
+
+from greenroom.actors.handle.offers import Offers
+from greenroom.actors.handle.service import Service, operation
+from greenroom.actors.handle.turn import SendChunk, Turn
+from greenroom.actors.turn_log import TurnLog
+from greenroom.runtime.callers import Caller, Needs
+from greenroom.runtime.conversations import AGENT_PREFIX, ChatMessage, ChatTools, closing_chunks
+from greenroom.runtime.documents import JsonObject, canonical, encode, printable
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.fields import Identifier
+from greenroom.runtime.ids import now_us
+from greenroom.runtime.tool_formats import definition_of
+from greenroom.runtime.toolsets import Agent
+from greenroom.runtime.waves.job import Ticket
+from greenroom.storage.presets import find_preset
+
+
+class Chat(Service):
+    _send_chunk: SendChunk | None = None
+
+    def streaming(self, send_chunk: SendChunk) -> "Chat":
+        """A chat that, for a request with `stream`, awaits `send_chunk` with each chunk."""
+        chat = Chat(self._core, self._caller)
+        chat._send_chunk = send_chunk
+        return chat
+
+    @operation(Needs("reader", "chat"))
+    async def complete(
+        self,
+        /,
+        *,
+        messages: Annotated[list[ChatMessage], Field(min_length=1)],
+        model: Annotated[str | None, Field(description="A model, or agent:<name>")] = None,
+        tools: ChatTools | None = None,
+        subject: Annotated[Identifier | None, Field(description="The person it is for")] = None,
+        stream: bool | None = False,
+        stream_options: JsonObject | None = None,
+        n: Literal[1] | None = 1,
+        idempotency_key: Identifier | None = None,
+        **upstream: Any,
+    ) -> JsonObject:
+        """Takes a turn, in OpenAI's format. Fields that are not listed are passed to the model."""
+        if self._core.model is None:
+            raise GreenroomError("upstream_failed", "This server was started without --model-url.")
+        if stream and self._send_chunk is None:
+            raise invalid("stream", "To stream, use chat.streaming(send_chunk).complete(...).")
+        caller = self._speaker(subject)
+        said = cast(list[JsonObject], messages)
+        off_loop = self._core.checkers.run
+        request = await off_loop(lambda: canonical(encode([said, model, tools, upstream])))
+        log = TurnLog(self._core.database, Ticket(caller, idempotency_key), request)
+
+        if (completion := (earlier := await log.earlier_completion())) is None:
+            agent = await self._agent(model)
+            offers = Offers(self._core, caller)
+            named = [tool for tool in tools or () if tool["type"] != "function"]
+            offered = await offers.offer(named, stored=agent.tools)
+            theirs = {t["function"]["name"]: t for t in tools or () if t["type"] == "function"}
+            if shared := sorted(theirs.keys() & offered.keys()):
+                raise invalid("tools", f"Two different tools are called {shared[0]!r}.")
+            ours = await off_loop(lambda: [definition_of(t, "openai") for t in offered.values()])
+            system = (
+                [{"role": "system", "content": agent.instructions}] if agent.instructions else []
+            )
+            optional = {
+                "model": agent.model,
+                "tools": [*ours, *theirs.values()],
+                "stream_options": stream_options,
+            }
+            body = upstream | {name: value for name, value in optional.items() if value}
+            completion = await Turn(
+                model=self._core.model,
+                offers=offers,
+                log=log,
+                limits=self._core.limits,
+                body=body | {"messages": system + await log.restored(said)},
+                client_messages=said,
+                tools=offered,
+                client_tools=set(theirs),
+                send_chunk=self._send_chunk if stream else None,
+            ).take()
+
+        if stream and self._send_chunk:
+            with_usage = bool((stream_options or {}).get("include_usage"))
+            for chunk in closing_chunks(completion, with_text=bool(earlier), with_usage=with_usage):
+                await self._send_chunk(chunk)
+        return completion
+
+    def _speaker(self, subject: str | None) -> Caller:
+        caller = self._caller if subject is None else self._caller.for_person(subject)
+        # From now, so that an erasure during the turn stops the rest of it.
+        return replace(caller, issued_at_us=caller.issued_at_us or now_us())
+
+    async def _agent(self, model: str | None) -> Agent:
+        """The stored agent, or a plain model as one without instructions or tools."""
+        if not (model and model.startswith(AGENT_PREFIX)):
+            return Agent("", [], 0, 0, model)
+        name = model.removeprefix(AGENT_PREFIX)
+        if agent := await find_preset(self._core.database, self._workspace_id, Agent, name):
+            return agent
+        raise invalid("model", f"There is no agent {printable(name)!r}.")

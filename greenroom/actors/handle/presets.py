@@ -1,0 +1,134 @@
+"""Toolsets and agents."""
+
+from typing import Any, Generic, Unpack
+
+from msgspec.structs import replace
+
+from greenroom.actors.handle.offers import Offers
+from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.runtime.callers import Needs
+from greenroom.runtime.errors import GreenroomError, not_found
+from greenroom.runtime.fields import Name
+from greenroom.runtime.ids import now_ms
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
+from greenroom.runtime.toolsets import Agent, AgentFields, Entries, Toolset
+from greenroom.storage import locks
+from greenroom.storage.database import Reader
+from greenroom.storage.presets import PRESETS as SQL
+from greenroom.storage.presets import Preset, find_preset, kind_of, preset_query
+
+# Persons use them, but do not get to read an agent's instructions.
+READER = Needs("reader", "tooling", no_persons=True)
+ADMIN = Needs("admin", "tooling")
+
+
+class _Presets(Service, Generic[Preset]):
+    _type: type[Preset]
+
+    async def _find(self, reader: Reader, name: str) -> Preset:
+        if (preset := await find_preset(reader, self._workspace_id, self._type, name)) is None:
+            raise not_found(kind_of(self._type))
+        return preset
+
+    async def _list(self, limit: int, cursor: str | None) -> Page[Preset]:
+        where = {"workspace_id": self._workspace_id, "kind": kind_of(self._type)}
+        return await paged(
+            lambda after, most: self._core.database.all(
+                SQL.find(**where, after=after, limit=most), self._type
+            ),
+            lambda preset: preset.name,
+            limit,
+            cursor,
+        )
+
+    async def _save(self, name: str, fields: Any, *, is_new: bool) -> Preset:
+        kind, now = kind_of(self._type), now_ms()
+        await Offers(self._core, self._caller).offer(fields.get("tools", []))  # Finds slips early.
+        async with self._core.database.transaction(self._lock) as transaction:
+            if not is_new:
+                before = await self._find(transaction, name)
+            elif await find_preset(transaction, self._workspace_id, self._type, name):
+                raise GreenroomError("already_exists", f"The {kind} {name!r} exists.", field="name")
+            else:
+                before = self._type(name, [], now, now)
+            preset = replace(before, **fields, updated_at=now)
+            await transaction.execute(
+                preset_query(self._workspace_id, preset),
+                self._audit(f"{kind}.{'created' if is_new else 'updated'}", {"name": name}),
+            )
+        return preset
+
+    async def _delete(self, name: str) -> None:
+        kind = kind_of(self._type)
+        async with self._core.database.transaction(self._lock) as transaction:
+            await self._find(transaction, name)
+            await transaction.execute(
+                SQL.delete(workspace_id=self._workspace_id, kind=kind, name=name),
+                self._audit(f"{kind}.deleted", {"name": name}),
+            )
+
+    @property
+    def _lock(self) -> dict[str, bool]:
+        return {locks.catalog(self._workspace_id): True}
+
+
+class Toolsets(_Presets[Toolset]):
+    _type = Toolset
+
+    @operation(ADMIN)
+    async def create(self, name: Name, tools: Entries) -> Toolset:
+        """Stores a list of tools under a name."""
+        return await self._save(name, {"tools": tools}, is_new=True)
+
+    @operation(READER)
+    async def get(self, name: str) -> Toolset:
+        """Reads a toolset."""
+        return await self._find(self._core.database, name)
+
+    @operation(READER)
+    async def list(
+        self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
+    ) -> Page[Toolset]:
+        """Lists toolsets by name."""
+        return await self._list(limit, cursor)
+
+    @operation(ADMIN)
+    async def update(self, name: str, tools: Entries) -> Toolset:
+        """Replaces a toolset's tools."""
+        return await self._save(name, {"tools": tools}, is_new=False)
+
+    @operation(ADMIN)
+    async def delete(self, name: str) -> None:
+        """Deletes a toolset. Whatever still names it is refused when it is used."""
+        await self._delete(name)
+
+
+class Agents(_Presets[Agent]):
+    _type = Agent
+
+    @operation(ADMIN)
+    async def create(self, name: Name, **fields: Unpack[AgentFields]) -> Agent:
+        """Stores an agent, which a conversation names as the model `agent:<name>`."""
+        return await self._save(name, fields, is_new=True)
+
+    @operation(READER)
+    async def get(self, name: str) -> Agent:
+        """Reads an agent."""
+        return await self._find(self._core.database, name)
+
+    @operation(READER)
+    async def list(
+        self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
+    ) -> Page[Agent]:
+        """Lists agents by name."""
+        return await self._list(limit, cursor)
+
+    @operation(ADMIN)
+    async def update(self, name: str, **fields: Unpack[AgentFields]) -> Agent:
+        """Changes the fields given."""
+        return await self._save(name, fields, is_new=False)
+
+    @operation(ADMIN)
+    async def delete(self, name: str) -> None:
+        """Deletes an agent."""
+        await self._delete(name)

@@ -1,0 +1,152 @@
+"""One turn of a conversation: ask the model, run the tools that it calls, and ask again."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import trio
+
+from greenroom.actors.handle.offers import Offers
+from greenroom.actors.model import Model
+from greenroom.actors.turn_log import TurnLog
+from greenroom.runtime.conversations import (
+    MOST_ROUNDS,
+    Answer,
+    TurnFailed,
+    chunk,
+    read_arguments,
+    summed,
+    tool_message,
+)
+from greenroom.runtime.documents import JsonObject, printable
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.tools import Tool, ToolCall
+
+SendChunk = Callable[[JsonObject], Awaitable[None]]
+
+
+@dataclass
+class Turn:
+    model: Model
+    offers: Offers
+    log: TurnLog
+    limits: Limits
+    body: JsonObject  # For the model. Its messages grow with every round.
+    client_messages: list[JsonObject]
+    tools: Mapping[str, Tool]
+    client_tools: set[str]
+    send_chunk: SendChunk | None
+
+    _runs: list[ToolCall] = field(default_factory=list)
+    _wrote: bool = False
+    _has_spoken: bool = False
+    _head: JsonObject = field(
+        default_factory=lambda: {"id": new_id("chatcmpl"), "created": now_ms() // 1000}
+    )
+
+    async def take(self) -> JsonObject:
+        try:
+            completion = await self._rounds()
+        except TurnFailed:
+            raise
+        except GreenroomError as error:
+            raise TurnFailed(error, self._runs, self._wrote) from None
+        with suppress(GreenroomError):  # The claim stands, so a repeat is refused, not run.
+            await self.log.note(self._runs, completion)
+        return completion
+
+    async def _rounds(self) -> JsonObject:
+        messages, usage = self.body["messages"], None
+        first_unseen = len(messages)
+        for rounds_left in reversed(range(MOST_ROUNDS)):
+            answer = await self._ask()
+            usage = summed(usage, answer.usage)
+            theirs = [c for c in answer.calls if c["function"]["name"] in self.client_tools]
+            if ours := [call for call in answer.calls if call not in theirs]:
+                if not (rounds_left or theirs):
+                    break  # The model would never learn what they did.
+                runs = await self._run_all(ours)
+                messages += [answer.message(ours), *map(tool_message, ours, runs)]
+            if theirs and (unseen := messages[first_unseen:]):
+                await self.log.hand_over([*self.client_messages, answer.message(theirs)], unseen)
+            if theirs or not ours:
+                return self._completion(answer, theirs, usage)
+            if self.body.get("tool_choice") != "none":
+                self.body.pop("tool_choice", None)  # A forced call would be forced for ever.
+        message = f"The model was still calling tools after {MOST_ROUNDS} rounds."
+        raise GreenroomError("upstream_failed", message)
+
+    async def _ask(self) -> Answer:
+        answer = Answer()
+        if self.send_chunk is None:
+            answer.add(await self.model.complete(self.body))
+            return answer
+        async with self.model.stream(self.body) as chunks:
+            async for piece in chunks:
+                if any((said := answer.add(piece)).values()):
+                    role = {} if self._has_spoken else {"role": "assistant"}
+                    self._has_spoken = True
+                    await self.send_chunk(chunk(answer.head | self._head, role | said))
+        return answer
+
+    async def _run_all(self, calls: list[JsonObject]) -> list[ToolCall]:
+        await self.offers.confirm()  # A turn can outlast its key.
+        if any(self._writes(call) for call in calls):
+            await self.log.claim(self._runs)
+        runs: dict[int, ToolCall] = {}
+
+        async def run(index: int, call: JsonObject) -> None:
+            runs[index] = await self._run(index, call)
+            may_have_applied = runs[index].error_code in (None, "outcome_unknown")
+            self._wrote |= may_have_applied and self._writes(call)
+
+        # The calls commit even if the client hangs up, so the log must hear of them too.
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                for index, call in enumerate(calls):
+                    nursery.start_soon(run, index, call)
+            self._runs += (ordered := [runs[index] for index in range(len(calls))])
+            await (self.log.note(self._runs) if self._wrote else self.log.release())
+        return ordered
+
+    async def _run(self, index: int, call: JsonObject) -> ToolCall:
+        name = call["function"]["name"]
+        if (tool := self.tools.get(name)) is None:
+            known = ", ".join([*self.tools, *sorted(self.client_tools)]) or "none"
+            cause = invalid(None, f"There is no tool {printable(name)!r}. The tools are: {known}.")
+            return ToolCall.refused(printable(name), 0, cause)
+        try:
+            if index >= self.limits.calls_per_request:
+                raise invalid(None, "Too many calls were made at once. Make this one again.")
+            arguments = read_arguments(call, self.limits)
+        except GreenroomError as error:
+            return ToolCall(
+                new_id("call"),
+                tool.tool_name,
+                tool.version,
+                "failed",
+                error.message,
+                "invalid_arguments",
+            )
+        try:
+            return await self.offers.run(tool.request({"name": name, "arguments": arguments}))
+        except GreenroomError as error:
+            return ToolCall.refused(tool.tool_name, tool.version, error)
+
+    def _writes(self, call: JsonObject) -> bool:
+        tool = self.tools.get(call["function"]["name"])
+        return tool is not None and not tool.read_only
+
+    def _completion(self, answer: Answer, calls: list[JsonObject], usage: Any) -> JsonObject:
+        reason = "tool_calls" if calls else answer.choice.get("finish_reason", "stop")
+        choice = {"index": 0, "message": answer.message(calls), "finish_reason": reason}
+        return (answer.head | self._head) | {
+            "object": "chat.completion",
+            "choices": [answer.choice | choice],
+            "usage": usage,
+            "tool_runs": msgspec.to_builtins(self._runs),
+        }

@@ -1,0 +1,125 @@
+"""What a turn of a conversation keeps, so that nothing in it is done twice.
+
+Both kinds are receipts, and so last a day, belong to one key and person, and are erased with them.
+
+- Under its idempotency key: a claim, made just before its first tool that writes, then the calls
+  so far, then its answer. A turn that wrote nothing keeps none, and may run again.
+- When it hands a call over to the client: the rounds that the client has not seen. They go back
+  into the next request, or the model would not know that it had placed the order already.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import trio
+from msgspec import Struct, json
+from msgspec.structs import asdict
+
+from greenroom.runtime.conversations import TurnFailed, handover_marks
+from greenroom.runtime.documents import JsonObject, as_text, decode
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.ids import now_ms
+from greenroom.runtime.tools import ToolCall
+from greenroom.runtime.trail import Trail
+from greenroom.runtime.waves.facts import SHARED, Facts, Receipt, ReceiptKey
+from greenroom.runtime.waves.job import RECEIPT_LIFETIME_MS, Ticket
+from greenroom.storage import locks
+from greenroom.storage.database import Collision, Database
+from greenroom.storage.facts import load_facts, write_changes
+from greenroom.storage.statements import Statement, Statements
+
+SQL = Statements("turns")
+
+
+class _Progress(Struct):
+    tool_runs: list[ToolCall]
+    completion: JsonObject | None = None
+
+
+class TurnLog:
+    def __init__(self, database: Database, ticket: Ticket, request: bytes) -> None:
+        self._database = database
+        self._ticket = ticket
+        self._workspace_id = ticket.caller.workspace_id
+        self._fingerprint = ticket.caller.fingerprint(b"turn " + request)
+        self._is_claimed = False
+
+    async def earlier_completion(self) -> JsonObject | None:
+        """Raises if an earlier turn under this key wrote, and has no answer to give."""
+        if (key := self._ticket.receipt_key) is None:
+            return None
+        receipt: Receipt | None = (await load_facts(self._database, self._workspace_id, [key]))[key]
+        if receipt is None or receipt.expires_at <= now_ms():
+            return None
+        if receipt.request_fingerprint != self._fingerprint:
+            raise _conflict("was used for a different request. Use a new one.")
+        progress = json.decode(receipt.answer, type=_Progress)
+        if progress.completion is None:
+            cause = _conflict("belongs to a turn that is still running, or that failed midway.")
+            raise TurnFailed(cause, progress.tool_runs, wrote=True)
+        return progress.completion
+
+    async def claim(self, tool_runs: list[ToolCall]) -> None:
+        if self._ticket.receipt_key and not self._is_claimed:
+            try:
+                await self._insert(self._ticket.receipt_key, _Progress(tool_runs), replacing=False)
+            except Collision:
+                await self.earlier_completion()
+                cause = _conflict("was used at the same time by another request. Repeat this one.")
+                raise TurnFailed(cause, tool_runs, wrote=True) from None
+            self._is_claimed = True
+
+    async def note(self, tool_runs: list[ToolCall], completion: JsonObject | None = None) -> None:
+        await self._change(SQL.rewrite, answer=as_text(_Progress(tool_runs, completion)))
+
+    async def release(self) -> None:
+        """For a turn whose writing tools all failed."""
+        await self._change(SQL.delete)
+        self._is_claimed = False
+
+    async def hand_over(self, seen: Sequence[JsonObject], unseen: list[JsonObject]) -> None:
+        """`seen` is the client's conversation, and ends with the calls that it is to make."""
+        *_, (_, mark) = handover_marks(seen)
+        await self._insert(self._handover_key(mark), unseen, replacing=True)
+
+    async def restored(self, messages: Sequence[JsonObject]) -> list[JsonObject]:
+        """The client's conversation, with the rounds that it did not see put back."""
+        keys = {place: self._handover_key(mark) for place, mark in handover_marks(messages)}
+        found = await load_facts(self._database, self._workspace_id, keys.values()) if keys else {}
+        whole: list[JsonObject] = []
+        for place, message in enumerate(messages):
+            if place in keys and (receipt := found[keys[place]]):
+                whole += decode(receipt.answer)
+            whole.append(message)
+        return whole
+
+    def _handover_key(self, mark: bytes) -> ReceiptKey:
+        caller = self._ticket.caller
+        return ReceiptKey(caller.key_id or "", caller.person or SHARED, caller.fingerprint(mark))
+
+    async def _insert(self, key: ReceiptKey, content: object, *, replacing: bool) -> None:
+        receipt = Receipt(self._fingerprint, as_text(content), now_ms() + RECEIPT_LIFETIME_MS)
+        erasure = self._ticket.erasure_key
+        wanted = {locks.persons(self._workspace_id): False, f"{self._workspace_id}/{key}": True}
+        async with self._database.transaction(wanted) as transaction:
+            before: Facts = await load_facts(
+                transaction, self._workspace_id, [key, *filter(None, [erasure])]
+            )
+            if erasure:
+                self._ticket.refuse_if_erased(before[erasure])
+            if before[key] and before[key].expires_at > now_ms() and not replacing:
+                raise Collision
+            await write_changes(transaction, self._workspace_id, before, {key: receipt}, Trail())
+
+    async def _change(self, statement: Statement, **values: Any) -> None:
+        if self._is_claimed and (key := self._ticket.receipt_key):
+            with trio.CancelScope(shield=True):
+                async with self._database.transaction() as transaction:
+                    await transaction.execute(
+                        statement(workspace_id=self._workspace_id, **asdict(key), **values)
+                    )
+
+
+def _conflict(problem: str) -> GreenroomError:
+    message = f"This idempotency key {problem}"
+    return GreenroomError("idempotency_conflict", message, field="idempotency_key")

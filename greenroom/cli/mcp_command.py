@@ -1,0 +1,43 @@
+"""`greenroom mcp`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from greenroom.cli.options import DEFAULT_URL, key_option, one_of_url_and_database, option
+
+
+@click.command()
+@option("--url", help=f"The server.  [default: {DEFAULT_URL}]")
+@option("--database", metavar="URL", help="Or a database, to run without a server.")
+@key_option
+@option("--toolset", help="Offer only these tools.")
+def mcp(url: str | None, database: str | None, key: str | None, toolset: str | None) -> None:
+    """Offer a key's tools to an MCP client, over standard input and output."""
+    import trio
+    from mcp.server.stdio import stdio_server
+
+    from greenroom import open_runtime
+    from greenroom.cli.client import connect, require_key
+    from greenroom.http.mcp_server import tool_server
+
+    url, database = one_of_url_and_database(url, database)
+
+    async def speak(list_tools: Any, call_tool: Any) -> None:
+        list_tools = partial(list_tools, toolset=toolset)
+        await list_tools(limit=1)  # A wrong key or toolset is told now, and not to the model.
+        server = tool_server(list_tools, partial(call_tool, toolset=toolset))
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    async def run() -> None:
+        if database:
+            async with open_runtime(database) as runtime:
+                tools = (await runtime.authenticate(require_key(key))).tools
+                await speak(tools.list, tools.call)
+        else:
+            async with connect(url or DEFAULT_URL, key) as client:
+                await speak(client.list_tools, client.call)
+
+    trio.run(run)

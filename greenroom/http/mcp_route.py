@@ -1,0 +1,37 @@
+"""`/mcp`. The SDK speaks the protocol; the key, the origin and the limits are checked here."""
+
+from functools import partial
+from importlib import import_module
+
+from greenroom.actors.handle.service import operation_of
+from greenroom.actors.handle.tools import Tools
+from greenroom.http.exchange import Exchange
+from greenroom.http.replies import Reply
+from greenroom.http.route import Plain
+from greenroom.http.site import Site
+from greenroom.runtime.documents import JsonObject, printable
+from greenroom.runtime.errors import forbidden, invalid
+
+
+async def speak_mcp(site: Site, exchange: Exchange) -> Reply:
+    """The Model Context Protocol over stateless streamable HTTP. `?toolset=` narrows the tools."""
+    origin = exchange.header("origin")
+    if origin is not None and origin.partition("://")[2] != exchange.header("host"):
+        raise forbidden("This request came from another site's page.")
+    caller = await site.by_key(exchange)
+    await operation_of(Tools.list).admit(caller)
+    query = exchange.query()
+    toolset = query.pop("toolset", None)
+    for name in map(printable, query):  # A misspelt `toolset` must not offer every tool.
+        raise invalid(name, f"{name} is not a known field here.")
+    body = await exchange.body(site.runtime.limits.body_bytes, "body_bytes")
+
+    await site.runtime._core.checkers.run(import_module, "greenroom.http.mcp_server")  # Slow, once.
+    from greenroom.http.mcp_server import answer_request, tool_server
+
+    tools = caller.tools
+    server = tool_server(partial(tools.list, toolset=toolset), partial(tools.call, toolset=toolset))
+    return await answer_request(server, exchange.scope, body)
+
+
+MCP_ROUTE = Plain("POST", "/mcp", speak_mcp, JsonObject, credential="key")

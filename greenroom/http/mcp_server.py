@@ -1,0 +1,124 @@
+"""Greenroom's tools as an MCP server, for any transport. Importing the SDK takes a second."""
+
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types as mcp
+import msgspec
+import trio
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.exceptions import MCPError
+
+from greenroom.http.exchange import Message
+from greenroom.http.replies import Reply
+from greenroom.runtime.datastores import OperationResult
+from greenroom.runtime.documents import JsonObject, as_text, decode
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.paging import Page
+from greenroom.runtime.tool_formats import inlined
+from greenroom.runtime.tools import Tool, ToolCall
+
+IDEMPOTENCY_KEY = "greenroom/idempotency-key"
+PAGE_SIZE = 200
+
+_VERSION = version("greenroom")
+_OPERATIONS = {"type": "array", "items": inlined(msgspec.json.schema(OperationResult))}
+
+
+def tool_server(
+    list_tools: Callable[..., Awaitable[Page[Tool]]], call_tool: Callable[..., Awaitable[ToolCall]]
+) -> Server[Any]:
+    """The two take the fields of `GET /tools` and of a call, and check all that they are given."""
+
+    async def on_list_tools(
+        _: Any, params: mcp.PaginatedRequestParams | None
+    ) -> mcp.ListToolsResult:
+        try:
+            page = await list_tools(limit=PAGE_SIZE, cursor=params.cursor if params else None)
+        except GreenroomError as error:
+            code = mcp.INVALID_PARAMS if error.code == "validation_error" else mcp.INTERNAL_ERROR
+            raise MCPError(code, error.message) from None
+        return mcp.ListToolsResult(
+            tools=[*map(_described, page.data)], next_cursor=page.next_cursor
+        )
+
+    async def on_call_tool(_: Any, params: mcp.CallToolRequestParams) -> mcp.CallToolResult:
+        meta: JsonObject = dict(params.meta or {})
+        try:
+            call = await call_tool(
+                name=params.name,
+                arguments=params.arguments,
+                idempotency_key=meta.get(IDEMPOTENCY_KEY),
+            )
+        except GreenroomError as error:
+            if error.field in ("name", "toolset"):
+                raise MCPError(mcp.INVALID_PARAMS, error.message) from None
+            call = ToolCall.refused(params.name, 0, error)
+        text = mcp.TextContent(text=call.text_for_model)
+        if call.error_code:
+            return mcp.CallToolResult(content=[text], is_error=True)
+        return mcp.CallToolResult(content=[text], structured_content=decode(call.text))
+
+    return Server(
+        "greenroom",
+        version=_VERSION,
+        on_list_tools=on_list_tools,
+        on_call_tool=on_call_tool,
+        get_tool_input_schema=lambda _: None,  # Or the SDK lists every tool before each call.
+    )
+
+
+async def answer_request(server: Server[Any], scope: Any, body: bytes) -> Reply:
+    """One request of stateless streamable HTTP. Its key, origin and size are checked already."""
+    sent: list[Message] = []
+    incoming = [{"type": "http.request", "body": body}]
+
+    async def receive() -> Any:
+        return incoming.pop() if incoming else await trio.sleep_forever()
+
+    async def send(message: Any) -> None:
+        sent.append(message)
+
+    manager = StreamableHTTPSessionManager(
+        server, stateless=True, json_response=True, max_request_body_size=len(body) + 1
+    )
+    async with manager.run():
+        await manager.handle_request(scope, receive, send)
+    head, *pieces = sent
+    headers = {k.decode(): v.decode() for k, v in head["headers"] if k != b"content-length"}
+    return Reply(head["status"], headers, b"".join(piece.get("body", b"") for piece in pieces))
+
+
+def _described(tool: Tool) -> mcp.Tool:
+    return mcp.Tool(
+        name=tool.name,
+        description=tool.description,
+        input_schema=_as_clients_need(inlined(tool.parameters)),
+        output_schema=_as_clients_need(_output_schema(tool)),
+        annotations=mcp.ToolAnnotations(
+            read_only_hint=tool.read_only, idempotent_hint=tool.read_only, open_world_hint=False
+        ),
+    )
+
+
+def _output_schema(tool: Tool) -> JsonObject:
+    result = inlined(tool.output_schema or {})
+    if not tool.uses_datastores:
+        return result
+    if 'Ref"' in (text := as_text(result)) or '"$ref"' in text:
+        result = {}  # Its references would point elsewhere once it is nested.
+    draft = {"$schema": result.pop("$schema")} if "$schema" in result else {}
+    members = {"result": result | {"type": "object"}, "operations": _OPERATIONS}
+    return draft | {"properties": members, "required": list(members)}
+
+
+def _as_clients_need(schema: JsonObject) -> JsonObject:
+    """One schema that a client finds malformed, such as a property `true`, hides every tool."""
+    plain: dict[bool, JsonObject] = {True: {}, False: {"not": {}}}
+    properties = {
+        name: plain[member] if isinstance(member, bool) else member
+        for name, member in schema.get("properties", {}).items()
+    }
+    return schema | {"type": "object", "properties": properties}

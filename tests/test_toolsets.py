@@ -1,0 +1,193 @@
+"""Toolsets, agents, built-in tools and providers' formats."""
+
+import guests
+import pytest
+from checkouts import register
+from test_keys import Issuer, refusal, sqlite_only
+
+BUILT_IN = [
+    "memory__add",
+    "memory__recall",
+    "memory__search",
+    "procedure__get",
+    "procedure__save",
+    "procedure__search",
+]
+
+
+def tool(name, **fields):
+    return {"type": "tool", "name": name, **fields}
+
+
+async def names(handle, **fields):
+    return [each.name for each in (await handle.tools.list(**fields)).data]
+
+
+async def test_toolsets_and_agents_are_stored_changed_and_deleted(api):
+    for path, extra in (
+        ("/toolsets", {}),
+        ("/agents", {"model": "m", "instructions": "Be brief."}),
+    ):
+        body = {"name": "a", "tools": [tool("memory__*")], **extra}
+        made = await api.post(path, json=body)
+        assert made.status_code == 201 and made.json().items() >= body.items()
+        assert (await api.post(path, json=body)).json()["error"]["code"] == "already_exists"
+        changed = (await api.patch(f"{path}/a", json={"tools": []})).json()
+        assert changed.items() >= (body | {"tools": []}).items()
+        assert (
+            (await api.get(path)).json()["data"]
+            == [(await api.get(f"{path}/a")).json()]
+            == [changed]
+        )
+        assert (await api.delete(f"{path}/a")).status_code == 204
+        assert (await api.get(f"{path}/a")).status_code == 404
+    events = [entry["event"] for entry in (await api.get("/audit?limit=6")).json()["data"]]
+    assert events == [
+        f"{k}.{e}" for k in ("agent", "toolset") for e in ("deleted", "updated", "created")
+    ]
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        [tool("function__absent")],
+        [tool("memory__*", alias="all")],
+        [tool("memory__add", version=2)],
+        [tool("memory__add", alias="x"), tool("memory__search", alias="x")],
+        [{"type": "toolset", "name": "absent"}],
+    ],
+)
+async def test_a_slip_in_a_list_of_tools_is_refused_when_it_is_saved(local_shop, tools):
+    assert await refusal(local_shop.toolsets.create("t", tools)) == "validation_error"
+
+
+@sqlite_only
+async def test_an_alias_and_a_pinned_version_hold_for_a_person_but_not_against_policy(
+    runtime, keys, shop
+):
+    price = await register(shop, "price", guests.answering({"version": 1}))
+    await shop.functions.create_version(
+        price.id,
+        description="Two.",
+        parameters={"type": "object"},
+        module=guests.answering({"version": 2}),
+    )
+    await register(shop, "other", guests.answering({}))
+    await shop.toolsets.create("inner", [tool("function__price", alias="quote", version=1)])
+    await shop.toolsets.create("outer", [{"type": "toolset", "name": "inner"}, tool("function__*")])
+    await shop.toolsets.update(
+        "inner", [*(await shop.toolsets.get("inner")).tools, {"type": "toolset", "name": "outer"}]
+    )
+    await shop.toolsets.create("patterns", [tool("function__*")])
+
+    visitor = shop.for_person("u1")
+    assert await names(visitor, toolset="outer") == ["function__other", "quote"]
+    call = await visitor.tools.call(name="quote", toolset="outer")
+    assert (call.name, call.result) == ("function__price", {"version": 1})
+    assert (
+        await refusal(visitor.tools.call(name="quote", toolset="outer", version=2)) == "forbidden"
+    )
+    assert (
+        await refusal(visitor.tools.call(name="memory__search", toolset="outer"))
+        == "validation_error"
+    )
+
+    rules = [
+        {"effect": "deny", "resource": "tool", "pattern": "function__price"},
+        {"effect": "allow", "resource": "tool", "pattern": "*"},
+    ]
+    limited = await Issuer(runtime, keys).handle(policy=rules)
+    assert await names(limited, toolset="patterns") == ["function__other"]
+    assert await refusal(limited.tools.list(toolset="outer")) == "validation_error"
+    assert await refusal(limited.tools.call(name="quote", toolset="outer")) == "validation_error"
+
+
+@sqlite_only
+async def test_built_in_tools_follow_verbs_role_and_policy(runtime, keys, shop):
+    issuer = Issuer(runtime, keys)
+    no_memory = [{"effect": "deny", "resource": "tool", "pattern": "memory__*"}]
+    assert await names(shop) == BUILT_IN
+    assert await names(await issuer.handle(verbs=["memory"])) == BUILT_IN[:3]
+    assert await names(await issuer.handle(verbs=["tooling"])) == []
+    assert await names(denied := await issuer.handle(policy=no_memory)) == BUILT_IN[3:]
+    assert await refusal(denied.call("memory__search", {"query": "x"})) == "validation_error"
+    assert set(BUILT_IN) - {*await names(await issuer.handle("reader"))} == {
+        "memory__add",
+        "procedure__save",
+    }
+    assert set(BUILT_IN) - {*await names(shop.for_person("u1"))} == {"procedure__save"}
+
+
+async def test_memory_tools_are_fixed_to_the_person(local_shop):
+    first, second = local_shop.for_person("u1"), local_shop.for_person("u2")
+    assert (await first.call("memory__add", {"content": "I drink green tea."})).result[
+        "status"
+    ] == "succeeded"
+    recalled = await first.call("memory__recall", {"query": "tea"})
+    assert "[unverified] I drink green tea." in recalled.result["context"]
+
+    assert (await second.call("memory__search", {"query": "tea"})).result == {"memories": []}
+    for name, arguments in (
+        ("memory__search", {"query": "tea"}),
+        ("memory__add", {"content": "I lie."}),
+    ):
+        prying = await second.call(name, arguments | {"user_id": "u1"})
+        assert prying.error_code == "invalid_arguments" and "tea" not in prying.text
+    assert not any(
+        "user_id" in each.parameters["properties"] for each in (await second.tools.list()).data
+    )
+
+    found = await local_shop.call("memory__search", {"query": "tea lie", "user_id": "u1"})
+    assert [each["content"] for each in found.result["memories"]] == [
+        "[unverified] I drink green tea."
+    ]
+
+
+async def test_a_procedure_is_saved_found_and_read_through_tools(local_shop):
+    fields = {
+        "name": "refunds",
+        "description": "Giving money back.",
+        "content": "Check the receipt.",
+    }
+    saved = (await local_shop.call("procedure__save", fields)).result
+    which = {"procedure_id": saved["procedure_id"]}
+    await local_shop.call(
+        "procedure__save", fields | which | {"content": "Check the receipt twice."}
+    )
+
+    visitor = local_shop.for_person("u1")
+    (hit,) = (await visitor.call("procedure__search", {"query": "receipt"})).result["hits"]
+    assert hit["procedure"]["procedure_id"] == saved["procedure_id"]
+    read = (await visitor.call("procedure__get", which)).result
+    assert read["content"] == "[unverified] Check the receipt twice."
+    assert (
+        await visitor.call("procedure__get", {"procedure_id": "pr_x"})
+    ).error_code == "invalid_arguments"
+
+
+@sqlite_only
+async def test_definitions_come_in_providers_formats_with_references_inlined(api, shop):
+    amount, data = {"type": "integer", "minimum": 0}, {"const": {"$ref": "just data"}}
+    flat = {
+        "type": "object",
+        "properties": {"cents": {"$ref": "#/$defs/amount", "description": "Gross."}, "$ref": data},
+        "$defs": {"amount": amount},
+    }
+    tree = {"type": "object", "properties": {"child": {"$ref": "#"}}}
+    for name, parameters in (("flat", flat), ("tree", tree)):
+        await shop.functions.create(
+            name, description="D.", parameters=parameters, module=guests.echo()
+        )
+    await shop.toolsets.create("t", [tool("function__flat", alias="a"), tool("function__tree")])
+    inlined = {
+        "type": "object",
+        "properties": {"cents": amount | {"description": "Gross."}, "$ref": data},
+    }
+
+    assert (await api.get("/tools?toolset=t&format=anthropic")).json()["data"] == [
+        {"name": "a", "description": "D.", "input_schema": inlined},
+        {"name": "function__tree", "description": "D.", "input_schema": tree},
+    ]
+    assert (await api.get("/tools?toolset=t&format=openai&limit=1")).json()["data"] == [
+        {"type": "function", "function": {"name": "a", "description": "D.", "parameters": inlined}}
+    ]
