@@ -1,6 +1,6 @@
 """The entry point of the embedded API."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from prometheus_client import CollectorRegistry
@@ -15,6 +15,8 @@ from greenroom.runtime.accounts import FirstKeys, hash_of
 from greenroom.runtime.callers import ANONYMOUS
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import Limits
+from greenroom.runtime.transfer.lines import Transfer
+from greenroom.storage.exporting import Send
 from greenroom.storage.opening import open_database
 from greenroom.storage.statements import Statements
 
@@ -44,6 +46,16 @@ class Runtime:
     async def workspace(self, name: str = "default") -> Handle:
         """Acts as the admin of the operator's workspace of this name, which is made if absent."""
         return Handle(self._core, await self._operator.workspace(name))
+
+    async def export_workspace(self, workspace: str, send: Send) -> Transfer:
+        """Sends all of a workspace as JSON Lines: the operator's by name, or any by id."""
+        return await self._operator.export(workspace, send)
+
+    async def import_workspace(
+        self, workspace: str, pieces: AsyncIterable[bytes], *, keep_approvals: bool = False
+    ) -> Transfer:
+        """Loads an export into an empty workspace, or not at all. A new name makes one."""
+        return await self._operator.load(workspace, pieces, keep_approvals=keep_approvals)
 
     async def authenticate(self, secret: str) -> Handle:
         """Acts as this key or subject token, for as long as it is valid."""

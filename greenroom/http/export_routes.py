@@ -1,3 +1,36 @@
-from greenroom.http.route import Endpoint
+"""The export of a workspace. There is no route for import: a key must not mint approvals."""
 
-EXPORT_ROUTES: list[Endpoint] = []
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from greenroom.actors.handle import Handle
+from greenroom.actors.handle.export import Export
+from greenroom.actors.handle.service import Service
+from greenroom.http.exchange import Exchange
+from greenroom.http.replies import Reply
+from greenroom.http.route import Endpoint, Route
+from greenroom.http.site import Site
+
+
+class ExportRoute(Route):
+    streams: ClassVar[str] = "application/x-ndjson"
+
+    async def answer(
+        self, holder: Service, site: Site, exchange: Exchange, path: Mapping[str, str]
+    ) -> Reply:
+        """It replies from within the snapshot, so that failing to get one still has a status."""
+        head = await super().answer(holder, site, exchange, path)
+        assert isinstance(holder, Handle)
+        async with holder.export.opened() as write:
+
+            async def stream(send: Any) -> None:
+                await write(send)
+
+            await exchange.reply(head._replace(stream=stream))
+        return head
+
+    def render(self, result: Any, exchange: Exchange) -> Reply:
+        return Reply(200, {"content-type": self.streams, "cache-control": "no-store"})
+
+
+EXPORT_ROUTES: list[Endpoint] = [ExportRoute("POST", "/api/v2/workspace/export", Export.authorize)]

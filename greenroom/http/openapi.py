@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 from pydantic import TypeAdapter
 
+from greenroom.http.export_routes import ExportRoute
 from greenroom.http.replies import STATUSES
 from greenroom.http.route import Endpoint, Plain, Route
 from greenroom.http.site import CSRF_HEADER, LOGIN_COOKIE
@@ -107,6 +108,9 @@ class _Describer:
         statuses = endpoint.statuses if isinstance(endpoint, Route) else (200,)
         if statuses == (204,):
             return {"204": {"description": "Done"}}
+        if isinstance(endpoint, ExportRoute):
+            lines = {endpoint.streams: {"schema": {"type": "string"}}}
+            return {"200": {"description": "The workspace as JSON Lines", "content": lines}}
         returns = endpoint.returns
         schema = {"type": "object"} if returns is type(None) else self._output_schema(returns)
         if endpoint.path.startswith("/api/v2/"):

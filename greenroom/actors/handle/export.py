@@ -1,5 +1,34 @@
-from greenroom.actors.handle.service import Service
+"""Exporting a workspace. Importing is the operator's alone, since a file can hold approvals."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from greenroom.actors.handle.service import Service, operation
+from greenroom.actors.transfer import Write, open_export
+from greenroom.runtime.callers import ALL_VERBS, Needs
+from greenroom.runtime.errors import forbidden
+from greenroom.runtime.memories import is_owner
+from greenroom.storage.exporting import Send
 
 
 class Export(Service):
-    pass
+    @operation(Needs("admin", unbound=True))
+    async def authorize(self) -> None:
+        """An export of the workspace needs an admin key with every verb and no policy."""
+        for verb in ALL_VERBS:
+            Needs("admin", verb).check(self._caller)
+        if self._caller.policy.rules:
+            raise forbidden("An export holds every record, so it needs a key without a policy.")
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Write]:
+        """`write` in two steps, for a door that must know of a refusal before it answers."""
+        await self.authorize()
+        everything = is_owner(self._caller)
+        async with open_export(self._core, self._caller, everything=everything) as write:
+            yield write
+
+    async def write(self, send: Send) -> None:
+        """Sends the workspace as JSON Lines. Only the owner gets text that keys are not served."""
+        async with self.opened() as write:
+            await write(send)

@@ -1,0 +1,105 @@
+"""The files and the progress of `export` and `import`."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import click
+import trio
+
+from greenroom.actors.runtime import open_runtime
+from greenroom.runtime.transfer.lines import Transfer
+from greenroom.storage.exporting import PIECE_BYTES
+
+
+class _Progress:
+    def __init__(self, verb: str) -> None:
+        self._verb = verb
+        self._lines = self._bytes = 0
+        self._shown_at = time.monotonic()
+
+    def advance(self, piece: bytes) -> None:
+        self._lines += piece.count(b"\n")
+        self._bytes += len(piece)
+        if time.monotonic() - self._shown_at >= 1:
+            self._shown_at = time.monotonic()
+            click.echo(f"{self._verb} {self._lines:,} lines, {self._bytes / 1e6:.1f} MB", err=True)
+
+
+class _Pieces:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._descriptor = file.fileno()
+        self._progress = _Progress("Read")
+
+    def __aiter__(self) -> "_Pieces":
+        return self
+
+    async def __anext__(self) -> bytes:
+        # Abandoned on Ctrl-C, since a pipe can stay silent for ever.
+        piece = await trio.to_thread.run_sync(
+            os.read, self._descriptor, PIECE_BYTES, abandon_on_cancel=True
+        )
+        if not piece:
+            raise StopAsyncIteration
+        self._progress.advance(piece)
+        return piece
+
+
+@contextmanager
+def destination(path: Path) -> Iterator[IO[bytes]]:
+    """A file takes the place of an earlier one only once it is whole and on disk."""
+    if str(path) == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif path.exists() and not path.is_file():  # A pipe or a device, which must not be replaced.
+        with path.open("wb") as stream:
+            yield stream
+    else:
+        path = path.resolve()
+        try:
+            descriptor, draft = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
+        except OSError as error:
+            raise click.ClickException(f"Cannot write {path}: {error.strerror}.") from None
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            Path(draft).replace(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+
+async def run_export(database: str, workspace: str, output: IO[bytes]) -> Transfer:
+    progress = _Progress("Wrote")
+
+    async def send(piece: bytes) -> None:
+        await trio.to_thread.run_sync(output.write, piece)
+        progress.advance(piece)
+
+    async with open_runtime(database, embedding_model="none") as runtime:
+        return await runtime.export_workspace(workspace, send)
+
+
+async def run_import(
+    database: str, workspace: str, file: IO[bytes], limits: Mapping[str, int], keep_approvals: bool
+) -> Transfer:
+    async with open_runtime(database, limits=limits, embedding_model="none") as runtime:
+        pieces = _Pieces(file)
+        return await runtime.import_workspace(workspace, pieces, keep_approvals=keep_approvals)
+
+
+def report(done: str, transfer: Transfer) -> None:
+    click.echo(f"{done} {transfer.workspace_id}: {_listed(transfer.counts)}.", err=True)
+    if transfer.left_out:
+        left_out = _listed(transfer.left_out)
+        click.echo(f"The file was made with a key, and so lacks: {left_out}.", err=True)
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{type} {count:,}" for type, count in counts.items()) or "nothing"

@@ -1,0 +1,1 @@
+"""A workspace as JSON Lines: the format, and the checks on a file that is to be imported."""

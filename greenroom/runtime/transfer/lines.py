@@ -1,0 +1,191 @@
+"""The lines of an export. A change that an older reader cannot take raises `VERSION`."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from msgspec import Struct
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from greenroom.runtime.callers import Subject
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.fields import Identifier, Key, Label, Name, Ordinal, strict
+from greenroom.runtime.functions import ContextField, Module, Read, RunsAs, Wasi
+from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
+from greenroom.runtime.memories import Category, MemoryType, Verification
+from greenroom.runtime.procedures import Content, Description, Includes, Reason, Visibility
+from greenroom.runtime.toolsets import Entries
+
+FORMAT = "greenroom-workspace"
+VERSION = 1
+
+Natural = Annotated[int, Field(ge=0, lt=2**62)]
+Positive = Annotated[int, Field(ge=1)]
+Counts = dict[str, Natural]
+
+
+class Transfer(Struct, frozen=True):
+    """What a finished export or import held, as numbers of lines by type."""
+
+    workspace_id: str
+    counts: dict[str, int]
+    left_out: dict[str, int]
+
+
+def _id(prefix: str) -> Any:
+    return Field(pattern=f"^{prefix}_[A-Za-z0-9-]{{1,64}}$")
+
+
+class _Dated(TypedDict):
+    created_at: Natural
+    updated_at: Natural
+
+
+class _Judged(TypedDict):
+    verification: Verification
+    withheld_because: Content | None
+
+
+@strict
+class _Writer(TypedDict):
+    key_id: str | None
+    subject: Subject | None
+
+
+@strict
+class _Origin(TypedDict):
+    task_id: str
+    message_index: Natural
+    message: NotRequired[str | None]
+    speaker: NotRequired[str | None]
+    said_at: NotRequired[Natural | None]
+    is_turn: NotRequired[bool]
+
+
+class HeaderLine(TypedDict):
+    format: str
+    version: Ordinal
+    workspace_id: str
+    exported_at: Natural
+    withhold_everything: bool
+
+
+class ModuleLine(TypedDict):
+    sha256: str
+    content: Module
+
+
+class FunctionLine(_Dated):
+    id: Annotated[str, _id("fn")]
+    name: Name
+    latest_version: Ordinal
+    live_version: Ordinal
+    enabled: bool
+
+
+class FunctionVersionLine(TypedDict):
+    id: str
+    version: Ordinal
+    created_at: Natural
+    description: Content
+    parameters: JsonObject
+    output_schema: JsonObject | None
+    fuel_limit: Positive
+    memory_limit_bytes: Positive
+    wasi: Wasi
+    reads: Annotated[list[Read], Field(max_length=DECLARED_READS)]
+    writes: Annotated[list[Name], Field(max_length=WRITTEN_DATASTORES)]
+    context: list[ContextField]
+    runs_as: RunsAs
+    module_sha256: str
+
+
+class DatastoreLine(_Dated):
+    name: Name
+    description: str | None
+    schema: JsonObject | None
+    write_function: Name | None
+    open_to_persons: bool
+
+
+class RecordLine(_Dated):
+    datastore: str
+    person: Identifier | None
+    key: Key
+    etag: Annotated[str, Field(pattern=r'^"[A-Za-z0-9_-]{1,64}\.[1-9][0-9]{0,17}"$')]
+    data: JsonObject
+
+
+class CounterLine(TypedDict):
+    datastore: str
+    name: Identifier
+    value: Natural
+
+
+class ToolsetLine(_Dated):
+    name: Name
+    tools: Entries
+
+
+class AgentLine(ToolsetLine):
+    model: Label | None
+    instructions: str | None
+
+
+class MemoryLine(_Dated, _Judged):
+    id: Annotated[str, _id("mem")]
+    version: Ordinal
+    memory_type: MemoryType
+    subject_id: Identifier
+    author_agent: Identifier | None
+    session_id: Identifier | None
+    category: Category
+    confidence: Annotated[float, Field(ge=0, le=1)]
+    writer: _Writer
+    origin: _Origin
+    content: Content
+
+
+class ProcedureLine(_Dated):
+    id: Annotated[str, _id("pr")]
+    origin: Literal["agent", "human"]
+    owner_agent_id: Identifier | None
+    user_id: Identifier | None
+    visibility: Visibility
+    status: Literal["active", "retired"]
+    retired_because: Reason
+
+
+class ProcedureVersionLine(_Judged):
+    id: str
+    version: Ordinal
+    name: Annotated[str, Field(max_length=200)]
+    description: Description
+    content: Content
+    includes: Includes
+    reason: Reason
+    author: _Writer
+    created_at: Natural
+
+
+class EndLine(TypedDict):
+    counts: Counts
+    left_out: Counts
+
+
+# By the member `type`, in the order of a file. Versions come right after what they belong to.
+LINES: dict[str, Any] = {
+    "header": HeaderLine,
+    "module": ModuleLine,
+    "function": FunctionLine,
+    "function_version": FunctionVersionLine,
+    "datastore": DatastoreLine,
+    "record": RecordLine,
+    "counter": CounterLine,
+    "toolset": ToolsetLine,
+    "agent": AgentLine,
+    "memory": MemoryLine,
+    "memory_version": MemoryLine,
+    "procedure": ProcedureLine,
+    "procedure_version": ProcedureVersionLine,
+    "end": EndLine,
+}

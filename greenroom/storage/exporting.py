@@ -1,0 +1,164 @@
+"""Writing out a snapshot of a workspace, a page of rows at a time."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from msgspec import Raw, convert
+from msgspec.structs import asdict, replace
+
+from greenroom.runtime.documents import JsonObject, encode
+from greenroom.runtime.ids import now_ms
+from greenroom.runtime.limits import KIB
+from greenroom.runtime.memories import StoredMemory
+from greenroom.runtime.transfer.lines import FORMAT, VERSION, Transfer
+from greenroom.runtime.waves.facts import StoredRecord
+from greenroom.storage.database import Reader, Row, members
+from greenroom.storage.memories import MEMORIES
+from greenroom.storage.statements import Statement, Statements
+
+SQL = Statements("transfer")
+
+Send = Callable[[bytes], Awaitable[None]]
+
+PIECE_BYTES = 256 * KIB  # Lines are sent once this much has gathered.
+PAGE_ROWS = 200  # At most 50 MiB of the largest records.
+
+
+class _Rows:
+    """All rows of a statement that sorts by `key`, and takes that key to go on after."""
+
+    def __init__(
+        self, reader: Reader, statement: Statement, key: Sequence[str], where: JsonObject
+    ) -> None:
+        self._reader = reader
+        self._statement = statement
+        self._key = key
+        self._where = where
+        self._page: list[Row] = []
+        self._is_last_page = False
+
+    def __aiter__(self) -> "_Rows":
+        return self
+
+    async def __anext__(self) -> JsonObject:
+        if not (self._page or self._is_last_page):
+            self._page = [*reversed(await self._reader.rows(self._statement(**self._where)))]
+            self._is_last_page = len(self._page) < self._where["limit"]
+        if not self._page:
+            raise StopAsyncIteration
+        row = members(self._page.pop())
+        self._where |= {name: row[name] for name in self._key}
+        return row
+
+
+class Exporter:
+    """Unless it is to hold `everything`, it leaves out the text that no key is served."""
+
+    def __init__(
+        self, snapshot: Reader, workspace_id: str, send: Send, *, everything: bool
+    ) -> None:
+        self._snapshot = snapshot
+        self._workspace_id = workspace_id
+        self._send = send
+        self._everything = everything
+        self._piece = bytearray()
+        self._counts: Counter[str] = Counter()
+        self._left_out: Counter[str] = Counter()
+
+    async def run(self) -> Transfer:
+        setting = MEMORIES.withholds_everything(workspace_id=self._workspace_id)
+        header = {
+            "format": FORMAT,
+            "version": VERSION,
+            "workspace_id": self._workspace_id,
+            "exported_at": now_ms(),
+            "withhold_everything": bool(await self._snapshot.value(setting)),
+        }
+        self._gather("header", header)
+        await self._functions()
+        await self._datastores()
+        await self._presets()
+        await self._memories()
+        await self._procedures()
+        self._gather("end", {"counts": self._counts, "left_out": self._left_out})
+        await self._send(bytes(self._piece))
+        return Transfer(self._workspace_id, dict(self._counts), dict(self._left_out))
+
+    async def _functions(self) -> None:
+        async for module in self._rows(SQL.modules, "sha256", limit=4):
+            await self._write("module", module)
+        async for function in self._rows(SQL.functions, "name"):
+            await self._write("function", function | {"enabled": bool(function["enabled"])})
+            async for version in self._rows(SQL.function_versions, "version", id=function["id"]):
+                await self._write("function_version", version)
+
+    async def _datastores(self) -> None:
+        async for row in self._rows(SQL.datastores, "name"):
+            await self._write("datastore", row | {"open_to_persons": bool(row["open_to_persons"])})
+        async for row in self._rows(SQL.records, "datastore", "owner", "key"):
+            datastore, owner, key, *stored = row.values()
+            record = StoredRecord(*stored)
+            line = {
+                "datastore": datastore,
+                "person": owner or None,
+                "key": key,
+                "etag": record.etag,
+                "created_at": record.created_at,
+                "updated_at": record.updated_at,
+                "data": Raw(record.data),
+            }
+            await self._write("record", line)
+        async for row in self._rows(SQL.counters, "datastore", "name"):
+            await self._write("counter", row)
+
+    async def _presets(self) -> None:
+        async for row in self._rows(SQL.presets, "kind", "name"):
+            await self._write(row.pop("kind"), row)
+
+    async def _memories(self) -> None:
+        async for row in self._rows(SQL.memories, "id"):
+            memory = convert(row, StoredMemory, strict=False)
+            await self._write_text("memory", self._memory_line(memory), memory.is_served)
+            if memory.version == 1:
+                continue
+            async for row in self._rows(SQL.memory_versions, "version", id=memory.id):
+                earlier = convert(row, StoredMemory)
+                is_served = memory.is_served and earlier.is_served
+                await self._write_text("memory_version", self._memory_line(earlier), is_served)
+
+    def _memory_line(self, memory: StoredMemory) -> JsonObject:
+        if not self._everything:  # The message was never screened, and may be a withheld version.
+            memory = replace(memory, origin=replace(memory.origin, message=None))
+        line = asdict(memory)
+        del line["workspace_id"], line["availability"], line["match_key"]
+        line["withheld_because"] = line.pop("reason")
+        return line
+
+    async def _procedures(self) -> None:
+        async for procedure in self._rows(SQL.procedures, "id"):
+            served_version = procedure.pop("served_version") or 0
+            await self._write_text("procedure", procedure, served_version > 0)
+            async for version in self._rows(SQL.procedure_versions, "version", id=procedure["id"]):
+                is_served = version["version"] <= served_version and not version["withheld_because"]
+                await self._write_text("procedure_version", version, is_served)
+
+    def _rows(self, statement: Statement, *key: str, **where: Any) -> _Rows:
+        where = {"workspace_id": self._workspace_id, "limit": PAGE_ROWS} | where
+        return _Rows(self._snapshot, statement, key, where)
+
+    async def _write_text(self, type: str, line: JsonObject, is_served: bool) -> None:
+        if is_served or self._everything:
+            await self._write(type, line)
+        else:
+            self._left_out[type] += 1
+
+    async def _write(self, type: str, line: JsonObject) -> None:
+        self._counts[type] += 1
+        self._gather(type, line)
+        if len(self._piece) >= PIECE_BYTES:
+            await self._send(bytes(self._piece))
+            self._piece.clear()
+
+    def _gather(self, type: str, line: JsonObject) -> None:
+        self._piece += encode({"type": type} | line) + b"\n"

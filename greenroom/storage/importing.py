@@ -1,0 +1,97 @@
+"""Storing the items of an export. It needs the workspace's catalog and knowledge locks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import asdict, astuple, replace
+
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.ids import new_id
+from greenroom.runtime.memories import StoredMemory
+from greenroom.runtime.transfer.reading import Item
+from greenroom.storage.database import Reader, Transaction
+from greenroom.storage.definitions import DATASTORES, FUNCTIONS, function_query, version_queries
+from greenroom.storage.exporting import SQL
+from greenroom.storage.memories import MEMORIES
+from greenroom.storage.presets import preset_query
+from greenroom.storage.procedures import save_procedure
+from greenroom.storage.search.documents import put_searchables, unembedded
+from greenroom.storage.statements import Query, Statement
+
+
+async def require_empty(reader: Reader, workspace_id: str) -> None:
+    if found := [what for (what,) in await reader.rows(SQL.contents(workspace_id=workspace_id))]:
+        message = f"The workspace is not empty: it has {', '.join(found)}. Name a new one."
+        raise GreenroomError("already_exists", message, field="workspace")
+
+
+async def store_items(transaction: Transaction, workspace_id: str, items: Sequence[Item]) -> None:
+    """What comes in large numbers takes one statement for each type."""
+    many: dict[str, list[Item]] = defaultdict(list)
+    for item in items:
+        if item.type in ("record", "counter", "memory", "memory_version"):
+            many[item.type].append(item)
+        elif item.type == "procedure_version":
+            await save_procedure(transaction, *item.value)
+        else:
+            await transaction.execute(*_queries(workspace_id, item))
+
+    def placed(row: tuple[object, ...]) -> tuple[object, ...]:
+        return workspace_id, *row
+
+    await _insert_new(transaction, SQL.insert_records, many["record"], placed)
+    await _insert_new(transaction, SQL.insert_counters, many["counter"], placed)
+    await _insert_new(transaction, SQL.insert_memories, many["memory"], _memory_row)
+    served = [memory for _, _, memory in many["memory"] if memory.is_served]
+    await put_searchables(transaction, workspace_id, [unembedded(m.searchable()) for m in served])
+    if history := [
+        (workspace_id, old.id, old.version, old.verification, old.person, as_text(old))
+        for _, _, old in many["memory_version"]
+    ]:
+        await transaction.execute(MEMORIES.keep_versions(rows=history))
+
+
+def _queries(workspace_id: str, item: Item) -> list[Query]:
+    where = {"workspace_id": workspace_id}
+    match item.type, item.value:
+        case "header", True:  # A workspace that withholds everything already goes on doing so.
+            return [MEMORIES.set_withhold_everything(**where, withhold_everything=True)]
+        case "header", False:
+            return []
+        case "module", (sha256, content):
+            return [FUNCTIONS.insert_module(**where, sha256=sha256, content=content)]
+        case "function_version", (function, made_at):
+            version = version_queries(workspace_id, replace(function, updated_at=made_at))
+            return [function_query(workspace_id, function), *version]
+        case "datastore", datastore:
+            schema = None if datastore.schema is None else as_text(datastore.schema)
+            row = asdict(datastore) | {"schema": schema, "stamp": new_id("def")}
+            return [DATASTORES.put(**where, **row)]
+        case _:
+            return [preset_query(workspace_id, item.value)]
+
+
+async def _insert_new(
+    transaction: Transaction,
+    statement: Statement,
+    items: Sequence[Item],
+    row_of: Callable[[Any], tuple[object, ...]],
+) -> None:
+    """The statement returns the key of each row that was new, which is how that row begins."""
+    if not (rows := [row_of(item.value) for item in items]):
+        return
+    new = {tuple(key) for key in await transaction.rows(statement(rows=rows))}
+    if len(new) == len(rows):
+        return
+    width = max(map(len, new), default=0)
+    for item, row in zip(items, rows, strict=True):
+        if row[:width] not in new:
+            raise invalid(None, f"Line {item.line}: This {item.type} is in the file twice.")
+        new.remove(row[:width])
+
+
+def _memory_row(memory: StoredMemory) -> tuple[object, ...]:
+    *columns, writer, origin, content = astuple(memory)
+    return (*columns, as_text(writer), as_text(origin), content)

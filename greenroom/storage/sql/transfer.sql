@@ -1,0 +1,112 @@
+-- name: modules
+SELECT sha256, content FROM modules
+WHERE workspace_id = :workspace_id
+  AND sha256 > :sha256 -- optional
+ORDER BY sha256 LIMIT :limit;
+
+-- name: functions
+SELECT id, name, latest_version, live_version, enabled, created_at, updated_at FROM functions
+WHERE workspace_id = :workspace_id
+  AND name > :name -- optional
+ORDER BY name LIMIT :limit;
+
+-- name: function_versions
+SELECT function_id AS id, version, created_at, definition AS members_json FROM function_versions
+WHERE workspace_id = :workspace_id AND function_id = :id
+  AND version > :version -- optional
+ORDER BY version LIMIT :limit;
+
+-- name: datastores
+SELECT name, description, schema AS schema_json, write_function, open_to_persons, created_at,
+       updated_at
+FROM datastores
+WHERE workspace_id = :workspace_id
+  AND name > :name -- optional
+ORDER BY name LIMIT :limit;
+
+-- name: records
+SELECT datastore, owner, key, id, revision, data, created_at, updated_at FROM records
+WHERE workspace_id = :workspace_id
+  AND (datastore, owner, key) > (:datastore, :owner, :key) -- optional
+ORDER BY datastore, owner, key LIMIT :limit;
+
+-- name: counters
+SELECT datastore, name, value FROM counters
+WHERE workspace_id = :workspace_id
+  AND (datastore, name) > (:datastore, :name) -- optional
+ORDER BY datastore, name LIMIT :limit;
+
+-- name: presets
+SELECT kind, name, document AS members_json FROM presets
+WHERE workspace_id = :workspace_id
+  AND (kind, name) > (:kind, :name) -- optional
+ORDER BY kind, name LIMIT :limit;
+
+-- name: memories
+SELECT workspace_id, id, version, memory_type, subject_id, author_agent, session_id, category,
+       confidence, verification, availability, match_key, created_at, updated_at, reason,
+       writer AS writer_json, origin AS origin_json, content
+FROM memories
+WHERE workspace_id = :workspace_id
+  AND id > :id -- optional
+ORDER BY id LIMIT :limit;
+
+-- name: memory_versions
+SELECT version, memory AS members_json FROM memory_versions
+WHERE workspace_id = :workspace_id AND memory_id = :id
+  AND version > :version -- optional
+ORDER BY version LIMIT :limit;
+
+-- name: procedures
+SELECT id, origin, owner_agent_id, user_id, visibility, status, retired_because, created_at,
+       updated_at, served_version
+FROM procedures
+WHERE workspace_id = :workspace_id
+  AND id > :id -- optional
+ORDER BY id LIMIT :limit;
+
+-- name: procedure_versions
+SELECT procedure_id AS id, version, document AS members_json FROM procedure_versions
+WHERE workspace_id = :workspace_id AND procedure_id = :id
+  AND version > :version -- optional
+ORDER BY version LIMIT :limit;
+
+-- name: contents
+SELECT 'functions' WHERE EXISTS (SELECT 1 FROM functions WHERE workspace_id = :workspace_id)
+UNION ALL
+SELECT 'datastores' WHERE EXISTS (SELECT 1 FROM datastores WHERE workspace_id = :workspace_id)
+UNION ALL
+SELECT 'toolsets or agents' WHERE EXISTS (SELECT 1 FROM presets WHERE workspace_id = :workspace_id)
+UNION ALL
+SELECT 'memories' WHERE EXISTS (SELECT 1 FROM memories WHERE workspace_id = :workspace_id)
+UNION ALL
+SELECT 'procedures' WHERE EXISTS (SELECT 1 FROM procedures WHERE workspace_id = :workspace_id);
+
+-- name: insert_records
+-- This and the next two return the keys that were new, which shows the line that repeats one.
+INSERT INTO records (workspace_id, datastore, owner, key, id, revision, data, created_at, updated_at)
+SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT, id TEXT,
+                   revision BIGINT, data TEXT, created_at BIGINT, updated_at BIGINT) AS given
+WHERE true
+ON CONFLICT DO NOTHING
+RETURNING workspace_id, datastore, owner, key;
+
+-- name: insert_counters
+INSERT INTO counters (workspace_id, datastore, name, value)
+SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
+WHERE true
+ON CONFLICT DO NOTHING
+RETURNING workspace_id, datastore, name;
+
+-- name: insert_memories
+INSERT INTO memories (workspace_id, id, version, memory_type, subject_id, author_agent, session_id,
+                      category, confidence, verification, availability, match_key, created_at,
+                      updated_at, reason, writer, origin, content)
+SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, version INTEGER, memory_type TEXT,
+                   subject_id TEXT, author_agent TEXT, session_id TEXT, category TEXT,
+                   confidence FLOAT, verification TEXT, availability TEXT, match_key TEXT,
+                   created_at BIGINT, updated_at BIGINT, reason TEXT, writer TEXT, origin TEXT,
+                   content TEXT) AS given
+WHERE true
+ON CONFLICT DO NOTHING
+RETURNING workspace_id, id;
