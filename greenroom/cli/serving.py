@@ -73,9 +73,10 @@ async def _greet(runtime: Runtime, settings: Settings, listening: socket.socket)
     is_empty = not await runtime.accounts.any_exist()
     click.echo(f"Greenroom is listening on {url_of(listening)}")
     if is_empty:
-        click.echo(
-            "There is no account yet. For a first key, run `greenroom init` on this database."
-        )
+        advice = "There is no account yet. For a first key, run `greenroom init` on this database"
+        if settings.signup != "closed":
+            advice += f", or sign up at {url_of(listening)}/dashboard"
+        click.echo(advice)
 
 
 async def _a_signal() -> None:

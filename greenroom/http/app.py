@@ -15,6 +15,7 @@ from werkzeug.routing import BaseConverter
 
 from greenroom.actors.runtime import Runtime
 from greenroom.http.account_routes import ACCOUNT_ROUTES
+from greenroom.http.dashboard import PAGES
 from greenroom.http.exchange import BodyBudget, Exchange, Receive, Send
 from greenroom.http.export_routes import EXPORT_ROUTES
 from greenroom.http.memory_routes import MEMORY_ROUTES
@@ -74,7 +75,7 @@ class App(QuartTrio):
         self.url_map.converters["rest"] = _Rest
         self._budget = BodyBudget()
         self._budget.left += site.runtime.limits.file_bytes + site.runtime.limits.body_bytes
-        for endpoint in ENDPOINTS:
+        for endpoint in (*ENDPOINTS, *PAGES):
             rule = re.sub(r"{(\w+)}", r"<\1>", re.sub(r"{(\w+)\*}", r"<rest:\1>", endpoint.path))
             name = f"{endpoint.method} {endpoint.path}"
             self.add_url_rule(rule, name, partial(self._view, endpoint), methods=[endpoint.method])

@@ -1,16 +1,18 @@
 """Audit and usage entries. They name and count things, and never hold a user's content."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
 from greenroom.runtime.callers import Caller
-from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.ids import dated_id
 
 # An entry's id begins with its time, so that one index serves both order and time filters.
 AUDIT_PREFIX = "aud"
 USAGE_PREFIX = "use"
+RECENT_CALLS = 10_000
 
 
 class AuditEntry(Struct, frozen=True):
@@ -35,6 +37,28 @@ class UsageTotal(Struct, frozen=True):
     name: str
     day: str
     count: int
+
+
+class CallTotals(Struct, frozen=True):
+    calls: int
+    failures: dict[str, int]  # By error code, the most frequent first.
+    mean_fuel: int
+    most_fuel: int
+
+
+def total_calls(details: Iterable[str]) -> dict[str, CallTotals]:
+    """By function, from the stored details of `function.called` entries."""
+    by_name = defaultdict(list)
+    for detail in map(decode, details):
+        by_name[detail["name"]].append(detail)
+    totals = {}
+    for name, calls in by_name.items():
+        failures = Counter(call["outcome"] for call in calls if call["outcome"] != "succeeded")
+        fuel = [call["fuel_used"] for call in calls if call["fuel_used"]] or [0]
+        totals[name] = CallTotals(
+            len(calls), dict(failures.most_common()), sum(fuel) // len(fuel), max(fuel)
+        )
+    return totals
 
 
 # An event, a datastore, a record's id and its revision. Not its key, which comes from arguments

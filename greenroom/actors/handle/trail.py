@@ -13,12 +13,15 @@ from greenroom.runtime.memories import is_owner
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.trail import (
     AUDIT_PREFIX,
+    RECENT_CALLS,
     RECORD_EVENTS,
     USAGE_PREFIX,
     AuditEntry,
     AuditRow,
+    CallTotals,
     UsageEntry,
     UsageTotal,
+    total_calls,
 )
 from greenroom.storage.memories import concealing_withheld
 from greenroom.storage.trail import SQL
@@ -69,6 +72,13 @@ class Audit(Service):
             return [seen or entry for entry, seen in zip(found, shown, strict=True)]
 
         return await paged(fetch, lambda e: e.id, limit, cursor, lambda e: e.id not in hidden)
+
+    @operation(ADMIN)
+    async def recent_calls(self) -> dict[str, CallTotals]:
+        """Totals the workspace's latest 10,000 calls, by function."""
+        query = SQL.recent_calls(workspace_id=self._workspace_id, limit=RECENT_CALLS)
+        rows = await self._core.database.rows(query)
+        return await self._core.checkers.run(total_calls, (row[0] for row in rows))
 
 
 class Usage(Service):

@@ -19,6 +19,11 @@ WHERE workspace_id = :workspace_id
   AND id < :before -- optional
 ORDER BY id DESC LIMIT :limit;
 
+-- name: recent_calls
+SELECT detail FROM audit
+WHERE workspace_id = :workspace_id AND event = 'function.called'
+ORDER BY id DESC LIMIT :limit;
+
 -- name: list_usage
 SELECT id, kind, name, at, key_id
 FROM usage

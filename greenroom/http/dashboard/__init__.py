@@ -1,0 +1,13 @@
+"""The dashboard: pages rendered on the server, for an account's owner in a browser."""
+
+from greenroom.http.dashboard import activity, login, memories, procedures, review, settings
+from greenroom.http.route import Endpoint
+
+PAGES: list[Endpoint] = [
+    *login.PAGES,
+    *review.PAGES,
+    *memories.PAGES,
+    *procedures.PAGES,
+    *activity.PAGES,
+    *settings.PAGES,
+]

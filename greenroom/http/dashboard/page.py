@@ -1,0 +1,76 @@
+"""A dashboard endpoint: the login, the CSRF token, the headers and errors in plain words."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from urllib.parse import parse_qsl
+
+from werkzeug.datastructures import MultiDict
+
+from greenroom.http.dashboard.visit import Visit, first_pages
+from greenroom.http.exchange import Exchange
+from greenroom.http.replies import Reply
+from greenroom.http.route import Endpoint
+from greenroom.http.site import Site, require_csrf_token, require_same_origin
+from greenroom.runtime.errors import GreenroomError, invalid
+
+View = Callable[[Visit], Awaitable[Reply]]
+
+WORKSPACE = "/dashboard/workspaces/{workspace}"
+HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+MOST_FIELDS = 1000
+
+
+@dataclass(frozen=True)
+class Page(Endpoint):
+    view: View
+    _: KW_ONLY
+    otherwise: View | None = None  # Shows a refused form again, with what was typed.
+    public: bool = False
+
+    async def serve(self, site: Site, exchange: Exchange, path: Mapping[str, str]) -> Reply:
+        visit = Visit(site, exchange, path)
+        try:
+            reply = await self._answer(visit)
+        except GreenroomError as error:
+            visit.error = error
+            is_stranger = error.code == "unauthenticated"
+            reply = visit.go_to("/login") if is_stranger else await visit.show("error.html")
+        return reply._replace(headers=HEADERS | reply.headers)
+
+    async def _answer(self, visit: Visit) -> Reply:
+        if not self.public:
+            visit.account = await visit.site.by_cookie(visit.exchange)
+            visit.workspaces = await first_pages(visit.account.workspaces.list)
+        if workspace_id := visit.path.get("workspace"):
+            visit.admin = await visit.account.workspace(workspace_id)
+        if self.method == "POST":
+            visit.form = await self._receive_form(visit)
+        try:
+            return await self.view(visit)
+        except GreenroomError as error:
+            if self.otherwise is None:
+                raise
+            visit.error = error
+            return await self.otherwise(visit)
+
+    async def _receive_form(self, visit: Visit) -> MultiDict[str, str]:
+        exchange, runtime = visit.exchange, visit.site.runtime
+        require_same_origin(exchange)
+        if self.public:
+            return _fields(await exchange.stranger_body())
+        body = await exchange.body(runtime.limits.body_bytes, "body_bytes")
+        form = await runtime._core.checkers.run(_fields, body)
+        require_csrf_token(exchange, form.get("csrf_token"))
+        return form
+
+
+def _fields(body: bytes) -> MultiDict[str, str]:
+    try:
+        return MultiDict(parse_qsl(body.decode(), errors="strict", max_num_fields=MOST_FIELDS))
+    except ValueError:
+        raise invalid(None, "The form did not arrive as a browser sends it.") from None

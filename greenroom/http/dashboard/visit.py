@@ -1,0 +1,91 @@
+"""What a page is given: who is looking, at which workspace, and what they sent."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from werkzeug.datastructures import MultiDict
+
+from greenroom.actors.handle import Handle
+from greenroom.http.dashboard.rendering import render
+from greenroom.http.exchange import Exchange
+from greenroom.http.replies import STATUSES, Reply
+from greenroom.http.site import Site, csrf_token
+from greenroom.runtime.accounts import Key, Workspace
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.paging import Page
+
+T = TypeVar("T")
+
+MOST_PAGES = 10  # Of keys or workspaces, in a menu or a table of names.
+
+
+@dataclass
+class Visit:
+    site: Site
+    exchange: Exchange
+    path: Mapping[str, str]
+    form: MultiDict[str, str] = field(default_factory=MultiDict)
+    error: GreenroomError | None = None  # Why the form that was sent is shown again.
+    workspaces: list[Workspace] = field(default_factory=list)
+    account: Handle = field(init=False)  # Only behind the login.
+    admin: Handle = field(init=False)  # Only on the pages of a workspace.
+
+    @property
+    def root(self) -> str:
+        return f"{self.exchange.scope.get('root_path', '')}/dashboard"
+
+    @property
+    def workspace(self) -> Workspace | None:
+        return next((w for w in self.workspaces if w.id == self.path.get("workspace")), None)
+
+    def asked(self, name: str) -> str | None:
+        return self.exchange.query().get(name) or None
+
+    def typed(self, name: str) -> str:
+        return self.form.get(name, "").replace("\r\n", "\n")  # As browsers send line ends.
+
+    def typed_number(self, name: str) -> int | None:
+        text = self.typed(name).strip()
+        if text and not (text.isascii() and text.isdigit() and len(text) < 19):
+            raise invalid(name, f"{name.replace('_', ' ')} must be a whole number.")
+        return int(text) if text else None
+
+    def link(self, page: str, **query: object) -> str:
+        """To a page of this workspace, or with a leading slash to one outside any."""
+        path = page if page.startswith("/") else f"/workspaces/{self.path['workspace']}/{page}"
+        given = urlencode({name: value for name, value in query.items() if value})
+        return f"{self.root}{path}?{given}".removesuffix("?")
+
+    def go_to(self, page: str, **query: object) -> Reply:
+        return Reply(303, {"location": self.link(page, **query)})
+
+    async def keys(self) -> list[Key]:
+        workspace_id = self.path["workspace"]
+        return await first_pages(lambda **at: self.account.keys.list(workspace_id, **at))
+
+    async def key_names(self) -> dict[str, str]:
+        return {key.id: key.name for key in await self.keys()}
+
+    async def show(self, template: str, **values: Any) -> Reply:
+        values |= {
+            "visit": self,
+            "link": self.link,
+            "asked": self.asked,
+            "csrf_token": csrf_token(self.exchange),
+        }
+        html = await self.site.runtime._core.checkers.run(render, template, values)
+        status = STATUSES[self.error.code] if self.error else 200
+        return Reply(status, {"content-type": "text/html; charset=utf-8"}, html)
+
+
+async def first_pages(fetch: Callable[..., Awaitable[Page[T]]]) -> list[T]:
+    items: list[T] = []
+    cursor = None
+    for _ in range(MOST_PAGES):
+        page = await fetch(limit=200, cursor=cursor)
+        items += page.data
+        if not (cursor := page.next_cursor):
+            break
+    return items
