@@ -2,6 +2,7 @@
 
 import guests
 import pytest
+import trio
 from checkouts import register
 from test_keys import Issuer, refusal, sqlite_only
 
@@ -109,6 +110,7 @@ async def test_built_in_tools_follow_verbs_role_and_policy(runtime, keys, shop):
     assert await names(shop) == BUILT_IN
     assert await names(await issuer.handle(verbs=["memory"])) == BUILT_IN[:3]
     assert await names(await issuer.handle(verbs=["tooling"])) == []
+    assert await refusal(names(await issuer.handle(verbs=["files", "chat"]))) == "forbidden"
     assert await names(denied := await issuer.handle(policy=no_memory)) == BUILT_IN[3:]
     assert await refusal(denied.call("memory__search", {"query": "x"})) == "validation_error"
     assert set(BUILT_IN) - {*await names(await issuer.handle("reader"))} == {
@@ -163,6 +165,32 @@ async def test_a_procedure_is_saved_found_and_read_through_tools(local_shop):
     assert (
         await visitor.call("procedure__get", {"procedure_id": "pr_x"})
     ).error_code == "invalid_arguments"
+
+
+async def test_a_repeated_idempotency_key_saves_and_remembers_once(runtime, keys):
+    ann = await Issuer(runtime, keys).handle(subject={"type": "user", "id": "ann"})
+    fields = {"name": "refunds", "description": "Money back.", "content": "Check the receipt."}
+
+    async def race(name, arguments, key):
+        async def call():
+            calls.append(await ann.call(name, arguments, idempotency_key=key))
+
+        calls = []
+        async with trio.open_nursery() as nursery:
+            for _ in range(3):
+                nursery.start_soon(call)
+        assert sorted(each.idempotent_replay for each in calls) == [False, True, True]
+        assert len({each.text for each in calls}) == 1
+        return calls[0].result
+
+    id = (await race("procedure__save", fields, "first"))["procedure_id"]
+    revised = fields | {"procedure_id": id, "expected_version": 1}
+    await race("procedure__save", revised, "second")
+    await race("memory__add", {"content": "I drink green tea."}, "third")
+    other = ann.call("procedure__save", revised, idempotency_key="first")
+    assert await refusal(other) == "idempotency_conflict"
+    (only,) = (await ann.procedures.list()).procedures
+    assert (only.version, only.visibility) == (2, "team")
 
 
 @sqlite_only

@@ -1,7 +1,7 @@
 """Procedures: which version is served, who may see and change it, and what they are shown."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, NamedTuple, NotRequired
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -9,11 +9,13 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from greenroom.runtime.callers import Caller
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Label
+from greenroom.runtime.learning import MATCHES_WITHHELD
 from greenroom.runtime.memories import Verification, Writer, is_owner
 from greenroom.runtime.screening import screen
 from greenroom.runtime.searching import Searchable, Selection
-from greenroom.runtime.trust import marked
+from greenroom.runtime.trust import marked, match_key, strip_markers
 
 Visibility = Literal["private", "team"]
 
@@ -101,11 +103,64 @@ class StoredVersion(Struct, frozen=True, kw_only=True):
 
     def screened(self) -> str | None:
         """Slow enough to belong on a thread."""
-        texts = (self.name, self.description, self.content, self.reason or "")
-        return next(filter(None, map(screen, texts)), None)
+        return _flagged((self.name, self.description, self.content, self.reason or ""))
 
     def content_for(self, caller: Caller) -> str:
         return self.content if is_owner(caller) else marked(self.content, self.verification)
+
+
+class Edit(NamedTuple):
+    """What one write supplies. All that is slow is done to it before any lock is taken."""
+
+    fields: dict[str, Any]
+    flagged_because: str | None
+    content_key: str | None
+
+    @classmethod
+    def of(cls, changes: ProcedureChanges, reason: str | None, most_bytes: int) -> "Edit":
+        given: dict[str, Any] = {**changes, "reason": reason}
+        texts = {name: strip_markers(text) for name, text in given.items() if isinstance(text, str)}
+        if len((content := texts.get("content", "")).encode()) > most_bytes:
+            message = f"content is larger than {most_bytes} bytes (the limit procedure_bytes)."
+            raise GreenroomError("too_large", message, field="content")
+        for name in ("name", "content"):
+            if name in texts and not texts[name].strip():
+                raise invalid(name, f"{name} must not be empty.")
+        return cls(given | texts, _flagged(texts.values()), match_key(content) if content else None)
+
+    def version(
+        self, base: StoredVersion | None, number: int, caller: Caller, now: int
+    ) -> StoredVersion:
+        """What is left out comes from `base`. The owner's saving is an approval."""
+        fields: dict[str, Any] = self.fields | {
+            "version": number,
+            "author": Writer.of(caller),
+            "created_at": now,
+            "verification": "verified" if is_owner(caller) else "unverified",
+            "withheld_because": None,
+        }
+        return replace(base, **fields) if base else StoredVersion(**fields)
+
+
+def _flagged(texts: Iterable[str]) -> str | None:
+    return next(filter(None, map(screen, texts)), None)
+
+
+def rejecting(version: StoredVersion, versions: Sequence[StoredVersion]) -> list[StoredVersion]:
+    """The versions that change. A copy is withheld too, or it would be served in its place."""
+    because, key = (
+        version.withheld_because or "It was rejected in review.",
+        match_key(version.content),
+    )
+    copies = (
+        replace(other, withheld_because=MATCHES_WITHHELD)
+        for other in versions
+        if other.version != version.version
+        and other.verification == "unverified"
+        and not other.withheld_because
+        and match_key(other.content) == key
+    )
+    return [replace(version, verification="rejected", withheld_because=because), *copies]
 
 
 class Verdicts(NamedTuple):
@@ -149,6 +204,13 @@ class StoredProcedure(Struct, frozen=True, kw_only=True):
     def shown_version(self) -> int:
         """Only the owner is ever shown a procedure that has no version to serve."""
         return self.served_version or self.latest_version
+
+    def require_open_at(self, expected_version: int | None) -> None:
+        if self.status == "retired":
+            raise GreenroomError("retired", "The procedure is retired, and takes no more versions.")
+        if expected_version not in (None, current := self.pending_version or self.shown_version):
+            message = f"The procedure is at version {current}. Read it again."
+            raise GreenroomError("version_conflict", message, field="expected_version")
 
     def readable_by(self, caller: Caller) -> bool:
         if self.served_version is None and not is_owner(caller):

@@ -13,14 +13,17 @@ from greenroom.actors.handle.memories import Memories
 from greenroom.actors.handle.procedures import Procedures
 from greenroom.actors.handle.service import Service
 from greenroom.actors.handle.tasks import Tasks
+from greenroom.actors.once import Once
 from greenroom.runtime.callers import Caller, Verb
-from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.documents import JsonObject, as_text, encode
 from greenroom.runtime.errors import ErrorCode, GreenroomError, invalid
 from greenroom.runtime.fields import Identifier, Ordinal
 from greenroom.runtime.functions import may_use_tool
 from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.memories import Writer
 from greenroom.runtime.signatures import Signature
 from greenroom.runtime.tools import CallRequest, Tool, ToolCall, no_such_tool
+from greenroom.runtime.waves.job import Ticket
 
 LEARNING_SECONDS = 5  # So that a model that remembers something can recall it in its next step.
 
@@ -47,6 +50,7 @@ class BuiltInTools(Service):
     """The docstrings of the tools are what a model reads."""
 
     _idempotency_key: str | None = None
+    _is_repeat = False
 
     def offered(self) -> list[Tool]:
         is_person = self._caller.person is not None
@@ -74,9 +78,15 @@ class BuiltInTools(Service):
                 raise
             text, error_code = error.message, _FAILURES[error.code]
         status: Literal["failed", "succeeded"] = "failed" if error_code else "succeeded"
-        duration_ms = max(0, now_ms() - started)
         return ToolCall(
-            new_id("call"), tool.name, 1, status, text, error_code, duration_ms=duration_ms
+            new_id("call"),
+            tool.name,
+            1,
+            status,
+            text,
+            error_code,
+            idempotent_replay=self._is_repeat,
+            duration_ms=max(0, now_ms() - started),
         )
 
     async def _remember(
@@ -89,6 +99,7 @@ class BuiltInTools(Service):
         accepted = await memories.add_fact(
             content, idempotency_key=self._idempotency_key, **self._subject(whose)
         )
+        self._is_repeat = accepted.idempotent_replay
         with trio.move_on_after(LEARNING_SECONDS):
             return await tasks.wait(accepted.task_id)
         return accepted
@@ -134,15 +145,21 @@ class BuiltInTools(Service):
     ) -> object:
         """Write down how a task is done, or revise that. A person reviews it later."""
         procedures = Procedures(self._core, self._caller)
-        fields: dict[str, Any] = {"name": name, "description": description, "content": content}
-        if procedure_id is None and self._caller.subject is None:
+        if procedure_id is None and Writer.of(self._caller).agent is None:
             visibility = visibility or "team"  # Only an agent's own key can keep one private.
-        fields |= {"visibility": visibility} if visibility else {}
+        fields: dict[str, Any] = {"name": name, "description": description, "content": content}
+        fields |= {"reason": reason} | ({"visibility": visibility} if visibility else {})
+        if self._idempotency_key is not None:
+            request = encode(["procedure__save", procedure_id, expected_version, fields])
+            procedures._once = Once(Ticket(self._caller, self._idempotency_key), request)
         if procedure_id is None:
-            return await procedures.create(**fields, reason=reason)
-        return await procedures.update(
-            procedure_id=procedure_id, expected_version=expected_version, reason=reason, **fields
-        )
+            saved = await procedures.create(**fields)
+        else:
+            saved = await procedures.update(
+                procedure_id, expected_version=expected_version, **fields
+            )
+        self._is_repeat = bool(procedures._once and procedures._once.is_repeat)
+        return saved
 
     def _subject(self, whose: Whose) -> JsonObject:
         """Whom the model named, or else the one that the key is bound to."""
@@ -171,6 +188,10 @@ _TOOLS = {
 }
 
 _signature = cache(Signature)
+
+
+def is_built_in(name: str) -> bool:
+    return name in _TOOLS
 
 
 def _may_have(caller: Caller, name: str) -> bool:

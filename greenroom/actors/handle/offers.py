@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greenroom.actors.handle.built_in_tools import BuiltInTools
+from greenroom.actors.handle.built_in_tools import BuiltInTools, is_built_in
 from greenroom.actors.handle.service import Service
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.functions import TOOL_PREFIX, Function
@@ -60,9 +60,9 @@ class Offers(Service):
 
     async def run(self, request: CallRequest) -> ToolCall:
         """`request` has the tool's real name."""
-        if request["name"].startswith(TOOL_PREFIX):
-            return await self._core.dispatcher.call(self._caller, request)
-        return await BuiltInTools(self._core, self._caller).call(request)
+        if is_built_in(request["name"]):
+            return await BuiltInTools(self._core, self._caller).call(request)
+        return await self._core.dispatcher.call(self._caller, request)
 
     async def _spelt_out(self, entries: Iterable[Entry], field: str) -> list[ToolEntry]:
         waiting = list(entries)

@@ -14,10 +14,11 @@ from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Ordinal, strict
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.procedures import StoredProcedure, StoredVersion
+from greenroom.runtime.procedures import StoredProcedure, StoredVersion, rejecting
 from greenroom.runtime.review import Queue, Verdict
+from greenroom.storage.database import Transaction
 from greenroom.storage.procedures import PROCEDURES as SQL
-from greenroom.storage.procedures import load_procedure, load_version, save_procedure
+from greenroom.storage.procedures import load_procedure, load_version, load_versions, save_procedure
 
 
 @strict
@@ -92,19 +93,22 @@ class ProcedureReview(Service):
     async def _answer(self, shown: builtins.list[ShownVersion], verdict: Verdict) -> None:
         async with self._core.knowledge.changing(self._workspace_id) as transaction:
             for index, item in enumerate(shown):
-                procedure = await load_procedure(
-                    transaction, self._workspace_id, item["procedure_id"]
-                )
-                if procedure is None:
-                    raise not_found("procedure").on(f"procedures[{index}]")
-                if item["version"] not in (procedure.review_version, procedure.latest_version):
-                    message = "A procedure has changed since it was shown. Nothing was decided."
-                    raise GreenroomError("version_conflict", message, field=f"procedures[{index}]")
-                version = await load_version(transaction, procedure, item["version"])
-                if verdict == "approved":
-                    version = replace(version, verification="verified", withheld_because=None)
-                else:
-                    because = version.withheld_because or "It was rejected in review."
-                    version = replace(version, verification="rejected", withheld_because=because)
-                await save_procedure(transaction, procedure, version)
+                await self._decide(transaction, item, verdict, f"procedures[{index}]")
                 await transaction.execute(self._audit(f"procedure.{verdict}", dict(item)))
+
+    async def _decide(
+        self, transaction: Transaction, item: ShownVersion, verdict: Verdict, field: str
+    ) -> None:
+        procedure = await load_procedure(transaction, self._workspace_id, item["procedure_id"])
+        if procedure is None:
+            raise not_found("procedure").on(field)
+        if item["version"] not in (procedure.review_version, procedure.latest_version):
+            message = "A procedure has changed since it was shown. Nothing was decided; look again."
+            raise GreenroomError("version_conflict", message, field=field)
+        version = await load_version(transaction, procedure, item["version"])
+        if verdict == "approved":
+            judged = [replace(version, verification="verified", withheld_because=None)]
+        else:
+            versions = await load_versions(transaction, procedure)
+            judged = await self._core.knowledge.screeners.run(rejecting, version, versions)
+        await save_procedure(transaction, procedure, *judged)

@@ -3,14 +3,17 @@
 import builtins
 import uuid
 from collections.abc import Sequence
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Unpack
 
+from msgspec import json
 from msgspec.structs import replace
 from pydantic import Field
 
 from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.once import Once
 from greenroom.runtime.callers import Needs
-from greenroom.runtime.errors import GreenroomError, invalid, not_found
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.errors import invalid, not_found
 from greenroom.runtime.fields import Label, Ordinal
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.learning import MATCHES_WITHHELD, WITHHELD_BY_SETTING
@@ -20,6 +23,7 @@ from greenroom.runtime.procedures import (
     INDEXED_CHARS,
     Content,
     Description,
+    Edit,
     Includes,
     Procedure,
     ProcedureChanges,
@@ -33,7 +37,7 @@ from greenroom.runtime.procedures import (
     Visibility,
     selection_for,
 )
-from greenroom.runtime.trust import marked, match_key, strip_markers
+from greenroom.runtime.trust import marked
 from greenroom.storage.database import Reader, Transaction
 from greenroom.storage.memories import MEMORIES
 from greenroom.storage.procedures import PROCEDURES as SQL
@@ -44,6 +48,8 @@ WRITES = Needs("member", "procedures", no_visitors=True)
 
 
 class Procedures(Service):
+    _once: Once | None = None  # For the tool procedure__save.
+
     @operation(WRITES)
     async def create(
         self,
@@ -56,6 +62,12 @@ class Procedures(Service):
         reason: Reason = None,
     ) -> Procedure:
         """Writes a procedure's first version."""
+        edit = await self._edit(
+            ProcedureChanges(
+                name=name, description=description, content=content, includes=includes or []
+            ),
+            reason,
+        )
         caller, now = self._caller, now_ms()
         procedure = StoredProcedure(
             workspace_id=self._workspace_id,
@@ -67,10 +79,9 @@ class Procedures(Service):
             created_at=now,
             updated_at=now,
         )
-        fields = {"name": name, "description": description, "content": content}
         async with self._core.knowledge.changing(self._workspace_id) as transaction:
-            written = fields | {"includes": includes or []}
-            return await self._append(transaction, procedure, None, written, reason)
+            earlier = await self._earlier_answer(transaction)
+            return earlier or await self._append(transaction, procedure, None, edit, now)
 
     @operation(WRITES)
     async def update(
@@ -83,19 +94,15 @@ class Procedures(Service):
         **changes: Unpack[ProcedureChanges],
     ) -> Procedure:
         """Appends a version. Fields that are left out keep their values."""
+        edit = await self._edit(changes, reason)
         async with self._core.knowledge.changing(self._workspace_id) as transaction:
+            if earlier := await self._earlier_answer(transaction):
+                return earlier
             procedure = await self._changeable(transaction, procedure_id)
-            if procedure.status == "retired":
-                raise GreenroomError("retired", "The procedure is retired, and takes no versions.")
-            current = procedure.pending_version or procedure.shown_version
-            if expected_version not in (None, current):
-                message = f"The procedure is at version {current}. Read it again."
-                raise GreenroomError("version_conflict", message, field="expected_version")
-            before = await load_version(transaction, procedure, current)
-            if before.withheld_because:  # The answer would show its text.
-                before = await load_version(transaction, procedure, procedure.shown_version)
+            procedure.require_open_at(expected_version)
+            base = await self._base(transaction, procedure)
             procedure = replace(procedure, visibility=visibility or procedure.visibility)
-            return await self._append(transaction, procedure, before, dict(changes), reason)
+            return await self._append(transaction, procedure, base, edit, now_ms())
 
     @operation(WRITES)
     async def retire(self, procedure_id: str, *, reason: Reason = None) -> Procedure:
@@ -152,118 +159,110 @@ class Procedures(Service):
         self, query: str, *, top_k: Annotated[int, Field(ge=1, le=100)] = 10
     ) -> ProcedureHits:
         """Finds procedures by meaning and by words, the best first."""
-        caller, knowledge, workspace_ids = (
-            self._caller,
-            self._core.knowledge,
-            await self._workspace_ids(),
-        )
+        caller, knowledge = self._caller, self._core.knowledge
+        workspace_ids = await self._workspace_ids()
         await knowledge.quota.spend(caller, workspace_ids, "procedures.search")
         found = await knowledge.search.find(workspace_ids, selection_for(caller), query, top_k)
         hits = []
         for match in found.matches:
             # The row has the last word: it may have changed since the index was asked.
-            procedure = await load_procedure(knowledge.database, match.workspace_id, match.id)
-            if procedure and procedure.status == "active" and procedure.readable_by(caller):
+            procedure = await self._find(knowledge.database, match.workspace_id, match.id)
+            if procedure and procedure.status == "active":
                 version = await load_version(knowledge.database, procedure, procedure.shown_version)
-                text = version.content[:INDEXED_CHARS]
-                excerpt = await knowledge.search.excerpt(text, query)
-                if "<mark>" not in excerpt:
-                    heading = f"{version.name}: {version.description}\n"
-                    excerpt = await knowledge.search.excerpt(heading + text, query)
-                excerpt = excerpt if is_owner(caller) else marked(excerpt, version.verification)
+                excerpt = await self._excerpt(version, query)
                 hits.append(ProcedureHit(procedure.summary(version), match.score, excerpt))
         return ProcedureHits(hits, await self._withheld(workspace_ids))
+
+    async def _excerpt(self, version: StoredVersion, query: str) -> str:
+        """From the content, unless the words are only in the name or the description."""
+        search, text = self._core.knowledge.search, version.content[:INDEXED_CHARS]
+        if "<mark>" not in (excerpt := await search.excerpt(text, query)):
+            excerpt = await search.excerpt(f"{version.name}: {version.description}\n{text}", query)
+        return excerpt if is_owner(self._caller) else marked(excerpt, version.verification)
+
+    async def _edit(self, changes: ProcedureChanges, reason: str | None) -> Edit:
+        most_bytes = self._core.limits.procedure_bytes
+        return await self._core.knowledge.screeners.run(Edit.of, changes, reason, most_bytes)
+
+    async def _base(self, reader: Reader, procedure: StoredProcedure) -> StoredVersion:
+        """The version that an update builds on.
+
+        Not a withheld one, whose text the answer would show. Nor a pending one for the owner, who
+        would approve it unseen.
+        """
+        if procedure.pending_version and not is_owner(self._caller):
+            pending = await load_version(reader, procedure, procedure.pending_version)
+            if not pending.withheld_because:
+                return pending
+        return await load_version(reader, procedure, procedure.shown_version)
 
     async def _append(
         self,
         transaction: Transaction,
         procedure: StoredProcedure,
-        before: StoredVersion | None,
-        fields: dict[str, Any],
-        reason: str | None,
+        base: StoredVersion | None,
+        edit: Edit,
+        now: int,
     ) -> Procedure:
         if procedure.visibility == "private" and procedure.owner_agent_id is None:
             message = 'Only an agent\'s own procedure can be private. Send "visibility": "team".'
             raise invalid("visibility", message)
-        await self._check(transaction, procedure, fields)
-        texts = {name: strip_markers(text) for name, text in fields.items() if name != "includes"}
-        fields = (
-            fields
-            | texts
-            | {
-                "version": procedure.latest_version + 1,
-                "reason": reason,
-                "author": Writer.of(self._caller),
-                "created_at": now_ms(),
-                "verification": "verified" if is_owner(self._caller) else "unverified",
-                "withheld_because": None,
-            }
-        )
-        version = replace(before, **fields) if before else StoredVersion(**fields)
-        if not version.content.strip():
-            raise invalid("content", "content must not be empty.")
+        for index, id in enumerate(edit.fields.get("includes", ())):
+            if id == procedure.id or not await self._find(transaction, self._workspace_id, id):
+                message = "includes must name other procedures that exist."
+                raise invalid(f"includes[{index}]", message)
+        version = edit.version(base, procedure.latest_version + 1, self._caller, now)
         if not is_owner(self._caller):
-            because = await self._grounds_to_withhold(transaction, version, before)
+            is_new_text = base is None or base.content != version.content
+            because = await self._grounds_to_withhold(transaction, edit, is_new_text)
             version = replace(version, withheld_because=because)
-        procedure = await save_procedure(
-            transaction, replace(procedure, updated_at=version.created_at), version
-        )
+        procedure = await save_procedure(transaction, replace(procedure, updated_at=now), version)
+        event = "procedure.updated" if base else "procedure.created"
         detail = {"procedure_id": procedure.id, "version": version.version}
-        await transaction.execute(
-            self._audit(f"procedure.{'updated' if before else 'created'}", detail)
-        )
-        return procedure.whole(version, version.content, await self._visible(transaction, version))
+        await transaction.execute(self._audit(event, detail))
+        answer = await self._whole(transaction, procedure, version, version.content)
+        if self._once:
+            await self._once.keep(transaction, as_text(answer))
+        return answer
 
-    async def _check(
-        self, reader: Reader, procedure: StoredProcedure, fields: dict[str, Any]
-    ) -> None:
-        if len(fields.get("content", "").encode()) > (most := self._core.limits.procedure_bytes):
-            message = f"content is larger than {most} bytes (the limit procedure_bytes)."
-            raise GreenroomError("too_large", message, field="content")
-        for index, id in enumerate(fields.get("includes", ())):
-            if id == procedure.id or await self._find(reader, id) is None:
-                raise invalid(
-                    f"includes[{index}]", "includes must name other procedures that exist."
-                )
+    async def _earlier_answer(self, transaction: Transaction) -> Procedure | None:
+        text = await self._once.earlier_answer(transaction) if self._once else None
+        return json.decode(text, type=Procedure) if text else None
 
     async def _grounds_to_withhold(
-        self, reader: Reader, version: StoredVersion, before: StoredVersion | None
+        self, reader: Reader, edit: Edit, is_new_text: bool
     ) -> str | None:
-        where, off_loop = {"workspace_id": self._workspace_id}, self._core.knowledge.screeners.run
-        if because := await off_loop(version.screened):
-            return because
-        if not (before and before.content == version.content):
-            same = SQL.is_withheld_text(
-                **where, match_key=await off_loop(match_key, version.content)
-            )
-            if await reader.value(same):
-                return MATCHES_WITHHELD
-        return (
-            WITHHELD_BY_SETTING
-            if await reader.value(MEMORIES.withholds_everything(**where))
-            else None
-        )
+        where = {"workspace_id": self._workspace_id}
+        if edit.flagged_because:
+            return edit.flagged_because
+        if is_new_text and await reader.value(
+            SQL.is_withheld_text(**where, match_key=edit.content_key)
+        ):
+            return MATCHES_WITHHELD
+        if await reader.value(MEMORIES.withholds_everything(**where)):
+            return WITHHELD_BY_SETTING
+        return None
 
     async def _shown(self, reader: Reader, procedure: StoredProcedure) -> Procedure:
         version = await load_version(reader, procedure, procedure.shown_version)
-        content = version.content_for(self._caller)
-        return procedure.whole(version, content, await self._visible(reader, version))
+        return await self._whole(reader, procedure, version, version.content_for(self._caller))
 
-    async def _visible(self, reader: Reader, version: StoredVersion) -> builtins.list[str]:
-        return [id for id in dict.fromkeys(version.includes) if await self._find(reader, id)]
+    async def _whole(
+        self, reader: Reader, procedure: StoredProcedure, version: StoredVersion, content: str
+    ) -> Procedure:
+        ids = dict.fromkeys(version.includes)
+        visible = [id for id in ids if await self._find(reader, procedure.workspace_id, id)]
+        return procedure.whole(version, content, visible)
 
-    async def _find(self, reader: Reader, id: str) -> StoredProcedure | None:
-        for workspace_id in await self._workspace_ids():
-            if (found := await load_procedure(reader, workspace_id, id)) and found.readable_by(
-                self._caller
-            ):
-                return found
-        return None
+    async def _find(self, reader: Reader, workspace_id: str, id: str) -> StoredProcedure | None:
+        procedure = await load_procedure(reader, workspace_id, id)
+        return procedure if procedure and procedure.readable_by(self._caller) else None
 
     async def _readable(self, reader: Reader, id: str) -> StoredProcedure:
-        if (procedure := await self._find(reader, id)) is None:
-            raise not_found("procedure")
-        return procedure
+        for workspace_id in await self._workspace_ids():
+            if procedure := await self._find(reader, workspace_id, id):
+                return procedure
+        raise not_found("procedure")
 
     async def _changeable(self, reader: Reader, id: str) -> StoredProcedure:
         procedure = await self._readable(reader, id)

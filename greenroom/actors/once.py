@@ -1,0 +1,45 @@
+"""An idempotency key for a write that has a transaction of its own, outside any wave."""
+
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.ids import now_ms
+from greenroom.runtime.trail import Trail
+from greenroom.runtime.waves.facts import Facts, Receipt
+from greenroom.runtime.waves.job import RECEIPT_LIFETIME_MS, Ticket
+from greenroom.storage.database import Collision, Transaction
+from greenroom.storage.facts import load_facts, write_changes
+
+
+class Once:
+    """Its user's transactions must take turns, or a racing repeat is refused and not replayed."""
+
+    def __init__(self, ticket: Ticket, request: bytes) -> None:
+        assert ticket.receipt_key
+        self.is_repeat = False
+        self._key = ticket.receipt_key
+        self._workspace_id = ticket.caller.workspace_id
+        self._fingerprint = ticket.caller.fingerprint(request)
+        self._before: Facts = {}
+
+    async def earlier_answer(self, transaction: Transaction) -> str | None:
+        self._before = await load_facts(transaction, self._workspace_id, [self._key])
+        receipt: Receipt | None = self._before[self._key]
+        if receipt is None or receipt.expires_at <= now_ms():
+            return None
+        if receipt.request_fingerprint != self._fingerprint:
+            raise _used_otherwise()
+        self.is_repeat = True
+        return receipt.answer
+
+    async def keep(self, transaction: Transaction, answer: str) -> None:
+        changes: Facts = {
+            self._key: Receipt(self._fingerprint, answer, now_ms() + RECEIPT_LIFETIME_MS)
+        }
+        try:
+            await write_changes(transaction, self._workspace_id, self._before, changes, Trail())
+        except Collision:
+            raise _used_otherwise() from None
+
+
+def _used_otherwise() -> GreenroomError:
+    message = "This idempotency key was used for a different request. Use a new one."
+    return GreenroomError("idempotency_conflict", message, field="idempotency_key")
