@@ -10,9 +10,12 @@ import re
 from dataclasses import KW_ONLY, dataclass
 from itertools import count
 
+import pytest
 from guests import answering
+from remembering import opened
 from servers import client, serving
 from test_keys import VERBS, Issuer, register, sqlite_only
+from upstream import scripted_upstream
 
 from greenroom.runtime.ids import now_ms
 
@@ -22,8 +25,10 @@ INVALID = {"none", "unknown", "revoked", "expired", "token of a revoked key", "e
 METRICS, COOKIE = {"metrics key"}, {"cookie"}
 MASTERS = {"master", "other account's master"}
 FOREIGN = {"other workspace's admin", "other account's admin", "other account's master"}
-ADMINS = {"admin", *(FOREIGN - MASTERS), *(f"admin without {verb}" for verb in VERBS)}
-PERSONS = {"user key", "token", "reader's token"}
+FULL_ADMINS = {"admin", *(FOREIGN - MASTERS)}
+ADMINS = FULL_ADMINS | {"admin with a policy", *(f"admin without {verb}" for verb in VERBS)}
+TOKENS = {"token", "reader's token"}
+PERSONS = TOKENS | {"user key"}
 BOUND = PERSONS | {"agent key"}
 MEMBERS = ADMINS | {"member"} | BOUND - {"reader's token"}
 READERS = MEMBERS | {"reader", "reader's token"}
@@ -41,6 +46,7 @@ class Row:
     _: KW_ONLY
     at: str = ""  # The values of the path's fields, with spaces between.
     foreign: int | None = None  # What other tenants get, if the request names a thing of ours.
+    not_theirs: set | frozenset = frozenset()  # Admitted, but told that there is no such thing.
     status: int | None = None  # What the admitted get, if it is not a success.
     takes: set | frozenset = frozenset(KEYS)
     upload: bool = False
@@ -48,6 +54,8 @@ class Row:
 
     def expected(self, who):
         if who in self.admits and who != f"admin without {self.verb}":
+            if who in self.not_theirs:
+                return 404
             return (who in FOREIGN and self.foreign) or self.status or "success"
         return 403 if who in self.takes else 401
 
@@ -60,6 +68,11 @@ WORKSPACE = {"workspace_id": "<workspace>", "name": "<new>"}
 ADD = {"user_id": "ann", "messages": [{"role": "user", "content": "<new>"}]}
 ASK = {"memory_type": "user", "query": OURS}
 MEMORY = {"memory_id": "<memory>"}
+STEPS = {"name": "<new>", "description": "", "content": "<new>", "visibility": "team"}
+PROCEDURE = {"procedure_id": "<procedure>"}
+TOOLS = {"tools": [{"type": "tool", "name": "function__*"}]}
+TURN = {"messages": [{"role": "user", "content": "Hello."}]}
+LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 RECORD = "/datastores/{datastore}/records/{key}"
 
 ROWS = [
@@ -88,7 +101,33 @@ ROWS = [
     Row("POST /api/v2/memories/delete", MEMBERS, "memory", MEMORY, foreign=404),
     Row("GET /api/v2/tasks", KEYS, "memory"),
     Row("GET /api/v2/tasks/{id}", KEYS, "memory", at="<task>", foreign=404),
-    Row("GET /tools", READERS, "tooling"),
+    Row("POST /api/v2/procedures/create", MEMBERS - TOKENS, "procedures", STEPS),
+    Row("POST /api/v2/procedures/list", KEYS, "procedures"),
+    Row("POST /api/v2/procedures/search", KEYS, "procedures", {"query": OURS}),
+    Row("POST /api/v2/procedures/get", KEYS, "procedures", PROCEDURE, foreign=404),
+    Row(
+        "POST /api/v2/procedures/history",
+        KEYS,
+        "procedures",
+        PROCEDURE,
+        foreign=404,
+        not_theirs=TOKENS,
+    ),
+    Row("POST /api/v2/procedures/update", MEMBERS - TOKENS, "procedures", PROCEDURE, foreign=404),
+    Row("POST /api/v2/procedures/retire", MEMBERS - TOKENS, "procedures", PROCEDURE, foreign=404),
+    Row("GET /tools", READERS),  # Any of three verbs gives a key some tools.
+    Row("POST /mcp", READERS, body=LIST_TOOLS),
+    Row("POST /v1/chat/completions", READERS, "chat", TURN),
+    Row("POST /toolsets", ADMINS, "tooling", TOOLS | {"name": "<new>"}),
+    Row("GET /toolsets", NO_PERSONS, "tooling"),
+    Row("GET /toolsets/{name}", NO_PERSONS, "tooling", at="<toolset>", foreign=404),
+    Row("PATCH /toolsets/{name}", ADMINS, "tooling", TOOLS, at="<toolset>", foreign=404),
+    Row("DELETE /toolsets/{name}", ADMINS, "tooling", at="<toolset>", foreign=404),
+    Row("POST /agents", ADMINS, "tooling", TOOLS | {"name": "<new>"}),
+    Row("GET /agents", NO_PERSONS, "tooling"),
+    Row("GET /agents/{name}", NO_PERSONS, "tooling", at="<agent>", foreign=404),
+    Row("PATCH /agents/{name}", ADMINS, "tooling", TOOLS, at="<agent>", foreign=404),
+    Row("DELETE /agents/{name}", ADMINS, "tooling", at="<agent>", foreign=404),
     Row("POST /tools/{name}/call", READERS, "tooling", at="function__ours", foreign=422),
     Row("POST /tools/calls", READERS, "tooling", CALLS, foreign=422),
     Row("POST /functions", ADMINS, "tooling", VERSION | {"name": "<new>"}),
@@ -117,6 +156,7 @@ ROWS = [
     Row("GET /audit", ADMINS),
     Row("GET /usage", ADMINS),
     Row("GET /usage/summary", ADMINS),
+    Row("POST /api/v2/workspace/export", FULL_ADMINS),
 ]
 
 
@@ -167,9 +207,33 @@ class Things:
     async def memory(self, who):
         return (await self._shop.tasks.wait(await self.task(who))).memory_ids[0]
 
+    async def procedure(self, who):
+        """By the user if a person asks, and else by the agent."""
+        subject = {"type": "user" if who in PERSONS else "agent", "id": "ann"}
+        author = await self._issuer.handle(subject=subject)
+        return (
+            await author.procedures.create(**STEPS | {"name": OURS, "content": OURS})
+        ).procedure_id
+
+    async def toolset(self, who):
+        return (await self._shop.toolsets.create(await self.new(OURS), [])).name
+
+    async def agent(self, who):
+        return (await self._shop.agents.create(await self.new(OURS))).name
+
     async def record(self, who):
         owner = self._shop.for_person("ann") if who in PERSONS else self._shop
         return (await owner.records.put(OURS, await self.new(OURS), {})).key
+
+
+@pytest.fixture
+async def runtime(database_url):
+    """With a model, so that a conversation can succeed."""
+    async with (
+        scripted_upstream(lambda _: '{"facts": []}') as upstream,
+        opened(database_url, upstream) as started,
+    ):
+        yield started
 
 
 async def make_credentials(issuer, shop, api):
@@ -182,8 +246,10 @@ async def make_credentials(issuer, shop, api):
     async def token(parent, person="ann"):
         return (await (await runtime.authenticate(parent)).subjects.create_token(person)).token
 
+    unrelated = {"effect": "deny", "resource": "datastore", "pattern": "wages"}
     fields = {
         "admin": {"role": "admin"},
+        "admin with a policy": {"role": "admin", "policy": [unrelated]},
         "member": {"role": "member"},
         "reader": {"role": "reader"},
         "expired": {"role": "admin", "expires_at": now_ms() - 1},
@@ -241,6 +307,7 @@ async def test_every_route_admits_exactly_whom_its_row_says(runtime, keys, shop)
     await register(shop, OURS)
     wrong = []
     async with serving(runtime, metrics_key="for-prometheus") as url, client(url) as api:
+        api.headers["accept"] = "application/json, text/event-stream"  # As MCP requires.
         credentials = await make_credentials(issuer, shop, api)
         assert credentials.keys() == ANYONE
         for row in sorted(ROWS, key=lambda row: row.last):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import guests
 import pytest
 from msgspec.structs import asdict
+from test_keys import function_tools
 
 import greenroom
 
@@ -160,7 +161,7 @@ async def test_calls_follow_the_live_version_forward_and_back(shop):
     for number in 1, 3, 2:
         updated = await shop.functions.update(function.id, live_version=number)
         assert (updated.version, updated.live_version, await live()) == (3, number, number)
-        assert [tool.version for tool in (await shop.tools.list()).data] == [number]
+        assert [tool.version for tool in await function_tools(shop)] == [number]
     with refused("validation_error", "live_version"):
         await shop.functions.update(function.id, live_version=4)
     with refused("validation_error", "name", "version 4"):
@@ -189,7 +190,7 @@ async def test_a_disabled_function_is_no_tool_until_it_is_enabled(shop):
     await shop.call("function__f")
     await shop.functions.update(function.id, enabled=False)
     await add_version(shop, function, saying(2))
-    assert (await shop.tools.list()).data == []
+    assert await function_tools(shop) == []
     for version in None, 1:
         with refused("validation_error", "name"):
             await shop.call("function__f", version=version)
@@ -242,10 +243,12 @@ async def test_a_version_outlives_the_file_that_it_was_made_from(database_url):
 async def test_functions_and_tools_are_paged_by_name(shop):
     for name in "b", "a_", "B", "a-", "a1":
         await register(shop, name, saying(1))
-    expected = [["B", "a-"], ["a1", "a_"], ["b"]]
-    for service in shop.functions, shop.tools:
-        pages = await every_page(service.list, limit=2)
-        assert [[f.name.removeprefix("function__") for f in page] for page in pages] == expected
+    pages = await every_page(shop.functions.list, limit=2)
+    assert [[f.name for f in page] for page in pages] == [["B", "a-"], ["a1", "a_"], ["b"]]
+    pages = await every_page(shop.tools.list, limit=2)
+    names = [[tool.name.removeprefix("function__") for tool in page] for page in pages]
+    assert names[:3] == [["B", "a-"], ["a1", "a_"], ["b", "memory__add"]]
+    assert [tool for page in pages for tool in page] == (await shop.tools.list()).data
 
 
 async def test_each_change_to_a_function_is_audited_and_nothing_else_is(local_shop):

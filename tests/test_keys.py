@@ -50,6 +50,11 @@ async def register(shop, name, module=None, **fields):
     )
 
 
+async def function_tools(handle):
+    """What a key is offered, less the built-in tools."""
+    return [tool for tool in (await handle.tools.list()).data if tool.name.startswith("function__")]
+
+
 async def data_of(api, route, **body):
     response = await api.post(f"/api/v2/{route}", json=body)
     assert response.status_code == 200, response.text
@@ -152,7 +157,7 @@ async def test_roles_and_verbs_decide_which_tools_are_offered(runtime, keys, sho
         ({"role": "admin", "verbs": ["tooling"]}, names[:1]),
     ]:
         caller = await Issuer(runtime, keys).handle(**fields)
-        assert [tool.name for tool in (await caller.tools.list()).data] == offered
+        assert [tool.name for tool in await function_tools(caller)] == offered
         for name in offered:
             assert (await caller.call(name)).status == "succeeded"
         for name in names[len(offered) :]:

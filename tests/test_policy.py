@@ -5,7 +5,7 @@ import re
 
 import pytest
 from guests import puppet
-from test_keys import Issuer, refusal, register, sqlite_only
+from test_keys import Issuer, function_tools, refusal, register, sqlite_only
 
 from greenroom.runtime.policy import matches
 
@@ -148,7 +148,7 @@ async def test_tool_rules_cover_calling_and_defining(shop, ruled):
         ([rule("deny", "tool", "*", "write")], ["function__look"]),
     ]:
         caller = await ruled(*rules)
-        assert [tool.name for tool in (await caller.tools.list()).data] == offered
+        assert [tool.name for tool in await function_tools(caller)] == offered
         for name in {"function__look", "function__move"} - {*offered}:
             assert await refusal(caller.call(name)) == "validation_error"
     frozen = [rule("deny", resource, "*", "write") for resource in ("tool", "datastore")]
