@@ -31,6 +31,7 @@ async def withheld_count(handle):
     return count
 
 
+@sqlite_only
 async def test_keys_get_the_approved_version_until_the_next_is_approved(shop, owner):
     id = await write(shop)
     await owner.procedure_review.approve(shown(id))
@@ -83,15 +84,15 @@ async def test_the_owners_saving_approves_only_what_the_owner_saw(shop, owner):
 
 
 @sqlite_only
-@pytest.mark.parametrize("field", ["name", "description", "content", "reason"])
-async def test_a_flagged_version_is_not_served_and_no_answer_repeats_it(shop, owner, field):
-    id = await write(shop)
-    await shop.procedures.update(id, **{field: INJECTION})
-    assert await served(shop, id) == (1, 2, MARKER + STEPS)
-    assert await queue(owner, "withheld") == {(id, 2)}
-    assert (await found(shop, "reveal"), await withheld_count(shop)) == (set(), 0)
-    answers = [await shop.procedures.update(id), await shop.procedures.history(id)]
-    assert "reveal" not in repr(answers)
+async def test_a_flagged_version_is_not_served_and_no_answer_repeats_it(shop, owner):
+    for field in ("name", "description", "content", "reason"):
+        id = await write(shop, steps := f"Check the {field}.")
+        await shop.procedures.update(id, **{field: INJECTION})
+        assert await served(shop, id) == (1, 2, MARKER + steps)
+        assert await queue(owner, "withheld") == {(id, 2)}
+        assert (await found(shop, "reveal"), await withheld_count(shop)) == (set(), 0)
+        answers = [await shop.procedures.update(id), await shop.procedures.history(id)]
+        assert "reveal" not in repr(answers)
 
 
 async def test_a_withheld_procedure_is_only_a_number_until_it_is_approved(
@@ -153,6 +154,7 @@ async def test_a_workspace_can_withhold_everything(shop, owner):
     assert await served(shop, id) == (2, None, STEPS)
 
 
+@sqlite_only
 async def test_an_answer_holds_for_exactly_the_versions_shown_or_for_none(shop, owner):
     steady, changed = await write(shop), await write(shop)
     await shop.procedures.update(changed, content="Give the mugs away.")

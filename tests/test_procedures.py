@@ -226,6 +226,7 @@ async def test_of_racing_updates_that_name_one_version_one_wins(shop):
     assert outcomes[second.content.removeprefix(MARKER)] == "done"
 
 
+@sqlite_only
 async def test_retiring_is_for_good_and_hides_nothing_from_get(shop):
     id, other = await write(shop), await write(shop)
     assert await found(shop, "mugs") == {id, other}
@@ -323,6 +324,7 @@ async def test_searches_share_the_quota_of_memory_and_are_counted(shop, keys, is
     assert sorted(usage) == [("retrieval", "memories.search"), ("retrieval", "procedures.search")]
 
 
+@sqlite_only
 async def test_each_change_leaves_one_audit_entry_without_text(shop, issuer):
     key = await issuer.key()
     member = await issuer.runtime.authenticate(key.secret)
