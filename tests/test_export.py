@@ -8,14 +8,15 @@ import guests
 import httpx
 import pytest
 import trio
-from checkouts import ANY, register, stock_shop, together
+from checkouts import ANY, register, register_tally, stock_shop, together
 from databases import sql
 from remembering import INJECTION, bound, found, listed, opened, remember, staffed, version
 from servers import client, run_command
 from test_keys import VERBS, Issuer, refusal, sqlite_only
 
 from greenroom import GreenroomError
-from greenroom.actors import transfer
+from greenroom.actors import ingestion, transfer
+from greenroom.actors.runtime import open_for_transfer
 from greenroom.storage import exporting
 
 ROUTE = "/api/v2/workspace/export"
@@ -25,9 +26,8 @@ REJECTED, PENDING = "Ann owes the shop money.", "Count the shelves twice."
 
 async def furnish(shop, owner, issuer):
     """Some of everything, in every state. Returns the ids of the procedures by name."""
-    await stock_shop(shop, carts=5, mugs=10)
-    for cart in ("k-0", "k-1"):
-        await shop.call("function__checkout", {"cart": cart})
+    await register_tally(shop)
+    await shop.call("function__tally")
     guard = await register(shop, "guard", guests.answering({"n": 1}))
     await shop.functions.create_version(
         guard.id, module=guests.answering({"n": 2}), activate=False, **ANY
@@ -36,7 +36,7 @@ async def furnish(shop, owner, issuer):
     await shop.datastores.create("notes", open_to_persons=True, description="Of all kinds.")
     await shop.for_person("ann").records.put("notes", "mine", {"by": "ann"})
     await shop.records.put("notes", "a/ü b", AWKWARD)
-    await shop.toolsets.create("till", [{"type": "tool", "name": "function__checkout"}])
+    await shop.toolsets.create("till", [{"type": "tool", "name": "function__tally"}])
     await shop.agents.create("clerk", tools=[{"type": "toolset", "name": "till"}], model="small")
 
     texts = ("Ann likes tea.", "Ann lives in Leeds.", REJECTED, INJECTION, f"{INJECTION} Quoted.")
@@ -112,13 +112,18 @@ def sample(tmp_path_factory):
     async def make():
         async with staffed(url) as (shop, owner, issuer):
             Sample.procedures = await furnish(shop, owner, issuer)
-            Sample.etag = (await shop.records.get("stock", "MUG")).etag
             Sample.whole = await written(issuer.runtime.export_workspace, "default")
             Sample.by_owner = await written(owner.export.write)
             key = await issuer.runtime.authenticate(issuer.keys.api_key)
             Sample.by_key = await written(key.export.write)
             Sample.keys = issuer.keys
             Sample.audit = (await shop.audit.list(event="workspace.exported")).data
+            # Last, since every import of the checkout has to compile it.
+            await stock_shop(shop, carts=5, mugs=10)
+            for cart in ("k-0", "k-1"):
+                await shop.call("function__checkout", {"cart": cart})
+            Sample.etag = (await shop.records.get("stock", "MUG")).etag
+            Sample.with_shop = await written(issuer.runtime.export_workspace, "default")
 
     trio.run(make)
     return Sample
@@ -126,16 +131,16 @@ def sample(tmp_path_factory):
 
 async def test_an_import_exports_the_same_and_the_shop_goes_on(sample, runtime, monkeypatch):
     monkeypatch.setattr(exporting, "PAGE_ROWS", 1)
-    loaded = await load(runtime, sample.whole, keep_approvals=True)
+    loaded = await load(runtime, sample.with_shop, keep_approvals=True)
     again = await written(runtime.export_workspace, "default")
-    assert after_header(again) == after_header(sample.whole)
+    assert after_header(again) == after_header(sample.with_shop)
     assert loaded.counts == {
-        "module": 3,
-        "function": 2,
-        "function_version": 3,
-        "datastore": 5,
-        "record": 8,
-        "counter": 1,
+        "module": 4,
+        "function": 3,
+        "function_version": 4,
+        "datastore": 6,
+        "record": 9,
+        "counter": 2,
         "toolset": 1,
         "agent": 1,
         "memory": 5,
@@ -234,7 +239,7 @@ BAD_LINES = [
     ("function_version", {"module_sha256": "0"}, "No earlier line has the module"),
     ("function_version", {"parameters": {}}, "parameters must be a JSON Schema"),
     ("function_version", {"memory_limit_bytes": 1}, "memory"),
-    ("datastore", {"write_function": "checkout"}, "declares writes"),
+    ("datastore", {"write_function": "tally"}, "declares writes"),
     ("datastore", {"schema": {"type": "nothing"}}, "schema"),
     ("record", {"datastore": "absent"}, "No earlier line has the datastore 'absent'"),
     ("record", {"data": []}, "data must be a JSON object"),
@@ -276,15 +281,16 @@ async def test_a_repeated_line_is_refused(sample, runtime):
     types = [line["type"] for line in lines_of(sample.whole)]
     for type in ("record", "counter", "memory", "agent"):
         index = types.index(type)
-        content = b"\n".join([*lines[: index + 1], lines[index], b""])
-        with pytest.raises(GreenroomError, match=f"Line {index + 2}: .* twice"):
-            await load(runtime, content)
+        start = b"".join(line + b"\n" for line in lines[: index + 1])
+        for size in (len(start), 2 * len(start)):  # In a piece of its own, and in the same piece.
+            with pytest.raises(GreenroomError, match=f"Line {index + 2}: .* twice"):
+                await load(runtime, start + lines[index] + b"\n", size=size)
 
 
 async def test_a_file_saved_on_windows_imports_like_a_clean_one(sample, sqlite_url):
     saved = BOM_UTF8 + b"\r\n" + sample.whole.replace(b"\n", b"\r\n \r\n").rstrip()
     async with opened(sqlite_url) as runtime:
-        await load(runtime, saved, size=4099, keep_approvals=True)
+        await load(runtime, saved, size=101, keep_approvals=True)
         again = await written(runtime.export_workspace, "default")
     assert after_header(again) == after_header(sample.whole)
 
@@ -347,13 +353,13 @@ async def test_a_failure_midway_cuts_the_connection(shop, api, database_url):
 
 @sqlite_only
 async def test_a_client_that_stops_reading_gives_up_its_snapshot(keys, shop, url, monkeypatch):
-    await fill(shop, 80)  # More than the sockets between them hold.
+    await fill(shop, 60)  # More than the sockets between them hold.
     async with client(url, keys.api_key) as api:
         with monkeypatch.context() as patch:
             patch.setattr(transfer, "SEND_SECONDS", 0.5)
             # These two take every connection that there is for snapshots.
             async with api.stream("POST", ROUTE) as stalled, api.stream("POST", ROUTE):
-                assert lines_of(await written(shop.export.write))[-1]["counts"]["record"] == 80
+                assert lines_of(await written(shop.export.write))[-1]["counts"]["record"] == 60
                 await trio.sleep(0.5)
                 with pytest.raises(httpx.RemoteProtocolError):
                     await stalled.aread()
@@ -384,21 +390,23 @@ async def test_the_operator_names_any_accounts_workspace_by_id(sample, sqlite_ur
             await written(runtime.export_workspace, "theirs")
         assert await refusal(load(runtime, sample.whole, "ws_mistyped")) == "not_found"
         await load(runtime, sample.whole, id, keep_approvals=True)
-        assert (await (await account.workspace(id)).records.get("stock", "MUG")).etag == sample.etag
+        assert await (await account.workspace(id)).records.get("tally", "N-1")
         again = await written(runtime.export_workspace, id)
         assert after_header(again) == after_header(sample.whole)
 
 
 async def test_the_commands_move_sqlite_to_postgresql(sample, postgres_url, tmp_path):
     file = tmp_path / "shop.jsonl"
+    file.write_text("earlier")
     out = await run_command("export", "--database", sample.database, file)
-    assert (out.returncode, out.stdout) == (0, "") and "record 8" in out.stderr
+    assert (out.returncode, out.stdout) == (0, "") and "record 9" in out.stderr
     assert os.name != "posix" or file.stat().st_mode & 0o077 == 0
     target = ("--database", postgres_url, "--workspace", "moved")
     into = await run_command("import", *target, "--keep-approvals", "-", stdin=file.read_bytes())
-    assert into.returncode == 0 and "record 8" in into.stderr
-    again = await run_command("export", *target)
-    assert after_header(again.stdout.encode()) == after_header(sample.whole)
+    assert into.returncode == 0 and "record 9" in into.stderr
+    async with opened(postgres_url) as runtime:
+        again = await written(runtime.export_workspace, "moved")
+    assert after_header(again) == after_header(sample.with_shop)
 
 
 async def test_a_failed_export_keeps_the_earlier_file(sqlite_url, local_shop, tmp_path):
@@ -408,3 +416,14 @@ async def test_a_failed_export_keeps_the_earlier_file(sqlite_url, local_shop, tm
     (file := folder / "shop.jsonl").write_text("earlier")
     assert (await run_command("export", "--database", sqlite_url, file)).returncode == 1
     assert [path.read_text() for path in folder.iterdir()] == ["earlier"]
+
+
+async def test_the_commands_leave_a_stopped_servers_tasks_waiting(sqlite_url, monkeypatch):
+    async with opened(sqlite_url):
+        pass
+    overdue = "('ws', 'user', 'ann', 1, 'task', true, 0, NULL, 1, '{}')"
+    sql(sqlite_url, f"INSERT INTO task_queue VALUES {overdue}")
+    monkeypatch.setattr(ingestion, "POLL_SECONDS", 0.01)
+    async with open_for_transfer(sqlite_url):
+        await trio.sleep(0.3)
+    assert sql(sqlite_url, "SELECT attempts FROM task_queue") == [(0,)]

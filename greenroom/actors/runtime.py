@@ -93,3 +93,13 @@ async def open_runtime(
         open_core(opened, chosen_limits, chat, embedding) as core,
     ):
         yield Runtime(core)
+
+
+@asynccontextmanager
+async def open_for_transfer(
+    database: str, limits: Mapping[str, int] | None = None
+) -> AsyncIterator[Runtime]:
+    """A runtime that leaves waiting memory tasks alone. It has no model, and would fail them."""
+    async with open_runtime(database, limits=limits, embedding_model="none") as runtime:
+        await runtime._core.ingestion.drain()
+        yield runtime
