@@ -3,12 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint bench constraints
+.PHONY: help demo test lint simulate crash bench constraints
 
 help:
 	@echo "make demo         run the demo"
 	@echo "make test         run the tests"
 	@echo "make lint         check style, types and the direction of imports"
+	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
+	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
 	@echo "make bench        race the checkout against its peers; needs PostgreSQL"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
@@ -23,6 +25,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+simulate: $(INSTALLED)
+	cd tests && ../$(BIN)/python -m histories $(or $(FIRST),0) $(or $(SEEDS),10000)
+
+crash: $(INSTALLED)
+	GREENROOM_TEST_KILLS=$(or $(KILLS),50) $(BIN)/pytest -s tests/test_crashes.py -k killed
 
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'

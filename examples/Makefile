@@ -24,7 +24,7 @@ export RUSTFLAGS
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 MODULES := checkout/checkout.wasm tier-price/tier-price.wasm add-to-cart/add-to-cart.wasm \
-	../tests/guests_rust/puppet.wasm
+	../tests/guests_rust/puppet.wasm ../tests/histories/ledger/ledger.wasm
 DEMO := ../greenroom/cli/race
 
 .PHONY: all $(MODULES)

@@ -68,14 +68,21 @@ class Threads:
         async with self._slots:
             if self._closed:
                 raise unavailable("The runtime has stopped.")
-            done, token = trio.Event(), trio.lowlevel.current_trio_token()
-            future = self._executor.submit(work, *arguments)
-            future.add_done_callback(lambda _: token.run_sync_soon(done.set))
-            self._busy.add(done)
-            with trio.CancelScope(shield=True):
-                await done.wait()
-            self._busy.remove(done)
-            return future.result()
+            self._busy.add(done := trio.Event())
+            try:
+                with trio.CancelScope(shield=True):
+                    result = await self._on_a_thread(lambda: work(*arguments))
+            finally:
+                self._busy.remove(done)
+                done.set()
+            return result
+
+    async def _on_a_thread(self, work: Callable[[], T]) -> T:
+        done, token = trio.Event(), trio.lowlevel.current_trio_token()
+        future = self._executor.submit(work)
+        future.add_done_callback(lambda _: token.run_sync_soon(done.set))
+        await done.wait()
+        return future.result()
 
     async def aclose(self) -> None:
         self._closed = True

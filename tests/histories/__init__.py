@@ -1,0 +1,1 @@
+"""Concurrent histories: made by random callers under faults, and judged by one checker."""

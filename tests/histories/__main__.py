@@ -1,0 +1,19 @@
+"""Runs many seeds on all cores: `make simulate`."""
+
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from histories.simulation import simulate
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    seeds, tally = range(first, first + count), Counter()
+    with ProcessPoolExecutor() as pool:
+        for seed, outcome in zip(seeds, pool.map(simulate, seeds), strict=True):
+            tally += outcome.tally
+            if count <= 20 or (seed + 1) % 250 == 0:
+                print(f"seed {seed}: trace {outcome.trace}", flush=True)
+    print(f"{count:,} seeds passed. Answers and faults:")
+    for what, times in sorted(tally.items()):
+        print(f"{times:>10,}  {what}")

@@ -1,0 +1,122 @@
+"""One seed: several runtimes on one SQLite file, under a virtual clock, with faults."""
+
+import hashlib
+import logging
+import math
+import tempfile
+from collections import Counter
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import trio
+import trio.testing
+
+from greenroom import GreenroomError, open_runtime
+from histories.checker import Violation
+from histories.faults import Faults, simulated
+from histories.workload import Workload, set_up
+
+CARTS, TRANSACTIONS = 10, 32
+LONGEST_SECONDS = 300  # Of virtual time. A caller who waits beyond it was never answered.
+
+
+class Outcome(NamedTuple):
+    trace: str  # A digest of every event, with its answer and its place in time.
+    tally: Counter
+
+
+def simulate(seed):
+    """Raises `Violation` if a promise was broken."""
+    faults = Faults(Random(seed))
+    logging.disable()  # Simulated crashes would fill the log.
+    try:
+        with tempfile.TemporaryDirectory() as folder, simulated(faults):
+            path = Path(folder, "greenroom.db")
+            path.write_bytes(_prepared_database())
+            clock = trio.testing.MockClock(autojump_threshold=0)
+            return trio.run(_live, f"sqlite:///{path}", faults, clock=clock)
+    except BaseException as error:
+        error.add_note(f"Replay it with: make simulate FIRST={seed} SEEDS=1")
+        raise
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@cache
+def _prepared_database():
+    async def prepare(path):
+        async with open_runtime(f"sqlite:///{path}", embedding_model="none") as runtime:
+            await set_up(await runtime.workspace(), CARTS)
+
+    with tempfile.TemporaryDirectory() as folder, simulated(Faults(Random(0))):
+        path = Path(folder, "greenroom.db")
+        trio.run(prepare, path, clock=trio.testing.MockClock(autojump_threshold=0))
+        return path.read_bytes()
+
+
+async def _live(url, faults):
+    random, over = faults.random, trio.Event()
+    doors = [None] * random.randint(1, 3)
+
+    def patience():
+        return random.expovariate(20) if faults.strikes("caller gives up") else math.inf
+
+    workload = Workload(random, doors, CARTS, patience=patience)
+    async with trio.open_nursery() as servers:
+        for place in range(len(doors)):
+            await servers.start(_serve, url, faults, doors, place, over)
+        faults.is_calm = False
+        with trio.move_on_after(LONGEST_SECONDS) as waiting:
+            async with trio.open_nursery() as callers:
+                callers.start_soon(_redefine, random, doors)
+                count = random.randint(2, 8)
+                for _ in range(count):
+                    callers.start_soon(_call, workload, TRANSACTIONS // count)
+        faults.is_calm = True
+        over.set()
+    if waiting.cancelled_caught:
+        raise Violation("A caller was never answered.")
+    trace = [(e.transaction.id, e.began, e.ended, e.answer) for e in workload.events]
+    digest = hashlib.sha256(repr((trace, trio.current_time())).encode()).hexdigest()
+    async with open_runtime(url, embedding_model="none") as runtime:
+        await workload.judge(await runtime.workspace())
+    return Outcome(digest[:16], workload.tally + faults.struck)
+
+
+async def _serve(url, faults, doors, place, over, task_status):
+    """A runtime that is now and then stopped, in good order or abruptly, and opened again."""
+    random = faults.random
+    limits = {"waiting_calls": random.choice([2, 4096, 4096])}
+    while not over.is_set():
+        with suppress(GreenroomError), trio.CancelScope() as life:  # Opening can meet a fault.
+            async with open_runtime(url, embedding_model="none", limits=limits) as runtime:
+                is_first, doors[place] = doors[place] is None, await runtime.workspace()
+                if is_first:
+                    task_status.started()
+                with trio.move_on_after(random.expovariate(0.3)):
+                    await over.wait()
+                if not over.is_set():
+                    is_abrupt = random.random() < 0.5
+                    faults.struck["runtime is cancelled" if is_abrupt else "runtime stops"] += 1
+                    if is_abrupt:
+                        life.cancel()
+
+
+async def _call(workload, turns):
+    for _ in range(turns):
+        await trio.sleep(workload.random.choice([0, 0, 0.01, 0.05]))
+        await workload.take_a_turn()
+
+
+async def _redefine(random, doors):
+    """Each change outdates the plans of the calls in flight, in every runtime."""
+    for _ in range(random.randint(0, 2)):
+        await trio.sleep(random.expovariate(2))
+        datastore = random.choice(["accounts", "left", "stock"])
+        with suppress(GreenroomError):
+            await random.choice(doors).datastores.update(
+                datastore, description=f"{random.random()}"
+            )

@@ -1,0 +1,149 @@
+"""A shop and a bank, random callers who use them, and the judgement afterwards."""
+
+import itertools
+import math
+from collections import Counter
+from pathlib import Path
+
+import guests
+import trio
+from checkouts import register
+
+from greenroom import GreenroomError
+from histories.checker import REFUSED, UNKNOWN, Event, Violation, check
+from histories.transactions import ACCOUNTS, LISTS, SKUS, Checkout, Get, Post, Swap, line_of, sold
+
+LEDGER = Path(__file__).with_name("ledger").joinpath("ledger.wasm").read_bytes()
+FUNCTIONS = {  # What each reads and writes. The two appends can skew each other's writes.
+    "transfer": (["accounts"], ["accounts"]),
+    "append-left": (["left", "right"], ["left"]),
+    "append-right": (["left", "right"], ["right"]),
+    "look": (["accounts", "left", "right"], []),
+}
+OPENING = Post(-1, "transfer", ACCOUNTS, dict.fromkeys(ACCOUNTS, 10))
+
+
+async def set_up(shop, carts):
+    for name in ("accounts", "left", "right", "orders", "stock", "carts"):
+        await shop.datastores.create(name)
+    for name, (read, written) in FUNCTIONS.items():
+        reads = [
+            {"kind": "records", "as": d, "datastore": d, "keys": f"arguments.{d}"} for d in read
+        ]
+        await register(shop, name, LEDGER, reads=reads, writes=written)
+    await shop.functions.create(**guests.example("checkout"))
+    for sku in SKUS:
+        await shop.records.put("stock", sku, {"left": carts // 2})
+    puts = [
+        {"op": "put", "datastore": "carts", "key": f"k-{n}", "data": {"lines": [line_of(n)]}}
+        for n in range(carts)
+    ]
+    for start in range(0, carts, 250):
+        await shop.datastores.batch(puts[start : start + 250])
+    await OPENING.send(shop, None)
+
+
+class Workload:
+    def __init__(self, random, doors, carts, *, patience=lambda: math.inf, attempts=4):
+        """`doors` are handles, or act like them. A caller gives up after `patience()` seconds."""
+        self.random, self.doors, self.carts = random, doors, carts
+        self.patience, self.attempts = patience, attempts
+        self.events = [Event(OPENING, -2, -1)]
+        self.tally = Counter()
+        self.keyed = set()
+        self._ticks, self._ids = itertools.count(), itertools.count(carts)
+        self._unused_carts = iter(range(carts))
+
+    async def take_a_turn(self):
+        transaction = self._choose()
+        event = await self._perform(transaction)
+        was_read = isinstance(transaction, Get) and isinstance(event.answer, dict)
+        if was_read and transaction.place in LISTS:
+            await self._perform(Swap(next(self._ids), transaction.place, transaction.record))
+
+    async def judge(self, shop):
+        """Once no server is at work any more."""
+        final = {
+            place: (await Get(0, place).send(shop, None))["entries"] for place in ACCOUNTS + LISTS
+        }
+        final["orders"] = await self._orders(shop)
+        check(self.events, final)
+        audited = len(await _everything(shop.audit.list, event="function.called"))
+        counted = len(await _everything(shop.usage.list))
+        least = 1 + self.tally["answered call"]
+        if not (audited == counted and least <= audited <= least + self.tally[UNKNOWN]):
+            raise Violation(f"{audited} calls audited and {counted} counted, of {self.tally}")
+
+    def _choose(self):
+        random, id = self.random, next(self._ids)
+        kind = random.choice(
+            ["transfer", "transfer", "append", "append", "checkout", "look", "get"]
+        )
+        dry_run = random.random() < 0.1
+        if kind == "checkout" and (cart := next(self._unused_carts, None)) is not None:
+            return Checkout(cart, self.carts // 2)
+        if kind == "transfer":
+            (source, target), amount = random.sample(ACCOUNTS, 2), random.randint(1, 12)
+            return Post(id, kind, [source, target], {source: -amount, target: amount}, dry_run)
+        if kind == "append":
+            reads = random.sample(LISTS, random.randint(1, 3))
+            return Post(id, f"append-{reads[0].split('/')[0]}", reads, {reads[0]: 1}, dry_run)
+        if kind == "look":
+            return Post(id, kind, random.sample(ACCOUNTS + LISTS, 5), {})
+        return Get(id, random.choice(ACCOUNTS + LISTS))
+
+    async def _perform(self, transaction):
+        """With an idempotency key, all the attempts count as one transaction."""
+        key = f"key-{transaction.id}" if self.random.random() < 0.7 else None
+        event = Event(transaction, next(self._ticks), answer=REFUSED)
+        self.events.append(event)
+        for attempt in range(self.attempts if key else 1):
+            answer = await self._attempt(transaction, key)
+            self.tally[answer if answer in (UNKNOWN, REFUSED) else "answered"] += 1
+            if answer not in (UNKNOWN, REFUSED):
+                self.tally["answered call"] += isinstance(transaction, Post | Checkout)
+                event.answer, event.ended = answer, next(self._ticks)
+                break
+            if answer == UNKNOWN:
+                event.answer = UNKNOWN
+            await trio.sleep(min(0.02 * (attempt + 1), 0.2))
+        if key:
+            self.keyed.add(transaction.id)
+        return event
+
+    async def _attempt(self, transaction, key):
+        with trio.move_on_after(self.patience()):
+            try:
+                return await transaction.send(self.random.choice(self.doors), key)
+            except GreenroomError as error:
+                if error.code in ("unavailable", "overloaded"):
+                    return REFUSED
+                if error.code != "outcome_unknown":
+                    raise
+        return UNKNOWN
+
+    async def _orders(self, shop):
+        by_key = {order.key: order.data for order in await _everything(shop.records.list, "orders")}
+        if set(by_key) != {f"O-{n + 1}" for n in range(len(by_key))}:
+            raise Violation(f"The order numbers have a gap: {sorted(by_key)}")
+        orders = []
+        for order in (by_key[f"O-{n + 1}"] for n in range(len(by_key))):
+            (line,) = order["lines"]
+            orders.append([order["total_cents"] // line["quantity"], line["sku"], line["quantity"]])
+        for sku in SKUS:
+            left = (await shop.records.get("stock", sku)).data["left"]
+            if left + sold(orders, sku) != self.carts // 2:
+                raise Violation(f"{left} of {sku} are left after the orders {orders}")
+        kept = [int(cart.key[2:]) for cart in await _everything(shop.records.list, "carts")]
+        if sorted(kept + [cart for cart, _, _ in orders]) != list(range(self.carts)):
+            raise Violation(f"The carts {kept} are left after the orders {orders}")
+        return orders
+
+
+async def _everything(list_page, *arguments, **filters):
+    items, cursor = [], None
+    while True:
+        page = await list_page(*arguments, **filters, limit=200, cursor=cursor)
+        items += page.data
+        if not (cursor := page.next_cursor):
+            return items

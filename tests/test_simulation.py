@@ -1,0 +1,127 @@
+"""A quick, fixed set of seeds, and proof that the simulation can fail."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from histories.checker import Event, Violation, check
+from histories.faults import Faults
+from histories.simulation import simulate
+from histories.transactions import Post
+
+from greenroom.actors import settling, supervisor
+from greenroom.runtime.errors import unavailable
+from greenroom.runtime.waves.job import Job
+from greenroom.runtime.waves.wave import Again, Draft
+from greenroom.storage import sqlite
+
+
+def test_histories_are_strictly_serializable_under_every_kind_of_fault():
+    tally = sum((simulate(seed).tally for seed in range(30)), Counter())
+    assert tally.keys() >= {*Faults.RATES, "runtime is cancelled", "runtime stops"}
+    assert tally["answered"] > 500
+
+
+def test_one_seed_gives_one_trace_in_any_process():
+    traces = [simulate(seed).trace for seed in range(4)]
+    again = subprocess.run(
+        [sys.executable, "-m", "histories", "0", "4"],
+        cwd=Path(__file__).parent,
+        env=os.environ | {"PYTHONHASHSEED": "7"},
+        capture_output=True,
+        text=True,
+    )
+    assert [line.split()[-1] for line in again.stdout.splitlines()[:4]] == traces
+    assert len(set(traces)) == 4
+
+
+def skip_the_read_check(patch):
+    make_true = settling.Settler._make_true
+
+    async def trusting(settler, transaction, wave, *rest):
+        return wave or await make_true(settler, transaction, wave, *rest)
+
+    patch.setattr(settling.Settler, "_make_true", trusting)
+
+
+def check_only_what_is_written(patch):
+    make_true = settling.Settler._make_true
+
+    async def skewing(settler, transaction, wave, *rest):
+        if wave:
+            only_read = wave.facts.keys() - wave.changes.keys() - wave.assumed
+            wave.facts |= await settling.load_facts(transaction, settler._workspace_id, only_read)
+        return await make_true(settler, transaction, wave, *rest)
+
+    patch.setattr(settling.Settler, "_make_true", skewing)
+
+
+def reply_before_the_commit(patch):
+    settle, make_true = settling.Settler.settle, settling.Settler._make_true
+
+    async def remembering(settler, letters):
+        settler.letters = letters
+        return await settle(settler, letters)
+
+    async def hasty(settler, *arguments):
+        wave = await make_true(settler, *arguments)
+        for letter in settler.letters:
+            if not isinstance(outcome := wave.outcomes.get(letter.message, Again()), Again):
+                letter.answer(outcome)
+        return wave
+
+    patch.setattr(settling.Settler, "settle", remembering)
+    patch.setattr(settling.Settler, "_make_true", hasty)
+
+
+def forget_idempotency_keys(patch):
+    patch.setattr(Job, "_keep_answer", lambda *_: None)
+
+
+def call_a_lost_commit_unwritten(patch):
+    patch.setattr(sqlite, "outcome_unknown", unavailable)
+
+
+def let_dry_runs_write(patch):
+    patch.setattr(Draft, "discard", lambda _: None)
+
+
+def drop_the_callers_of_a_failed_wave(patch):
+    def drop(letters, error):
+        letters.clear()
+
+    patch.setattr(supervisor, "_answer_all", drop)
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        skip_the_read_check,
+        check_only_what_is_written,
+        reply_before_the_commit,
+        forget_idempotency_keys,
+        call_a_lost_commit_unwritten,
+        let_dry_runs_write,
+        drop_the_callers_of_a_failed_wave,
+    ],
+)
+def test_a_planted_bug_is_caught(plant, monkeypatch):
+    simulate(0)  # The database that all seeds start from is made without the bug.
+    plant(monkeypatch)
+    with pytest.raises(Violation):
+        for seed in range(40):
+            simulate(seed)
+
+
+def test_the_checker_wants_real_time_order_and_not_just_some_order():
+    final = {"left/x": [[1, 1]]}
+    append = Post(1, "append-left", ["left/x"], {"left/x": 1})
+    look = Post(2, "look", ["left/x"], {})
+    appended = Event(append, 0, 2, {"seen": {"left/x": None}, "posted": True})
+    saw_nothing = {"seen": {"left/x": None}, "posted": False}
+    check([appended, Event(look, 1, 4, saw_nothing)], final)
+    with pytest.raises(Violation):
+        check([appended, Event(look, 3, 4, saw_nothing)], final)
