@@ -13,10 +13,18 @@ def sql(url, statement):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"), 10)) as connection, connection:
             return connection.execute(statement).fetchall()
 
+    return [tuple(row) for row in _on_postgres(url, asyncpg.Connection.fetch, statement)]
+
+
+def script(postgres_url, statements):
+    _on_postgres(postgres_url, asyncpg.Connection.execute, statements)
+
+
+def _on_postgres(url, method, text):
     async def ask():
         connection = await asyncpg.connect(url)
         try:
-            return [tuple(row) for row in await connection.fetch(statement)]
+            return await method(connection, text)
         finally:
             await connection.close()
 

@@ -4,12 +4,19 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+from checkouts import register_tally, until
 from databases import sql
 from guests import answering, echo, exiting, puppet
 from prometheus_client.parser import text_string_to_metric_families
+from remembering import opened
 from servers import client, server_process
 from test_keys import Issuer, data_of, refusal, register, sqlite_only
 from test_policy import put
+
+from greenroom.actors import housekeeping
+from greenroom.actors.programs import ProgramCache
+from greenroom.runtime import ids
+from greenroom.runtime.ids import now_ms
 
 MARKER = "zebra7marker"
 
@@ -264,3 +271,25 @@ async def test_what_users_say_reaches_no_trail_metric_or_log(keys, shop, databas
     assert values["call_fuel_sum"] > 0
     assert values["wave_size_count"] >= 5
     assert "mailbox_depth" in values
+
+
+@pytest.mark.parametrize("days, kept", [(None, 6), (30, 1)])
+async def test_retention_deletes_only_rows_past_it(database_url, monkeypatch, days, kept):
+    monkeypatch.setattr(housekeeping, "ROWS_PER_SWEEP", 2)
+    async with opened(database_url) as runtime:
+        shop = await runtime.workspace()
+        await register_tally(shop)
+        for days_ago in (40, 39, 38, 37, 31, 29):
+            with monkeypatch.context() as past:
+                past.setattr(ids, "now_ms", lambda ago=days_ago: now_ms() - ago * ids.DAY_MS)
+                await shop.call("function__tally")
+
+    sweeps = []
+    monkeypatch.setattr(housekeeping, "SWEEP_SECONDS", 0.01)
+    monkeypatch.setattr(ProgramCache, "expire", lambda _: sweeps.append("begun"))
+    async with opened(database_url, retention_days=days) as runtime:
+        await until(lambda: len(sweeps) >= 2)
+        shop = await runtime.workspace()
+        assert len((await shop.audit.list(event="function.called")).data) == kept
+        assert len((await shop.usage.list()).data) == kept
+        assert len((await shop.records.list("tally")).data) == 6

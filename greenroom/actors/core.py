@@ -52,6 +52,7 @@ async def open_core(
     limits: Limits,
     model_settings: ModelSettings | None,
     embedding: EmbeddingSettings,
+    retention_days: int | None,
 ) -> AsyncIterator[Core]:
     async with AsyncExitStack() as stack:
 
@@ -98,7 +99,7 @@ async def open_core(
         )
         nursery.start_soon(core.credentials.watch)
         nursery.start_soon(core.ingestion.run)
-        nursery.start_soon(sweep_expired, stage)
+        nursery.start_soon(sweep_expired, stage, retention_days)
         nursery.start_soon(sample_mailboxes, stage, supervisor)
         try:
             yield core

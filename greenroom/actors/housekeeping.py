@@ -8,9 +8,11 @@ import trio
 from greenroom.actors.settling import Stage
 from greenroom.actors.supervisor import Supervisor
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.ids import now_ms
+from greenroom.runtime.ids import DAY_MS, earliest_id, now_ms
+from greenroom.runtime.trail import AUDIT_PREFIX, USAGE_PREFIX
 from greenroom.storage.memories import TASKS
-from greenroom.storage.statements import Statement, Statements
+from greenroom.storage.statements import Query, Statements
+from greenroom.storage.trail import SQL as TRAIL
 
 log = logging.getLogger("greenroom.housekeeping")
 SQL = Statements("server")
@@ -19,7 +21,7 @@ SWEEP_SECONDS = 60
 ROWS_PER_SWEEP = 1000  # In one transaction, so that calls never wait long behind it.
 
 
-async def sweep_expired(stage: Stage) -> None:
+async def sweep_expired(stage: Stage, retention_days: int | None) -> None:
     statements = (
         SQL.sweep_receipts,
         SQL.sweep_subject_tokens,
@@ -32,16 +34,26 @@ async def sweep_expired(stage: Stage) -> None:
         stage.programs.expire()
         try:
             for statement in statements:
-                await _sweep(stage, statement)
+                await _sweep(stage, statement(now=now_ms(), most=ROWS_PER_SWEEP))
+            if retention_days:
+                await _sweep_trail(stage, now_ms() - retention_days * DAY_MS)
         except GreenroomError as error:
             log.warning("Expired rows were not removed: %s", error)
 
 
-async def _sweep(stage: Stage, statement: Statement) -> None:
+async def _sweep_trail(stage: Stage, before_ms: int) -> None:
+    for statement, prefix in ((TRAIL.sweep_audit, AUDIT_PREFIX), (TRAIL.sweep_usage, USAGE_PREFIX)):
+        before = earliest_id(prefix, max(before_ms, 0))
+        for (workspace_id,) in await stage.database.rows(SQL.workspace_ids()):
+            query = statement(workspace_id=workspace_id, before=before, most=ROWS_PER_SWEEP)
+            await _sweep(stage, query)
+
+
+async def _sweep(stage: Stage, query: Query) -> None:
     removed = ROWS_PER_SWEEP
     while removed == ROWS_PER_SWEEP:
         async with stage.database.transaction({"sweep": True}) as transaction:
-            removed = len(await transaction.rows(statement(now=now_ms(), most=ROWS_PER_SWEEP)))
+            removed = len(await transaction.rows(query))
 
 
 async def sample_mailboxes(stage: Stage, supervisor: Supervisor) -> None:

@@ -8,7 +8,7 @@ from greenroom.actors.mailbox import Letter
 from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime.callers import Caller
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.ids import now_ms
+from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.runtime.trail import Trail
 from greenroom.storage import locks
 from greenroom.storage.database import Database
@@ -16,8 +16,6 @@ from greenroom.storage.statements import Statements
 from greenroom.storage.trail import trail_queries
 
 SQL = Statements("quota")
-
-DAY_MS = 86_400_000
 
 
 class _Charge(NamedTuple):

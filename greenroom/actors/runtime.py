@@ -81,22 +81,25 @@ async def open_runtime(
     embedding_model: str = "Xenova/all-MiniLM-L6-v2",
     embedding_url: str | None = None,
     embedding_key: str | None = None,
+    retention_days: int | None = None,
 ) -> AsyncIterator[Runtime]:
     """Opens and migrates the database. Leaving the block finishes the work that was accepted."""
     chosen_limits = Limits.with_changes(limits or {})
     if model and not model_url:
         raise invalid("model_url", "A model needs the URL of its endpoint too.")
+    if retention_days is not None and not 1 <= retention_days <= 36_500:
+        raise invalid("retention_days", "retention_days must be 1 to 36500, or None for ever.")
     chat = ModelSettings(model_url, model_key, model) if model_url else None
     embedding = EmbeddingSettings(embedding_model, embedding_url, embedding_key)
     async with (
         open_database(database) as opened,
-        open_core(opened, chosen_limits, chat, embedding) as core,
+        open_core(opened, chosen_limits, chat, embedding, retention_days) as core,
     ):
         yield Runtime(core)
 
 
 @asynccontextmanager
-async def open_for_transfer(
+async def open_without_models(
     database: str, limits: Mapping[str, int] | None = None
 ) -> AsyncIterator[Runtime]:
     """A runtime that leaves waiting memory tasks alone. It has no model, and would fail them."""

@@ -23,6 +23,11 @@ from greenroom.cli.options import database_option, json_option, limit_option, op
 )
 @option("--embedding-url", metavar="URL", help="An OpenAI-compatible endpoint for embeddings.")
 @option("--embedding-key", help="Its key.")
+@option(
+    "--retention-days",
+    type=click.IntRange(1, 36_500),
+    help="Delete audit and usage rows after this long.  [default: never]",
+)
 @option("--open-signup", is_flag=True, help="Let anyone make an account.")
 @option("--metrics-key", help="The bearer key for /metrics, which is closed without one.")
 @option(
@@ -46,12 +51,12 @@ def init(database: str, email: str, as_json: bool) -> None:
     """Make an account, a workspace and its first keys."""
     import trio
 
-    from greenroom import open_runtime
+    from greenroom.actors.runtime import open_without_models
     from greenroom.runtime.accounts import FirstKeys
     from greenroom.runtime.documents import as_text
 
     async def make() -> FirstKeys:
-        async with open_runtime(database) as runtime:
+        async with open_without_models(database) as runtime:
             return await runtime.init(email)
 
     keys = trio.run(make)

@@ -12,7 +12,7 @@ from typing import IO
 import click
 import trio
 
-from greenroom.actors.runtime import open_for_transfer
+from greenroom.actors.runtime import open_without_models
 from greenroom.runtime.transfer.lines import Transfer
 from greenroom.storage.exporting import PIECE_BYTES
 
@@ -82,14 +82,14 @@ async def run_export(database: str, workspace: str, output: IO[bytes]) -> Transf
         await trio.to_thread.run_sync(output.write, piece)
         progress.advance(piece)
 
-    async with open_for_transfer(database) as runtime:
+    async with open_without_models(database) as runtime:
         return await runtime.export_workspace(workspace, send)
 
 
 async def run_import(
     database: str, workspace: str, file: IO[bytes], limits: Mapping[str, int], keep_approvals: bool
 ) -> Transfer:
-    async with open_for_transfer(database, limits) as runtime:
+    async with open_without_models(database, limits) as runtime:
         pieces = _Pieces(file)
         return await runtime.import_workspace(workspace, pieces, keep_approvals=keep_approvals)
 

@@ -22,11 +22,7 @@ class ExportRoute(Route):
         head = await super().answer(holder, site, exchange, path)
         assert isinstance(holder, Handle)
         async with holder.export.opened() as write:
-
-            async def stream(send: Any) -> None:
-                await write(send)
-
-            await exchange.reply(head._replace(stream=stream))
+            await exchange.reply(head._replace(stream=write))
         return head
 
     def render(self, result: Any, exchange: Exchange) -> Reply:

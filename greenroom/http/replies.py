@@ -41,7 +41,7 @@ class Reply(NamedTuple):
     body: bytes = b""
     # In place of a body: called with a function that sends one piece, once the head has gone.
     # If it raises, the connection is cut, so that the client can tell the body is not whole.
-    stream: Callable[[Callable[[bytes], Awaitable[None]]], Awaitable[None]] | None = None
+    stream: Callable[[Callable[[bytes], Awaitable[None]]], Awaitable[object]] | None = None
 
 
 def json_reply(document: object, status: int = 200) -> Reply:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import lru_cache
 
+DAY_MS = 86_400_000
+
 _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 # Set by whichever door a request came through.

@@ -4,17 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import asdict, replace
 
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id
-from greenroom.runtime.memories import StoredMemory
 from greenroom.runtime.transfer.reading import Item
 from greenroom.storage.database import Reader, Transaction
 from greenroom.storage.definitions import DATASTORES, FUNCTIONS, function_query, version_queries
 from greenroom.storage.exporting import SQL
-from greenroom.storage.memories import MEMORIES
+from greenroom.storage.memories import MEMORIES, memory_row
 from greenroom.storage.presets import preset_query
 from greenroom.storage.procedures import save_procedure
 from greenroom.storage.search.documents import put_searchables, unembedded
@@ -43,7 +42,7 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
 
     await _insert_new(transaction, SQL.insert_records, many["record"], placed)
     await _insert_new(transaction, SQL.insert_counters, many["counter"], placed)
-    await _insert_new(transaction, SQL.insert_memories, many["memory"], _memory_row)
+    await _insert_new(transaction, SQL.insert_memories, many["memory"], memory_row)
     served = [memory for _, _, memory in many["memory"] if memory.is_served]
     await put_searchables(transaction, workspace_id, [unembedded(m.searchable()) for m in served])
     if history := [
@@ -90,8 +89,3 @@ async def _insert_new(
         if row[:width] not in new:
             raise invalid(None, f"Line {item.line}: This {item.type} is in the file twice.")
         new.remove(row[:width])
-
-
-def _memory_row(memory: StoredMemory) -> tuple[object, ...]:
-    *columns, writer, origin, content = astuple(memory)
-    return (*columns, as_text(writer), as_text(origin), content)

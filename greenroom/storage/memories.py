@@ -113,7 +113,7 @@ async def save_changes(
         if old
     ]
     await transaction.execute(
-        MEMORIES.put(rows=[_row(change.memory) for change in changes]),
+        MEMORIES.put(rows=[memory_row(change.memory) for change in changes]),
         MEMORIES.keep_versions(rows=history),
         *trail_queries(trail),
     )
@@ -140,7 +140,7 @@ async def erase_memories(
     return {"memories": len(ids), "tasks": len(await transaction.rows(TASKS.erase(**where)))}
 
 
-def _row(memory: StoredMemory) -> tuple[object, ...]:
+def memory_row(memory: StoredMemory) -> tuple[object, ...]:
     *columns, writer, origin, content = astuple(memory)
     return (*columns, as_text(writer), as_text(origin), content)
 

@@ -11,7 +11,7 @@ import trio
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from greenroom.actors.runtime import open_runtime
+from greenroom.actors.runtime import open_without_models
 from greenroom.cli.client import connect
 from greenroom.cli.collector import tune_collector
 from greenroom.cli.race.books import check_books
@@ -69,7 +69,7 @@ async def _open_shop(
             yield RemoteShop(client)
         return
     with tempfile.TemporaryDirectory() as folder:
-        async with open_runtime(
+        async with open_without_models(
             database or f"sqlite:///{folder}/race.db", limits=limits
         ) as runtime:
             yield EmbeddedShop(await runtime.workspace("loadtest"))

@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from greenroom.http.dashboard.page import WORKSPACE, Page
+from greenroom.http.dashboard.page import HEADERS, WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.callers import ALL_VERBS
@@ -72,7 +72,10 @@ async def export(visit: Visit) -> Reply:
         "content-type": "application/x-ndjson",
         "content-disposition": f'attachment; filename="{visit.path["workspace"]}.jsonl"',
     }
-    return Reply(200, headers, stream=visit.admin.export.write)
+    head = Reply(200, HEADERS | headers)
+    async with visit.admin.export.opened() as write:  # First, so that a refusal gets its page.
+        await visit.exchange.reply(head._replace(stream=write))
+    return head
 
 
 def _end_of(day: str) -> int:

@@ -4,6 +4,9 @@ SELECT max(version) FROM greenroom_migrations;
 -- name: record_migration
 INSERT INTO greenroom_migrations (version, applied_at) VALUES (:version, :at);
 
+-- name: workspace_ids
+SELECT id FROM workspaces;
+
 -- name: sweep_receipts
 DELETE FROM receipts
 WHERE expires_at <= :now AND (workspace_id, person, key_id, key) IN (

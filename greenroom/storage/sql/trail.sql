@@ -44,3 +44,23 @@ WHERE workspace_id = :workspace_id
   AND id < :before -- optional
 GROUP BY 1, 2, 3
 ORDER BY 1 DESC, 2 DESC, 3 DESC;
+
+-- name: sweep_audit
+DELETE FROM audit
+WHERE workspace_id = :workspace_id AND id < :before AND id <= (
+    SELECT max(id) FROM (
+        SELECT id FROM audit WHERE workspace_id = :workspace_id AND id < :before
+        ORDER BY id LIMIT :most
+    ) AS oldest
+)
+RETURNING 1;
+
+-- name: sweep_usage
+DELETE FROM usage
+WHERE workspace_id = :workspace_id AND id < :before AND id <= (
+    SELECT max(id) FROM (
+        SELECT id FROM usage WHERE workspace_id = :workspace_id AND id < :before
+        ORDER BY id LIMIT :most
+    ) AS oldest
+)
+RETURNING 1;
