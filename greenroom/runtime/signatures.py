@@ -7,11 +7,11 @@ as the request's JSON Schema.
 import inspect
 import typing
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, NotRequired
 
 from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, SchemaValidator
 from typing_extensions import TypedDict
 
 from greenroom.runtime.documents import cleaned, field_name
@@ -77,15 +77,31 @@ class Signature:
 
 def validated(adapter: TypeAdapter[dict[str, Any]], value: Any, limits: Limits) -> dict[str, Any]:
     try:
-        return adapter.validate_python(value, context=limits)
+        checked: dict[str, Any] = _validator(adapter).validate_python(value, context=limits)
     except ValidationError as error:
-        problems = error.errors(include_url=False, include_input=False)
-        # A misspelt field is also a missing one; the misspelling is the cause.
-        first = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")
-        raise _explain(first, value) from None
+        raise _explain(error, value) from None
+    return checked
 
 
-def _explain(problem: ErrorDetails, value: Any) -> GreenroomError:
+@cache
+def _validator(adapter: TypeAdapter[Any]) -> SchemaValidator:
+    """Stops at a list's first bad item. An error for each would take 350 times the body's size."""
+
+    def failing_fast(schema: Any) -> Any:
+        if isinstance(schema, list):
+            return [failing_fast(part) for part in schema]
+        if not isinstance(schema, dict):
+            return schema
+        parts = {name: failing_fast(part) for name, part in schema.items()}
+        return parts | {"fail_fast": True} if schema.get("type") == "list" else parts
+
+    return SchemaValidator(failing_fast(adapter.core_schema))
+
+
+def _explain(error: ValidationError, value: Any) -> GreenroomError:
+    problems = error.errors(include_url=False, include_input=False)
+    # A misspelt field is also a missing one; the misspelling is the cause.
+    problem = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")
     path = _path_in(value, problem)
     match problem["type"]:
         case "missing":

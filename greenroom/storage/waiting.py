@@ -82,7 +82,10 @@ class Threads:
         future = self._executor.submit(work)
         future.add_done_callback(lambda _: token.run_sync_soon(done.set))
         await done.wait()
-        return future.result()
+        try:
+            return future.result()
+        finally:
+            del future  # Or an exception, and the request's body with it, is held in a cycle.
 
     async def aclose(self) -> None:
         self._closed = True

@@ -92,6 +92,7 @@ class Wave:
                 missing.update(wanted.facts)
                 self._waiting.append(job)
             except (GreenroomError, Outdated, Again) as refusal:
+                refusal.__context__ = None  # Its frames would hold this wave in a cycle.
                 self.outcomes[job] = refusal.with_traceback(None)
             else:
                 self.changes |= draft.changes

@@ -52,7 +52,7 @@ class Writer:
     def apply(self, operations: Sequence[Operation]) -> list[OperationResult]:
         """On `Refused` the draft holds a part of the work, and must be discarded."""
         results = []
-        refusals: list[Refused] = []
+        refusals: list[tuple[Reason, int, str]] = []  # Exceptions would hold this frame in a cycle.
         missing: list[Fact] = []
         for index, operation in enumerate(operations):
             try:
@@ -60,13 +60,14 @@ class Writer:
             except Missing as wanted:  # Go on, so that one read serves every operation.
                 missing += wanted.facts
             except Refused as refusal:
-                refusals.append(refusal)
+                refusals.append((refusal.reason, refusal.operation, refusal.problem))
                 if refusal.reason != "condition":  # A later refusal would outrank a condition.
                     break
         if missing:
             raise Missing(missing)
         if refusals:
-            raise refusals[0] if refusals[-1].reason == "condition" else refusals[-1]
+            last_reason = refusals[-1][0]
+            raise Refused(*refusals[0 if last_reason == "condition" else -1])
         return results
 
     def _apply(self, index: int, operation: Operation) -> OperationResult:
