@@ -1,7 +1,6 @@
 """Each function does one measurement, on a fresh database, and checks that the work was done."""
 
 import itertools
-import json
 import os
 import re
 import time
@@ -19,6 +18,7 @@ from rig import (
 )
 
 import greenroom
+from greenroom import read_manifest
 from greenroom.cli.client import connect
 from greenroom.cli.race.books import check_books
 from greenroom.cli.race.race import Race, run_race, stocked
@@ -100,8 +100,8 @@ async def over_http(cluster, *, servers=1, workers=1, **shape):
 
 
 def _tier_price():
-    fields = json.loads((TIER_PRICE / "function.json").read_text())
-    return fields, (TIER_PRICE / "tier-price.wasm").read_bytes()
+    fields = read_manifest(TIER_PRICE)
+    return fields, fields.pop("module")
 
 
 async def pure_function(cluster):

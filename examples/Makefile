@@ -1,4 +1,4 @@
-# Builds the example modules, the demo's copy of the checkout and the tests' Rust guest.
+# Builds the example modules, the demo's copy of the checkout and the tests' Rust guests.
 #
 #   make                    after `rustup target add wasm32-wasip1`
 #   make TOOLCHAIN=debian   offline, after `apt install rustc cargo libstd-rust-dev-wasm32 \
@@ -24,6 +24,7 @@ export RUSTFLAGS
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 MODULES := checkout/checkout.wasm tier-price/tier-price.wasm add-to-cart/add-to-cart.wasm \
+	vat-split/vat-split.wasm price-cart/price-cart.wasm \
 	../tests/guests_rust/puppet.wasm ../tests/histories/ledger/ledger.wasm
 DEMO := ../greenroom/cli/race
 
@@ -31,7 +32,7 @@ DEMO := ../greenroom/cli/race
 
 all: $(MODULES)
 	cp checkout/checkout.wasm $(DEMO)/checkout.wasm
-	cp checkout/function.json $(DEMO)/checkout.json
+	cp checkout/function.toml $(DEMO)/checkout.toml
 
 $(MODULES):
 	cd $(@D) && $(CARGO) build --release --target $(TARGET)

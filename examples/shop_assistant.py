@@ -7,7 +7,6 @@ handles a price, a cart's key or a person's id. It picks a product and says when
 functions do the rest, as the backend, for the one person whom the conversation is for.
 """
 
-import json
 import os
 import sys
 import tempfile
@@ -25,11 +24,6 @@ INSTRUCTIONS = (
 )
 
 
-def example(name):
-    fields = json.loads((HERE / name / "function.json").read_text())
-    return fields | {"module": (HERE / name / f"{name}.wasm").read_bytes()}
-
-
 async def set_up(shop):
     for name in ("products", "stock", "carts", "orders"):
         await shop.datastores.create(name)
@@ -37,10 +31,10 @@ async def set_up(shop):
         await shop.records.put("products", sku, {"price_cents": price_cents})
         await shop.records.put("stock", sku, {"left": 5})
 
-    await shop.functions.create(**example("add-to-cart"))
+    await shop.functions.create(**greenroom.read_manifest(HERE / "add-to-cart"))
 
     # The usual checkout, but the server says whose cart it is: the model has nothing to fill in.
-    checkout = example("checkout")
+    checkout = greenroom.read_manifest(HERE / "checkout")
     checkout["description"] = "Place the order for the customer's cart."
     checkout["parameters"] = {"type": "object", "additionalProperties": False}
     checkout["reads"][0]["key"] = "context.subject"

@@ -8,11 +8,21 @@ from greenroom.runtime.errors import GreenroomError
 if TYPE_CHECKING:
     from greenroom.actors.handle import Handle
     from greenroom.actors.runtime import Runtime, open_runtime
+    from greenroom.manifests import read_manifest
     from greenroom.runtime.datastores import Record
     from greenroom.runtime.paging import Page
     from greenroom.runtime.tools import ToolCall
 
-__all__ = ["GreenroomError", "Handle", "Page", "Record", "Runtime", "ToolCall", "open_runtime"]
+__all__ = [
+    "GreenroomError",
+    "Handle",
+    "Page",
+    "Record",
+    "Runtime",
+    "ToolCall",
+    "open_runtime",
+    "read_manifest",
+]
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
@@ -22,6 +32,7 @@ _HOMES = {
     "Runtime": "greenroom.actors.runtime",
     "ToolCall": "greenroom.runtime.tools",
     "open_runtime": "greenroom.actors.runtime",
+    "read_manifest": "greenroom.manifests",
 }
 
 if not TYPE_CHECKING:

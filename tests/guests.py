@@ -5,6 +5,8 @@ from pathlib import Path
 
 import wasmtime
 
+from greenroom import read_manifest
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PAGE = 65536
 
@@ -16,8 +18,7 @@ def puppet():
 
 def example(name):
     """The arguments of `functions.create` for one of the examples."""
-    definition = json.loads((EXAMPLES / name / "function.json").read_text())
-    return {**definition, "module": (EXAMPLES / name / f"{name}.wasm").read_bytes()}
+    return read_manifest(EXAMPLES / name)
 
 
 def assemble(text):

@@ -105,6 +105,32 @@ async def test_a_file_saved_on_windows_reads_like_any_other(api):
     assert answer.json()["module_sha256"] == hashlib.sha256(MODULE).hexdigest()
 
 
+async def test_a_whole_number_may_be_written_with_a_point(api):
+    async def created(fuel):
+        return await api.post("/functions", json={**FUNCTION, "name": "f", "fuel_limit": fuel})
+
+    for fuel in (2.5, 1e300, "2", True):
+        assert refusal(await created(fuel)) == (422, "validation_error", "fuel_limit")
+    assert b'"fuel_limit":2000000,' in (await created(2e6)).content
+
+
+async def test_a_body_that_cannot_be_read_is_told_why(api):
+    for body, cause in [
+        ('{"name": "café"}'.encode("cp1252"), "Save it as UTF-8"),
+        (b'{"name": "a",\n}', "line"),
+        (b'{"name": %s}' % (b"1" * 5000), "thousands of digits"),
+    ]:
+        error = (await api.post("/datastores", content=body)).json()["error"]
+        assert error["code"] == "malformed_json" and cause in error["message"]
+
+
+async def test_mcp_reads_a_file_saved_on_windows(api):
+    ping = '{"jsonrpc": "2.0", "id": 1, "method": "ping"}\r\n'.encode("utf-8-sig")
+    assert refusal(await api.post("/mcp", content=ping)) == (400, "malformed_json", None)
+    answer = await api.post("/mcp", content=ping, headers={"content-type": "application/json"})
+    assert answer.json()["result"] == {}
+
+
 async def test_the_operators_limits_hold_and_are_named(sqlite_url):
     limits = {
         "body_bytes": 2000,

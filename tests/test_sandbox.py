@@ -13,6 +13,7 @@ import trio
 from guests import PAGE, wasi_import
 
 import greenroom
+from greenroom.runtime.sandbox import wasi
 
 MIB = 1024 * 1024
 EBADF, ESPIPE = 8, 70
@@ -332,7 +333,7 @@ async def test_a_large_run_gives_its_memory_back(local_shop):
 
 
 # For each function that touches memory: its parameters, and from two random numbers its arguments
-# and the spans that they name. The iovec at 512 holds the same two numbers.
+# and the spans that they name. The iovec at 512 holds the same two numbers, and the one before is empty.
 SPANS = [
     ("args_sizes_get", "i32 i32", lambda a, b: ((a, b), [(a, 4), (b, 4)])),
     ("environ_sizes_get", "i32 i32", lambda a, b: ((a, b), [(a, 4), (b, 4)])),
@@ -343,7 +344,11 @@ SPANS = [
     ("random_get", "i32 i32", lambda a, b: ((a, b), [(a, b)])),
     ("fd_read", "i32 i32 i32 i32", lambda a, b: ((0, 512, 1, 8), [(a, b)])),
     ("fd_read", "i32 i32 i32 i32", lambda a, b: ((0, a, 0, b), [(a, 0), (b, 4)])),
+    ("fd_read", "i32 i32 i32 i32", lambda a, b: ((0, 504, 2, 8), [(a, b)])),
+    ("fd_read", "i32 i32 i32 i32", lambda a, b: ((0, a | 1024, b, 8), [(a | 1024, 8 * b)])),
     ("fd_write", "i32 i32 i32 i32", lambda a, b: ((2, 512, 1, 8), [(a, b)])),
+    ("fd_write", "i32 i32 i32 i32", lambda a, b: ((1, 504, 2, 8), [(a, b)])),
+    ("fd_write", "i32 i32 i32 i32", lambda a, b: ((1, a, 0, b), [(a, 0), (b, 4)])),
     ("fd_write", "i32 i32 i32 i32", lambda a, b: ((2, a | 1024, b, 8), [(a | 1024, 8 * b)])),
 ]
 
@@ -358,9 +363,10 @@ async def test_a_wasi_call_traps_exactly_when_it_reaches_outside_memory(
     for _ in range(40):
         a, b = ((chance.choice(edges) + chance.choice([-8, -4, -1, 0, 1, 4])) % 2**32 for _ in "ab")
         arguments, spans = plan(a, b)
-        # Memory grows first, since it is the current size that counts. Exit code 1 is survival.
+        # Memory grows between two calls, as it is the current size that counts. Exit 1 is survival.
         module = guests.command(
-            f"""(drop (memory.grow (i32.const 1)))
+            f"""(call $write (i32.const 2) (i32.const 0) (i32.const 0))
+                (drop (memory.grow (i32.const 1)))
                 (drop {invocation(name, parameters, *arguments)})
                 (call $proc_exit (i32.const 1))""",
             imports="" if name == "fd_write" else wasi_import(name, parameters),
@@ -371,6 +377,23 @@ async def test_a_wasi_call_traps_exactly_when_it_reaches_outside_memory(
         assert call.error_code == ("executor_failed" if inside else "trapped"), (a, b, call.text)
         seen.add(inside)
     assert seen == {True, False}
+
+
+async def test_no_wasi_function_is_upset_by_any_arguments(local_shop):
+    chance = random.Random(0)
+    edges = [0, 1, 2, 3, PAGE - 1, PAGE, 2**31 - 1, -(2**31), -1]
+    for name, letters in (wasi.CORE | wasi.FILES).items():
+        parameters = " ".join("i64" if letter == "L" else "i32" for letter in letters)
+        for _ in range(3):
+            asking = invocation(name, parameters, *chance.choices(edges, k=len(letters)))
+            module = guests.command(
+                f"{asking} (call $proc_exit (i32.const 1)) unreachable",
+                imports="" if name in ("fd_write", "proc_exit") else wasi_import(name, parameters),
+            )
+            call = await run(local_shop, module, wasi="frozen")
+            exits_cleanly = asking == "(call $proc_exit (i32.const 0))"
+            expected = {"invalid_output"} if exits_cleanly else {"executor_failed", "trapped"}
+            assert call.error_code in expected, (asking, call.text)
 
 
 async def test_tier_price_changes_at_each_tier(local_shop):

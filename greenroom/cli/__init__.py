@@ -2,7 +2,7 @@
 
 import click
 
-from greenroom.cli import server_commands, transfer_commands, trial_commands
+from greenroom.cli import author_commands, server_commands, transfer_commands, trial_commands
 from greenroom.cli.mcp_command import mcp
 from greenroom.cli.options import Commands
 
@@ -14,6 +14,7 @@ def main() -> None:
 
 
 for _command in (
+    *author_commands.COMMANDS,
     *server_commands.COMMANDS,
     *transfer_commands.COMMANDS,
     *trial_commands.COMMANDS,

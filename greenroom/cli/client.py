@@ -1,7 +1,7 @@
 """Talking to a server."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -32,7 +32,7 @@ class Client:
             ) from None
         return read_answer(response.status_code, response.content)
 
-    async def each(self, path: str) -> AsyncIterator[Any]:
+    async def each(self, path: str) -> AsyncGenerator[Any, None]:
         """Every item of a list, page by page."""
         page = {"next_cursor": ""}
         while page["next_cursor"] is not None:

@@ -1,5 +1,6 @@
 """The HTTP door. It parses a request, asks the handle, and renders the answer."""
 
 from greenroom.http.app import create_app
+from greenroom.http.server import listen, serve
 
-__all__ = ["create_app"]
+__all__ = ["create_app", "listen", "serve"]

@@ -1,5 +1,6 @@
 """`/mcp`. The SDK speaks the protocol; the key, the origin and the limits are checked here."""
 
+from codecs import BOM_UTF8
 from functools import partial
 from importlib import import_module
 
@@ -10,7 +11,7 @@ from greenroom.http.replies import Reply
 from greenroom.http.route import Plain
 from greenroom.http.site import Site
 from greenroom.runtime.documents import JsonObject, printable
-from greenroom.runtime.errors import forbidden, invalid
+from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 
 
 async def speak_mcp(site: Site, exchange: Exchange) -> Reply:
@@ -24,6 +25,8 @@ async def speak_mcp(site: Site, exchange: Exchange) -> Reply:
     toolset = query.pop("toolset", None)
     for name in map(printable, query):  # A misspelt `toolset` must not offer every tool.
         raise invalid(name, f"{name} is not a known field here.")
+    if not (exchange.header("content-type") or "").lower().startswith("application/json"):
+        raise GreenroomError("malformed_json", "Send the header Content-Type: application/json.")
     body = await exchange.body(site.runtime.limits.body_bytes, "body_bytes")
 
     await site.runtime._core.checkers.run(import_module, "greenroom.http.mcp_server")  # Slow, once.
@@ -31,7 +34,14 @@ async def speak_mcp(site: Site, exchange: Exchange) -> Reply:
 
     tools = caller.tools
     server = tool_server(partial(tools.list, toolset=toolset), partial(tools.call, toolset=toolset))
-    return await answer_request(server, exchange.scope, body)
+    return await answer_request(server, exchange.scope, body.removeprefix(BOM_UTF8))
 
 
-MCP_ROUTE = Plain("POST", "/mcp", speak_mcp, JsonObject, credential="key")
+MCP_ROUTE = Plain(
+    "POST",
+    "/mcp",
+    speak_mcp,
+    JsonObject,
+    credential="key",
+    errors=("malformed_json", "forbidden", "too_large", "validation_error"),
+)

@@ -9,7 +9,9 @@ from typing import Any, Literal
 import msgspec
 from pydantic import TypeAdapter
 
+from greenroom.http.chat_route import ChatRoute
 from greenroom.http.export_routes import ExportRoute
+from greenroom.http.mcp_route import MCP_ROUTE
 from greenroom.http.replies import STATUSES
 from greenroom.http.route import Endpoint, Plain, Route
 from greenroom.http.site import CSRF_HEADER, LOGIN_COOKIE
@@ -53,6 +55,13 @@ class Error(msgspec.Struct):
     error: Problem
 
 
+class JsonRpcRequest(msgspec.Struct):
+    jsonrpc: Literal["2.0"]
+    method: str
+    id: int | str | msgspec.UnsetType = msgspec.UNSET
+    params: JsonObject | msgspec.UnsetType = msgspec.UNSET
+
+
 def openapi_document(endpoints: Sequence[Endpoint]) -> JsonObject:
     describer = _Describer()
     paths: JsonObject = {}
@@ -82,7 +91,26 @@ class _Describer:
             "security": [] if endpoint.credential == "none" else [{endpoint.credential: []}],
             "responses": self._successes(endpoint) | self._errors(endpoint),
         }
+        if endpoint is MCP_ROUTE:
+            return self._with_mcp(described)
         return described | self._request(endpoint) if isinstance(endpoint, Route) else described
+
+    def _with_mcp(self, described: JsonObject) -> JsonObject:
+        """The protocol has statuses of its own, and words its errors in JSON-RPC."""
+        request = {"application/json": {"schema": self._output_schema(JsonRpcRequest)}}
+        answer = {"application/json": {"schema": {"type": "object"}}}
+        own = {
+            "202": {"description": "A notification was taken"},
+            "400": {"description": "malformed_json, or a JSON-RPC error", "content": answer},
+            "404": {"description": "A JSON-RPC error: no such method", "content": answer},
+            "406": {"description": "Accept does not allow JSON", "content": answer},
+            "415": {"description": "The body is not declared as JSON", "content": answer},
+        }
+        return described | {
+            "parameters": [_parameter("toolset", "query", {"type": "string"})],
+            "requestBody": {"required": True, "content": request},
+            "responses": dict(sorted((described["responses"] | own).items())),
+        }
 
     def _request(self, route: Route) -> JsonObject:
         schema = self._input_schema(route.operation.signature.adapter)
@@ -118,21 +146,19 @@ class _Describer:
             schema = {"type": "object", "properties": members, "required": list(members)}
         media_type = endpoint.media_type if isinstance(endpoint, Plain) else "application/json"
         content = {media_type: {"schema": schema}}
+        if isinstance(endpoint, ChatRoute):
+            content["text/event-stream"] = {}
         return {
             str(status): {"description": "Created" if status == 201 else "Done", "content": content}
             for status in statuses
         }
 
     def _errors(self, endpoint: Route | Plain) -> JsonObject:
-        codes: list[ErrorCode] = ["unavailable"]
+        codes: list[ErrorCode] = ["unavailable", *endpoint.errors]
         if endpoint.credential != "none":
             codes.append("unauthenticated")
         if isinstance(endpoint, Route):
-            codes += (
-                *_COMMON_ERRORS,
-                *endpoint.errors,
-                *(_BODY_ERRORS if endpoint.has_body else ()),
-            )
+            codes += (*_COMMON_ERRORS, *(_BODY_ERRORS if endpoint.has_body else ()))
             codes += ["outcome_unknown"] if endpoint.method != "GET" else []
             codes += ["csrf_failed"] if endpoint.credential != "key" else []
         content = {"application/json": {"schema": self._output_schema(Error)}}
@@ -145,15 +171,20 @@ class _Describer:
     def _input_schema(self, adapter: TypeAdapter[Any]) -> JsonObject:
         # Some types are both sent and answered, and an answer may gain fields.
         schema = adapter.json_schema(ref_template=_COMPONENTS + "{model}Input")
-        self.components |= {f"{name}Input": part for name, part in schema.pop("$defs", {}).items()}
+        self._add({f"{name}Input": part for name, part in schema.pop("$defs", {}).items()})
         return schema
 
     def _output_schema(self, returns: Any) -> JsonObject:
         (schema,), parts = msgspec.json.schema_components(
             [returns], ref_template=_COMPONENTS + "{name}"
         )
-        self.components |= parts
+        self._add(parts)
         return schema
+
+    def _add(self, parts: JsonObject) -> None:
+        for name, part in parts.items():
+            if self.components.setdefault(name, part) != part:
+                raise TypeError(f"Two different types are named {name}")
 
 
 def _parameter(name: str, place: str, schema: JsonObject, required: bool = False) -> JsonObject:

@@ -49,6 +49,7 @@ class Plain(Endpoint):
     returns: Any
     _: KW_ONLY
     credential: Credential = "none"
+    errors: tuple[ErrorCode, ...] = ()
     media_type: str = "application/json"
 
     async def serve(self, site: Site, exchange: Exchange, path: Mapping[str, str]) -> Reply:
@@ -96,7 +97,8 @@ class Route(Endpoint):
         result = self.operation.signature.returns
         if self.under is None:
             return result
-        name = f"{self.under.title()}Data"
+        service = self.action.__qualname__.partition(".")[0]
+        name = f"{service}{self.under.title()}Data"
         if getattr(result, "__origin__", None) is Page:
             items = list[result.__args__]  # type: ignore[name-defined]
             return defstruct(name, [(self.under, items), ("next_cursor", str | None)])

@@ -42,8 +42,13 @@ def parse(raw: bytes, what: str) -> Any:
         return json.loads(raw)
     except RecursionError:
         raise invalid(None, f"{what} is nested far past the limit json_depth.") from None
-    except ValueError as error:
-        raise GreenroomError("malformed_json", f"{what} is not valid JSON: {error}.") from None
+    except json.JSONDecodeError as error:
+        problem = f"is not valid JSON: {error}"
+    except UnicodeDecodeError as error:
+        problem = f"is not UTF-8 text (see byte {error.start}). Save it as UTF-8"
+    except ValueError:
+        problem = "has a number with thousands of digits"
+    raise GreenroomError("malformed_json", f"{what} {problem}.")
 
 
 def field_name(path: Iterable[str | int]) -> str:

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from typing import Annotated, Any, NotRequired
 
 from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails, SchemaValidator
+from pydantic_core import ErrorDetails, SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from greenroom.runtime.documents import cleaned, field_name
@@ -85,17 +85,27 @@ def validated(adapter: TypeAdapter[dict[str, Any]], value: Any, limits: Limits) 
 
 @cache
 def _validator(adapter: TypeAdapter[Any]) -> SchemaValidator:
-    """Stops at a list's first bad item. An error for each would take 350 times the body's size."""
+    return SchemaValidator(_adjusted(adapter.core_schema))
 
-    def failing_fast(schema: Any) -> Any:
-        if isinstance(schema, list):
-            return [failing_fast(part) for part in schema]
-        if not isinstance(schema, dict):
-            return schema
-        parts = {name: failing_fast(part) for name, part in schema.items()}
-        return parts | {"fail_fast": True} if schema.get("type") == "list" else parts
 
-    return SchemaValidator(failing_fast(adapter.core_schema))
+def _adjusted(schema: Any) -> Any:
+    """A copy of pydantic's core schema, with two rules that hold in every request."""
+    if isinstance(schema, list):
+        return [_adjusted(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    parts: Any = {name: _adjusted(part) for name, part in schema.items()}
+    match schema.get("type"):
+        case "list":  # An error for each bad item would take hundreds of times the body's size.
+            return parts | {"fail_fast": True}
+        case "int":  # To JSON Schema, and so to the OpenAPI document, 5.0 is an integer.
+            return core_schema.no_info_before_validator_function(_exactly_whole, parts)
+    return parts
+
+
+def _exactly_whole(value: Any) -> Any:
+    is_whole = type(value) is float and value.is_integer() and abs(value) <= 2**53
+    return int(value) if is_whole else value
 
 
 def _explain(error: ValidationError, value: Any) -> GreenroomError:

@@ -1,6 +1,6 @@
 //! Turns a cart into an order: takes the stock, numbers the order and empties the cart.
 //!
-//! There is no locking or retrying here. The module sees the records that `function.json` declares
+//! There is no locking or retrying here. The module sees the records that `function.toml` declares
 //! and says what should change; Greenroom commits that only if those records still stand.
 
 use serde_json::{json, Value};
@@ -11,7 +11,7 @@ fn main() -> io::Result<()> {
     io::stdin().read_to_end(&mut input)?;
     let input: Value = serde_json::from_slice(&input)?;
 
-    // `function.json` admits no such argument. The load test does, to get datastores of its own.
+    // `function.toml` admits no such argument. The load test does, to get datastores of its own.
     let prefix = input["arguments"]["prefix"].as_str().unwrap_or("");
 
     let answer = match checkout(&input["reads"]["cart"], &input["reads"]["stock"], prefix) {

@@ -5,14 +5,15 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from importlib.resources import files
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
 from greenroom.cli.race.shops import Caller, Shop
-from greenroom.runtime.documents import JsonObject, decode
+from greenroom.manifests import read_manifest
+from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.functions import TOOL_PREFIX
 
@@ -55,8 +56,9 @@ async def stocked(shop: Shop, race: Race) -> AsyncIterator[None]:
         for name in ("stock", "carts", "orders"):
             await shop.create_datastore(race.prefix + name)
             clean_up.push_async_callback(shop.delete_datastore, race.prefix + name)
-        module = files(__package__).joinpath("checkout.wasm").read_bytes()
-        function_id = await shop.create_function(_checkout(race.prefix), module)
+        fields = await trio.to_thread.run_sync(_checkout, race.prefix)
+        module = fields.pop("module")
+        function_id = await shop.create_function(fields, module)
         clean_up.push_async_callback(shop.delete_function, function_id)
         puts = _opening_records(race)
         while operations := list(islice(puts, 250)):
@@ -68,7 +70,7 @@ async def stocked(shop: Shop, race: Race) -> AsyncIterator[None]:
 
 
 def _checkout(prefix: str) -> JsonObject:
-    fields: JsonObject = decode(files(__package__).joinpath("checkout.json").read_bytes())
+    fields = read_manifest(Path(__file__).with_name("checkout.toml"))
     fields["name"] = prefix + fields["name"]
     fields["parameters"]["properties"]["prefix"] = {"type": "string"}
     fields["writes"] = [prefix + name for name in fields["writes"]]

@@ -64,7 +64,7 @@ class Invocation:
         if self.last is None or self.last.stdin != stdin:
             run = draft.run(self._plan.module, stdin, self._plan.budget)
             self.runs += 1
-            outcome = run.failure or _read_output(run.output, self._plan, draft.limits)
+            outcome = run.failure or read_output(run.output, self._plan, draft.limits)
             self.last = LastRun(stdin, run.fuel_used, outcome)
         if isinstance(self.last.outcome, CallFailed):
             raise CallFailed(self.last.outcome.code, self.last.outcome.text)
@@ -94,7 +94,7 @@ class Invocation:
         return {"arguments": arguments} | ({"context": context} if context else {})
 
 
-def _read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:
+def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:
     try:
         text = output.decode().strip()
         document = decode_clean(text, limits.json_depth)

@@ -1,0 +1,99 @@
+"""Commands for the author of a function."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from greenroom.cli.authoring.projects import LANGUAGES
+from greenroom.cli.options import DEFAULT_URL, json_option, key_option, limit_option, option
+
+url_option = option("--url", default=DEFAULT_URL, help="The server.")
+
+
+@click.command()
+@click.argument("name", type=click.Path(path_type=Path))
+@option("--language", default="rust", type=click.Choice(list(LANGUAGES), case_sensitive=False))
+def new(name: Path, language: str) -> None:
+    """Start a function in the new folder NAME."""
+    from greenroom.cli.authoring.projects import start_project
+
+    click.echo(start_project(name, language))
+
+
+@click.command()
+@click.argument(
+    "target", default=".", metavar="[MANIFEST|MODULE.wasm]", type=click.Path(path_type=Path)
+)
+@click.argument("arguments", required=False)
+@option("--input", "document", type=click.File("rb"), help="A whole input document; - is stdin.")
+@option("--records", type=click.File("rb"), help='Fixtures: {"datastore": {"key": {...}}}.')
+@option("--person", metavar="ID", help="Call as this person.")
+@option("--wasi", type=click.Choice(["strict", "frozen"]), help="For a module without a manifest.")
+@limit_option
+@json_option
+def run(
+    target: Path, arguments: str | None, document: BinaryIO | None, as_json: bool, **given: Any
+) -> None:
+    """Run a function here, in the server's sandbox. Nothing is stored.
+
+    ARGUMENTS is a JSON object, or @FILE. A manifest's input.json and records.json are the defaults.
+    """
+    from greenroom.cli.authoring.running import run_target, show
+
+    if arguments and document:
+        raise click.UsageError("Give ARGUMENTS or --input, not both.")
+    report = run_target(target, arguments, document, **given)
+    show(report, as_json)
+    raise SystemExit(1 if report.error_code else 0)
+
+
+@click.command()
+@click.argument("manifest", default=".", type=click.Path(path_type=Path))
+@url_option
+@key_option
+def deploy(manifest: Path, url: str, key: str | None) -> None:
+    """Register a function, or its next version if anything has changed."""
+    import trio
+
+    from greenroom.cli.authoring.deploying import deploy_function
+    from greenroom.manifests import read_manifest
+
+    click.echo(trio.run(deploy_function, read_manifest(manifest), url, key))
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", required=False)
+@url_option
+@key_option
+@option("--idempotency-key", help="Makes a repeat safe.")
+@option("--dry-run", is_flag=True, help="Show what it would do, and change nothing.")
+@json_option
+def call(
+    tool: str, arguments: str | None, url: str, key: str | None, as_json: bool, **fields: Any
+) -> None:
+    """Call a tool, or a function by its name. ARGUMENTS is a JSON object, or @FILE."""
+    import trio
+
+    from greenroom.cli.authoring.inputs import read_arguments
+    from greenroom.cli.client import connect
+    from greenroom.runtime.documents import as_text
+    from greenroom.runtime.functions import TOOL_PREFIX
+    from greenroom.runtime.tools import ToolCall
+
+    fields["arguments"] = read_arguments(arguments)
+    is_tool = tool.startswith((TOOL_PREFIX, "memory__", "procedure__"))
+
+    async def ask() -> ToolCall:
+        async with connect(url, key) as client:
+            return await client.call(tool if is_tool else TOOL_PREFIX + tool, **fields)
+
+    answer = trio.run(ask)
+    if as_json or not answer.error_code:
+        click.echo(as_text(answer) if as_json else answer.text)
+    if answer.error_code:
+        raise click.ClickException(f"{answer.error_code}: {answer.text}")
+
+
+COMMANDS = [new, run, deploy, call]

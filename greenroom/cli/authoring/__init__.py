@@ -1,0 +1,1 @@
+"""From an empty folder to a function on a server: `new`, `run`, `deploy` and `call`."""

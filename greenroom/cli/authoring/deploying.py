@@ -1,0 +1,80 @@
+"""Bringing a server's function in line with a manifest."""
+
+import base64
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
+
+from msgspec import convert
+
+from greenroom.cli.client import Client, connect
+from greenroom.runtime.documents import JsonObject, encode, encode_sorted
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.functions import Function, define
+from greenroom.runtime.limits import Limits
+
+
+async def deploy_function(manifest: JsonObject, url: str, key: str | None) -> str:
+    """Says what happened."""
+    fields = dict(manifest)
+    name, module = fields.pop("name"), fields.pop("module")
+    async with connect(url, key) as client:
+        function = before = await _find(client, name)
+        # The server would see for itself that nothing changed, but only after an upload.
+        if before is None or _fits_inline(fields, module) or _differs(before, fields, module):
+            path = f"/functions/{before.id}/versions" if before else "/functions"
+            async with _supplying(client, fields, module) as body:
+                answer = await client.ask("POST", path, body if before else body | {"name": name})
+            function = convert(answer, Function)
+        assert function
+        is_new = before is None or before.version != function.version
+        lines = [f"{'Deployed' if is_new else 'Unchanged:'} {name}, version {function.version}."]
+        if function.live_version != function.version:
+            lines.append(f"Version {function.live_version} is the live one.")
+        if not function.enabled:
+            lines.append("The function is disabled.")
+        for datastore in await _missing_datastores(client, function):
+            lines.append(f"It needs the datastore {datastore}, which POST /datastores can make.")
+    return "\n".join(lines)
+
+
+async def _find(client: Client, name: str) -> Function | None:
+    async with aclosing(client.each("/functions")) as functions:
+        async for function in functions:
+            if function["name"] == name:
+                return convert(function, Function)
+    return None
+
+
+def _fits_inline(fields: JsonObject, module: bytes) -> bool:
+    return len(encode(fields)) + len(module) * 4 // 3 + 1024 < Limits().body_bytes
+
+
+def _differs(latest: Function, fields: Any, module: bytes) -> bool:
+    unbounded = Limits(max_fuel=2**62, max_memory_bytes=2**62)
+    return encode_sorted(latest.definition) != encode_sorted(define(fields, module, unbounded))
+
+
+@asynccontextmanager
+async def _supplying(
+    client: Client, fields: JsonObject, module: bytes
+) -> AsyncIterator[JsonObject]:
+    if _fits_inline(fields, module):
+        yield fields | {"module": base64.b64encode(module).decode()}
+        return
+    file = await client.ask("POST", "/files", files={"file": ("module.wasm", module)})
+    try:
+        yield fields | {"module_file_id": file["id"]}
+    finally:
+        with suppress(GreenroomError):  # A version keeps its own copy.
+            await client.ask("DELETE", f"/files/{file['id']}")
+
+
+async def _missing_datastores(client: Client, function: Function) -> list[str]:
+    missing = []
+    for name in sorted(function.datastores):
+        try:
+            await client.ask("GET", f"/datastores/{name}")
+        except GreenroomError as error:
+            missing += [name] if error.code == "not_found" else []
+    return missing

@@ -1,0 +1,154 @@
+"""One call, played by the server's own wave on fixture records in place of a database."""
+
+from typing import Any, cast
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from greenroom.runtime.callers import Caller
+from greenroom.runtime.datastores import Datastore
+from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.functions import TOOL_PREFIX, Function, define
+from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox
+from greenroom.runtime.tools import ToolCall
+from greenroom.runtime.waves.call import Call
+from greenroom.runtime.waves.facts import SHARED, CounterKey, Facts, RecordKey, StoredRecord
+from greenroom.runtime.waves.invocation import read_output
+from greenroom.runtime.waves.job import Ticket
+from greenroom.runtime.waves.plans import DatastorePlan, FunctionPlan, Plan
+from greenroom.runtime.waves.wave import Again, Wave
+
+STAMP = "rehearsal"
+
+
+class Report(Struct):
+    output: Any  # The module's own, or with reads or writes its `result`.
+    operations: list[JsonObject]
+    stderr: str
+    error_code: str | None
+    error: str | None
+    fuel_used: int
+    fuel_limit: int
+    memory_bytes: int
+    memory_limit_bytes: int
+
+
+class Rehearsal:
+    def __init__(self, manifest: JsonObject, limits: Limits) -> None:
+        fields: Any = manifest
+        function = Function(
+            **asdict(define(fields, manifest["module"], limits)),
+            id=STAMP,
+            name=manifest["name"],
+            tool_name=TOOL_PREFIX + manifest["name"],
+            version=1,
+            live_version=1,
+            enabled=True,
+            created_at=0,
+            updated_at=0,
+        )
+        self._limits, self._plan = limits, FunctionPlan(function, STAMP, limits)
+        self._sandbox = Sandbox(max_memory_bytes=limits.max_memory_bytes, concurrent_runs=1)
+        self._program = self._sandbox.compile(
+            manifest["module"], wasi=function.wasi, memory_bytes=self._plan.budget.memory_bytes
+        )
+        self._last = Run(b"", b"", 0, 0, None)
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def run(self, stdin: bytes, budget: Budget) -> Run:
+        """Stands in for the program, to keep what the server discards of a run."""
+        self._last = self._program.run(stdin, budget)
+        return self._last
+
+    def on_document(self, document: JsonObject) -> Report:
+        """The module alone, on an input with its reads and context filled in by hand."""
+        run = self.run(canonical(encode(document)), self._plan.budget)
+        output = run.failure or read_output(run.output, self._plan, self._limits)
+        if isinstance(output, Exception):
+            return self._failure(output.code, output.text)
+        return self._report(output.result, [dict(each) for each in output.operations])
+
+    def on_arguments(
+        self, arguments: JsonObject, records: JsonObject, person: str | None
+    ) -> Report:
+        function, caller = self._plan.function, Caller("", "admin")
+        datastores = {name: _plain_datastore(name) for name in function.datastores}
+        call = Call(
+            Ticket(caller.for_person(person) if person else caller),
+            Plan({function.name: self._plan}, datastores, function.writes),
+            canonical(encode(arguments)),
+            {"name": function.tool_name},
+        )
+        fixtures = _as_facts(records)
+        while isinstance(answer := (wave := self._play(call, fixtures)).outcomes[call], Again):
+            call.prepare_retry(answer)
+        if isinstance(answer, Exception):
+            raise answer
+        assert isinstance(answer, ToolCall)
+        if answer.error_code:
+            return self._failure(answer.error_code, answer.text)
+        return self._report(answer.result, _as_operations(wave.changes))
+
+    def _play(self, call: Call, fixtures: Facts) -> Wave:
+        programs = {self._plan.module: cast(Program, self)}
+        wave = Wave([call], dict(fixtures), programs, self._limits)
+        while missing := wave.advance(now_ms()):
+            wave.learn(dict.fromkeys(missing))
+        return wave
+
+    def _failure(self, code: str, text: str) -> Report:
+        return self._report(self._last.output.decode(errors="replace") or None, [], code, text)
+
+    def _report(
+        self,
+        output: Any,
+        operations: list[JsonObject],
+        error_code: str | None = None,
+        error: str | None = None,
+    ) -> Report:
+        run, budget = self._last, self._plan.budget
+        return Report(
+            output=output,
+            operations=operations,
+            stderr=run.stderr.decode(errors="replace"),
+            error_code=error_code,
+            error=error,
+            fuel_used=run.fuel_used,
+            fuel_limit=budget.fuel,
+            memory_bytes=run.peak_memory_bytes,
+            memory_limit_bytes=budget.memory_bytes,
+        )
+
+
+def _plain_datastore(name: str) -> DatastorePlan:
+    return DatastorePlan(Datastore(name, None, None, None, False, 0, 0), STAMP)
+
+
+def _as_facts(records: JsonObject) -> Facts:
+    facts: Facts = {}
+    for datastore, by_key in records.items():
+        if not (isinstance(by_key, dict) and all(isinstance(d, dict) for d in by_key.values())):
+            shape = f'{{"{datastore}": {{"a key": {{its data}}}}}}'
+            raise invalid("records", f"The fixture records must have the shape {shape}.")
+        for key, data in by_key.items():
+            stored = StoredRecord(new_id("dsr"), 1, as_text(data), 0, 0)
+            facts[RecordKey(datastore, SHARED, key)] = stored
+    return facts
+
+
+def _as_operations(changes: Facts) -> list[JsonObject]:
+    operations: list[JsonObject] = []
+    for fact, value in changes.items():
+        if isinstance(fact, CounterKey):
+            place = {"datastore": fact.datastore, "counter": fact.name}
+            operations.append({"op": "counter", **place, "value": value})
+        elif isinstance(fact, RecordKey):
+            place = {"datastore": fact.datastore, "key": fact.key}
+            data = {"data": decode(value.data)} if value else {}
+            operations.append({"op": "put" if value else "delete", **place, **data})
+    return operations

@@ -1,0 +1,98 @@
+"""`greenroom run`: what to run on, and how to show what happened."""
+
+import sys
+from contextlib import closing
+from io import BufferedReader
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from greenroom.cli.authoring.inputs import read_arguments, read_object
+from greenroom.cli.authoring.rehearsal import Rehearsal, Report
+from greenroom.manifests import manifest_at, read_manifest, read_module
+from greenroom.runtime.documents import JsonObject, as_text, printable
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.sandbox.outcome import size
+
+
+def run_target(
+    target: Path,
+    arguments: str | None,
+    document: BinaryIO | None,
+    *,
+    records: BinaryIO | None,
+    person: str | None,
+    wasi: str | None,
+    limits: dict[str, int],
+) -> Report:
+    chosen = Limits.with_changes(limits)
+    is_module = target.suffix.lower() == ".wasm"
+    if is_module and (records or person):
+        raise invalid(None, "--records and --person need a manifest, which declares the reads.")
+    manifest = _bare(target) if is_module else read_manifest(target)
+
+    def read(given: BinaryIO | None, sample: str) -> JsonObject:
+        if given:
+            return read_object(given, chosen)
+        if not (file := manifest_at(target).with_name(sample)).is_file():
+            return {}
+        with file.open("rb") as opened:
+            return read_object(opened, chosen)
+
+    if is_module and not (arguments or document) and _is_piped():
+        document = sys.stdin.buffer
+    given = (
+        {"arguments": read_arguments(arguments, chosen)}
+        if arguments
+        else read(document, "input.json")
+    )
+    _require_input_document(given := {"arguments": {}} | given)
+    with closing(Rehearsal(manifest | ({"wasi": wasi} if wasi else {}), chosen)) as rehearsal:
+        if is_module or given.keys() != {"arguments"}:
+            return rehearsal.on_document(given)
+        return rehearsal.on_arguments(given["arguments"], read(records, "records.json"), person)
+
+
+def show(report: Report, as_json: bool) -> None:
+    if as_json:
+        return click.echo(as_text(report))
+    output = report.output if isinstance(report.output, str | None) else as_text(report.output)
+    parts = {
+        "Output": output,
+        "Would apply": "\n".join(map(_describe, report.operations)),
+        "Standard error": report.stderr,
+        "Fuel": f"{report.fuel_used:,} of {report.fuel_limit:,}",
+        "Memory": f"{size(report.memory_bytes)} of {size(report.memory_limit_bytes)}",
+        "Failed": report.error_code and f"{report.error_code}: {report.error}",
+    }
+    for title, text in parts.items():
+        for number, line in enumerate((text or "").splitlines()):
+            click.echo(click.style(f"{'' if number else title:16}", bold=True) + line)
+    return None
+
+
+def _describe(operation: JsonObject) -> str:
+    place = operation.get("key") or operation.get("counter") or as_text(operation["key_from"])
+    value = operation.get("data", operation.get("value"))
+    shown = "" if value is None else f" = {as_text(value)}"
+    return f"{operation['op']} {operation['datastore']}/{place}{shown}"
+
+
+def _bare(module: Path) -> JsonObject:
+    fields = {"name": "module", "description": "-", "parameters": {"type": "object"}}
+    return fields | {"module": read_module(module)}
+
+
+def _is_piped() -> bool:
+    stdin = sys.stdin.buffer
+    return not stdin.isatty() and isinstance(stdin, BufferedReader) and bool(stdin.peek(1))
+
+
+def _require_input_document(document: JsonObject) -> None:
+    shape = 'An input document is {"arguments": {...}}, perhaps with "reads" and "context"'
+    for name in document.keys() - {"arguments", "reads", "context"}:
+        raise invalid(name, f"{shape}; this one has {printable(name)!r}.")
+    if not isinstance(document["arguments"], dict):
+        raise invalid("arguments", f"{shape}.")

@@ -1,0 +1,52 @@
+// Reads {"arguments": ...} from standard input, and writes one JSON object to standard output.
+// `console.error` shows in `greenroom run`.
+
+import { JSON } from "json-as";
+
+@json
+class Line {
+  unit_cents: i64 = 0;
+  quantity: i64 = 0;
+}
+
+@json
+class Order {
+  discount_percent: i64 = 0;
+  lines: Line[] = [];
+}
+
+@json
+class Input {
+  arguments: Order = new Order();
+}
+
+@json
+class Answer {
+  discount_cents: i64 = 0;
+  total_cents: i64 = 0;
+}
+
+function readInput(): string {
+  let bytes = new Uint8Array(4096);
+  let length = 0;
+  for (let more = 1; more > 0; length += more) {
+    if (length == bytes.length) {
+      const larger = new Uint8Array(2 * length);
+      larger.set(bytes);
+      bytes = larger;
+    }
+    more = process.stdin.read(bytes.buffer, length);
+  }
+  return String.UTF8.decode(bytes.buffer.slice(0, length));
+}
+
+function price(order: Order): Answer {
+  let subtotal: i64 = 0;
+  for (let index = 0; index < order.lines.length; index++) {
+    subtotal += order.lines[index].unit_cents * order.lines[index].quantity;
+  }
+  const discount = (subtotal * order.discount_percent + 50) / 100; // Half a cent rounds up.
+  return { discount_cents: discount, total_cents: subtotal - discount };
+}
+
+console.log(JSON.stringify(price(JSON.parse<Input>(readInput()).arguments)));

@@ -1,0 +1,68 @@
+"""A function as its author keeps it: a manifest beside a module."""
+
+import tomllib
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from greenroom.runtime.documents import JsonObject, cleaned, parse
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.fields import Name, strict
+from greenroom.runtime.functions import VersionFields
+from greenroom.runtime.limits import MODULE_BYTES, Limits
+from greenroom.runtime.signatures import validated
+
+MANIFEST = "function.toml"
+
+
+@strict
+class _Manifest(VersionFields):
+    name: Name
+
+
+_MANIFEST: TypeAdapter[Any] = TypeAdapter(_Manifest)
+
+
+def manifest_at(path: str | PathLike[str]) -> Path:
+    return Path(path, MANIFEST) if Path(path).is_dir() else Path(path)
+
+
+def read_manifest(path: str | PathLike[str]) -> JsonObject:
+    """The arguments of `functions.create`, from a TOML or JSON manifest or from its folder."""
+    file, limits = manifest_at(path), Limits()
+    try:
+        fields = cleaned(_document(file), limits.json_depth)
+        module = fields.pop("module", f"{fields.get('name')}.wasm")
+        if not isinstance(module, str) or "module_file_id" in fields:
+            raise invalid(
+                "module", "module must be the path of a file, from the manifest's folder."
+            )
+        fields = validated(_MANIFEST, fields, limits)
+    except GreenroomError as error:
+        raise GreenroomError(error.code, f"{file}: {error}", field=error.field) from None
+    return fields | {"module": read_module(file.parent / module)}
+
+
+def read_module(file: Path) -> bytes:
+    if not file.is_file():
+        raise invalid("module", f"There is no module {file}. Build it first.")
+    if (size := file.stat().st_size) > MODULE_BYTES:
+        raise invalid("module", f"{file} has {size:,} bytes; the limit is 4 MiB. Strip it.")
+    return file.read_bytes()
+
+
+def _document(file: Path) -> JsonObject:
+    if not file.is_file():
+        raise invalid(None, "There is no such manifest. `greenroom new` makes one.")
+    if file.suffix.lower() == ".json":
+        if isinstance(document := parse(file.read_bytes(), "It"), dict):
+            return document
+        raise invalid(None, "It must hold a JSON object.")
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise invalid(None, "It is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise invalid(None, f"It is not valid TOML: {error}.") from None

@@ -1,0 +1,1 @@
+"""What each release stored and offered, one folder for each. A folder never changes."""

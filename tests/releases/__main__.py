@@ -1,0 +1,52 @@
+"""Writes this version's folder: `python -m releases`, in the folder `tests`. Needs PostgreSQL."""
+
+import gzip
+import json
+import subprocess
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+import trio
+from furnishing import furnish, written
+from postgres_cluster import Cluster
+from remembering import log_in, opened
+from test_keys import Issuer
+
+from greenroom.http.app import ENDPOINTS
+from greenroom.http.openapi import openapi_document
+from releases.surface import of_python_and_commands
+
+
+async def fill(url):
+    """What a test needs to know in order to recognise the database."""
+    async with opened(url) as runtime:
+        keys, shop = await runtime.init(), await runtime.workspace()
+        await furnish(shop, await log_in(runtime, keys), Issuer(runtime, keys))
+        await shop.files.create(filename="note.txt", file=b"kept")
+        export = await written(runtime.export_workspace, "default")
+        audit = await shop.audit.list(limit=200)
+    return {"keys": keys, "audit": audit.data, "export": export.decode()}
+
+
+def save(name, content):
+    (folder / f"{name}.gz").write_bytes(gzip.compress(content, mtime=0))
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name(version("greenroom"))
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        save("sqlite.json", msgspec.json.encode(trio.run(fill, f"sqlite:///{scratch}/a.db")))
+        save("sqlite.db", Path(scratch, "a.db").read_bytes())
+    with Cluster() as cluster:
+        save("postgres.json", msgspec.json.encode(trio.run(fill, cluster.url)))
+        command = [cluster.binaries / "pg_dump", "--inserts", "--no-owner", cluster.url]
+        dump = subprocess.run(command, capture_output=True, check=True).stdout
+        # Without settings and the schema's name, so that it loads into any schema.
+        noise = (b"--", b"\\", b"SET ", b"SELECT pg_catalog")
+        kept = (line for line in dump.splitlines(True) if not line.startswith(noise))
+        save("postgres.sql", b"".join(kept).replace(b"public.", b""))
+    save("openapi.json", json.dumps(openapi_document(ENDPOINTS)).encode())
+    (folder / "names.txt").write_text("\n".join(sorted(set(of_python_and_commands()))) + "\n")

@@ -1,0 +1,124 @@
+"""Two promises to every earlier release: its data opens whole, and its programs keep working."""
+
+import copy
+import gzip
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+from checkouts import together
+from databases import script, sql
+from furnishing import lines_of, load, written
+from releases.surface import breaks, of_openapi, of_python_and_commands
+from remembering import found, log_in, opened
+from servers import run_command
+
+from greenroom.http.app import ENDPOINTS
+from greenroom.http.openapi import openapi_document
+from greenroom.runtime.accounts import FirstKeys
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/names.txt"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+def unpacked(release, name):
+    return gzip.decompress((release / f"{name}.gz").read_bytes())
+
+
+def restore(release, url):
+    if url.startswith("sqlite"):
+        Path(url.removeprefix("sqlite:///")).write_bytes(unpacked(release, "sqlite.db"))
+        return json.loads(unpacked(release, "sqlite.json"))
+    script(url, unpacked(release, "postgres.sql").decode())
+    return json.loads(unpacked(release, "postgres.json"))
+
+
+def holds_all_of(now, then):
+    """Later releases may add members, and nothing else."""
+    if isinstance(then, dict):
+        return all(name in now and holds_all_of(now[name], then[name]) for name in then)
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds_all_of, now, then))
+    return now == then
+
+
+async def assert_whole(runtime, export):
+    again = await written(runtime.export_workspace, "default")
+    assert holds_all_of(lines_of(again)[1:], lines_of(export.encode())[1:])
+    shop = await runtime.workspace()
+    assert await found(shop, "tea") == ["Ann likes tea."]
+    assert '"N-2"' in (await shop.call("function__tally")).text
+
+
+@each_release
+async def test_a_released_database_opens_whole(release, database_url):
+    stored = restore(release, database_url)
+    async with opened(database_url) as runtime:
+        keys = FirstKeys(**stored["keys"])
+        await log_in(runtime, keys)
+        admin = await runtime.authenticate(keys.api_key)
+        audit = msgspec.to_builtins((await admin.audit.list(limit=200)).data)
+        assert holds_all_of(audit, stored["audit"])
+        assert [file.filename for file in (await admin.files.list()).data] == ["note.txt"]
+        await assert_whole(runtime, stored["export"])
+
+
+@each_release
+async def test_a_released_export_imports_whole(release, runtime):
+    export = json.loads(unpacked(release, "sqlite.json"))["export"]
+    await load(runtime, export.encode(), keep_approvals=True)
+    await assert_whole(runtime, export)
+
+
+@each_release
+def test_no_route_name_or_flag_of_a_release_is_broken(release):
+    released = json.loads(unpacked(release, "openapi.json"))
+    assert breaks(of_openapi(released), of_openapi(openapi_document(ENDPOINTS))) == []
+    assert breaks((release / "names.txt").read_text().splitlines(), of_python_and_commands()) == []
+
+
+def body_of(document):
+    route = document["paths"]["/api/v2/memories/search"]["post"]
+    return route["requestBody"]["content"]["application/json"]["schema"]
+
+
+@pytest.mark.parametrize(
+    "is_break, change",
+    [
+        (True, lambda document: document["paths"].pop("/audit")),
+        (True, lambda document: body_of(document)["properties"].pop("top_k")),
+        (True, lambda document: body_of(document)["required"].append("top_k")),
+        (True, lambda document: body_of(document)["properties"]["top_k"].update(maximum=50)),
+        (True, lambda document: body_of(document)["properties"]["memory_type"]["enum"].pop()),
+        (True, lambda d: d["components"]["schemas"]["Hit"]["properties"].pop("score")),
+        (
+            True,
+            lambda d: d["components"]["schemas"]["Hit"]["properties"]["rank"].update(type="null"),
+        ),
+        (False, lambda document: body_of(document)["properties"]["top_k"].update(maximum=500)),
+        (False, lambda document: body_of(document)["properties"].update(new={"type": "string"})),
+        (False, lambda document: body_of(document)["required"].pop()),
+    ],
+)
+def test_a_break_is_told_from_an_addition(is_break, change):
+    released = json.loads(unpacked(RELEASES[0], "openapi.json"))
+    change(changed := copy.deepcopy(released))
+    assert bool(breaks(of_openapi(released), of_openapi(changed))) == is_break
+
+
+async def test_processes_that_migrate_at_once_are_safe(database_url):
+    emails = [f"{name}@example.com" for name in "abc"]
+    inits = [run_command("init", "--database", database_url, "--email", email) for email in emails]
+    assert [(done.returncode, done.stderr) for done in await together(*inits)] == [(0, "")] * 3
+    assert sql(database_url, "SELECT count(*) FROM accounts") == [(3,)]
+
+
+async def test_a_database_from_a_newer_release_is_left_untouched(sqlite_url):
+    restore(RELEASES[-1], sqlite_url)
+    sql(sqlite_url, "INSERT INTO greenroom_migrations VALUES (999, 0)")
+    file = Path(sqlite_url.removeprefix("sqlite:///"))
+    before = file.read_bytes()
+    refused = await run_command("serve", "--database", sqlite_url, "--bind", "127.0.0.1:0")
+    assert refused.returncode == 1 and "from a newer Greenroom" in refused.stderr
+    assert file.read_bytes() == before
