@@ -283,3 +283,19 @@ def test_only_the_owner_gets_in_and_only_with_the_token(owner, browser):
     assert other.page.goto(review).status == 404
     other.page.context.close()
     assert agent.memories() == ["[unverified] I drink tea."]
+
+
+def test_the_api_docs_need_no_login_and_no_other_host(browser, address):
+    page, fetched = browser.new_page(), []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(f"{address}/docs")
+    paths = httpx.get(f"{address}/openapi.json").json()["paths"]
+    routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
+    assert set(page.locator("summary code").all_inner_texts()) == routes
+
+    search = page.locator("#memories_search")
+    search.locator("summary").click()
+    expect(search.get_by_role("row", name="top_k")).to_contain_text("at most 100; by default 10")
+    expect(search.get_by_role("row", name="data.hits[].score")).to_be_visible()
+    assert len(fetched) > 1 and all(url.startswith(address) for url in fetched)
+    page.close()

@@ -333,7 +333,7 @@ async def test_a_large_run_gives_its_memory_back(local_shop):
 
 
 # For each function that touches memory: its parameters, and from two random numbers its arguments
-# and the spans that they name. The iovec at 512 holds the same two numbers, and the one before is empty.
+# and the spans that they name. The iovec at 512 holds the same two numbers; that at 504 is empty.
 SPANS = [
     ("args_sizes_get", "i32 i32", lambda a, b: ((a, b), [(a, 4), (b, 4)])),
     ("environ_sizes_get", "i32 i32", lambda a, b: ((a, b), [(a, 4), (b, 4)])),

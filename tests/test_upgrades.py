@@ -14,8 +14,7 @@ from releases.surface import breaks, of_openapi, of_python_and_commands
 from remembering import found, log_in, opened
 from servers import run_command
 
-from greenroom.http.app import ENDPOINTS
-from greenroom.http.openapi import openapi_document
+from greenroom.http.api import api_document
 from greenroom.runtime.accounts import FirstKeys
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/names.txt"))
@@ -74,7 +73,7 @@ async def test_a_released_export_imports_whole(release, runtime):
 @each_release
 def test_no_route_name_or_flag_of_a_release_is_broken(release):
     released = json.loads(unpacked(release, "openapi.json"))
-    assert breaks(of_openapi(released), of_openapi(openapi_document(ENDPOINTS))) == []
+    assert breaks(of_openapi(released), of_openapi(api_document())) == []
     assert breaks((release / "names.txt").read_text().splitlines(), of_python_and_commands()) == []
 
 

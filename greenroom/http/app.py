@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -14,48 +14,20 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from werkzeug.routing import BaseConverter
 
 from greenroom.actors.runtime import Runtime
-from greenroom.http.account_routes import ACCOUNT_ROUTES
+from greenroom.http.api import ENDPOINTS
 from greenroom.http.dashboard import PAGES
 from greenroom.http.exchange import BodyBudget, Exchange, Receive, Send
-from greenroom.http.export_routes import EXPORT_ROUTES
-from greenroom.http.memory_routes import MEMORY_ROUTES
-from greenroom.http.openapi import openapi_document
-from greenroom.http.procedure_routes import PROCEDURE_ROUTES
-from greenroom.http.replies import Reply, error_reply, internal_error, json_reply
-from greenroom.http.route import Endpoint, Plain
-from greenroom.http.server_routes import SERVER_ROUTES
+from greenroom.http.replies import Reply, error_reply, internal_error
+from greenroom.http.route import Endpoint
 from greenroom.http.site import Signup, Site
-from greenroom.http.tool_routes import TOOL_CALL, TOOL_ROUTES
+from greenroom.http.tool_routes import TOOL_CALL
 from greenroom.runtime import ids
-from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 
 log = logging.getLogger("greenroom.http")
 
 EXCHANGE = "greenroom.exchange"
 _TOOL_CALL_PATH = re.compile(TOOL_CALL.path.format(name="(?P<name>[^/]+)"))
-
-
-async def give_openapi(site: Site, exchange: Exchange) -> Reply:
-    """This document."""
-    document = await site.runtime._core.checkers.run(_document)
-    return json_reply(document | {"servers": [{"url": exchange.scope.get("root_path") or "/"}]})
-
-
-@cache
-def _document() -> JsonObject:
-    return openapi_document(ENDPOINTS)
-
-
-ENDPOINTS: list[Endpoint] = [
-    *TOOL_ROUTES,
-    *ACCOUNT_ROUTES,
-    *MEMORY_ROUTES,
-    *PROCEDURE_ROUTES,
-    *EXPORT_ROUTES,
-    *SERVER_ROUTES,
-    Plain("GET", "/openapi.json", give_openapi, JsonObject),
-]
 
 
 class _Rest(BaseConverter):

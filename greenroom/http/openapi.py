@@ -1,6 +1,7 @@
 """The OpenAPI document, made from the same signatures that validate requests."""
 
 import inspect
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from itertools import groupby
@@ -87,7 +88,7 @@ class _Describer:
         described: JsonObject = {
             "operationId": action.__qualname__.lower().replace(".", "_"),
             "summary": inspect.getdoc(action),
-            "tags": [endpoint.path.removeprefix("/api/v2").split("/")[1].removesuffix(".json")],
+            "tags": [re.sub("^/(api/v2/|v1/)?|[/.].*", "", endpoint.path)],
             "security": [] if endpoint.credential == "none" else [{endpoint.credential: []}],
             "responses": self._successes(endpoint) | self._errors(endpoint),
         }

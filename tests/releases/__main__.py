@@ -14,8 +14,7 @@ from postgres_cluster import Cluster
 from remembering import log_in, opened
 from test_keys import Issuer
 
-from greenroom.http.app import ENDPOINTS
-from greenroom.http.openapi import openapi_document
+from greenroom.http.api import api_document
 from releases.surface import of_python_and_commands
 
 
@@ -48,5 +47,5 @@ if __name__ == "__main__":
         noise = (b"--", b"\\", b"SET ", b"SELECT pg_catalog")
         kept = (line for line in dump.splitlines(True) if not line.startswith(noise))
         save("postgres.sql", b"".join(kept).replace(b"public.", b""))
-    save("openapi.json", json.dumps(openapi_document(ENDPOINTS)).encode())
+    save("openapi.json", json.dumps(api_document()).encode())
     (folder / "names.txt").write_text("\n".join(sorted(set(of_python_and_commands()))) + "\n")

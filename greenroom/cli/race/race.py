@@ -13,7 +13,7 @@ import trio
 
 from greenroom.cli.race.shops import Caller, Shop
 from greenroom.manifests import read_manifest
-from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.documents import JsonObject, decode
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.functions import TOOL_PREFIX
 

@@ -1,6 +1,14 @@
 """The dashboard: pages rendered on the server, for an account's owner in a browser."""
 
-from greenroom.http.dashboard import activity, login, memories, procedures, review, settings
+from greenroom.http.dashboard import (
+    activity,
+    login,
+    memories,
+    procedures,
+    reference,
+    review,
+    settings,
+)
 from greenroom.http.route import Endpoint
 
 PAGES: list[Endpoint] = [
@@ -10,4 +18,5 @@ PAGES: list[Endpoint] = [
     *procedures.PAGES,
     *activity.PAGES,
     *settings.PAGES,
+    *reference.PAGES,
 ]
