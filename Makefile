@@ -3,12 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint simulate crash bench constraints
+.PHONY: help demo test lint templates simulate crash bench constraints
 
 help:
 	@echo "make demo         run the demo"
 	@echo "make test         run the tests"
 	@echo "make lint         check style, types and the direction of imports"
+	@echo "make templates    build and run each language's template; needs their toolchains"
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
 	@echo "make bench        race the checkout against its peers; needs PostgreSQL"
@@ -25,6 +26,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+templates: $(INSTALLED)
+	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/test_authoring.py -k builds
 
 simulate: $(INSTALLED)
 	cd tests && ../$(BIN)/python -m histories $(or $(FIRST),0) $(or $(SEEDS),10000)

@@ -1,7 +1,7 @@
 # Builds the example modules, the demo's copy of the checkout and the tests' Rust guests.
 #
 #   make                    after `rustup target add wasm32-wasip1`
-#   make TOOLCHAIN=debian   offline, after `apt install rustc cargo libstd-rust-dev-wasm32 \
+#   make TOOLCHAIN=debian   offline, after `apt install rustc cargo lld libstd-rust-dev-wasm32 \
 #                           librust-serde-json-dev`
 
 ifeq ($(TOOLCHAIN),debian)

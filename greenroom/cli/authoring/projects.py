@@ -19,7 +19,7 @@ class Language(NamedTuple):
 LANGUAGES = {
     "rust": Language(
         "Install Rust from https://rustup.rs and run: rustup target add wasm32-wasip1. Or on "
-        "Debian: apt install rustc cargo libstd-rust-dev-wasm32 librust-serde-json-dev",
+        "Debian: apt install rustc cargo lld libstd-rust-dev-wasm32 librust-serde-json-dev",
         built="target/",
     ),
     "assemblyscript": Language(

@@ -1,0 +1,82 @@
+"""The examples, tested with `greenroom.testing` as their users would."""
+
+import random
+import re
+import subprocess
+import sys
+from fractions import Fraction
+
+import httpx
+import pytest
+from guests import EXAMPLES
+
+from greenroom import GreenroomError
+from greenroom.testing import open_scratch, together
+
+
+def test_embedded_in_a_trio_program():
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "embedded.py"], text=True)
+    assert printed.endswith("Orders: O-1 O-2 O-3\nStock: {'left': 0}\n")
+
+
+def test_mounted_in_a_quart_app():
+    command = [sys.executable, EXAMPLES / "mounted.py", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as host:
+        try:
+            url = host.stdout.readline().split()[-1]
+            email, password = re.search(r"as (\S+) with (\S+)", host.stdout.readline()).groups()
+            with httpx.Client(base_url=url.removesuffix("/price/12"), follow_redirects=True) as web:
+                assert web.get(url).json() == {"unit_cents": 850, "total_cents": 10200}
+                assert web.get("/price/0").status_code == 400
+                form = {"email": email, "password": password}
+                home = web.post("/greenroom/dashboard/login", data=form)
+                assert re.fullmatch("/greenroom/dashboard/.*/review", home.url.path)
+                assert 'href="/greenroom/docs"' in home.text
+                assert web.get("/greenroom/docs").status_code == 200
+        finally:
+            host.terminate()
+
+
+async def test_vat_is_split_in_whole_cents_that_add_up():
+    chance = random.Random(0)
+    async with open_scratch(EXAMPLES / "vat-split") as scratch:
+        for _ in range(100):
+            most = chance.choice([3, 1000, 10**11])
+            lines = [
+                {"gross_cents": chance.randint(0, most), "rate_bp": chance.choice([0, 900, 2100])}
+                for _ in range(chance.randint(0, 20))
+            ]
+            split = (await scratch.admin.call("function__vat-split", {"lines": lines})).result
+            drift = dict.fromkeys([0, 900, 2100], 0)
+            for line, part in zip(lines, split["lines"], strict=True):
+                gross, rate = line.values()
+                error = part["vat_cents"] - Fraction(gross * rate, 10_000 + rate)
+                assert part["net_cents"] + part["vat_cents"] == gross and abs(error) < 1
+                drift[rate] += error
+            assert max(map(abs, drift.values())) <= Fraction(1, 2)
+            for name, total in split["total"].items():
+                assert total == sum(part[name] for part in split["lines"])
+
+
+async def test_a_write_function_prices_carts():
+    records = {"products": {"MUG": {"price_cents": 850}}, "carts": {}}
+    async with open_scratch(EXAMPLES / "price-cart", records=records) as scratch:
+        await scratch.admin.datastores.update("carts", write_function="price-cart")
+        buyer, line = await scratch.caller(), {"sku": "MUG", "quantity": 2, "price_cents": 1}
+        await buyer.records.put("carts", "k", {"lines": [line]})
+        with pytest.raises(GreenroomError, match='no product "PONY"'):
+            await buyer.records.put("carts", "k", {"lines": [line | {"sku": "PONY"}]})
+        assert await scratch.records("carts") == {"k": {"lines": [line | {"price_cents": 850}]}}
+
+
+async def test_a_scratch_runtime_has_records_and_several_callers():
+    cart = {"lines": [{"sku": "MUG", "quantity": 1, "price_cents": 850}]}
+    records = {"carts": {f"k-{n}": cart for n in range(205)}, "stock": {"MUG": {"left": 1}}}
+    async with open_scratch(EXAMPLES / "checkout", records=records) as scratch:
+        callers = [await scratch.caller(), await scratch.caller(), await scratch.caller("reader")]
+        first, second, refused = await together(
+            *(c.call("function__checkout", {"cart": f"k-{n}"}) for n, c in enumerate(callers))
+        )
+        assert {first.result["placed"], second.result["placed"]} == {True, False}
+        assert isinstance(refused, GreenroomError)
+        assert len(await scratch.records("carts")) == 204

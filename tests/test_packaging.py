@@ -1,0 +1,40 @@
+"""What is shipped."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_wheel_holds_the_whole_package_and_runs_the_demo(tmp_path):
+    [wheel] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = {name for name in archive.namelist() if name.startswith("greenroom/")}
+        archive.extractall(site := tmp_path / "site")
+    files = (file for file in (ROOT / "greenroom").rglob("*") if file.is_file())
+    assert shipped == {str(f.relative_to(ROOT)) for f in files if f.parent.name != "__pycache__"}
+    assert "greenroom/py.typed" in shipped
+
+    script = "import greenroom.cli as cli; print(cli.__file__); cli.main(['demo'])"
+    variables = os.environ | {"PYTHONPATH": str(site)}
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=variables)
+    assert printed.decode().startswith(str(site)) and b"The books balance." in printed
+
+
+def test_the_demo_runs_the_checkout_of_the_examples():
+    demo, example = ROOT / "greenroom/cli/race", ROOT / "examples/checkout"
+    assert (demo / "checkout.wasm").read_bytes() == (example / "checkout.wasm").read_bytes()
+    assert (demo / "checkout.toml").read_bytes() == (example / "function.toml").read_bytes()
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "greenroom", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.split()[-1] for line in imports.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"trio", "pydantic", "wasmtime", "quart", "numpy", "httpx", "mcp"}

@@ -1,0 +1,62 @@
+"""docs/tutorial.md, typed into one shell as a reader would."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from conftest import unavailable
+
+from greenroom.cli.authoring.projects import start_project
+
+TUTORIAL = Path(__file__).parent.parent / "docs" / "tutorial.md"
+FILES = {"toml": "function.toml", "rust": "src/main.rs", "python": "test_order.py"}
+NEXT = "\n--next step--\n"
+
+
+def steps(text):
+    """Each command, with what it should print. There, `...` stands for any text."""
+    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", text):
+        if language in FILES:
+            yield f"cat > {FILES[language]} <<'END'\n{block}END", ""
+        else:
+            yield from re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", block)
+
+
+def test_every_command_prints_what_the_page_shows(tmp_path):
+    if "Install" in start_project(tmp_path / "probe", "rust"):
+        unavailable("install Rust for WebAssembly")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    commands, shown = zip(
+        *steps(TUTORIAL.read_text().replace("127.0.0.1:8400", address)), strict=True
+    )
+    variables = {k: v for k, v in os.environ.items() if not k.startswith(("GREENROOM", "PYTEST"))}
+    variables |= {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "GREENROOM_BIND": address,
+        "GREENROOM_URL": f"http://{address}",
+    }
+    script = "exec 2>&1\n" + f"\nprintf '{NEXT}'\n".join(commands)
+    with subprocess.Popen(
+        ["bash", "-c", script],
+        cwd=tmp_path,
+        env=variables,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as shell:
+        try:
+            printed = shell.communicate(timeout=170)[0].split(NEXT)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+
+    assert len(commands) > 20
+    for command, expected, actual in zip(commands, shown, printed, strict=True):
+        pattern = ".*".join(map(re.escape, expected.strip().split("...")))
+        assert re.fullmatch(pattern, actual.strip(), re.DOTALL), f"{command}\n{actual}"
