@@ -1,0 +1,48 @@
+"""JSON Schema checks that fetch nothing and cannot stall."""
+
+import json
+from typing import Any
+
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.schemas.audit import audit
+from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT, draft_of
+from greenroom.runtime.schemas.messages import describe
+from greenroom.runtime.schemas.walker import MAX_CHECK_SECONDS, Deadline, Walker, resolver_for
+
+
+class Schema:
+    """A document that passed `check_schema`. Any number of threads may use it at once."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self._document = document
+        self._draft = draft_of(document, DEFAULT_DRAFT)
+        self._resolver = resolver_for(document, self._draft)
+
+    def violation(self, value: Any) -> str | None:
+        """What is wrong with `value` and where, or None. Never raises."""
+        try:
+            walker = Walker(self._draft, self._resolver, Deadline())
+            error = walker.first_error(value, self._document)
+            return None if error is None else describe(error)
+        except TimeoutError:
+            return f"the check against the schema takes too long (over {MAX_CHECK_SECONDS:g} s)"
+        except RecursionError:
+            return "the check against the schema is nested too deeply"
+        except Exception as error:
+            return f"the value cannot be checked against the schema ({type(error).__name__})"
+
+
+def check_schema(document: dict[str, Any], field: str) -> None:
+    """Refuse a schema that could not be applied to every value."""
+    try:
+        # Subschemas are told apart by identity, and a Python caller may use one object twice.
+        audit(json.loads(json.dumps(document)))
+    except ValueError as error:
+        raise invalid(field, f"The schema is not valid: {error}.") from error
+    except TimeoutError as error:
+        raise invalid(field, "The schema takes too long to check. Make it smaller.") from error
+    except RecursionError as error:
+        raise invalid(field, "The schema is nested too deeply.") from error
+    except (AttributeError, TypeError) as error:
+        # The resolver reads identifiers before any metaschema of an inner draft has seen them.
+        raise invalid(field, "The schema has a part that does not fit its $schema.") from error
