@@ -1,19 +1,23 @@
 """Connections that misbehave, and the traps of the HTTP stack."""
 
+import itertools
+import random
+import re
 from contextlib import asynccontextmanager
 from functools import partial
 
+import guests
 import h2.connection
 import h2.events
 import httpx
 import hypercorn.trio
 import pytest
 import trio
-from checkouts import Gate, keys_in, register_tally
+from checkouts import Gate, keys_in, register, register_tally
 from hypercorn.config import Config
 from servers import client, serving
 
-from greenroom.http import create_app, exchange, server
+from greenroom.http import create_app, exchange, express, server
 from greenroom.storage.waiting import background
 
 
@@ -195,3 +199,61 @@ async def test_a_client_that_hangs_up_frees_its_place_at_once(runtime, monkeypat
             await (await connect(url)).aclose()
             async with client(url) as visitor:
                 assert (await visitor.get("/healthz", timeout=5)).status_code == 200
+
+
+ECHO = "/tools/function__echo/call"
+
+
+def echo_call(key, number, more=""):
+    body = b'{"arguments": {"n": %d}}' % number
+    return head(ECHO, key, len(body)).replace(b"host:", more.encode() + b"host:") + body
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_answers_keep_their_order_however_calls_and_others_are_cut(seed, shop, url, keys):
+    await register(shop, "echo", guests.echo())
+    chance, key = random.Random(seed), keys.api_key
+    requests = []
+    for number in range(12):
+        hidden = echo_call(key, 666)  # The body of another request is never taken for a call.
+        requests.append(echo_call(key, number, chance.choice(["", "", "x: 1\r\nx: 2\r\n"])))
+        if chance.random() < 0.3:
+            requests += [head("/datastores", key, len(hidden)), hidden]
+    requests.append(echo_call(key, 12, "connection: close\r\n"))
+    async with await connect(url) as stream:
+        for request in requests:
+            cut = chance.choice([0, 10, len(request) - 5, len(request) - 24])
+            for piece in (request[:cut], request[cut:]):
+                await stream.send_all(piece)
+                await trio.sleep(chance.choice([0, 0.01]))
+        answers = await read_to_end(stream)
+    assert list(map(int, re.findall(rb'\\"n\\":(\d+)', answers))) == list(range(13))
+
+
+async def test_the_express_lane_answers_as_hypercorn_does(runtime, shop, url, keys, monkeypatch):
+    await register(shop, "echo", guests.echo(), context=["subject"])
+    taken, answer = [], express.answer
+    monkeypatch.setattr(express, "answer", lambda *given: taken.append(1) or answer(*given))
+
+    async def seen(address, key, body):
+        async with client(address, key) as http:
+            reply = await http.post(ECHO, content=body)
+        steady = reply.json().keys() - {"id", "request_id", "duration_ms"}
+        return reply.status_code, sorted(reply.headers), {k: reply.json()[k] for k in steady}
+
+    bodies = [b"", b"{", b'{"colour": 1}', '{"arguments": {"é": 1}}'.encode()]
+    async with plain_hypercorn(runtime) as other:
+        for key, body in itertools.product([keys.api_key, "wrong"], bodies):
+            status, headers, document = await seen(other, key, body)
+            headers = [name for name in headers if name not in ("server", "transfer-encoding")]
+            assert await seen(url, key, body) == (status, headers, document)
+    assert len(taken) == 8
+
+
+async def test_a_call_with_two_lengths_is_not_run(shop, url, keys):
+    await register(shop, "echo", guests.echo())
+    for more in ("content-length: 0\r\n", "transfer-encoding: chunked\r\n", "bad name: 1\r\n"):
+        async with await connect(url) as stream:
+            await stream.send_all(echo_call(keys.api_key, 1, more))
+            await stream.send_eof()
+            assert b"HTTP/1.1 200" not in await read_to_end(stream)

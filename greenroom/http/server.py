@@ -11,6 +11,7 @@ import socket
 from contextlib import suppress
 from typing import Any
 
+import h11
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
@@ -19,6 +20,8 @@ from hypercorn.protocol.http_stream import ASGIHTTPState
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
+from greenroom.http import express
+from greenroom.http.app import App
 from greenroom.http.exchange import ISOLATED
 from greenroom.runtime.errors import invalid
 
@@ -32,6 +35,7 @@ WRITE_BYTES = 1 << 18
 STOP_SECONDS = 20  # What requests in flight get once the server is told to stop.
 LAST_CALL_SECONDS = 0.2  # What an idle connection gets then, in case a request is on its way.
 
+_CLOSE = (b"connection", b"close")
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}
 
 
@@ -72,17 +76,46 @@ class _IdleDeadline:
 
 
 class _Connection(TCPServer):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, app: Any, *arguments: Any) -> None:
+        super().__init__(ASGIWrapper(app), *arguments)
+        self._own_app = app if isinstance(app, App) else None
         self.idle = _IdleDeadline(self.context)
         self.idle_task = self.idle  # type: ignore[assignment]
         self._head = b""
 
     async def _read_data(self) -> None:
         with self.idle.scope, suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            unread = b""
             async for data in self.stream:
-                await self.protocol.handle(RawData(bytes(data)))
+                unread += data
+                while (request := self._express(unread)) and request.end <= len(unread):
+                    if not await self._answer(request, unread):
+                        return
+                    unread = unread[request.end :]
+                if unread and not request:
+                    await self.protocol.handle(RawData(unread))
+                    unread = b""
         await self.protocol.handle(Closed())
+
+    def _express(self, data: bytes) -> express.Request | None:
+        machine = self.protocol.protocol.connection
+        is_between_requests = (
+            isinstance(machine, h11.Connection)
+            and machine.their_state is h11.IDLE
+            and not machine.trailing_data[0]
+        )
+        return express.recognise(data) if data and self._own_app and is_between_requests else None
+
+    async def _answer(self, request: express.Request, data: bytes) -> bool:
+        """Says whether the connection stays open."""
+        await self.idle.stop()
+        response = await express.answer(self._own_app, request, data)
+        response.headers.extend(self.config.response_headers("h11"))
+        if self.context.terminated.is_set() and _CLOSE not in response.headers:
+            response.headers.append(_CLOSE)
+        await self._write(memoryview(response.as_bytes()))
+        await self.idle.restart()
+        return _CLOSE not in response.headers
 
     async def protocol_send(self, event: Event) -> None:
         if not isinstance(event, RawData):
@@ -128,7 +161,7 @@ async def serve(app: Any, listening: socket.socket, stop: trio.Event) -> None:
     state: Any = {ISOLATED: True}
 
     async def converse(stream: Any) -> None:
-        connected.add(connection := _Connection(ASGIWrapper(app), config, context, state, stream))
+        connected.add(connection := _Connection(app, config, context, state, stream))
         try:
             await connection.run()
         except Exception:
