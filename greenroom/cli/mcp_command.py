@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from greenroom.cli.options import DEFAULT_URL, key_option, one_of_url_and_database, option
+from greenroom.cli.options import (
+    DEFAULT_URL,
+    key_option,
+    limit_option,
+    model_options,
+    one_of_url_and_database,
+    option,
+)
 
 
 @click.command()
@@ -13,8 +20,15 @@ from greenroom.cli.options import DEFAULT_URL, key_option, one_of_url_and_databa
 @option("--database", metavar="URL", help="Or a database, to run without a server.")
 @key_option
 @option("--toolset", help="Offer only these tools.")
-def mcp(url: str | None, database: str | None, key: str | None, toolset: str | None) -> None:
-    """Offer a key's tools to an MCP client, over standard input and output."""
+@limit_option
+@model_options
+def mcp(
+    url: str | None, database: str | None, key: str | None, toolset: str | None, **settings: Any
+) -> None:
+    """Offer a key's tools to an MCP client, over standard input and output.
+
+    The limits and models apply with --database, and should be those of any server on it.
+    """
     import trio
     from mcp.server.stdio import stdio_server
 
@@ -33,7 +47,7 @@ def mcp(url: str | None, database: str | None, key: str | None, toolset: str | N
 
     async def run() -> None:
         if database:
-            async with open_runtime(database) as runtime:
+            async with open_runtime(database, **settings) as runtime:
                 tools = (await runtime.authenticate(require_key(key))).tools
                 await speak(tools.list, tools.call)
         else:

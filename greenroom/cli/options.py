@@ -75,3 +75,22 @@ limit_option = option(
 )
 key_option = option("--key", help="A workspace key. Prefer the variable, which `ps` does not show.")
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
+_MODEL_OPTIONS: list[Callable[[Any], Any]] = [
+    option("--model-url", metavar="URL", help="An OpenAI-compatible endpoint, up to and with /v1."),
+    option("--model-key", help="Its key. Prefer the variable, which `ps` does not show."),
+    option("--model", metavar="NAME", help="The model to ask there."),
+    option(
+        "--embedding-model",
+        default="Xenova/all-MiniLM-L6-v2",
+        metavar="NAME",
+        help="A hub id, a folder, a model at --embedding-url, or `none` to search by words alone.",
+    ),
+    option("--embedding-url", metavar="URL", help="An OpenAI-compatible endpoint for embeddings."),
+    option("--embedding-key", help="Its key."),
+]
+
+
+def model_options(command: F) -> F:
+    for add in reversed(_MODEL_OPTIONS):
+        command = add(command)
+    return command

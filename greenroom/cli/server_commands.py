@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from greenroom.cli.options import database_option, json_option, limit_option, option
+from greenroom.cli.options import database_option, json_option, limit_option, model_options, option
 
 
 @click.command()
@@ -12,17 +12,7 @@ from greenroom.cli.options import database_option, json_option, limit_option, op
 @option("--bind", default="127.0.0.1:8400", metavar="HOST:PORT", help="Where to listen.")
 @option("--workers", default=1, type=click.IntRange(1, 256), help="Processes on that one port.")
 @limit_option
-@option("--model-url", metavar="URL", help="An OpenAI-compatible endpoint, up to and with /v1.")
-@option("--model-key", help="Its key. Prefer the variable, which `ps` does not show.")
-@option("--model", metavar="NAME", help="The model to ask there.")
-@option(
-    "--embedding-model",
-    default="Xenova/all-MiniLM-L6-v2",
-    metavar="NAME",
-    help="A hub id, a folder, a model at --embedding-url, or `none` to search by words alone.",
-)
-@option("--embedding-url", metavar="URL", help="An OpenAI-compatible endpoint for embeddings.")
-@option("--embedding-key", help="Its key.")
+@model_options
 @option(
     "--retention-days",
     type=click.IntRange(1, 36_500),
