@@ -17,7 +17,7 @@ from greenroom.actors.model import Model
 from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime.callers import Caller
 from greenroom.runtime.documents import as_text, canonical
-from greenroom.runtime.errors import GreenroomError, forbidden, overloaded
+from greenroom.runtime.errors import GreenroomError, forbidden, idempotency_conflict, overloaded
 from greenroom.runtime.ids import now_ms, now_us
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.tasks import Accepted, Work
@@ -149,8 +149,7 @@ def _row(caller: Caller, work: Work, idempotency_key: str | None) -> dict[str, o
 def _replay(first: Row, work: Work, request_fingerprint: object) -> Accepted:
     task_id, status, created_at, first_fingerprint = first
     if first_fingerprint != request_fingerprint:
-        message = "This idempotency_key was used for another request. Choose a new one."
-        raise GreenroomError("idempotency_conflict", message, field="idempotency_key")
+        raise idempotency_conflict()
     return Accepted(task_id, status, len(work.messages), True, created_at)
 
 

@@ -1,9 +1,9 @@
 """An idempotency key for a write that has a transaction of its own, outside any wave."""
 
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import idempotency_conflict
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.trail import Trail
-from greenroom.runtime.waves.facts import Facts, Receipt
+from greenroom.runtime.waves.facts import Facts, Receipt, answer_in
 from greenroom.runtime.waves.job import RECEIPT_LIFETIME_MS, Ticket
 from greenroom.storage.database import Collision, Transaction
 from greenroom.storage.facts import load_facts, write_changes
@@ -22,13 +22,9 @@ class Once:
 
     async def earlier_answer(self, transaction: Transaction) -> str | None:
         self._before = await load_facts(transaction, self._workspace_id, [self._key])
-        receipt: Receipt | None = self._before[self._key]
-        if receipt is None or receipt.expires_at <= now_ms():
-            return None
-        if receipt.request_fingerprint != self._fingerprint:
-            raise _used_otherwise()
-        self.is_repeat = True
-        return receipt.answer
+        answer = answer_in(self._before[self._key], self._fingerprint, now_ms())
+        self.is_repeat = answer is not None
+        return answer
 
     async def keep(self, transaction: Transaction, answer: str) -> None:
         changes: Facts = {
@@ -37,9 +33,4 @@ class Once:
         try:
             await write_changes(transaction, self._workspace_id, self._before, changes, Trail())
         except Collision:
-            raise _used_otherwise() from None
-
-
-def _used_otherwise() -> GreenroomError:
-    message = "This idempotency key was used for a different request. Use a new one."
-    return GreenroomError("idempotency_conflict", message, field="idempotency_key")
+            raise idempotency_conflict() from None

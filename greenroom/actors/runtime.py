@@ -78,7 +78,7 @@ async def open_runtime(
     model_url: str | None = None,
     model_key: str | None = None,
     model: str | None = None,
-    embedding_model: str = "Xenova/all-MiniLM-L6-v2",
+    embedding_model: str = EmbeddingSettings.model,
     embedding_url: str | None = None,
     embedding_key: str | None = None,
     retention_days: int | None = None,

@@ -17,11 +17,11 @@ from msgspec.structs import asdict
 
 from greenroom.runtime.conversations import TurnFailed, handover_marks
 from greenroom.runtime.documents import JsonObject, as_text, decode
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import idempotency_conflict
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.tools import ToolCall
 from greenroom.runtime.trail import Trail
-from greenroom.runtime.waves.facts import SHARED, Facts, Receipt, ReceiptKey
+from greenroom.runtime.waves.facts import SHARED, Facts, Receipt, ReceiptKey, answer_in
 from greenroom.runtime.waves.job import RECEIPT_LIFETIME_MS, Ticket
 from greenroom.storage import locks
 from greenroom.storage.database import Collision, Database
@@ -48,14 +48,14 @@ class TurnLog:
         """Raises if an earlier turn under this key wrote, and has no answer to give."""
         if (key := self._ticket.receipt_key) is None:
             return None
-        receipt: Receipt | None = (await load_facts(self._database, self._workspace_id, [key]))[key]
-        if receipt is None or receipt.expires_at <= now_ms():
+        receipt = (await load_facts(self._database, self._workspace_id, [key]))[key]
+        if (answer := answer_in(receipt, self._fingerprint, now_ms())) is None:
             return None
-        if receipt.request_fingerprint != self._fingerprint:
-            raise _conflict("was used for a different request. Use a new one.")
-        progress = json.decode(receipt.answer, type=_Progress)
+        progress = json.decode(answer, type=_Progress)
         if progress.completion is None:
-            cause = _conflict("belongs to a turn that is still running, or that failed midway.")
+            cause = idempotency_conflict(
+                "belongs to a turn that is still running, or that failed midway."
+            )
             raise TurnFailed(cause, progress.tool_runs, wrote=True)
         return progress.completion
 
@@ -65,7 +65,9 @@ class TurnLog:
                 await self._insert(self._ticket.receipt_key, _Progress(tool_runs), replacing=False)
             except Collision:
                 await self.earlier_completion()
-                cause = _conflict("was used at the same time by another request. Repeat this one.")
+                cause = idempotency_conflict(
+                    "was used at the same time by another request. Repeat this one."
+                )
                 raise TurnFailed(cause, tool_runs, wrote=True) from None
             self._is_claimed = True
 
@@ -118,8 +120,3 @@ class TurnLog:
                     await transaction.execute(
                         statement(workspace_id=self._workspace_id, **asdict(key), **values)
                     )
-
-
-def _conflict(problem: str) -> GreenroomError:
-    message = f"This idempotency key {problem}"
-    return GreenroomError("idempotency_conflict", message, field="idempotency_key")

@@ -88,6 +88,13 @@ def forbidden(message: str) -> GreenroomError:
     return GreenroomError("forbidden", message)
 
 
+def idempotency_conflict(
+    problem: str = "was used for a different request. Use a new one.",
+) -> GreenroomError:
+    message = f"This idempotency key {problem}"
+    return GreenroomError("idempotency_conflict", message, field="idempotency_key")
+
+
 def overloaded(cause: str) -> GreenroomError:
     return GreenroomError("overloaded", f"{cause} Nothing was written; try again.", retry_after=1)
 

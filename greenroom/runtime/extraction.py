@@ -13,10 +13,9 @@ from typing_extensions import TypedDict
 from greenroom.runtime.documents import JsonObject, as_text, cleaned
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import Label, Timestamp, strict
+from greenroom.runtime.memories import Category
 from greenroom.runtime.small_talk import without_small_talk
 from greenroom.runtime.trust import carries_marker, strip_markers
-
-Category = Literal["preference", "fact", "event", "other"]
 
 MOST_FACTS = 200  # In one answer. A model that gives more has lost its way, and the attempt fails.
 
@@ -37,7 +36,7 @@ class Extracted(Struct, frozen=True):
     replaces: str | None = None  # The id of the memory whose next version this is.
 
 
-_OWN_ROLE = {"user": "user", "agent": "assistant"}
+OWN_ROLE = {"user": "user", "agent": "assistant"}
 
 # The first that matches decides.
 _CUES: dict[Category, str] = {
@@ -70,7 +69,7 @@ def as_said(messages: Sequence[Message], memory_type: str) -> list[Extracted]:
         {
             at: without_small_talk(message["content"])
             for at, message in _learnable(messages).items()
-            if message["role"] == _OWN_ROLE[memory_type]
+            if message["role"] == OWN_ROLE[memory_type]
         }
     )
 

@@ -7,14 +7,14 @@ from msgspec import Struct
 
 from greenroom.runtime.callers import Caller
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.extraction import Message
+from greenroom.runtime.extraction import OWN_ROLE, Message
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.memories import MemoryType, Scope, Writer, require_storable
 
 Status = Literal["queued", "running", "succeeded", "failed"]
+Method = Literal["extracted", "as_said", "verbatim"]
 
 LONGEST_WAIT_SECONDS = 60
-Method = Literal["extracted", "as_said", "verbatim"]
 
 
 class Accepted(Struct, frozen=True):
@@ -68,7 +68,7 @@ class Work(Struct, frozen=True, kw_only=True):
         """Only a message that would be stored as it is has to fit in one memory."""
         if len(self.messages) > (most := limits.messages_per_add):
             raise invalid("messages", f"messages has over {most} (the limit messages_per_add).")
-        own_role = "user" if self.memory_type == "user" else "assistant"
+        own_role = OWN_ROLE[self.memory_type]
         for index, message in enumerate(self.messages):
             if self.method == "verbatim" or (self.method, message["role"]) == ("as_said", own_role):
                 require_storable(message["content"], f"messages[{index}].content", limits)

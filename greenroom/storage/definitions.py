@@ -1,6 +1,7 @@
 """Functions and datastores as rows."""
 
 from msgspec import convert
+from msgspec.structs import asdict
 
 from greenroom.runtime.datastores import Datastore
 from greenroom.runtime.documents import as_text
@@ -33,6 +34,12 @@ async def stamped_function(
         found = members(row)
         return convert(found, Function, strict=False), found["stamp"]
     return None
+
+
+def datastore_query(workspace_id: str, datastore: Datastore) -> Query:
+    schema = None if datastore.schema is None else as_text(datastore.schema)
+    row = asdict(datastore) | {"schema": schema, "stamp": new_id("def")}
+    return DATASTORES.put(workspace_id=workspace_id, **row)
 
 
 def function_query(workspace_id: str, latest: Function) -> Query:

@@ -4,16 +4,19 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.ids import new_id
 from greenroom.runtime.transfer.reading import Item
 from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.definitions import DATASTORES, FUNCTIONS, function_query, version_queries
+from greenroom.storage.definitions import (
+    FUNCTIONS,
+    datastore_query,
+    function_query,
+    version_queries,
+)
 from greenroom.storage.exporting import SQL
-from greenroom.storage.memories import MEMORIES, memory_row
+from greenroom.storage.memories import MEMORIES, history_row, memory_row
 from greenroom.storage.presets import preset_query
 from greenroom.storage.procedures import save_procedure
 from greenroom.storage.search.documents import put_searchables, unembedded
@@ -45,10 +48,7 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
     await _insert_new(transaction, SQL.insert_memories, many["memory"], memory_row)
     served = [memory for _, _, memory in many["memory"] if memory.is_served]
     await put_searchables(transaction, workspace_id, [unembedded(m.searchable()) for m in served])
-    if history := [
-        (workspace_id, old.id, old.version, old.verification, old.person, as_text(old))
-        for _, _, old in many["memory_version"]
-    ]:
+    if history := [history_row(old) for _, _, old in many["memory_version"]]:
         await transaction.execute(MEMORIES.keep_versions(rows=history))
 
 
@@ -65,9 +65,7 @@ def _queries(workspace_id: str, item: Item) -> list[Query]:
             version = version_queries(workspace_id, replace(function, updated_at=made_at))
             return [function_query(workspace_id, function), *version]
         case "datastore", datastore:
-            schema = None if datastore.schema is None else as_text(datastore.schema)
-            row = asdict(datastore) | {"schema": schema, "stamp": new_id("def")}
-            return [DATASTORES.put(**where, **row)]
+            return [datastore_query(workspace_id, datastore)]
         case _:
             return [preset_query(workspace_id, item.value)]
 

@@ -107,11 +107,7 @@ async def save_changes(
     trail = Trail()
     for event, memory, _ in changes:
         trail.record(caller, request_id, event, audit_detail(memory))
-    history = [
-        (old.workspace_id, old.id, old.version, old.verification, old.person, as_text(old))
-        for _, _, old in changes
-        if old
-    ]
+    history = [history_row(old) for _, _, old in changes if old]
     await transaction.execute(
         MEMORIES.put(rows=[memory_row(change.memory) for change in changes]),
         MEMORIES.keep_versions(rows=history),
@@ -143,6 +139,10 @@ async def erase_memories(
 def memory_row(memory: StoredMemory) -> tuple[object, ...]:
     *columns, writer, origin, content = astuple(memory)
     return (*columns, as_text(writer), as_text(origin), content)
+
+
+def history_row(old: StoredMemory) -> tuple[object, ...]:
+    return old.workspace_id, old.id, old.version, old.verification, old.person, as_text(old)
 
 
 def _prepared(searchable: Searchable, embedded: Embedded) -> Prepared:

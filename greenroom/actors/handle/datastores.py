@@ -2,15 +2,14 @@
 
 from typing import Unpack
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.callers import Needs
 from greenroom.runtime.datastores import BatchResult, Datastore, DatastoreFields, Operations
-from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Identifier, Name
-from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.waves.batch import Batch
@@ -18,7 +17,7 @@ from greenroom.runtime.waves.facts import DefinitionKey
 from greenroom.runtime.waves.job import Ticket
 from greenroom.storage.database import Reader, Transaction
 from greenroom.storage.definitions import DATASTORES as SQL
-from greenroom.storage.definitions import stamped_datastore, stamped_function
+from greenroom.storage.definitions import datastore_query, stamped_datastore, stamped_function
 
 READER, MEMBER, ADMIN = (Needs(role, "datastores") for role in ("reader", "member", "admin"))
 
@@ -117,10 +116,8 @@ class Datastores(Service):
                 raise invalid("write_function", f"{guard!r} declares writes, so it cannot be one.")
         datastore = replace(before, **fields)
         datastore = replace(datastore, open_to_persons=bool(datastore.open_to_persons))
-        schema = None if datastore.schema is None else as_text(datastore.schema)
-        row = asdict(datastore) | {"schema": schema, "stamp": new_id("def")}
         await transaction.execute(
-            SQL.put(workspace_id=self._workspace_id, **row),
+            datastore_query(self._workspace_id, datastore),
             self._audit(event, {"name": datastore.name, "fields": sorted(fields)}),
         )
         return datastore

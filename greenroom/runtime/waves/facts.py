@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from greenroom.runtime.datastores import Record
 from greenroom.runtime.documents import decode
+from greenroom.runtime.errors import idempotency_conflict
 
 SHARED = ""  # The owner of records that belong to no person.
 
@@ -65,6 +66,15 @@ class Receipt(Struct, frozen=True, gc=False):
     request_fingerprint: str
     answer: str
     expires_at: int
+
+
+def answer_in(receipt: Receipt | None, request_fingerprint: str, now: int) -> str | None:
+    """The earlier answer to this request. None if its idempotency key is free."""
+    if receipt is None or receipt.expires_at <= now:
+        return None
+    if receipt.request_fingerprint != request_fingerprint:
+        raise idempotency_conflict()
+    return receipt.answer
 
 
 Fact = RecordKey | CounterKey | ReceiptKey | DefinitionKey | ErasureKey

@@ -5,9 +5,9 @@ from typing import Generic, TypeVar
 
 from greenroom.runtime.callers import Caller
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.errors import GreenroomError, forbidden, overloaded
+from greenroom.runtime.errors import forbidden, overloaded
 from greenroom.runtime.ids import current_request_id, new_id, now_us
-from greenroom.runtime.waves.facts import SHARED, ErasureKey, Receipt, ReceiptKey
+from greenroom.runtime.waves.facts import SHARED, ErasureKey, Receipt, ReceiptKey, answer_in
 from greenroom.runtime.waves.plans import Plan
 from greenroom.runtime.waves.wave import Again, Draft, Overtime
 
@@ -87,16 +87,8 @@ class Job(ABC, Generic[A]):
 
     def _earlier_answer(self, draft: Draft, request: bytes) -> str | None:
         assert self.ticket.receipt_key
-        receipt: Receipt | None = draft.get(self.ticket.receipt_key)
-        if receipt is None or receipt.expires_at <= draft.now:
-            return None
-        if receipt.request_fingerprint != self.ticket.caller.fingerprint(request):
-            raise GreenroomError(
-                "idempotency_conflict",
-                "This idempotency key was used for a different request. Use a new one.",
-                field="idempotency_key",
-            )
-        return receipt.answer
+        fingerprint = self.ticket.caller.fingerprint(request)
+        return answer_in(draft.get(self.ticket.receipt_key), fingerprint, draft.now)
 
     def _keep_answer(self, draft: Draft, request: bytes, answer: str) -> None:
         assert self.ticket.receipt_key
