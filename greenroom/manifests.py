@@ -23,6 +23,7 @@ class _Manifest(VersionFields):
 
 
 _MANIFEST: TypeAdapter[Any] = TypeAdapter(_Manifest)
+_NOT_KEYWORDS = _Manifest.__annotations__.keys() - {"description"}
 
 
 def manifest_at(path: str | PathLike[str]) -> Path:
@@ -31,18 +32,20 @@ def manifest_at(path: str | PathLike[str]) -> Path:
 
 def read_manifest(path: str | PathLike[str]) -> JsonObject:
     """The arguments of `functions.create`, from a TOML or JSON manifest or from its folder."""
+    fields, module = fields_and_module(path)
+    return fields | {"module": read_module(module)}
+
+
+def fields_and_module(path: str | PathLike[str]) -> tuple[JsonObject, Path]:
     file, limits = manifest_at(path), Limits()
     try:
         fields = cleaned(_document(file), limits.json_depth)
         module = fields.pop("module", f"{fields.get('name')}.wasm")
         if not isinstance(module, str) or "module_file_id" in fields:
-            raise invalid(
-                "module", "module must be the path of a file, from the manifest's folder."
-            )
-        fields = validated(_MANIFEST, fields, limits)
+            raise invalid("module", "module must be a file's path, from the manifest's folder.")
+        return validated(_MANIFEST, fields, limits), file.parent / module
     except GreenroomError as error:
         raise GreenroomError(error.code, f"{file}: {error}", field=error.field) from None
-    return fields | {"module": read_module(file.parent / module)}
 
 
 def read_module(file: Path) -> bytes:
@@ -56,13 +59,27 @@ def read_module(file: Path) -> bytes:
 def _document(file: Path) -> JsonObject:
     if not file.is_file():
         raise invalid(None, "There is no such manifest. `greenroom new` makes one.")
+    if file.suffix.lower() == ".wasm":
+        raise invalid(None, f"This is a module. Name its manifest, such as {MANIFEST}.")
     if file.suffix.lower() == ".json":
         if isinstance(document := parse(file.read_bytes(), "It"), dict):
             return document
         raise invalid(None, "It must hold a JSON object.")
     try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
+        document = tomllib.loads(file.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise invalid(None, "It is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise invalid(None, f"It is not valid TOML: {error}.") from None
+    for table in document.values():
+        _refuse_strays(table)
+    return document
+
+
+def _refuse_strays(schema: Any) -> None:
+    """A line added to the end of the file lands in its last table, and a schema would ignore it."""
+    for name, value in schema.items() if isinstance(schema, dict) else ():
+        if name in _NOT_KEYWORDS and not isinstance(value, dict | bool):
+            raise invalid(name, f"{name} is inside a schema. Move it above the first [table].")
+        if name not in ("const", "default", "dependentRequired"):
+            _refuse_strays(value)

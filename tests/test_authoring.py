@@ -85,6 +85,11 @@ def test_run_takes_records_or_a_whole_document(tmp_path):
     sold_out = report(checkout, '{"cart": "k"}', "--records", records)
     assert (sold_out["output"]["reason"], sold_out["operations"]) == ("sold_out", [])
 
+    assert report(checkout, '{"cart": "j"}', "--records", records)["reads"] == [
+        "cart: carts/j (no such record)",
+        "stock: nothing, since `reads.cart.data.lines[*].sku` gave null",
+    ]
+
     stock = [{"key": "MUG", "data": {"left": 5}, "etag": "e"}]
     reads = {"cart": {"key": "k", "data": CART, "etag": "e"}, "stock": stock}
     document = json.dumps({"arguments": {"cart": "k"}, "reads": reads})
@@ -118,6 +123,13 @@ def test_run_shows_standard_error_and_keeps_to_the_limits(tmp_path):
     assert (eaten["error_code"], eaten["memory_bytes"]) == ("out_of_memory", 16 * PAGE)
 
 
+def test_a_module_older_than_its_source_gets_a_warning(tmp_path):
+    (project(tmp_path, guests.echo()) / "main.c").touch()
+    assert command("run", tmp_path).stderr == ""
+    os.utime(tmp_path / "f.wasm", (0, 0))
+    assert "main.c is newer than f.wasm" in command("run", tmp_path).stderr
+
+
 def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path):
     clean = read_manifest(project(tmp_path, guests.echo()))
     as_json = json.dumps(
@@ -135,6 +147,7 @@ def test_a_mistake_gets_one_line_that_names_it(tmp_path):
         "broken.toml": (MANIFEST + "writes = [").encode(),
         "ansi.toml": 'name = "é"'.encode("cp1252"),
         "text.wasm": b"(module)",
+        "late.toml": b'[parameters]\ntype = "object"\nwrites = []',
         "flat.json": b'{"MUG": {"left": 1}}',
     }.items():
         (folder / name).write_bytes(content)
@@ -151,6 +164,9 @@ def test_a_mistake_gets_one_line_that_names_it(tmp_path):
         (["run", folder, "@absent.json"], "absent.json"),
         (["run", folder, "--records", folder / "flat.json"], "shape"),
         (["run", folder, "--input", folder / "flat.json"], "this one has 'MUG'"),
+        (["run", folder / "late.toml"], "Move it above"),
+        (["run", folder, "flat.json"], "@flat.json"),
+        (["deploy", folder / "f.wasm"], "Name its manifest"),
         (["deploy", folder], "GREENROOM_KEY"),
     ]:
         ended = command(*arguments, env={"GREENROOM_KEY": None})
@@ -158,7 +174,7 @@ def test_a_mistake_gets_one_line_that_names_it(tmp_path):
         assert ended.exit_code != 0 and cause in line, arguments
 
 
-@pytest.mark.parametrize("padding", [0, 900_000], ids=["inline", "uploaded"])
+@pytest.mark.parametrize("padding", [0, 786_000, 900_000], ids=["inline", "refused", "uploaded"])
 async def test_deploy_changes_nothing_when_nothing_changed(padding, remote, shop, tmp_path):
     module = guests.answering({"n": 1}, definitions=f'(data "{"x" * padding}")')
     folder = project(tmp_path, module)

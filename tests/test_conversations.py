@@ -301,3 +301,22 @@ async def test_the_shop_assistant_example_runs():
         command = [sys.executable, EXAMPLES / "shop_assistant.py", upstream.url, "small"]
         done = await trio.run_process(command, stdin=b"Two mugs.\nOrder.\n", capture_stdout=True)
     assert b'"total_cents":1700' in done.stdout and done.stdout.endswith(b"Ordered.\n")
+
+
+async def test_a_stream_has_one_role_and_keeps_calls_with_one_index_apart(sqlite_url):
+    both = says("One moment.", calls=[("confirm", {"n": 1}), ("confirm", {"n": 2})])
+    pieces = [piece.replace(b'"index": 1', b'"index": 0') for piece in events(both)]
+    async with shop_with(sqlite_url, in_turn(Raw(pieces), says(""))) as it:
+        for expected in (['{"n": 1}', '{"n": 2}'], []):
+            _, chunks = await streamed(it.create, **ASK, tools=[CONFIRM])
+            deltas = [chunk.choices[0].delta for chunk in chunks]
+            assert [delta.role for delta in deltas if delta.role] == [deltas[0].role]
+            assert [c.function.arguments for d in deltas for c in d.tool_calls or ()] == expected
+
+
+async def test_a_request_that_the_model_refuses_is_not_repeated(sqlite_url):
+    async with shop_with(sqlite_url, in_turn(400)) as it:
+        with pytest.raises(openai.InternalServerError, match="a parameter may be wrong"):
+            await it.create(model="small", messages=ASK["messages"], tool_choice="auto")
+        [request] = it.asked
+        assert "tool_choice" not in request  # There are no tools to choose from.

@@ -12,6 +12,8 @@ from checkouts import keys_in, register, register_tally
 
 import greenroom
 
+STRAY_LOAD = "(drop (i32.load (i32.const -8)))"
+
 
 def tasks():
     def below(task):
@@ -115,3 +117,25 @@ async def test_an_error_leaves_the_block_unwrapped(database_url):
         async with greenroom.open_runtime(database_url) as runtime:
             await (await runtime.workspace()).datastores.create("no spaces")
     assert (raised.value.code, raised.value.field) == ("validation_error", "name")
+
+
+async def test_a_trap_needs_no_signal_handler(sqlite_url):
+    program = f"""
+        import faulthandler, trio, greenroom
+
+        async def main():
+            async with greenroom.open_runtime({sqlite_url!r}) as runtime:
+                shop = await runtime.workspace()
+                for module in {[guests.command("unreachable"), guests.command(STRAY_LOAD)]!r}:
+                    await shop.functions.deploy(
+                        "f", description="-", parameters={{"type": "object"}}, module=module
+                    )
+                    faulthandler.enable()
+                    call = await shop.call("function__f")
+                    print(call.version, call.error_code)
+        trio.run(main)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    assert (
+        await trio.run_process(command, capture_stdout=True)
+    ).stdout == b"1 trapped\n2 trapped\n"

@@ -359,3 +359,24 @@ async def test_the_commands_leave_a_stopped_servers_tasks_waiting(sqlite_url, mo
     async with open_without_models(sqlite_url):
         await trio.sleep(0.3)
     assert sql(sqlite_url, "SELECT attempts FROM task_queue") == [(0,)]
+
+
+async def test_a_second_copy_in_one_account_gets_ids_of_its_own(sample, runtime, keys):
+    for name in ("first", "second"):
+        await load(runtime, sample.whole, name, keep_approvals=True)
+    exports = [await written(runtime.export_workspace, name) for name in ("first", "second")]
+    assert after_header(exports[0]) == after_header(sample.whole)
+    for type in ("memory", "memory_version", "procedure_version"):
+        first, second = (lines_of(export, type) for export in exports)
+        assert {line["id"] for line in first}.isdisjoint(line["id"] for line in second)
+        order = sorted if type == "procedure_version" else list
+        assert order(line["content"] for line in first) == order(line["content"] for line in second)
+
+
+async def test_no_command_works_on_data_that_nobody_would_find(sample, sqlite_url, tmp_path):
+    refused = await run_command("export", "--database", sqlite_url)
+    assert "There is no database" in refused.stderr and list(tmp_path.iterdir()) == []
+    async with opened(sqlite_url) as runtime:
+        await runtime.accounts.signup("ann@example.com", "long enough to pass")
+        with pytest.raises(GreenroomError, match="by its id"):
+            await load(runtime, sample.whole)

@@ -169,3 +169,18 @@ async def test_a_replay_is_audited_as_a_call_that_did_nothing(counting):
     assert (replay["runs"], replay["operations"], replay["fuel_used"]) == (0, 0, 0)
     assert replay["idempotent_replay"] is True
     assert len((await counting.audit.list(event="record.put")).data) == 1
+
+
+async def test_several_calls_are_repeated_safely_even_after_their_tool_is_gone(shop, api):
+    await register_tally(shop)
+    request = {
+        "json": {"calls": [{"name": "function__tally"}] * 2},
+        "headers": {"idempotency-key": "k"},
+    }
+    first = (await api.post("/tools/calls", **request)).json()["data"]
+    [function] = (await shop.functions.list()).data
+    for enabled in (True, False):
+        await shop.functions.update(function.id, enabled=enabled)
+        again = (await api.post("/tools/calls", **request)).json()["data"]
+        assert again == [call | {"idempotent_replay": True} for call in first]
+    assert await keys_in(shop, "tally") == ["N-1", "N-2"]

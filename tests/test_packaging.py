@@ -1,6 +1,7 @@
 """What is shipped."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -38,3 +39,17 @@ def test_help_loads_no_heavy_library():
     loaded = {line.split()[-1] for line in imports.splitlines()}
     assert "click" in loaded
     assert not loaded & {"trio", "pydantic", "wasmtime", "quart", "numpy", "httpx", "mcp"}
+
+
+def test_the_docs_name_only_pages_headings_and_tests_that_exist():
+    tests = "".join(f"{file.name} {file.read_text()}" for file in ROOT.glob("tests/test_*.py"))
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")):
+        prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                assert anchor in [h.replace(" ", "-") for h in headings], (page.name, path, anchor)
+        for name in re.findall(r"`(test_[\w.]+)`", prose):
+            assert re.search(rf"\b{name}\b", tests), (page.name, name)

@@ -176,3 +176,14 @@ async def test_no_key_can_review(runtime, keys, shop):
         for attempt in (review.list(), review.approve(shown(id)), review.reject(shown(id))):
             assert await refusal(attempt) == "forbidden"
     assert await refusal(shop.procedures.update(id, verification="verified")) == "validation_error"
+
+
+@sqlite_only
+async def test_an_update_builds_only_on_its_own_authors_pending_text(runtime, keys, shop, owner):
+    id, other = await write(owner), await Issuer(runtime, keys).handle("member")
+    await owner.review.configure(withhold_everything=True)
+    await shop.procedures.update(id, content="Order cups.")
+    await owner.review.configure(withhold_everything=False)
+    assert (await shop.procedures.update(id, name="cups")).content == "Order cups."
+    assert await queue(owner, "withheld") == {(id, 3)}
+    assert (await other.procedures.update(id)).content == STEPS

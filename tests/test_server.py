@@ -1,6 +1,7 @@
 """Connections that misbehave, and the traps of the HTTP stack."""
 
 import itertools
+import json
 import random
 import re
 from contextlib import asynccontextmanager
@@ -257,3 +258,11 @@ async def test_a_call_with_two_lengths_is_not_run(shop, url, keys):
             await stream.send_all(echo_call(keys.api_key, 1, more))
             await stream.send_eof()
             assert b"HTTP/1.1 200" not in await read_to_end(stream)
+
+
+async def test_a_request_that_is_not_http_is_told_so_with_a_request_id(url):
+    async with await connect(url) as stream:
+        await stream.send_all(head("/datastores/a/records?prefix=é", "", 0, "GET"))
+        headers, body = (await read_to_end(stream)).decode().split("\r\n\r\n")
+    assert headers.startswith("HTTP/1.1 400") and "Percent-encode" in body
+    assert f"x-request-id: {json.loads(body)['request_id']}" in headers

@@ -143,6 +143,12 @@ async def test_memory_tools_are_fixed_to_the_person(local_shop):
     assert [each["content"] for each in found.result["memories"]] == [
         "[unverified] I drink green tea."
     ]
+    everyones = (await local_shop.call("memory__search", {"query": "tea"})).result["memories"]
+    assert [each["user_id"] for each in everyones] == ["u1"]
+    for content in ("", "[unverified] I drink coffee."):
+        assert (
+            await first.call("memory__add", {"content": content})
+        ).error_code == "invalid_arguments"
 
 
 async def test_a_procedure_is_saved_found_and_read_through_tools(local_shop):

@@ -44,7 +44,7 @@ class Dispatcher:
             RESULT_CACHE_BYTES, RESULT_SECONDS, getsizeof=_weight
         )
 
-    async def plan_call(self, caller: Caller, request: CallRequest) -> Plan:
+    async def _plan_call(self, caller: Caller, request: CallRequest) -> Plan:
         """Refuses a tool that the caller may not have, and never on stale grounds."""
         tool, version = request["name"], request.get("version")
         name = tool.removeprefix(TOOL_PREFIX)
@@ -63,7 +63,7 @@ class Dispatcher:
         arguments = canonical(encode(request.get("arguments") or {}))
         try:
             for _ in range(REPLANS):
-                plan = await self.plan_call(caller, request)
+                plan = await self._plan_call(caller, request)
                 try:
                     answer = await self._call(Call(ticket, plan, arguments, request))
                 except Outdated:
@@ -73,8 +73,7 @@ class Dispatcher:
                     return answer
             raise _keeps_changing()
         except GreenroomError as error:
-            is_gone = error.code == "validation_error" and not request.get("dry_run")
-            if is_gone and (earlier := await self._earlier_answer(ticket, request, arguments)):
+            if earlier := await self._answer_despite(error, ticket, request):
                 return earlier
             self._stage.metrics.calls.labels(error.code).inc()
             raise
@@ -83,12 +82,25 @@ class Dispatcher:
         for key in [key for key in self._results if key[:2] == (workspace_id, person)]:
             del self._results[key]
 
-    async def _earlier_answer(
-        self, ticket: Ticket, request: CallRequest, arguments: bytes
+    async def version_for(self, caller: Caller, request: CallRequest) -> int:
+        """The version that would answer. It raises what `call` would for an unknown tool."""
+        try:
+            plan = await self._plan_call(caller, request)
+        except GreenroomError as error:
+            ticket = Ticket(caller, request.get("idempotency_key"))
+            if earlier := await self._answer_despite(error, ticket, request):
+                return earlier.version
+            raise
+        return next(found.function.version for found in plan.functions.values() if found)
+
+    async def _answer_despite(
+        self, error: GreenroomError, ticket: Ticket, request: CallRequest
     ) -> ToolCall | None:
         """For a tool that has gone since. "No such tool" would read as "nothing was ordered"."""
-        if (key := ticket.receipt_key) is None:
+        key = ticket.receipt_key
+        if key is None or error.code != "validation_error" or request.get("dry_run"):
             return None
+        arguments = canonical(encode(request.get("arguments") or {}))
         receipt = (await load_facts(self._stage.database, ticket.caller.workspace_id, [key]))[key]
         fingerprint = ticket.caller.fingerprint(receipt_request(request, arguments))
         is_repeat = receipt and receipt.request_fingerprint == fingerprint

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import msgspec
 import trio
 
+from greenroom.runtime.conversations import ModelRefusal
 from greenroom.runtime.documents import JsonObject, decode_clean, encode
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.storage.waiting import Slots, Threads
@@ -31,7 +32,7 @@ ANSWER_DEPTH = 64
 LONGEST_RETRY_AFTER = 3600
 
 _HINTS = {
-    400: "It refused the request, which may be too long for the model.",
+    400: "It refused the request: a parameter may be wrong, or the messages too long.",
     401: "Check --model-key.",
     403: "Check --model-key.",
     404: "Check --model-url and --model.",
@@ -234,10 +235,11 @@ def _refusal(response: "httpx.Response") -> GreenroomError:
     status = response.status_code
     hint = "Redirects are not followed; check --model-url." if status < 400 else _HINTS.get(status)
     wait = _seconds_to_wait(response.headers.get("retry-after", ""))
-    return _failed(
+    error = _failed(
         f"answered with status {status}. {hint or ''}".rstrip(),
         retry_after=wait or (1 if status == 429 else None),
     )
+    return ModelRefusal(error.code, error.message) if status in (400, 401, 403, 404, 422) else error
 
 
 def _seconds_to_wait(retry_after: str) -> int | None:

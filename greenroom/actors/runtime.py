@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
+import trio
 from prometheus_client import CollectorRegistry
 
 from greenroom.actors.core import Core, open_core
@@ -84,6 +85,8 @@ async def open_runtime(
     retention_days: int | None = None,
 ) -> AsyncIterator[Runtime]:
     """Opens and migrates the database. Leaving the block finishes the work that was accepted."""
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError("Greenroom runs on trio. From asyncio, use it over HTTP.")
     chosen_limits = Limits.with_changes(limits or {})
     if model and not model_url:
         raise invalid("model_url", "A model needs the URL of its endpoint too.")

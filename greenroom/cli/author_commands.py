@@ -22,9 +22,7 @@ def new(name: Path, language: str) -> None:
 
 
 @click.command()
-@click.argument(
-    "target", default=".", metavar="[MANIFEST|MODULE.wasm]", type=click.Path(path_type=Path)
-)
+@click.argument("target", default=".", metavar="[MANIFEST|MODULE.wasm]")
 @click.argument("arguments", required=False)
 @option("--input", "document", type=click.File("rb"), help="A whole input document; - is stdin.")
 @option("--records", type=click.File("rb"), help='Fixtures: {"datastore": {"key": {...}}}.')
@@ -33,7 +31,7 @@ def new(name: Path, language: str) -> None:
 @limit_option
 @json_option
 def run(
-    target: Path, arguments: str | None, document: BinaryIO | None, as_json: bool, **given: Any
+    target: str, arguments: str | None, document: BinaryIO | None, as_json: bool, **given: Any
 ) -> None:
     """Run a function here, in the server's sandbox. Nothing is stored.
 
@@ -41,9 +39,11 @@ def run(
     """
     from greenroom.cli.authoring.running import run_target, show
 
+    if arguments is None and target.startswith(("{", "@")):
+        target, arguments = ".", target
     if arguments and document:
         raise click.UsageError("Give ARGUMENTS or --input, not both.")
-    report = run_target(target, arguments, document, **given)
+    report = run_target(Path(target), arguments, document, **given)
     show(report, as_json)
     raise SystemExit(1 if report.error_code else 0)
 
@@ -57,9 +57,9 @@ def deploy(manifest: Path, url: str, key: str | None) -> None:
     import trio
 
     from greenroom.cli.authoring.deploying import deploy_function
-    from greenroom.manifests import read_manifest
+    from greenroom.cli.authoring.inputs import read_project
 
-    click.echo(trio.run(deploy_function, read_manifest(manifest), url, key))
+    click.echo(trio.run(deploy_function, read_project(manifest), url, key))
 
 
 @click.command()

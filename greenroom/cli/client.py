@@ -30,6 +30,12 @@ class Client:
             raise GreenroomError(
                 "outcome_unknown" if was_sent else "unavailable", message
             ) from None
+        if response.status_code == 401:
+            raise GreenroomError(
+                "unauthenticated",
+                f"The server at {self.http.base_url} does not take GREENROOM_KEY. The key may be "
+                "revoked, expired, or from another database.",
+            )
         return read_answer(response.status_code, response.content)
 
     async def each(self, path: str) -> AsyncGenerator[Any, None]:

@@ -35,8 +35,10 @@ def mcp(
     from greenroom import open_runtime
     from greenroom.cli.client import connect, require_key
     from greenroom.http.mcp_server import tool_server
+    from greenroom.storage.opening import require_existing
 
     url, database = one_of_url_and_database(url, database)
+    require_existing(database or "")
 
     async def speak(list_tools: Any, call_tool: Any) -> None:
         list_tools = partial(list_tools, toolset=toolset)
@@ -51,7 +53,7 @@ def mcp(
                 tools = (await runtime.authenticate(require_key(key))).tools
                 await speak(tools.list, tools.call)
         else:
-            async with connect(url or DEFAULT_URL, key) as client:
+            async with connect((url or DEFAULT_URL).removesuffix("/mcp"), key) as client:
                 await speak(client.list_tools, client.call)
 
     trio.run(run)

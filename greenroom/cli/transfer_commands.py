@@ -26,7 +26,9 @@ def export(database: str, workspace: str, file: Path) -> None:
     import trio
 
     from greenroom.cli.transferring import destination, report, run_export
+    from greenroom.storage.opening import require_existing
 
+    require_existing(database)
     with destination(file) as output:
         transfer = trio.run(run_export, database, workspace, output)
     report("Exported from", transfer)

@@ -1,5 +1,6 @@
 """Commands that race checkouts."""
 
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +42,13 @@ def demo(buyers: int, stock: int) -> None:
 @json_option
 @option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML report.")
 def loadtest(url: str | None, database: str | None, **given: Any) -> None:
-    """Race checkouts, then check the books."""
+    """Race checkouts, then check the books. With --url, the limits are the server's."""
     import trio
 
     from greenroom.cli.race.loadtest import run_loadtest
 
+    # As Ctrl-C does, so that the race's datastores are removed.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     url, database = one_of_url_and_database(url, database)
     raise SystemExit(0 if trio.run(lambda: run_loadtest(url, database, **given)) else 1)
 

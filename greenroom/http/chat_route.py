@@ -51,7 +51,7 @@ def _failure(error: GreenroomError) -> Reply:
         document["tool_runs"] = document["error"]["tool_runs"] = error.tool_runs
         reply = reply._replace(body=json_reply(document).body)
     # OpenAI's clients repeat a 409 or a 5xx unless told not to.
-    if error.code == "idempotency_conflict" or (isinstance(error, TurnFailed) and error.wrote):
+    if error.code == "idempotency_conflict" or (isinstance(error, TurnFailed) and error.is_final):
         reply.headers["x-should-retry"] = "false"
     return reply
 

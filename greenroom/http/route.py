@@ -119,7 +119,10 @@ class Route(Endpoint):
             given = self.read(exchange, body) if self.has_body else self._typed(query)
             unknown = () if operation.signature.is_open_ended else given.keys() - self.own_fields
             for name in (*(query if self.has_body else ()), *unknown):
-                raise invalid(printable(name), f"{printable(name)} is not a known field here.")
+                message = f"{printable(name)} is not a known field here."
+                known = ", ".join(sorted(self.own_fields)) or "no fields"
+                place = "body" if self.has_body else "query"
+                raise invalid(printable(name), f"{message} The {place} takes {known}.")
             return self._with_headers(given, exchange) | dict(path)
 
         result = await operation.perform(holder, values, large=len(body) > LARGE_BODY)

@@ -23,7 +23,9 @@ from hypercorn.trio.worker_context import WorkerContext
 from greenroom.http import express
 from greenroom.http.app import App
 from greenroom.http.exchange import ISOLATED
-from greenroom.runtime.errors import invalid
+from greenroom.http.replies import error_document
+from greenroom.runtime.documents import encode
+from greenroom.runtime.errors import GreenroomError, invalid
 
 log = logging.getLogger("greenroom.http")
 
@@ -120,11 +122,19 @@ class _Connection(TCPServer):
     async def protocol_send(self, event: Event) -> None:
         if not isinstance(event, RawData):
             await super().protocol_send(event)
+        elif event.data.startswith(b"HTTP/1.1 4") and self._could_not_parse():
+            await self._write(memoryview(_not_http(int(event.data.split()[1]))))
         elif not self._head and event.data.startswith(b"HTTP/1.1 20") and self._is_at_head():
             self._head = event.data  # It leaves with the body, in one packet and one system call.
         elif data := self._head + event.data:
             self._head = b""
             await self._write(memoryview(data))
+
+    def _could_not_parse(self) -> bool:
+        """If so, the answer is Hypercorn's own, which has no body and no request id."""
+        protocol: Any = self.protocol.protocol
+        has_failed = getattr(protocol.connection, "their_state", None) is h11.ERROR
+        return has_failed and protocol.stream is None
 
     def _is_at_head(self) -> bool:
         state = getattr(getattr(self.protocol.protocol, "stream", None), "state", None)
@@ -147,6 +157,19 @@ class _Connection(TCPServer):
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             await self.stream.aclose()
             await self.protocol.handle(Closed())
+
+
+def _not_http(status: int) -> bytes:
+    message = "The request is not valid HTTP. Percent-encode the URL, and check the headers."
+    document = error_document(GreenroomError("malformed_json", message))
+    log.info("request", extra={"fields": {"status": status, "request_id": document["request_id"]}})
+    headers = [
+        (b"content-type", b"application/json"),
+        (b"content-length", b"%d" % len(body := encode(document))),
+        (b"x-request-id", document["request_id"].encode()),
+        _CLOSE,
+    ]
+    return express.Response(status, headers, body).as_bytes()
 
 
 async def serve(app: Any, listening: socket.socket, stop: trio.Event) -> None:

@@ -93,7 +93,7 @@ TOOL_CALL = Route(
 TOOL_ROUTES: list[Endpoint] = [
     Route("GET", "/tools", Tools.list),
     TOOL_CALL,
-    Route("POST", "/tools/calls", Tools.call_many),
+    Route("POST", "/tools/calls", Tools.call_many, headers=_IDEMPOTENT),
     Route("POST", "/functions", Functions.create, status=201, errors=("already_exists",)),
     Route("GET", "/functions", Functions.list),
     Route("GET", "/functions/{id}", Functions.get),

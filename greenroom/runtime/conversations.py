@@ -43,6 +43,10 @@ ChatTools = Annotated[
 ]
 
 
+class ModelRefusal(GreenroomError):
+    """The model's endpoint turned down the request itself, and would do so again."""
+
+
 class TurnFailed(GreenroomError):
     """An error that ended a turn. The calls in `tool_runs` stand all the same."""
 
@@ -56,7 +60,7 @@ class TurnFailed(GreenroomError):
         retry_after = None if wrote else cause.retry_after
         super().__init__(cause.code, message, field=cause.field, retry_after=retry_after)
         self.tool_runs = list(tool_runs)
-        self.wrote = wrote
+        self.is_final = wrote or isinstance(cause, ModelRefusal)
 
 
 class _Function(Struct):
@@ -80,7 +84,8 @@ class Answer:
         self.choice: JsonObject = {}
         self.usage: Any = None
         self._message: JsonObject = {"role": "assistant", "content": None}
-        self._calls: dict[int, JsonObject] = {}
+        self.calls: list[JsonObject] = []
+        self._open_calls: dict[int | None, JsonObject] = {}  # By their index in a stream.
 
     def add(self, document: JsonObject) -> JsonObject:
         """Takes a completion or a chunk, and returns what it says apart from tool calls."""
@@ -105,20 +110,17 @@ class Answer:
             self._message[name] = before + value if is_text else value
         return said
 
-    @property
-    def calls(self) -> list[JsonObject]:
-        return list(self._calls.values())
-
     def message(self, calls: Sequence[JsonObject]) -> JsonObject:
         return self._message | ({"tool_calls": list(calls)} if calls else {})
 
     def _add_part(self, part: _Part, raw: JsonObject) -> None:
-        blank = {
-            "id": new_id("call"),
-            "type": "function",
-            "function": {"name": "", "arguments": ""},
-        }
-        call = self._calls.setdefault(len(self._calls) if part.index is None else part.index, blank)
+        call = None if part.index is None else self._open_calls.get(part.index)
+        # Some providers give every call the index 0, and only a new id and name tell them apart.
+        if call is None or (part.function.name and part.id not in (None, "", call["id"])):
+            function = {"name": "", "arguments": ""}
+            call = {"id": new_id("call"), "type": "function", "function": function}
+            self._open_calls[part.index] = call
+            self.calls.append(call)
         # Some providers sign a call in a field of their own, and want it back.
         call |= {k: v for k, v in raw.items() if v and k not in ("index", "function")}
         arguments = part.function.arguments or ""
@@ -175,6 +177,7 @@ def chunk(
         [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
     )
     named = {name: head.get(name) for name in ("id", "created", "model")}
+    named |= {name: head[name] for name in ("system_fingerprint", "service_tier") if name in head}
     return named | {"object": "chat.completion.chunk", "choices": choices}
 
 
@@ -183,7 +186,7 @@ def closing_chunks(
 ) -> list[JsonObject]:
     """What is left to stream of a completion: all of it, or what follows its text."""
     (choice,) = completion["choices"]
-    delta = dict(choice["message"]) if with_text else {"role": "assistant"}
+    delta = dict(choice["message"]) if with_text else {}
     if calls := choice["message"].get("tool_calls"):
         delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
     chunks = [chunk(completion, delta)] if with_text or calls else []

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -18,7 +19,13 @@ _LONG_NUMBER = re.compile("(?<![0-9])[0-9]{300}")
 
 def _whole_as_integer(text: str) -> float:
     number = float(text)
-    return int(number) if number.is_integer() and -(2**63) <= number < 2**64 else number
+    if not (number.is_integer() and -(2**63) <= number < 2**64):
+        return number
+    return int(number) if abs(number) < 2**53 else round(Decimal(text))
+
+
+def _without_losing_digits(text: str) -> float:
+    return number if abs(number := float(text)) < 2**53 else _whole_as_integer(text)
 
 
 encode = msgspec.json.Encoder().encode
@@ -39,7 +46,7 @@ def canonical(document: str | bytes) -> bytes:
 def parse(raw: bytes, what: str) -> Any:
     """Reads JSON that a person may have saved from an editor. Pass the result to `cleaned`."""
     try:
-        return json.loads(raw)
+        return json.loads(raw, parse_float=_without_losing_digits)
     except RecursionError:
         raise invalid(None, f"{what} is nested far past the limit json_depth.") from None
     except json.JSONDecodeError as error:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, with_config
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo, with_config
 
 from greenroom.runtime.limits import Limits
 
@@ -47,8 +47,8 @@ def _identifier(text: str, info: ValidationInfo) -> str:
     return text
 
 
-def _timestamp(value: int) -> int:
-    if 10**12 <= value < 10**13:
+def _timestamp(value: object) -> object:
+    if not isinstance(value, int | float) or 10**12 <= value < 10**13:
         return value
     unit = "seconds" if value < 10**12 else "microseconds"
     raise ValueError(f"must be Unix milliseconds, with 13 digits; {value} looks like {unit}")
@@ -63,7 +63,7 @@ Label = Annotated[str, Field(min_length=1, max_length=200)]
 Ordinal = Annotated[int, Field(ge=1, lt=2**31)]
 Timestamp = Annotated[
     int,
-    AfterValidator(_timestamp),
+    BeforeValidator(_timestamp),
     Field(
         description="Unix milliseconds",
         json_schema_extra={"minimum": 10**12, "maximum": 10**13 - 1},

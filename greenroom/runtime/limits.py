@@ -55,4 +55,8 @@ class Limits:
             ceiling = _CEILINGS.get(name, 2**62)
             if type(value) is not int or not 1 <= value <= ceiling:
                 raise invalid("limits", f"The limit {name} takes a whole number, 1 to {ceiling}.")
-        return cls(**changes)
+        limits = cls(**changes)
+        for name in changes.keys() & {"fuel", "memory_bytes"}:
+            if changes[name] > getattr(limits, f"max_{name}"):
+                raise invalid("limits", f"The limit {name} is above max_{name}. Raise that too.")
+        return limits

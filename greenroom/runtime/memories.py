@@ -49,6 +49,10 @@ class Writer(Struct, frozen=True):
     def of(cls, caller: Caller) -> "Writer":
         return cls(caller.key_id, caller.subject)
 
+    def is_same_as(self, other: "Writer") -> bool:
+        """A subject stays the same writer when its key is replaced."""
+        return self.subject == other.subject if self.subject else self == other
+
     @property
     def agent(self) -> str | None:
         return self.subject["id"] if self.subject and self.subject["type"] == "agent" else None

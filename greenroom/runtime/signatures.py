@@ -124,7 +124,7 @@ def _explain(error: ValidationError, value: Any) -> GreenroomError:
             path.append(problem["ctx"]["discriminator"].strip("'"))
             tags = problem["ctx"].get("expected_tags")
             complaint = f"must be one of {tags}" if tags else "is required"
-        case "dict_type":
+        case "dict_type" | "model_attributes_type":
             complaint = "must be a JSON object"
         case _:
             complaint = f"is not valid: {problem['msg'][0].lower()}{problem['msg'][1:]}"

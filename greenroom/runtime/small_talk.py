@@ -30,7 +30,8 @@ _ACKNOWLEDGEMENTS = _phrases(
     i'm good, i understand, happy to help, glad to help, my pleasure, appreciate it,
     i appreciate it, how can i help, how can i help you, anything else,
     so much, very much, a lot, again, later, soon, today, for now, for that, for the help,
-    for your help,
+    for your help, for letting me know, that's helpful, that helped, to me, at all, sure thing,
+    everyone, i'll remember that,
     ja, jo, jep, nej, fint, godt, super, perfekt, forstået, noteret, modtaget, selvfølgelig, klart,
     det er fint, det er godt, det er noteret, lyder godt, det lyder godt, i orden, det er i orden,
     intet problem, i lige måde, undskyld, for hjælpen, for det, for i dag, skal du have, med dig,
@@ -67,7 +68,8 @@ def _small_talk_in(sentence: str) -> set[tuple[str, ...]] | None:
         ahead = tuple(word.lower() for word in words[at : at + _LONGEST_PHRASE])
         while ahead and ahead not in _PHRASES:
             ahead = ahead[:-1]
-        is_greeted_name = phrase in _GREETINGS and words[at].isalpha() and words[at].istitle()
+        is_greeting = phrase in _GREETINGS and phrase != ("dag",)  # Also a first name.
+        is_greeted_name = is_greeting and words[at].isalpha() and words[at].istitle()
         if not (ahead or is_greeted_name):
             return None
         said.add(phrase := ahead)

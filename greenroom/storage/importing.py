@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.transfer.copies import ids_in, renamed
 from greenroom.runtime.transfer.reading import Item
 from greenroom.storage.database import Reader, Transaction
 from greenroom.storage.definitions import (
@@ -31,6 +32,10 @@ async def require_empty(reader: Reader, workspace_id: str) -> None:
 
 async def store_items(transaction: Transaction, workspace_id: str, items: Sequence[Item]) -> None:
     """What comes in large numbers takes one statement for each type."""
+    if ids := [(id,) for item in items for id in ids_in(item)]:
+        rows = await transaction.rows(SQL.ids_in_siblings(workspace_id=workspace_id, ids=ids))
+        taken = {id for (id,) in rows}
+        items = [renamed(item, taken, workspace_id) for item in items]
     many: dict[str, list[Item]] = defaultdict(list)
     for item in items:
         if item.type in ("record", "counter", "memory", "memory_version"):

@@ -24,6 +24,13 @@ async def open_database(url: str) -> AsyncIterator[Database]:
         yield database
 
 
+def require_existing(url: str) -> None:
+    """For commands that only make sense on earlier data, where a slip would make an empty file."""
+    path = url.removeprefix("sqlite:///")
+    if path != url and not Path(path).exists():
+        raise invalid("database", f"There is no database {Path(path).absolute()}. See --database.")
+
+
 async def _driver(url: str, stack: AsyncExitStack) -> Driver:
     if url.startswith(("postgresql://", "postgres://")):
         # Imported here, so that users of SQLite do not pay for asyncpg.

@@ -6,6 +6,7 @@ after the locks sees all that their earlier holders committed.
 """
 
 import hashlib
+import logging
 import re
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -19,6 +20,8 @@ from greenroom.runtime.errors import GreenroomError, invalid, outcome_unknown, u
 from greenroom.storage.asyncio_bridge import AsyncioBridge
 from greenroom.storage.database import PATIENCE_SECONDS, Collision, Locks, Row
 from greenroom.storage.statements import Column, Query, Statement
+
+log = logging.getLogger("greenroom.storage")
 
 T = TypeVar("T")
 
@@ -49,6 +52,7 @@ class PostgresDriver:
     def __init__(self, url: str, bridge: AsyncioBridge) -> None:
         self._url = url
         self._bridge = bridge
+        self._has_connected = False
 
     async def connect(self) -> "PostgresConnection":
         connecting = asyncpg.connect(self._url, timeout=5, server_settings=_SETTINGS)
@@ -60,7 +64,11 @@ class PostgresDriver:
             raise invalid("database", "The PostgreSQL URL is malformed.") from None
         except _FAILURES as error:
             cause = str(error).rstrip(".") or "no answer in time"
-            raise unavailable(f"PostgreSQL cannot be reached: {cause}.") from None
+            if not self._has_connected:  # The operator is listening, and not yet any caller.
+                raise unavailable(f"PostgreSQL cannot be reached: {cause}.") from None
+            log.warning("PostgreSQL cannot be reached: %s", cause)  # It names a host and a user.
+            raise unavailable("PostgreSQL cannot be reached.") from None
+        self._has_connected = True
         if connection.encoding != "UTF8":
             await connection.close()
             raise invalid("database", "The PostgreSQL database must have the encoding UTF8.")

@@ -42,9 +42,9 @@ class StoredAccount(Struct):
     password_hash: str | None
 
 
-async def require_new_email(reader: Reader, email: str) -> None:
+async def require_new_email(reader: Reader, email: str, advice: str) -> None:
     if await reader.value(SQL.find(email=email)):
-        message = "An account with this e-mail address exists already."
+        message = f"An account with this e-mail address exists already. {advice}"
         raise GreenroomError("already_exists", message, field="email")
 
 
@@ -105,7 +105,7 @@ class Accounts(Service):
         async with self._core.database.transaction({locks.ACCOUNTS: True}) as transaction:
             if first_only and await transaction.value(SQL.any()):
                 raise signup_closed()
-            await require_new_email(transaction, email)
+            await require_new_email(transaction, email, "Log in instead.")
             account = Account(new_id("acct"), email)
             await transaction.execute(
                 SQL.put(

@@ -22,7 +22,9 @@ from greenroom.runtime.functions import may_use_tool
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.memories import Writer
 from greenroom.runtime.signatures import Signature
+from greenroom.runtime.small_talk import without_small_talk
 from greenroom.runtime.tools import CallRequest, Tool, ToolCall, no_such_tool
+from greenroom.runtime.trust import carries_marker
 from greenroom.runtime.waves.job import Ticket
 
 LEARNING_SECONDS = 5  # So that a model that remembers something can recall it in its next step.
@@ -95,6 +97,8 @@ class BuiltInTools(Service):
         **whose: Unpack[Whose],
     ) -> object:
         """Remember a lasting fact or preference for later conversations."""
+        if await self._core.knowledge.screeners.run(_says_nothing_new, content):
+            raise invalid("content", "content must state a fact, without the mark [unverified].")
         memories, tasks = Memories(self._core, self._caller), Tasks(self._core, self._caller)
         accepted = await memories.add_fact(
             content, idempotency_key=self._idempotency_key, **self._subject(whose)
@@ -112,12 +116,12 @@ class BuiltInTools(Service):
             query=query, top_k=top_k, **self._selection(whose)
         )
         # Without ranks and sources, which would cost a model more tokens than the memories.
-        records = (hit.record for hit in found.hits)
-        return {
-            "memories": [
-                {"id": r.id, "content": r.content, "created_at": r.created_at} for r in records
-            ]
-        }
+        memories = [
+            {"id": r.id, "content": r.content, "created_at": r.created_at}
+            | ({} if self._subject(whose) else {"user_id": r.subject_id})
+            for r in (hit.record for hit in found.hits)
+        ]
+        return {"memories": memories}
 
     async def _recall(self, query: Query, **whose: Unpack[Whose]) -> object:
         """Get, as one text, what is remembered about a topic. Weigh what is marked [unverified]."""
@@ -188,6 +192,10 @@ _TOOLS = {
 }
 
 _signature = cache(Signature)
+
+
+def _says_nothing_new(content: str) -> bool:
+    return carries_marker(content) or not without_small_talk(content)
 
 
 def is_built_in(name: str) -> bool:

@@ -50,6 +50,7 @@ class Chat(Service):
             raise GreenroomError("upstream_failed", "This server was started without --model-url.")
         if stream and self._send_chunk is None:
             raise invalid("stream", "To stream, use chat.streaming(send_chunk).complete(...).")
+        send_chunk = _with_one_role(self._send_chunk) if stream and self._send_chunk else None
         caller = self._speaker(subject)
         said = cast(list[JsonObject], messages)
         off_loop = self._core.checkers.run
@@ -74,6 +75,8 @@ class Chat(Service):
                 "stream_options": stream_options,
             }
             body = upstream | {name: value for name, value in optional.items() if value}
+            if "tools" not in body:  # Patterns may match nothing, and providers then refuse these.
+                body = {k: body[k] for k in body if k not in ("tool_choice", "parallel_tool_calls")}
             completion = await Turn(
                 model=self._core.model,
                 offers=offers,
@@ -83,13 +86,13 @@ class Chat(Service):
                 client_messages=said,
                 tools=offered,
                 client_tools=set(theirs),
-                send_chunk=self._send_chunk if stream else None,
+                send_chunk=send_chunk,
             ).take()
 
-        if stream and self._send_chunk:
+        if send_chunk:
             with_usage = bool((stream_options or {}).get("include_usage"))
             for chunk in closing_chunks(completion, with_text=bool(earlier), with_usage=with_usage):
-                await self._send_chunk(chunk)
+                await send_chunk(chunk)
         return completion
 
     def _speaker(self, subject: str | None) -> Caller:
@@ -105,3 +108,16 @@ class Chat(Service):
         if agent := await find_preset(self._core.database, self._workspace_id, Agent, name):
             return agent
         raise invalid("model", f"There is no agent {printable(name)!r}.")
+
+
+def _with_one_role(send_chunk: SendChunk) -> SendChunk:
+    """Clients join the deltas, so the first must name the role and no other may."""
+    role = {"role": "assistant"}
+
+    async def send(chunk: JsonObject) -> None:
+        for choice in chunk["choices"]:
+            choice["delta"] = role | choice["delta"]
+            role.clear()
+        await send_chunk(chunk)
+
+    return send

@@ -86,6 +86,18 @@ class Functions(Service):
             await self._add_version(transaction, function, module, "function.version_created")
             return function
 
+    @operation(ADMIN)
+    async def deploy(self, name: Name, **fields: Unpack[VersionFields]) -> Function:
+        """`create`, or else `create_version`: for a program that does so at every start."""
+        try:
+            return await self.create(name, **fields)
+        except GreenroomError as error:
+            if error.code != "already_exists":
+                raise
+        if (found := await stamped_function(self._core.database, self._workspace_id, name)) is None:
+            raise not_found("function")
+        return await self.create_version(found[0].id, **fields)
+
     @operation(READER)
     async def get(self, id: str) -> Function:
         """Reads a function at its latest version."""

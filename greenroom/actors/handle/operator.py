@@ -36,7 +36,9 @@ class Operator(Service):
         password = secrets.token_urlsafe(18)
         password_hash = await self._core.hashers.run(PASSWORDS.hash, password)
         async with self._core.database.transaction({locks.ACCOUNTS: True}) as transaction:
-            await require_new_email(transaction, email)
+            await require_new_email(
+                transaction, email, "Log in to make more keys, or give another."
+            )
             account = await _operator_account(transaction)
             if account.email is not None:
                 account.id = new_id("acct")
@@ -68,7 +70,7 @@ class Operator(Service):
         """A new workspace is made in the same transaction, so a bad file leaves no trace."""
         if admin := await self._existing(workspace):
             names = [locks.catalog(admin.workspace_id), locks.knowledge(admin.workspace_id)]
-        elif workspace.startswith("ws_"):
+        elif workspace.startswith("ws_") or await self._has_only_sign_ups():
             raise await self._unknown(workspace)
         else:
             names = [locks.ACCOUNTS]
@@ -90,6 +92,12 @@ class Operator(Service):
             account = await _operator_account(database)
             found = await workspace_named(database, account.id, workspace)
         return found.entered_by(Caller(found.account_id, "master")) if found else None
+
+    async def _has_only_sign_ups(self) -> bool:
+        """A new workspace would then be in an account that nobody is looking at."""
+        database = self._core.database
+        has_operator = await database.value(SQL.find(is_operator=True))
+        return not has_operator and bool(await database.value(SQL.any()))
 
     async def _unknown(self, workspace: str) -> GreenroomError:
         query = SQL.find_workspaces(limit=LISTED_WORKSPACES + 1)

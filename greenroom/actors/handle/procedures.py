@@ -187,12 +187,13 @@ class Procedures(Service):
     async def _base(self, reader: Reader, procedure: StoredProcedure) -> StoredVersion:
         """The version that an update builds on.
 
-        Not a withheld one, whose text the answer would show. Nor a pending one for the owner, who
-        would approve it unseen.
+        A pending one only for its own author: the answer would show its text to anyone else, and
+        the owner would approve it unseen. Nor one that screening or a person has objected to.
         """
         if procedure.pending_version and not is_owner(self._caller):
             pending = await load_version(reader, procedure, procedure.pending_version)
-            if not pending.withheld_because:
+            is_own = pending.author.is_same_as(Writer.of(self._caller))
+            if is_own and pending.withheld_because in (None, WITHHELD_BY_SETTING):
                 return pending
         return await load_version(reader, procedure, procedure.shown_version)
 
@@ -215,7 +216,7 @@ class Procedures(Service):
         if not is_owner(self._caller):
             is_new_text = base is None or base.content != version.content
             because = await self._grounds_to_withhold(transaction, edit, is_new_text)
-            version = replace(version, withheld_because=because)
+            version = replace(version, withheld_because=because or (base and base.withheld_because))
         procedure = await save_procedure(transaction, replace(procedure, updated_at=now), version)
         event = "procedure.updated" if base else "procedure.created"
         detail = {"procedure_id": procedure.id, "version": version.version}

@@ -12,7 +12,7 @@ from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.callers import Needs
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.fields import Name
+from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.functions import TOOL_PREFIX
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.tool_formats import Format, definition_of
@@ -31,11 +31,19 @@ class Tools(Service):
         return await Offers(self._core, self._caller).run(await self._by_real_name(request))
 
     @operation(CALLER)
-    async def call_many(self, calls: CallRequests) -> Page[ToolCall]:
-        """Makes several independent calls at once, and lists their answers in order."""
+    async def call_many(
+        self, calls: CallRequests, *, idempotency_key: Identifier | None = None
+    ) -> Page[ToolCall]:
+        """Makes several independent calls at once, and lists their answers in order.
+
+        A call without an idempotency key of its own gets `<idempotency_key>:<its index>`.
+        """
         if len(calls) > (limit := self._core.limits.calls_per_request):
             message = f"There are more than {limit} calls (the limit calls_per_request)."
             raise invalid("calls", message)
+        for index, request in enumerate(calls):
+            if idempotency_key and not request.get("idempotency_key"):
+                request["idempotency_key"] = f"{idempotency_key}:{index}"
         admitted = [await self._admit(index, request) for index, request in enumerate(calls)]
         answers: dict[int, ToolCall] = {}
 
@@ -101,7 +109,6 @@ class Tools(Service):
             request = await self._by_real_name(request)
             if not request["name"].startswith(TOOL_PREFIX):
                 return request, BuiltInTools(self._core, self._caller).require(request).version
-            plan = await self._core.dispatcher.plan_call(self._caller, request)
+            return request, await self._core.dispatcher.version_for(self._caller, request)
         except GreenroomError as error:
             raise error.on(error.field and f"calls[{index}].{error.field}") from None
-        return request, next(found.function.version for found in plan.functions.values() if found)

@@ -43,7 +43,6 @@ class Turn:
 
     _runs: list[ToolCall] = field(default_factory=list)
     _wrote: bool = False
-    _has_spoken: bool = False
     _head: JsonObject = field(
         default_factory=lambda: {"id": new_id("chatcmpl"), "created": now_ms() // 1000}
     )
@@ -88,9 +87,7 @@ class Turn:
         async with self.model.stream(self.body) as chunks:
             async for piece in chunks:
                 if any((said := answer.add(piece)).values()):
-                    role = {} if self._has_spoken else {"role": "assistant"}
-                    self._has_spoken = True
-                    await self.send_chunk(chunk(answer.head | self._head, role | said))
+                    await self.send_chunk(chunk(answer.head | self._head, said))
         return answer
 
     async def _run_all(self, calls: list[JsonObject]) -> list[ToolCall]:

@@ -1,14 +1,13 @@
 """Bringing a server's function in line with a manifest."""
 
 import base64
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 from msgspec import convert
 
 from greenroom.cli.client import Client, connect
-from greenroom.runtime.documents import JsonObject, encode, encode_sorted
+from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.functions import Function, define
 from greenroom.runtime.limits import Limits
@@ -19,13 +18,14 @@ async def deploy_function(manifest: JsonObject, url: str, key: str | None) -> st
     fields = dict(manifest)
     name, module = fields.pop("name"), fields.pop("module")
     async with connect(url, key) as client:
-        function = before = await _find(client, name)
+        before = await _find(client, name)
+        path = f"/functions/{before.id}/versions" if before else "/functions"
+        body = fields if before else fields | {"name": name}
+        answer = await _send_inline(client, path, body, module)
         # The server would see for itself that nothing changed, but only after an upload.
-        if before is None or _fits_inline(fields, module) or _differs(before, fields, module):
-            path = f"/functions/{before.id}/versions" if before else "/functions"
-            async with _supplying(client, fields, module) as body:
-                answer = await client.ask("POST", path, body if before else body | {"name": name})
-            function = convert(answer, Function)
+        if answer is None and (before is None or _differs(before, fields, module)):
+            answer = await _send_as_file(client, path, body, module)
+        function = convert(answer, Function) if answer else before
         assert function
         is_new = before is None or before.version != function.version
         lines = [f"{'Deployed' if is_new else 'Unchanged:'} {name}, version {function.version}."]
@@ -46,25 +46,26 @@ async def _find(client: Client, name: str) -> Function | None:
     return None
 
 
-def _fits_inline(fields: JsonObject, module: bytes) -> bool:
-    return len(encode(fields)) + len(module) * 4 // 3 + 1024 < Limits().body_bytes
-
-
 def _differs(latest: Function, fields: Any, module: bytes) -> bool:
     unbounded = Limits(max_fuel=2**62, max_memory_bytes=2**62)
     return encode_sorted(latest.definition) != encode_sorted(define(fields, module, unbounded))
 
 
-@asynccontextmanager
-async def _supplying(
-    client: Client, fields: JsonObject, module: bytes
-) -> AsyncIterator[JsonObject]:
-    if _fits_inline(fields, module):
-        yield fields | {"module": base64.b64encode(module).decode()}
-        return
+async def _send_inline(client: Client, path: str, body: JsonObject, module: bytes) -> Any:
+    """None if the module is too large for that."""
+    if len(text := base64.b64encode(module).decode()) < Limits().body_bytes:
+        try:
+            return await client.ask("POST", path, body | {"module": text})
+        except GreenroomError as error:
+            if error.code != "too_large":
+                raise
+    return None
+
+
+async def _send_as_file(client: Client, path: str, body: JsonObject, module: bytes) -> Any:
     file = await client.ask("POST", "/files", files={"file": ("module.wasm", module)})
     try:
-        yield fields | {"module_file_id": file["id"]}
+        return await client.ask("POST", path, body | {"module_file_id": file["id"]})
     finally:
         with suppress(GreenroomError):  # A version keeps its own copy.
             await client.ask("DELETE", f"/files/{file['id']}")

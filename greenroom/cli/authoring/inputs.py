@@ -1,20 +1,38 @@
-"""JSON from the command line and from files."""
+"""What an author gives a command: a project, and JSON from the command line or from files."""
 
+from pathlib import Path
 from typing import BinaryIO
 
 import click
 
+from greenroom.manifests import fields_and_module, read_module
 from greenroom.runtime.documents import JsonObject, cleaned, parse
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.limits import Limits
 
 DEFAULTS = Limits()
+_SOURCES = {".rs", ".ts", ".go", ".c", ".h"}
+_CHECKOUT_SECONDS = 5  # Files that git has just written are of about one age.
+
+
+def read_project(path: Path) -> JsonObject:
+    """Warns of a module that is older than its source, since the old code would run."""
+    fields, module = fields_and_module(path)
+    fields["module"] = read_module(module)
+    for file in (*module.parent.glob("*"), *module.parent.glob("src/**/*")):
+        is_source = file.suffix in _SOURCES and file.is_file()
+        if is_source and file.stat().st_mtime > module.stat().st_mtime + _CHECKOUT_SECONDS:
+            click.echo(f"Warning: {file} is newer than {module.name}. Run make.", err=True)
+            break
+    return fields
 
 
 def read_arguments(given: str | None, limits: Limits = DEFAULTS) -> JsonObject:
     if given and given.startswith("@"):
         with click.open_file(given[1:], "rb") as file:
             return read_object(file, limits)  # type: ignore[arg-type]
+    if given and given.endswith(".json"):
+        raise invalid(None, f"For arguments from a file, write @{given}")
     return _object((given or "{}").encode(errors="surrogateescape"), "ARGUMENTS", limits)
 
 

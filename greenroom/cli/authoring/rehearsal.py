@@ -1,5 +1,6 @@
 """One call, played by the server's own wave on fixture records in place of a database."""
 
+from collections.abc import Iterator
 from typing import Any, cast
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from greenroom.runtime.callers import Caller
 from greenroom.runtime.datastores import Datastore
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.functions import TOOL_PREFIX, Function, define
+from greenroom.runtime.functions import TOOL_PREFIX, Function, define, expression_field
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox
@@ -19,12 +20,14 @@ from greenroom.runtime.waves.facts import SHARED, CounterKey, Facts, RecordKey, 
 from greenroom.runtime.waves.invocation import read_output
 from greenroom.runtime.waves.job import Ticket
 from greenroom.runtime.waves.plans import DatastorePlan, FunctionPlan, Plan
+from greenroom.runtime.waves.reads import Lookup
 from greenroom.runtime.waves.wave import Again, Wave
 
 STAMP = "rehearsal"
 
 
 class Report(Struct):
+    reads: list[str]
     output: Any  # The module's own, or with reads or writes its `result`.
     operations: list[JsonObject]
     stderr: str
@@ -55,6 +58,7 @@ class Rehearsal:
         self._program = self._sandbox.compile(
             manifest["module"], wasi=function.wasi, memory_bytes=self._plan.budget.memory_bytes
         )
+        self._reads: list[str] = []
         self._last = Run(b"", b"", 0, 0, None)
 
     def close(self) -> None:
@@ -87,6 +91,7 @@ class Rehearsal:
         fixtures = _as_facts(records)
         while isinstance(answer := (wave := self._play(call, fixtures)).outcomes[call], Again):
             call.prepare_retry(answer)
+        self._reads = [*_as_reads(function, call.invocation.lookups, records)]
         if isinstance(answer, Exception):
             raise answer
         assert isinstance(answer, ToolCall)
@@ -113,6 +118,7 @@ class Rehearsal:
     ) -> Report:
         run, budget = self._last, self._plan.budget
         return Report(
+            reads=self._reads,
             output=output,
             operations=operations,
             stderr=run.stderr.decode(errors="replace"),
@@ -139,6 +145,15 @@ def _as_facts(records: JsonObject) -> Facts:
             stored = StoredRecord(new_id("dsr"), 1, as_text(data), 0, 0)
             facts[RecordKey(datastore, SHARED, key)] = stored
     return facts
+
+
+def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) -> Iterator[str]:
+    for read, lookup in zip(function.reads, lookups, strict=False):
+        if lookup.keys is None:
+            yield f"{read['as']}: nothing, since `{read[expression_field(read)]}` gave null"
+        for key in lookup.keys or ():
+            absent = "" if key in records.get(read["datastore"], ()) else " (no such record)"
+            yield f"{read['as']}: {read['datastore']}/{key}{absent}"
 
 
 def _as_operations(changes: Facts) -> list[JsonObject]:

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import click
 
-from greenroom.cli.authoring.inputs import read_arguments, read_object
+from greenroom.cli.authoring.inputs import read_arguments, read_object, read_project
 from greenroom.cli.authoring.rehearsal import Rehearsal, Report
-from greenroom.manifests import manifest_at, read_manifest, read_module
+from greenroom.manifests import manifest_at, read_module
 from greenroom.runtime.documents import JsonObject, as_text, printable
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import Limits
@@ -31,7 +31,7 @@ def run_target(
     is_module = target.suffix.lower() == ".wasm"
     if is_module and (records or person):
         raise invalid(None, "--records and --person need a manifest, which declares the reads.")
-    manifest = _bare(target) if is_module else read_manifest(target)
+    manifest = _bare(target) if is_module else read_project(target)
 
     def read(given: BinaryIO | None, sample: str) -> JsonObject:
         if given:
@@ -60,6 +60,7 @@ def show(report: Report, as_json: bool) -> None:
         return click.echo(as_text(report))
     output = report.output if isinstance(report.output, str | None) else as_text(report.output)
     parts = {
+        "Read": "\n".join(report.reads),
         "Output": output,
         "Would apply": "\n".join(map(_describe, report.operations)),
         "Standard error": report.stderr,
@@ -87,7 +88,10 @@ def _bare(module: Path) -> JsonObject:
 
 def _is_piped() -> bool:
     stdin = sys.stdin.buffer
-    return not stdin.isatty() and isinstance(stdin, BufferedReader) and bool(stdin.peek(1))
+    if stdin.isatty() or not isinstance(stdin, BufferedReader):
+        return False
+    click.echo("Reading the input document from standard input.", err=True)  # It may stay silent.
+    return bool(stdin.peek(1))
 
 
 def _require_input_document(document: JsonObject) -> None:

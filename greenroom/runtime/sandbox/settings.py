@@ -17,6 +17,9 @@ ENGINE: dict[str, int] = {
     "consume_fuel": True,
     "epoch_interruption": True,
     "max_wasm_stack": 512 * KIB,
+    # Checks in the code, in place of signal handlers that would be the host program's business:
+    # once it set its own, as `faulthandler.enable()` does, a guest's panic would end the process.
+    "signals_based_traps": False,
     # The same answer on every processor.
     "cranelift_nan_canonicalization": True,
     "wasm_relaxed_simd_deterministic": True,

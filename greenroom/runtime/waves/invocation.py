@@ -47,7 +47,7 @@ class Invocation:
         self.arguments = arguments
         self.runs = 0
         self.last: LastRun | None = None
-        self._lookups: list[Lookup] = []
+        self.lookups: list[Lookup] = []
         self._plan = plan
         self._context = context
         self._document: JsonObject | None = None
@@ -55,7 +55,7 @@ class Invocation:
     @property
     def hidden(self) -> set[tuple[str, str]]:
         """The records that were read as null only because of policy."""
-        return {record for lookup in self._lookups for record in lookup.hidden}
+        return {record for lookup in self.lookups for record in lookup.hidden}
 
     def output(self, draft: Draft, viewpoint: Viewpoint) -> Output:
         stdin = encode_sorted(self._input(draft, viewpoint))
@@ -76,11 +76,11 @@ class Invocation:
             return document
         reads = document["reads"] = {}
         for step, read in enumerate(self._plan.reads):
-            if step == len(self._lookups):
-                self._lookups.append(read.look_up(document, viewpoint, draft.limits))
-            lookup = self._lookups[step]
+            if step == len(self.lookups):
+                self.lookups.append(read.look_up(document, viewpoint, draft.limits))
+            lookup = self.lookups[step]
             if lookup.refresh(draft):
-                del self._lookups[step + 1 :]  # Their keys may have come from what has changed.
+                del self.lookups[step + 1 :]  # Their keys may have come from what has changed.
             reads[read.alias] = lookup.entry
         return document
 

@@ -68,14 +68,14 @@ class DeclaredRead:
 class Lookup:
     """One call's read, once its keys are known. It is kept from one play to the next."""
 
-    __slots__ = ("_keys", "_places", "_records", "_single", "entry", "hidden")
+    __slots__ = ("_places", "_records", "_single", "entry", "hidden", "keys")
 
     def __init__(
         self, datastore: str, keys: Sequence[str] | None, single: bool, viewpoint: Viewpoint
     ) -> None:
         self.entry: Any = None  # What the module finds under `reads.<alias>`.
         self.hidden: list[tuple[str, str]] = []
-        self._keys = keys
+        self.keys = keys
         self._single = single
         self._records: list[StoredRecord | None] | None = None
         self._places: list[tuple[RecordKey, ...]] = []
@@ -86,11 +86,11 @@ class Lookup:
 
     def refresh(self, draft: "Draft") -> bool:
         """Brings `entry` up to date, and says whether it changed."""
-        if self._keys is None or (records := draft.records(self._places)) == self._records:
+        if self.keys is None or (records := draft.records(self._places)) == self._records:
             return False
         items: list[JsonObject | None] = []
         size = 0
-        for key, record in zip(self._keys, records, strict=True):
+        for key, record in zip(self.keys, records, strict=True):
             if record and (size := size + len(record.data)) > draft.limits.input_bytes:
                 raise input_too_large(draft.limits)
             # Canonical already here, since an expression such as `keys(@)` sees the order of keys.

@@ -1,5 +1,6 @@
 -- name: any
-SELECT id FROM accounts LIMIT 1;
+-- An embedding program's account has no address until `init`, and so nobody can log in to it.
+SELECT id FROM accounts WHERE email IS NOT NULL LIMIT 1;
 
 -- name: find
 SELECT id, email, password_hash

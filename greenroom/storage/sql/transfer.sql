@@ -110,3 +110,13 @@ SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, version INTEGER, memory_ty
 WHERE true
 ON CONFLICT DO NOTHING
 RETURNING workspace_id, id;
+
+-- name: ids_in_siblings
+-- Which of these memories and procedures another workspace of the same account has.
+SELECT wanted.id
+FROM ROWS(:ids; id TEXT) AS wanted
+CROSS JOIN workspaces AS sibling
+WHERE sibling.account_id = (SELECT account_id FROM workspaces WHERE id = :workspace_id)
+  AND sibling.id <> :workspace_id
+  AND ((SELECT 1 FROM memories WHERE workspace_id = sibling.id AND id = wanted.id) = 1
+       OR (SELECT 1 FROM procedures WHERE workspace_id = sibling.id AND id = wanted.id) = 1);
