@@ -5,6 +5,7 @@ import time
 import guests
 import pytest
 import trio
+from checkouts import keys_in, register_tally
 from databases import sql
 from msgspec import to_builtins
 from test_datastores import contents, count, delete, next_number, put
