@@ -291,7 +291,7 @@ def test_the_api_docs_need_no_login_and_no_other_host(browser, address):
     page.goto(f"{address}/docs")
     paths = httpx.get(f"{address}/openapi.json").json()["paths"]
     routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
-    assert set(page.locator("summary code").all_inner_texts()) == routes
+    assert set(page.locator("summary > code").all_inner_texts()) == routes
 
     search = page.locator("#memories_search")
     search.locator("summary").click()

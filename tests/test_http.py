@@ -333,9 +333,8 @@ async def test_the_app_can_be_mounted_under_a_prefix(runtime, keys, notes, prefi
 
 
 async def test_a_large_whole_number_keeps_its_digits_however_it_is_written(api):
-    await api.post(
-        "/functions", json={**FUNCTION, "module": base64.b64encode(guests.echo()).decode()}
-    )
+    module = base64.b64encode(guests.echo()).decode()
+    await api.post("/functions", json={**FUNCTION, "name": "echo", "module": module})
     body = b'{"arguments": {"n": [9.87654321e18, 9007199254740993.0, 2.0, 1e300]}}'
-    answer = await api.post(f"/tools/function__{FUNCTION['name']}/call", content=body)
+    answer = await api.post("/tools/function__echo/call", content=body)
     assert "[9876543210000000000,9007199254740993,2,1e300]" in answer.json()["text"]

@@ -1,5 +1,6 @@
 """Greenroom's tools as an MCP server, for any transport. Importing the SDK takes a second."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
@@ -82,7 +83,7 @@ async def answer_request(server: Server[Any], scope: Any, body: bytes) -> Reply:
         sent.append(message)
 
     manager = StreamableHTTPSessionManager(
-        server, stateless=True, json_response=True, max_request_body_size=len(body) + 1
+        server, stateless=True, json_response=True, max_request_body_size=sys.maxsize
     )
     async with manager.run():
         await manager.handle_request(scope, receive, send)

@@ -6,8 +6,8 @@ PAGE_BYTES = 64 * KIB
 TABLES = 4
 TABLE_ELEMENTS = 100_000
 
-# All that a 32-bit pointer can reach, so that compiled code needs no bounds checks. These are
-# addresses only: memory is used when a guest touches it.
+# All that a 32-bit pointer can reach: a second wall, behind the checks in the compiled code.
+# These are addresses only: memory is used when a guest touches it.
 _RESERVATION_BYTES = 4096 * MIB
 _GUARD_BYTES = 32 * MIB
 ADDRESSES_PER_RUN = _RESERVATION_BYTES + _GUARD_BYTES

@@ -190,8 +190,8 @@ class Process:
     def _clock(self, memory: memoryview, clock: int, result: int, nanoseconds: int) -> int:
         if not self._frozen:
             raise outcome.trapped(
-                'it asked the clock for the time. Declare "context": ["now"] to be told the time, '
-                'or register it with "wasi": "frozen" for a constant time'
+                'it asked the clock for the time. Pass the time as an argument, declare "context": '
+                '["now"], or register it with "wasi": "frozen" for a constant time'
             )
         return _EINVAL if clock > _LAST_CLOCK else _store(memory, result, _U64.pack(nanoseconds))
 
