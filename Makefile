@@ -12,7 +12,7 @@ help:
 	@echo "make templates    build and run each language's template; needs their toolchains"
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
-	@echo "make bench        race the checkout against its peers; needs PostgreSQL"
+	@echo "make bench        race the checkout against its peers; needs PostgreSQL and wrk"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)

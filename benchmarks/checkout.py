@@ -5,6 +5,7 @@ make bench ONLY="sql http"      some of it
 """
 
 import argparse
+import shutil
 from functools import partial
 from statistics import median
 
@@ -127,8 +128,11 @@ if __name__ == "__main__":
     parser.add_argument("only", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    chosen = options.only or BENCHMARKS
+    if "generator" in chosen and not shutil.which("wrk"):
+        parser.error("the benchmark `generator` needs wrk: apt-get install wrk")
     tune_collector()  # As `greenroom serve` does.
     with Cluster() as postgres:
-        for name in options.only or BENCHMARKS:
+        for name in chosen:
             print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
             trio.run(BENCHMARKS[name], postgres, options.rounds)
