@@ -194,4 +194,6 @@ async def test_every_answer_is_one_that_the_document_describes(runtime, keys, sh
             visitor = Visitor(url, session, Issuer(runtime, keys), shop)
             for row in sorted(ROWS, key=lambda row: row.last):
                 await trio.to_thread.run_sync(visitor.visit, row)
+                # A generated change must not make the next route's usual request fail.
+                await shop.datastores.update(OURS, write_function=None, schema=None)
     print(visitor.statuses.total(), "requests:", sorted(visitor.statuses.items()))
