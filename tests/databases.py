@@ -10,7 +10,10 @@ import asyncpg
 
 def sql(url, statement):
     if url.startswith("sqlite:"):
-        with closing(sqlite3.connect(url.removeprefix("sqlite:///"), 10)) as connection, connection:
+        with (
+            closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=10)) as connection,
+            connection,
+        ):
             return connection.execute(statement).fetchall()
 
     return [tuple(row) for row in _on_postgres(url, asyncpg.Connection.fetch, statement)]

@@ -41,7 +41,7 @@ class SqliteDriver:
         with suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)
         connection = sqlite3.connect(
-            self._path, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            self._path, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
         )
         connection.row_factory = sqlite3.Row
         deadline = time.monotonic() + PATIENCE_SECONDS
