@@ -34,8 +34,8 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
     """What comes in large numbers takes one statement for each type."""
     if ids := [(id,) for item in items for id in ids_in(item)]:
         rows = await transaction.rows(SQL.ids_in_siblings(workspace_id=workspace_id, ids=ids))
-        taken = {id for (id,) in rows}
-        items = [renamed(item, taken, workspace_id) for item in items]
+        if taken := {id for (id,) in rows}:
+            items = [renamed(item, taken, workspace_id) for item in items]
     many: dict[str, list[Item]] = defaultdict(list)
     for item in items:
         if item.type in ("record", "counter", "memory", "memory_version"):

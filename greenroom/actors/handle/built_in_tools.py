@@ -17,14 +17,13 @@ from greenroom.actors.once import Once
 from greenroom.runtime.callers import Caller, Verb
 from greenroom.runtime.documents import JsonObject, as_text, encode
 from greenroom.runtime.errors import ErrorCode, GreenroomError, invalid
+from greenroom.runtime.extraction import Message, as_said
 from greenroom.runtime.fields import Identifier, Ordinal
 from greenroom.runtime.functions import may_use_tool
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.memories import Writer
 from greenroom.runtime.signatures import Signature
-from greenroom.runtime.small_talk import without_small_talk
 from greenroom.runtime.tools import CallRequest, Tool, ToolCall, no_such_tool
-from greenroom.runtime.trust import carries_marker
 from greenroom.runtime.waves.job import Ticket
 
 LEARNING_SECONDS = 5  # So that a model that remembers something can recall it in its next step.
@@ -97,7 +96,8 @@ class BuiltInTools(Service):
         **whose: Unpack[Whose],
     ) -> object:
         """Remember a lasting fact or preference for later conversations."""
-        if await self._core.knowledge.screeners.run(_says_nothing_new, content):
+        message: Message = {"role": "user", "content": content}
+        if not await self._core.knowledge.screeners.run(as_said, [message], "user"):
             raise invalid("content", "content must state a fact, without the mark [unverified].")
         memories, tasks = Memories(self._core, self._caller), Tasks(self._core, self._caller)
         accepted = await memories.add_fact(
@@ -115,10 +115,11 @@ class BuiltInTools(Service):
         found = await Memories(self._core, self._caller).search(
             query=query, top_k=top_k, **self._selection(whose)
         )
+        is_one_subject = bool(self._subject(whose))
         # Without ranks and sources, which would cost a model more tokens than the memories.
         memories = [
             {"id": r.id, "content": r.content, "created_at": r.created_at}
-            | ({} if self._subject(whose) else {"user_id": r.subject_id})
+            | ({} if is_one_subject else {"user_id": r.subject_id})
             for r in (hit.record for hit in found.hits)
         ]
         return {"memories": memories}
@@ -192,10 +193,6 @@ _TOOLS = {
 }
 
 _signature = cache(Signature)
-
-
-def _says_nothing_new(content: str) -> bool:
-    return carries_marker(content) or not without_small_talk(content)
 
 
 def is_built_in(name: str) -> bool:
