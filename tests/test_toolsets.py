@@ -104,6 +104,23 @@ async def test_an_alias_and_a_pinned_version_hold_for_a_person_but_not_against_p
 
 
 @sqlite_only
+@pytest.mark.parametrize("kind", ["toolsets", "agents"])
+async def test_a_stored_list_does_not_name_a_tool_that_policy_hides(runtime, keys, shop, kind):
+    for name in ("price", "payroll"):
+        await register(shop, name, guests.answering({}))
+    await shop.toolsets.create("inner", [])
+    visible = [tool("function__price"), tool("memory__*"), {"type": "toolset", "name": "inner"}]
+    whole = [tool("function__payroll", alias="pay"), *visible]
+    await getattr(shop, kind).create("all", tools=whole)
+
+    rules = [{"effect": "allow", "resource": "tool", "pattern": "function__price"}]
+    for role, expected in (("reader", visible), ("member", visible), ("admin", whole)):
+        presets = getattr(await Issuer(runtime, keys).handle(role, policy=rules), kind)
+        assert (await presets.get("all")).tools == expected
+        assert (await presets.list()).data[0].tools == expected
+
+
+@sqlite_only
 async def test_built_in_tools_follow_verbs_role_and_policy(runtime, keys, shop):
     issuer = Issuer(runtime, keys)
     no_memory = [{"effect": "deny", "resource": "tool", "pattern": "memory__*"}]

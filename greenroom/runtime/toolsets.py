@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Label, Name, Ordinal, strict
+from greenroom.runtime.policy import Policy
 
 MOST_ENTRIES = 256  # In one list, and again once its toolsets are spelt out.
 
@@ -39,6 +40,13 @@ def _one_tool_if_renamed(entry: ToolEntry) -> ToolEntry:
 NamedTool = Annotated[ToolEntry, AfterValidator(_one_tool_if_renamed)]
 Entry = Annotated[NamedTool | ToolsetEntry, Field(discriminator="type")]
 Entries = Annotated[list[Entry], Field(max_length=MOST_ENTRIES)]
+
+
+def is_hidden(entry: Entry, policy: Policy) -> bool:
+    """Whether it names outright a tool that does not exist under this policy."""
+    if entry["type"] == "toolset" or is_pattern(entry):
+        return False
+    return not policy.allows("read", "tool", entry["name"])
 
 
 class Toolset(Struct, frozen=True):

@@ -11,7 +11,7 @@ from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.toolsets import Agent, AgentFields, Entries, Toolset
+from greenroom.runtime.toolsets import Agent, AgentFields, Entries, Toolset, is_hidden
 from greenroom.storage import locks
 from greenroom.storage.database import Reader
 from greenroom.storage.presets import PRESETS as SQL
@@ -30,9 +30,12 @@ class _Presets(Service, Generic[Preset]):
             raise not_found(kind_of(self._type))
         return preset
 
+    async def _get(self, name: str) -> Preset:
+        return self._shown(await self._find(self._core.database, name))
+
     async def _list(self, limit: int, cursor: str | None) -> Page[Preset]:
         where = {"workspace_id": self._workspace_id, "kind": kind_of(self._type)}
-        return await paged(
+        page = await paged(
             lambda after, most: self._core.database.all(
                 SQL.find(**where, after=after, limit=most), self._type
             ),
@@ -40,6 +43,14 @@ class _Presets(Service, Generic[Preset]):
             limit,
             cursor,
         )
+        return Page([self._shown(preset) for preset in page.data], page.next_cursor)
+
+    def _shown(self, preset: Preset) -> Preset:
+        # An update replaces the whole list, so an admin would drop the entries that it cannot see.
+        if self._caller.role == "admin" or not self._caller.policy.rules:
+            return preset
+        entries: list[Any] = preset.tools
+        return replace(preset, tools=[e for e in entries if not is_hidden(e, self._caller.policy)])
 
     async def _save(self, name: str, fields: Any, *, is_new: bool) -> Preset:
         kind, now = kind_of(self._type), now_ms()
@@ -83,7 +94,7 @@ class Toolsets(_Presets[Toolset]):
     @operation(READER)
     async def get(self, name: str) -> Toolset:
         """Reads a toolset."""
-        return await self._find(self._core.database, name)
+        return await self._get(name)
 
     @operation(READER)
     async def list(
@@ -114,7 +125,7 @@ class Agents(_Presets[Agent]):
     @operation(READER)
     async def get(self, name: str) -> Agent:
         """Reads an agent."""
-        return await self._find(self._core.database, name)
+        return await self._get(name)
 
     @operation(READER)
     async def list(
