@@ -28,13 +28,13 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 templates: $(INSTALLED)
-	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/test_authoring.py -k builds
+	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/cli/test_authoring.py -k builds
 
 simulate: $(INSTALLED)
-	cd tests && ../$(BIN)/python -m histories $(or $(FIRST),0) $(or $(SEEDS),10000)
+	$(BIN)/python -m tests.support.histories $(or $(FIRST),0) $(or $(SEEDS),10000)
 
 crash: $(INSTALLED)
-	GREENROOM_TEST_KILLS=$(or $(KILLS),50) $(BIN)/pytest -s tests/test_crashes.py -k killed
+	GREENROOM_TEST_KILLS=$(or $(KILLS),50) $(BIN)/pytest -s tests/transactions/test_crashes.py -k killed
 
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'

@@ -20,10 +20,10 @@ from rig import (
 import greenroom
 from greenroom import read_manifest
 from greenroom.cli.client import connect
-from greenroom.cli.race.books import check_books
-from greenroom.cli.race.race import Race, run_race, stocked
-from greenroom.cli.race.shops import EmbeddedShop, RemoteShop
-from greenroom.cli.race.summary import summarise
+from greenroom.cli.loadtest.books import check_books
+from greenroom.cli.loadtest.race import Race, run_race, stocked
+from greenroom.cli.loadtest.shops import EmbeddedShop, RemoteShop
+from greenroom.cli.loadtest.summary import summarise
 
 CHECKOUTS = 12_800
 PEER_CHECKOUTS = 6_400

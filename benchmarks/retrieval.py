@@ -92,7 +92,7 @@ async def evidence_recalls(memories, sample):
 
 
 async def paraphrases_found(memories):
-    cases = json.loads((HERE.parent / "tests/paraphrases.json").read_text())["cases"]
+    cases = json.loads((HERE.parent / "tests/knowledge/paraphrases.json").read_text())["cases"]
     facts = [{"role": "user", "content": case["fact"]} for case in cases]
     task = await memories.add("paraphrases", "facts", facts)
     answers = [await memories.search("paraphrases", case["question"], 3) for case in cases]

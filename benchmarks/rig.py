@@ -12,14 +12,14 @@ from pathlib import Path
 import httpx
 import trio
 
-from greenroom.cli.race.wire import Wire
+from greenroom.cli.loadtest.wire import Wire
 
 HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent / "tests"))
+sys.path.append(str(HERE.parent))
 
-from databases import sql  # noqa: E402
-from postgres_cluster import Cluster  # noqa: E402
-from servers import run_command, server_process  # noqa: E402
+from tests.support.databases import sql  # noqa: E402
+from tests.support.postgres_cluster import Cluster  # noqa: E402
+from tests.support.servers import run_command, server_process  # noqa: E402
 
 __all__ = ["Cluster", "run_command", "server_process", "sql"]
 

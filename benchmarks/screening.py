@@ -9,9 +9,9 @@ import re
 from pathlib import Path
 from time import process_time
 
-from greenroom.runtime.screening import screen
+from greenroom.runtime.knowledge.screening import screen
 
-CASES = Path(__file__).parents[1] / "tests" / "screening_cases.json"
+CASES = Path(__file__).parents[1] / "tests/knowledge" / "screening_cases.json"
 
 
 def filled_in(case):

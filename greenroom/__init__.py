@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from greenroom.actors.handle import Handle
     from greenroom.actors.runtime import Runtime, open_runtime
     from greenroom.manifests import read_manifest
-    from greenroom.runtime.datastores import Record
     from greenroom.runtime.paging import Page
-    from greenroom.runtime.tools import ToolCall
+    from greenroom.runtime.transactions.datastores import Record
+    from greenroom.runtime.transactions.tools import ToolCall
 
 __all__ = [
     "GreenroomError",
@@ -28,9 +28,9 @@ __all__ = [
 _HOMES = {
     "Handle": "greenroom.actors.handle",
     "Page": "greenroom.runtime.paging",
-    "Record": "greenroom.runtime.datastores",
+    "Record": "greenroom.runtime.transactions.datastores",
     "Runtime": "greenroom.actors.runtime",
-    "ToolCall": "greenroom.runtime.tools",
+    "ToolCall": "greenroom.runtime.transactions.tools",
     "open_runtime": "greenroom.actors.runtime",
     "read_manifest": "greenroom.manifests",
 }

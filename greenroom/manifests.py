@@ -10,9 +10,9 @@ from pydantic import TypeAdapter
 from greenroom.runtime.documents import JsonObject, cleaned, parse
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Name, strict
-from greenroom.runtime.functions import VersionFields
 from greenroom.runtime.limits import MODULE_BYTES, Limits
 from greenroom.runtime.signatures import validated
+from greenroom.runtime.transactions.functions import VersionFields
 
 MANIFEST = "function.toml"
 

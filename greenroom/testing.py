@@ -11,7 +11,7 @@ import trio
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Runtime, open_runtime
 from greenroom.manifests import read_manifest
-from greenroom.runtime.accounts import FirstKeys
+from greenroom.runtime.access.accounts import FirstKeys
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError
 

@@ -4,11 +4,11 @@ import os
 import secrets
 
 import pytest
-from databases import sql
-from postgres_cluster import Cluster, find_binaries
-from servers import client, serving
 
 import greenroom
+from tests.support.databases import sql
+from tests.support.postgres_cluster import Cluster, find_binaries
+from tests.support.servers import client, serving
 
 
 def unavailable(reason):

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 
 import trio
 
-from greenroom.actors.credentials import Credentials
-from greenroom.actors.dispatcher import Dispatcher
+from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.housekeeping import sample_mailboxes, sweep_expired
-from greenroom.actors.ingestion import Ingestion
-from greenroom.actors.knowledge import Knowledge
+from greenroom.actors.knowledge.ingestion import Ingestion
+from greenroom.actors.knowledge.knowledge import Knowledge
+from greenroom.actors.knowledge.quota import SearchQuota
+from greenroom.actors.knowledge.search import EmbeddingSettings, open_search
 from greenroom.actors.metrics import Metrics
 from greenroom.actors.model import Model, ModelSettings, open_model
-from greenroom.actors.planner import Planner
-from greenroom.actors.programs import ProgramCache
-from greenroom.actors.quota import SearchQuota
-from greenroom.actors.search import EmbeddingSettings, open_search
-from greenroom.actors.settling import Stage
 from greenroom.actors.supervisor import Supervisor
+from greenroom.actors.transactions.committer import Stage
+from greenroom.actors.transactions.definitions import Planner
+from greenroom.actors.transactions.dispatcher import Dispatcher
+from greenroom.actors.transactions.programs import ProgramCache
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Sandbox
-from greenroom.storage.database import Database
-from greenroom.storage.waiting import Threads, background
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.waiting import Threads, background
 
 DRAIN_SECONDS = 15  # What accepted work gets at an orderly stop: more than one run's limit.
 RUN_THREADS = 32  # Threads start on demand; most of these exist only beside slow modules.

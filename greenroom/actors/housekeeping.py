@@ -5,17 +5,17 @@ from collections import Counter
 
 import trio
 
-from greenroom.actors.settling import Stage
 from greenroom.actors.supervisor import Supervisor
+from greenroom.actors.transactions.committer import Stage
+from greenroom.runtime.access.audit import AUDIT_PREFIX, USAGE_PREFIX
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import DAY_MS, earliest_id, now_ms
-from greenroom.runtime.trail import AUDIT_PREFIX, USAGE_PREFIX
-from greenroom.storage.memories import TASKS
-from greenroom.storage.statements import Query, Statements
-from greenroom.storage.trail import SQL as TRAIL
+from greenroom.storage.access.audit import SQL as TRAIL
+from greenroom.storage.engine.statements import Query, Statements
+from greenroom.storage.knowledge.memories import TASKS
 
 log = logging.getLogger("greenroom.housekeeping")
-SQL = Statements("server")
+SQL = Statements("engine/server")
 
 SWEEP_SECONDS = 60
 ROWS_PER_SWEEP = 1000  # In one transaction, so that calls never wait long behind it.

@@ -16,10 +16,10 @@ from urllib.parse import urlsplit
 import msgspec
 import trio
 
-from greenroom.runtime.conversations import ModelRefusal
+from greenroom.runtime.chat.conversations import ModelRefusal
 from greenroom.runtime.documents import JsonObject, decode_clean, encode
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.storage.waiting import Slots, Threads
+from greenroom.storage.engine.waiting import Slots, Threads
 
 if TYPE_CHECKING:
     import httpx

@@ -10,18 +10,18 @@ from greenroom.actors.core import Core, open_core
 from greenroom.actors.handle import Handle
 from greenroom.actors.handle.accounts import Accounts
 from greenroom.actors.handle.operator import Operator
+from greenroom.actors.knowledge.search import EmbeddingSettings
 from greenroom.actors.model import ModelSettings
-from greenroom.actors.search import EmbeddingSettings
-from greenroom.runtime.accounts import FirstKeys, hash_of
-from greenroom.runtime.callers import ANONYMOUS
+from greenroom.runtime.access.accounts import FirstKeys, hash_of
+from greenroom.runtime.access.callers import ANONYMOUS
 from greenroom.runtime.errors import invalid
+from greenroom.runtime.export.lines import Transfer
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.transfer.lines import Transfer
-from greenroom.storage.exporting import Send
-from greenroom.storage.opening import open_database
-from greenroom.storage.statements import Statements
+from greenroom.storage.engine.opening import open_database
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.export.writing import Send
 
-SQL = Statements("server")
+SQL = Statements("engine/server")
 
 
 class Runtime:

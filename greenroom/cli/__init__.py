@@ -2,7 +2,7 @@
 
 import click
 
-from greenroom.cli import author_commands, server_commands, transfer_commands, trial_commands
+from greenroom.cli import author_commands, export_commands, loadtest_commands, server_commands
 from greenroom.cli.mcp_command import mcp
 from greenroom.cli.options import Commands
 
@@ -16,8 +16,8 @@ def main() -> None:
 for _command in (
     *author_commands.COMMANDS,
     *server_commands.COMMANDS,
-    *transfer_commands.COMMANDS,
-    *trial_commands.COMMANDS,
+    *export_commands.COMMANDS,
+    *loadtest_commands.COMMANDS,
     mcp,
 ):
     main.add_command(_command)

@@ -79,8 +79,8 @@ def call(
     from greenroom.cli.authoring.inputs import read_arguments
     from greenroom.cli.client import connect
     from greenroom.runtime.documents import as_text
-    from greenroom.runtime.functions import TOOL_PREFIX
-    from greenroom.runtime.tools import ToolCall
+    from greenroom.runtime.transactions.functions import TOOL_PREFIX
+    from greenroom.runtime.transactions.tools import ToolCall
 
     fields["arguments"] = read_arguments(arguments)
     is_tool = tool.startswith((TOOL_PREFIX, "memory__", "procedure__"))

@@ -11,7 +11,7 @@ from msgspec import convert
 from greenroom.runtime.documents import decode, encode
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.paging import Page
-from greenroom.runtime.tools import Tool, ToolCall, no_such_tool
+from greenroom.runtime.transactions.tools import Tool, ToolCall, no_such_tool
 
 
 class Client:

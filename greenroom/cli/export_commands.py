@@ -25,8 +25,8 @@ def export(database: str, workspace: str, file: Path) -> None:
     """Write a whole workspace as JSON Lines, to FILE or standard output."""
     import trio
 
-    from greenroom.cli.transferring import destination, report, run_export
-    from greenroom.storage.opening import require_existing
+    from greenroom.cli.export_files import destination, report, run_export
+    from greenroom.storage.engine.opening import require_existing
 
     require_existing(database)
     with destination(file) as output:
@@ -46,7 +46,7 @@ def import_(
     """Load an export from FILE (- is standard input) into a new or empty workspace."""
     import trio
 
-    from greenroom.cli.transferring import report, run_import
+    from greenroom.cli.export_files import report, run_import
 
     transfer = trio.run(run_import, database, workspace, file, limits, keep_approvals)
     report("Imported into", transfer)

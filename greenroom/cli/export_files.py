@@ -13,8 +13,8 @@ import click
 import trio
 
 from greenroom.actors.runtime import open_without_models
-from greenroom.runtime.transfer.lines import Transfer
-from greenroom.storage.exporting import PIECE_BYTES
+from greenroom.runtime.export.lines import Transfer
+from greenroom.storage.export.writing import PIECE_BYTES
 
 
 class _Progress:

@@ -24,7 +24,7 @@ def demo(buyers: int, stock: int) -> None:
     """Race buyers for scarce stock over HTTP, on a scratch database."""
     import trio
 
-    from greenroom.cli.race.demo import run_demo
+    from greenroom.cli.loadtest.demo import run_demo
 
     raise SystemExit(0 if trio.run(run_demo, buyers, stock) else 1)
 
@@ -45,7 +45,7 @@ def loadtest(url: str | None, database: str | None, **given: Any) -> None:
     """Race checkouts, then check the books. With --url, the limits are the server's."""
     import trio
 
-    from greenroom.cli.race.loadtest import run_loadtest
+    from greenroom.cli.loadtest.loadtest import run_loadtest
 
     # As Ctrl-C does, so that the race's datastores are removed.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

@@ -34,8 +34,8 @@ def mcp(
 
     from greenroom import open_runtime
     from greenroom.cli.client import connect, require_key
-    from greenroom.http.mcp_server import tool_server
-    from greenroom.storage.opening import require_existing
+    from greenroom.http.mcp.server import tool_server
+    from greenroom.storage.engine.opening import require_existing
 
     url, database = one_of_url_and_database(url, database)
     require_existing(database or "")

@@ -42,7 +42,7 @@ def init(database: str, email: str, as_json: bool) -> None:
     import trio
 
     from greenroom.actors.runtime import open_without_models
-    from greenroom.runtime.accounts import FirstKeys
+    from greenroom.runtime.access.accounts import FirstKeys
     from greenroom.runtime.documents import as_text
 
     async def make() -> FirstKeys:

@@ -2,17 +2,17 @@
 
 from functools import cache
 
-from greenroom.http.account_routes import ACCOUNT_ROUTES
 from greenroom.http.exchange import Exchange
-from greenroom.http.export_routes import EXPORT_ROUTES
-from greenroom.http.memory_routes import MEMORY_ROUTES
 from greenroom.http.openapi import openapi_document
-from greenroom.http.procedure_routes import PROCEDURE_ROUTES
 from greenroom.http.replies import Reply, json_reply
 from greenroom.http.route import Endpoint, Plain
-from greenroom.http.server_routes import SERVER_ROUTES
+from greenroom.http.routes.accounts import ACCOUNT_ROUTES
+from greenroom.http.routes.export import EXPORT_ROUTES
+from greenroom.http.routes.memories import MEMORY_ROUTES
+from greenroom.http.routes.procedures import PROCEDURE_ROUTES
+from greenroom.http.routes.server import SERVER_ROUTES
+from greenroom.http.routes.tools import TOOL_ROUTES
 from greenroom.http.site import Site
-from greenroom.http.tool_routes import TOOL_ROUTES
 from greenroom.runtime.documents import JsonObject
 
 

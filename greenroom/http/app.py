@@ -19,8 +19,8 @@ from greenroom.http.dashboard import PAGES
 from greenroom.http.exchange import BodyBudget, Exchange, Receive, Send
 from greenroom.http.replies import Reply, error_reply, internal_error
 from greenroom.http.route import Endpoint
+from greenroom.http.routes.tools import TOOL_CALL
 from greenroom.http.site import Signup, Site
-from greenroom.http.tool_routes import TOOL_CALL
 from greenroom.runtime import ids
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 

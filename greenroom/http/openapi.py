@@ -10,11 +10,11 @@ from typing import Any, Literal
 import msgspec
 from pydantic import TypeAdapter
 
-from greenroom.http.chat_route import ChatRoute
-from greenroom.http.export_routes import ExportRoute
-from greenroom.http.mcp_route import MCP_ROUTE
+from greenroom.http.mcp.route import MCP_ROUTE
 from greenroom.http.replies import STATUSES
 from greenroom.http.route import Endpoint, Plain, Route
+from greenroom.http.routes.chat import ChatRoute
+from greenroom.http.routes.export import ExportRoute
 from greenroom.http.site import CSRF_HEADER, LOGIN_COOKIE
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import ErrorCode

@@ -11,7 +11,7 @@ from werkzeug.http import dump_cookie, parse_cookie
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Runtime
 from greenroom.http.exchange import Exchange
-from greenroom.runtime.accounts import Login, hash_of
+from greenroom.runtime.access.accounts import Login, hash_of
 from greenroom.runtime.errors import GreenroomError
 
 LOGIN_COOKIE = "greenroom_login"

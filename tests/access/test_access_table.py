@@ -11,13 +11,13 @@ from dataclasses import KW_ONLY, dataclass
 from itertools import count
 
 import pytest
-from guests import answering
-from remembering import opened
-from servers import client, serving
-from test_keys import VERBS, Issuer, register, sqlite_only
-from upstream import scripted_upstream
 
 from greenroom.runtime.ids import now_ms
+from tests.access.test_keys import VERBS, Issuer, register, sqlite_only
+from tests.support.guests import answering
+from tests.support.remembering import opened
+from tests.support.servers import client, serving
+from tests.support.upstream import scripted_upstream
 
 OURS = "ours"  # In the name or content of all that the workspace under test holds.
 

@@ -2,13 +2,13 @@
 
 import pytest
 import trio
-from servers import client, server_process, serving
-from test_keys import data_of, refusal, sqlite_only
 
 import greenroom
-from greenroom.actors import credentials
+from greenroom.actors.access import credentials
 from greenroom.actors.handle import accounts
 from greenroom.runtime.ids import now_ms
+from tests.access.test_keys import data_of, refusal, sqlite_only
+from tests.support.servers import client, server_process, serving
 
 SIGNUP, LOGIN = "/api/v2/account/signup", "/api/v2/account/login"
 CSRF, MASTER_KEY = "/api/v2/account/csrf-token", "/api/v2/account/master-key"

@@ -4,19 +4,19 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from checkouts import register_tally, until
-from databases import sql
-from guests import answering, echo, exiting, puppet
 from prometheus_client.parser import text_string_to_metric_families
-from remembering import opened
-from servers import client, server_process
-from test_keys import Issuer, data_of, refusal, register, sqlite_only
-from test_policy import put
 
 from greenroom.actors import housekeeping
-from greenroom.actors.programs import ProgramCache
+from greenroom.actors.transactions.programs import ProgramCache
 from greenroom.runtime import ids
 from greenroom.runtime.ids import now_ms
+from tests.access.test_keys import Issuer, data_of, refusal, register, sqlite_only
+from tests.access.test_policy import put
+from tests.support.checkouts import register_tally, until
+from tests.support.databases import sql
+from tests.support.guests import answering, echo, exiting, puppet
+from tests.support.remembering import opened
+from tests.support.servers import client, server_process
 
 MARKER = "zebra7marker"
 

@@ -2,14 +2,14 @@
 
 import pytest
 import trio
-from databases import sql
-from guests import answering
-from servers import client, server_process
 
 from greenroom import GreenroomError
-from greenroom.actors import credentials
+from greenroom.actors.access import credentials
 from greenroom.runtime.ids import now_ms
-from greenroom.storage.database import Database
+from greenroom.storage.engine.database import Database
+from tests.support.databases import sql
+from tests.support.guests import answering
+from tests.support.servers import client, server_process
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 

@@ -5,13 +5,13 @@ from urllib.parse import quote
 
 import pytest
 import trio
-from databases import sql
-from guests import example, puppet
-from test_keys import Issuer, refusal, register, sqlite_only
-from test_policy import put, rule
 
 from greenroom import GreenroomError
 from greenroom.runtime.sandbox import Program
+from tests.access.test_keys import Issuer, refusal, register, sqlite_only
+from tests.access.test_policy import put, rule
+from tests.support.databases import sql
+from tests.support.guests import example, puppet
 
 CART = {"lines": [{"sku": "MUG", "quantity": 3, "price_cents": 850}]}
 READS = [

@@ -4,10 +4,10 @@ import itertools
 import re
 
 import pytest
-from guests import puppet
-from test_keys import Issuer, function_tools, refusal, register, sqlite_only
 
-from greenroom.runtime.policy import matches
+from greenroom.runtime.access.policy import matches
+from tests.access.test_keys import Issuer, function_tools, refusal, register, sqlite_only
+from tests.support.guests import puppet
 
 
 def rule(effect, resource, pattern, *actions):

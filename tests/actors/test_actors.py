@@ -2,13 +2,13 @@
 
 import pytest
 import trio
-from checkouts import Gate, keys_in, register_tally, together, until
-from servers import client, serving
 
 import greenroom
 from greenroom.actors import supervisor
-from greenroom.actors.function import FunctionActor
 from greenroom.actors.supervisor import Address, Supervisor
+from greenroom.actors.transactions.function import FunctionActor
+from tests.support.checkouts import Gate, keys_in, register_tally, together, until
+from tests.support.servers import client, serving
 
 ADDRESS = Address("function", "workspace", "doubler")
 

@@ -5,12 +5,12 @@ import sys
 import textwrap
 import threading
 
-import guests
 import pytest
 import trio
-from checkouts import keys_in, register, register_tally
 
 import greenroom
+from tests.support import guests
+from tests.support.checkouts import keys_in, register, register_tally
 
 STRAY_LOAD = "(drop (i32.load (i32.const -8)))"
 

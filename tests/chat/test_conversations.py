@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import openai
 import pytest
 import trio
-from checkouts import keys_in
-from guests import EXAMPLES, puppet
-from servers import client, serving
-from test_keys import Issuer, register
-from upstream import HANG_UP, Raw, events, in_turn, says, scripted_upstream
 
 import greenroom
+from tests.access.test_keys import Issuer, register
+from tests.support.checkouts import keys_in
+from tests.support.guests import EXAMPLES, puppet
+from tests.support.servers import client, serving
+from tests.support.upstream import HANG_UP, Raw, events, in_turn, says, scripted_upstream
 
 _spec = importlib.util.spec_from_file_location("shop_assistant", EXAMPLES / "shop_assistant.py")
 _spec.loader.exec_module(shop_assistant := importlib.util.module_from_spec(_spec))

@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 import httpx2
 import jsonschema
 import pytest
-from checkouts import keys_in, register, stock_shop
-from guests import answering, echo, exiting
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types.version import KNOWN_PROTOCOL_VERSIONS
-from servers import client
-from test_keys import Issuer, sqlite_only
+
+from tests.access.test_keys import Issuer, sqlite_only
+from tests.support.checkouts import keys_in, register, stock_shop
+from tests.support.guests import answering, echo, exiting
+from tests.support.servers import client
 
 *_, PREVIOUS, CURRENT = KNOWN_PROTOCOL_VERSIONS
 

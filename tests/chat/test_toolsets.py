@@ -1,10 +1,11 @@
 """Toolsets, agents, built-in tools and providers' formats."""
 
-import guests
 import pytest
 import trio
-from checkouts import register
-from test_keys import Issuer, refusal, sqlite_only
+
+from tests.access.test_keys import Issuer, refusal, sqlite_only
+from tests.support import guests
+from tests.support.checkouts import register
 
 BUILT_IN = [
     "memory__add",

@@ -6,15 +6,15 @@ import shutil
 import subprocess
 from functools import partial
 
-import guests
 import pytest
 import trio
 from click.testing import CliRunner
-from guests import EXAMPLES, PAGE
 
 from greenroom import read_manifest
 from greenroom.cli import main
 from greenroom.cli.authoring.projects import LANGUAGES
+from tests.support import guests
+from tests.support.guests import EXAMPLES, PAGE
 
 MANIFEST = 'name = "f"\ndescription = "Prijs in € 😀"\nparameters.type = "object"\n'
 CART = {"lines": [{"sku": "MUG", "quantity": 3, "price_cents": 850}]}

@@ -5,12 +5,12 @@ import os
 import signal
 import socket
 
-import guests
 import trio
-from checkouts import register, together
-from servers import client, run_command, server_process
 
 import greenroom
+from tests.support import guests
+from tests.support.checkouts import register, together
+from tests.support.servers import client, run_command, server_process
 
 
 async def test_init_and_serve_take_their_options_from_the_environment(sqlite_url, tmp_path):

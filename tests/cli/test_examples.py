@@ -8,10 +8,10 @@ from fractions import Fraction
 
 import httpx
 import pytest
-from guests import EXAMPLES
 
 from greenroom import GreenroomError
 from greenroom.testing import open_scratch, together
+from tests.support.guests import EXAMPLES
 
 
 def test_embedded_in_a_trio_program():

@@ -5,11 +5,11 @@ import os
 import re
 
 import pytest
-from servers import run_command
 
-from greenroom.cli.race.books import check_books
-from greenroom.cli.race.race import Race, run_race, stocked
-from greenroom.cli.race.shops import EmbeddedShop
+from greenroom.cli.loadtest.books import check_books
+from greenroom.cli.loadtest.race import Race, run_race, stocked
+from greenroom.cli.loadtest.shops import EmbeddedShop
+from tests.support.servers import run_command
 
 SHAPE = ["--checkouts", 120, "--concurrency", 8, "--skus", 2, "--stock", 45, "--json"]
 

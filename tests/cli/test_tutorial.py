@@ -9,11 +9,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from conftest import unavailable
-
 from greenroom.cli.authoring.projects import start_project
+from tests.conftest import unavailable
 
-TUTORIAL = Path(__file__).parent.parent / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
 FILES = {"toml": "function.toml", "rust": "src/main.rs", "python": "test_order.py"}
 NEXT = "\n--next step--\n"
 

@@ -7,17 +7,18 @@ from codecs import BOM_UTF8
 import httpx
 import pytest
 import trio
-from checkouts import stock_shop, together
-from databases import sql
-from furnishing import AWKWARD, PENDING, REJECTED, furnish, lines_of, load, written
-from remembering import INJECTION, found, listed, opened, remember, staffed
-from servers import client, run_command
-from test_keys import VERBS, Issuer, refusal, sqlite_only
 
 from greenroom import GreenroomError
-from greenroom.actors import ingestion, transfer
+from greenroom.actors.export import transfer
+from greenroom.actors.knowledge import ingestion
 from greenroom.actors.runtime import open_without_models
-from greenroom.storage import exporting
+from greenroom.storage.export import writing as exporting
+from tests.access.test_keys import VERBS, Issuer, refusal, sqlite_only
+from tests.support.checkouts import stock_shop, together
+from tests.support.databases import sql
+from tests.support.furnishing import AWKWARD, PENDING, REJECTED, furnish, lines_of, load, written
+from tests.support.remembering import INJECTION, found, listed, opened, remember, staffed
+from tests.support.servers import client, run_command
 
 ROUTE = "/api/v2/workspace/export"
 

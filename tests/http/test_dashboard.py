@@ -8,13 +8,14 @@ import shutil
 import subprocess
 import time
 
-import guests
 import httpx
 import pytest
-from conftest import unavailable
 from playwright.sync_api import expect, sync_playwright
-from remembering import INJECTION
-from servers import GREENROOM
+
+from tests.conftest import unavailable
+from tests.support import guests
+from tests.support.remembering import INJECTION
+from tests.support.servers import GREENROOM
 
 MARKUP = "<img src=x onerror=alert(1)><mark>\"'</textarea><script>alert(2)</script>{{7*7}}"
 PASSWORD = "a long password"

@@ -7,18 +7,18 @@ import logging
 import re
 from urllib.parse import quote
 
-import guests
 import httpx
 import jsonschema
 import pytest
-from checkouts import ANY, keys_in, register_tally
 from hypercorn.middleware.dispatcher import TrioDispatcherMiddleware
 from openapi_spec_validator import OpenAPIV31SpecValidator
-from servers import client, serving
 
 import greenroom
 from greenroom.http import create_app
 from greenroom.runtime import ids
+from tests.support import guests
+from tests.support.checkouts import ANY, keys_in, register_tally
+from tests.support.servers import client, serving
 
 MODULE = guests.answering({"ok": True})
 FUNCTION = {**ANY, "module": base64.b64encode(MODULE).decode()}

@@ -12,14 +12,14 @@ from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
-import guests
 import pytest
 import trio
-from checkouts import ANY, keys_in, register_tally
-from guests import PAGE
-from servers import client, server_process
 
 import greenroom
+from tests.support import guests
+from tests.support.checkouts import ANY, keys_in, register_tally
+from tests.support.guests import PAGE
+from tests.support.servers import client, server_process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -2,17 +2,17 @@
 
 from contextlib import AsyncExitStack
 
-import guests
 import pytest
 import trio
 import trio.testing
-from checkouts import register, register_tally
-from remembering import opened
-from servers import client
-from test_server import connect, head
 
 from greenroom.actors.core import RUN_THREADS
 from greenroom.http import exchange, server
+from tests.http.test_server import connect, head
+from tests.support import guests
+from tests.support.checkouts import register, register_tally
+from tests.support.remembering import opened
+from tests.support.servers import client
 
 
 @pytest.fixture

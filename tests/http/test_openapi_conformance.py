@@ -18,14 +18,14 @@ import pytest
 import requests
 import schemathesis
 import trio
-from remembering import opened
 from schemathesis import GenerationMode, checks
-from servers import serving
-from test_access_table import COOKIE, MASTERS, METRICS, OURS, ROWS, Things
-from test_keys import Issuer, register
-from upstream import scripted_upstream
 
 from greenroom.actors.handle import accounts
+from tests.access.test_access_table import COOKIE, MASTERS, METRICS, OURS, ROWS, Things
+from tests.access.test_keys import Issuer, register
+from tests.support.remembering import opened
+from tests.support.servers import serving
+from tests.support.upstream import scripted_upstream
 
 EXAMPLES = int(os.environ.get("GREENROOM_TEST_EXAMPLES", 3))
 SEED = int(os.environ.get("GREENROOM_TEST_SEED", 0))

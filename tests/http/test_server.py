@@ -7,19 +7,19 @@ import re
 from contextlib import asynccontextmanager
 from functools import partial
 
-import guests
 import h2.connection
 import h2.events
 import httpx
 import hypercorn.trio
 import pytest
 import trio
-from checkouts import Gate, keys_in, register, register_tally
 from hypercorn.config import Config
-from servers import client, serving
 
 from greenroom.http import create_app, exchange, express, server
-from greenroom.storage.waiting import background
+from greenroom.storage.engine.waiting import background
+from tests.support import guests
+from tests.support.checkouts import Gate, keys_in, register, register_tally
+from tests.support.servers import client, serving
 
 
 @pytest.fixture

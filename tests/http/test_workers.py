@@ -5,13 +5,13 @@ import re
 import signal
 from pathlib import Path
 
-import guests
 import httpx
 import pytest
 import trio
-from servers import client, server_process, serving
 
 import greenroom
+from tests.support import guests
+from tests.support.servers import client, server_process, serving
 
 ANY_OBJECT = {"description": "A test.", "parameters": {"type": "object"}}
 

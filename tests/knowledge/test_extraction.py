@@ -6,11 +6,21 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 import trio.testing
-from upstream import HANG_UP, STALL, Raw, events, facts, in_turn, says, scripted_upstream, shown
 
 import greenroom
 from greenroom.actors.model import ANSWER_BYTES, MOST_REQUESTS, ModelSettings, open_model
 from greenroom.runtime.errors import GreenroomError
+from tests.support.upstream import (
+    HANG_UP,
+    STALL,
+    Raw,
+    events,
+    facts,
+    in_turn,
+    says,
+    scripted_upstream,
+    shown,
+)
 
 KEY = "not-a-real-key"
 

@@ -2,11 +2,21 @@
 
 import pytest
 import trio
-from remembering import ANN, add, bare, bound, found, listed, remember, said, tables_holding
-from test_keys import Issuer, data_of, refusal, sqlite_only
 
 from greenroom import GreenroomError
-from greenroom.actors import quota
+from greenroom.actors.knowledge import quota
+from tests.access.test_keys import Issuer, data_of, refusal, sqlite_only
+from tests.support.remembering import (
+    ANN,
+    add,
+    bare,
+    bound,
+    found,
+    listed,
+    remember,
+    said,
+    tables_holding,
+)
 
 
 @sqlite_only

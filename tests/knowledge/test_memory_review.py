@@ -1,6 +1,7 @@
 """The marker, withholding and review."""
 
-from remembering import (
+from tests.access.test_keys import refusal
+from tests.support.remembering import (
     ANN,
     INJECTION,
     bare,
@@ -12,8 +13,7 @@ from remembering import (
     tables_holding,
     version,
 )
-from test_keys import refusal
-from upstream import facts, in_turn, scripted_upstream, shown
+from tests.support.upstream import facts, in_turn, scripted_upstream, shown
 
 
 async def contents_everywhere(handle, memory_id, query):

@@ -4,8 +4,13 @@ import sys
 
 import pytest
 import trio
-from databases import sql
-from remembering import (
+
+from greenroom.actors.knowledge import ingestion
+from greenroom.actors.knowledge import memory as learner
+from greenroom.runtime.knowledge.tasks import retry_delay
+from tests.access.test_keys import data_of, refusal, register
+from tests.support.databases import sql
+from tests.support.remembering import (
     add,
     bare,
     found,
@@ -17,12 +22,8 @@ from remembering import (
     until,
     with_model,
 )
-from servers import client, server_process
-from test_keys import data_of, refusal, register
-from upstream import STALL, Raw, facts, in_turn, scripted_upstream, shown, vectors
-
-from greenroom.actors import ingestion, learner
-from greenroom.runtime.tasks import retry_delay
+from tests.support.servers import client, server_process
+from tests.support.upstream import STALL, Raw, facts, in_turn, scripted_upstream, shown, vectors
 
 
 class Held:

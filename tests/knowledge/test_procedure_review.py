@@ -1,9 +1,10 @@
 """Which version of a procedure keys are served, once screening or a person has had a say."""
 
 import pytest
-from remembering import INJECTION, bound, log_in
-from test_keys import Issuer, refusal, sqlite_only
-from test_procedures import MARKER, STEPS, found, listed, write
+
+from tests.access.test_keys import Issuer, refusal, sqlite_only
+from tests.knowledge.test_procedures import MARKER, STEPS, found, listed, write
+from tests.support.remembering import INJECTION, bound, log_in
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@
 
 import pytest
 import trio
-from remembering import bound, staffed
-from servers import client
-from test_keys import Issuer, data_of, refusal, sqlite_only
 
 from greenroom import GreenroomError
+from tests.access.test_keys import Issuer, data_of, refusal, sqlite_only
+from tests.support.remembering import bound, staffed
+from tests.support.servers import client
 
 MARKER = "[unverified] "
 STEPS = "Count the mugs on the shelf, then order what is missing."

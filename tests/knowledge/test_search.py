@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 import trio
-from databases import sql
-from remembering import ANN, bare, found, opened, remember
-from upstream import Raw, scripted_upstream, vectors
 
-from greenroom.actors.search import EmbeddingSettings, keeper, sources
-from greenroom.storage.search.excerpts import excerpt
-from greenroom.storage.search.hub import local_folder
+from greenroom.actors.knowledge.search import EmbeddingSettings, sources
+from greenroom.actors.knowledge.search import index as keeper
+from greenroom.storage.knowledge.search.excerpts import excerpt
+from greenroom.storage.knowledge.search.hub import local_folder
+from tests.support.databases import sql
+from tests.support.remembering import ANN, bare, found, opened, remember
+from tests.support.upstream import Raw, scripted_upstream, vectors
 
 MODEL = EmbeddingSettings().model
 CASES = json.loads(Path(__file__).with_name("paraphrases.json").read_text())["cases"]
@@ -243,7 +244,7 @@ def test_the_native_libraries_load_only_on_use_and_in_the_order_that_works():
     script = """
 import sys, greenroom.actors.runtime
 assert not {"numpy", "onnxruntime", "usearch", "tantivy", "huggingface_hub"} & set(sys.modules)
-import greenroom.storage.search.index, greenroom.storage.search.encoder
+import greenroom.storage.knowledge.search.index, greenroom.storage.knowledge.search.encoder
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -1,4 +1,4 @@
-"""Writes this version's folder: `python -m releases`, in the folder `tests`. Needs PostgreSQL."""
+"""Writes this version's folder: `python -m tests.releases`. Needs PostgreSQL."""
 
 import gzip
 import json
@@ -9,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 import trio
-from furnishing import furnish, written
-from postgres_cluster import Cluster
-from remembering import log_in, opened
-from test_keys import Issuer
 
 from greenroom.http.api import api_document
-from releases.surface import of_python_and_commands
+from tests.access.test_keys import Issuer
+from tests.releases.surface import of_python_and_commands
+from tests.support.furnishing import furnish, written
+from tests.support.postgres_cluster import Cluster
+from tests.support.remembering import log_in, opened
 
 
 async def fill(url):

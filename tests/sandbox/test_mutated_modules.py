@@ -7,13 +7,13 @@ import os
 import random
 from collections import Counter
 
-import guests
 import pytest
-from checkouts import register
-from guests import wasi_import
 
 from greenroom import GreenroomError
 from greenroom.runtime.sandbox.binary import HEADER, _sections, _sized
+from tests.support import guests
+from tests.support.checkouts import register
+from tests.support.guests import wasi_import
 
 ROUNDS = int(os.environ.get("GREENROOM_TEST_EXAMPLES", 1))
 SEED = os.environ.get("GREENROOM_TEST_SEED", "0")

@@ -7,13 +7,13 @@ import sys
 import threading
 from pathlib import Path
 
-import guests
 import pytest
 import trio
-from guests import PAGE, wasi_import
 
 import greenroom
 from greenroom.runtime.sandbox import wasi
+from tests.support import guests
+from tests.support.guests import PAGE, wasi_import
 
 MIB = 1024 * 1024
 EBADF, ESPIPE = 8, 70

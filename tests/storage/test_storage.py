@@ -6,14 +6,14 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 import trio
-from checkouts import keys_in, register_tally, together
-from databases import sql
-from servers import client, serving
 
 import greenroom
-from greenroom.http import server_routes
-from greenroom.storage.opening import open_database
-from greenroom.storage.waiting import background
+from greenroom.http.routes import server as server_routes
+from greenroom.storage.engine.opening import open_database
+from greenroom.storage.engine.waiting import background
+from tests.support.checkouts import keys_in, register_tally, together
+from tests.support.databases import sql
+from tests.support.servers import client, serving
 
 
 class Relay:

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from checkouts import together
-from databases import script, sql
-from furnishing import lines_of, load, written
-from releases.surface import breaks, of_openapi, of_python_and_commands
-from remembering import found, log_in, opened
-from servers import run_command
 
 from greenroom.http.api import api_document
-from greenroom.runtime.accounts import FirstKeys
+from greenroom.runtime.access.accounts import FirstKeys
+from tests.releases.surface import breaks, of_openapi, of_python_and_commands
+from tests.support.checkouts import together
+from tests.support.databases import script, sql
+from tests.support.furnishing import lines_of, load, written
+from tests.support.remembering import found, log_in, opened
+from tests.support.servers import run_command
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("releases/*/names.txt"))
+RELEASES = sorted(path.parent for path in Path(__file__).parents[1].glob("releases/*/names.txt"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 

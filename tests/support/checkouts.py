@@ -2,13 +2,13 @@
 
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
-import guests
 import httpx
 import trio
 
 from greenroom import GreenroomError
-from greenroom.actors.function import FunctionActor
-from greenroom.cli.race.wire import Wire
+from greenroom.actors.transactions.function import FunctionActor
+from greenroom.cli.loadtest.wire import Wire
+from tests.support import guests
 
 ANY = {"description": "For a test.", "parameters": {"type": "object"}}
 

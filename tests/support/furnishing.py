@@ -2,10 +2,10 @@
 
 import json
 
-import guests
-from checkouts import ANY, register, register_tally
-from remembering import INJECTION, bound, remember, version
-from test_keys import VERBS
+from tests.access.test_keys import VERBS
+from tests.support import guests
+from tests.support.checkouts import ANY, register, register_tally
+from tests.support.remembering import INJECTION, bound, remember, version
 
 AWKWARD = {"z": [1.0, 1e300, 2**70, None], "a": 'é\u2028😀\n"\\', "": {}}
 REJECTED, PENDING = "Ann owes the shop money.", "Count the shelves twice."

@@ -7,7 +7,7 @@ import wasmtime
 
 from greenroom import read_manifest
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PAGE = 65536
 
 

@@ -12,7 +12,7 @@ import trio
 
 from greenroom.http import create_app
 from greenroom.http.server import listen, serve, url_of
-from greenroom.storage.waiting import background
+from greenroom.storage.engine.waiting import background
 
 GREENROOM = [sys.executable, "-m", "greenroom"]
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 import h11
 import trio
 
-from greenroom.storage.waiting import background
+from greenroom.storage.engine.waiting import background
 
 STALL = object()
 HANG_UP = object()

@@ -2,11 +2,11 @@
 
 import json
 
-import guests
 from msgspec import to_builtins
-from test_functions import MIB, add_version, read, refused, register
 
 import greenroom
+from tests.support import guests
+from tests.transactions.test_functions import MIB, add_version, read, refused, register
 
 
 async def test_an_answer_has_exactly_the_documented_fields(shop):

@@ -10,16 +10,16 @@ from random import Random
 
 import pytest
 import trio
-from checkouts import keys_in, stock_shop, until
-from conftest import unavailable
-from histories.checker import UNKNOWN
-from histories.remote import RemoteDoor
-from histories.workload import Workload, set_up
-from postgres_cluster import Cluster, find_binaries
-from remembering import opened
-from servers import client, server_process
 
 from greenroom import GreenroomError
+from tests.conftest import unavailable
+from tests.support.checkouts import keys_in, stock_shop, until
+from tests.support.histories.checker import UNKNOWN
+from tests.support.histories.remote import RemoteDoor
+from tests.support.histories.workload import Workload, set_up
+from tests.support.postgres_cluster import Cluster, find_binaries
+from tests.support.remembering import opened
+from tests.support.servers import client, server_process
 
 CARTS, CALLERS = 400, 12
 KILLS = int(os.environ.get("GREENROOM_TEST_KILLS", 2))
@@ -174,7 +174,7 @@ async def test_a_full_disk_is_a_503_that_writes_nothing(sqlite_url):
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 async def test_a_locked_file_is_a_503_and_reads_go_on(database_url, shop, api, monkeypatch):
-    monkeypatch.setattr("greenroom.storage.sqlite.PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr("greenroom.storage.engine.sqlite.PATIENCE_SECONDS", 0.2)
     await shop.datastores.create("notes")
     with closing(sqlite3.connect(database_url.removeprefix("sqlite:///"))) as intruder:
         intruder.execute("BEGIN IMMEDIATE")

@@ -3,11 +3,11 @@
 import json
 import re
 
-import guests
 from msgspec import to_builtins
-from test_functions import add_version, every_page, read, refused, register
 
 import greenroom
+from tests.support import guests
+from tests.transactions.test_functions import add_version, every_page, read, refused, register
 
 NEEDS_LEFT = {"type": "object", "required": ["left"]}
 

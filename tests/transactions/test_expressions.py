@@ -1,9 +1,9 @@
 """JMESPath, as the `key` and `keys` of a function's reads."""
 
-import guests
 import pytest
 
 from greenroom import GreenroomError
+from tests.support import guests
 
 
 async def register(shop, expression, *, field="key"):

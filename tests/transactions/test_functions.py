@@ -4,12 +4,12 @@ import base64
 import hashlib
 from contextlib import contextmanager
 
-import guests
 import pytest
 from msgspec.structs import asdict
-from test_keys import function_tools
 
 import greenroom
+from tests.access.test_keys import function_tools
+from tests.support import guests
 
 MIB = 1024 * 1024
 ANYTHING = {"description": "A tool.", "parameters": {"type": "object"}}

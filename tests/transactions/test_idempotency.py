@@ -2,17 +2,17 @@
 
 import time
 
-import guests
 import pytest
 import trio
-from checkouts import keys_in, register_tally
-from databases import sql
 from msgspec import to_builtins
-from test_datastores import contents, count, delete, next_number, put
-from test_functions import add_version, refused, register
-from test_reads_and_writes import apply, mirror, relay
 
 import greenroom
+from tests.support import guests
+from tests.support.checkouts import keys_in, register_tally
+from tests.support.databases import sql
+from tests.transactions.test_datastores import contents, count, delete, next_number, put
+from tests.transactions.test_functions import add_version, refused, register
+from tests.transactions.test_reads_and_writes import apply, mirror, relay
 
 DAY_MS = 24 * 60 * 60 * 1000
 

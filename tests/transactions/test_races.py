@@ -3,12 +3,20 @@
 import json
 from collections import Counter
 
-import guests
 import trio
-from checkouts import embedded, keys_in, register, register_tally, remote, stock_shop, together
-from servers import client, server_process, serving
 
 from greenroom import GreenroomError, open_runtime
+from tests.support import guests
+from tests.support.checkouts import (
+    embedded,
+    keys_in,
+    register,
+    register_tally,
+    remote,
+    stock_shop,
+    together,
+)
+from tests.support.servers import client, server_process, serving
 
 CARTS, MUGS, CALLERS = 2000, 1500, 64
 

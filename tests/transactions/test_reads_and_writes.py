@@ -3,11 +3,18 @@
 import json
 import time
 
-import guests
-from test_datastores import NEEDS_LEFT, contents, count, delete, fill, next_number, put
-from test_functions import read, register
-
 import greenroom
+from tests.support import guests
+from tests.transactions.test_datastores import (
+    NEEDS_LEFT,
+    contents,
+    count,
+    delete,
+    fill,
+    next_number,
+    put,
+)
+from tests.transactions.test_functions import read, register
 
 
 def rewrapping(before, after, *, skip=0, trim=0):

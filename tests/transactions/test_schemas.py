@@ -2,10 +2,10 @@
 
 import socket
 
-import guests
 import pytest
 
 from greenroom import GreenroomError
+from tests.support import guests
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"

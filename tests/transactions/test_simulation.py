@@ -7,16 +7,17 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from histories.checker import Event, Violation, check
-from histories.faults import Faults
-from histories.simulation import simulate
-from histories.transactions import Post
 
-from greenroom.actors import settling, supervisor
+from greenroom.actors import supervisor
+from greenroom.actors.transactions import committer as settling
 from greenroom.runtime.errors import unavailable
-from greenroom.runtime.waves.job import Job
-from greenroom.runtime.waves.wave import Again, Draft
-from greenroom.storage import sqlite
+from greenroom.runtime.transactions.waves.job import Job
+from greenroom.runtime.transactions.waves.wave import Again, Draft
+from greenroom.storage.engine import sqlite
+from tests.support.histories.checker import Event, Violation, check
+from tests.support.histories.faults import Faults
+from tests.support.histories.simulation import simulate
+from tests.support.histories.transactions import Post
 
 
 def test_histories_are_strictly_serializable_under_every_kind_of_fault():
@@ -28,8 +29,8 @@ def test_histories_are_strictly_serializable_under_every_kind_of_fault():
 def test_one_seed_gives_one_trace_in_any_process():
     traces = [simulate(seed).trace for seed in range(4)]
     again = subprocess.run(
-        [sys.executable, "-m", "histories", "0", "4"],
-        cwd=Path(__file__).parent,
+        [sys.executable, "-m", "tests.support.histories", "0", "4"],
+        cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONHASHSEED": "7"},
         capture_output=True,
         text=True,

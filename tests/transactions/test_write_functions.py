@@ -1,9 +1,17 @@
 """Functions that stand between direct writes and a datastore's records."""
 
-import guests
-from test_datastores import NEEDS_LEFT, contents, count, delete, fill, next_number, put
-from test_functions import add_version, read, refused, register
-from test_reads_and_writes import apply, relay, rewrapping
+from tests.support import guests
+from tests.transactions.test_datastores import (
+    NEEDS_LEFT,
+    contents,
+    count,
+    delete,
+    fill,
+    next_number,
+    put,
+)
+from tests.transactions.test_functions import add_version, read, refused, register
+from tests.transactions.test_reads_and_writes import apply, relay, rewrapping
 
 PASSES = guests.answering({})
 REFUSES = guests.answering({"refuse": "Closed for stocktaking."})

@@ -14,15 +14,21 @@ import trio
 from cachetools import LRUCache
 from msgspec import Struct
 
-from greenroom.runtime.accounts import ADMIN_RIGHTS, KEY_PREFIX, TOKEN_PREFIX, Rights, hash_of
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.accounts import (
+    ADMIN_RIGHTS,
+    KEY_PREFIX,
+    TOKEN_PREFIX,
+    Rights,
+    hash_of,
+)
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.policy import Policy
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import now_ms
-from greenroom.runtime.policy import Policy
-from greenroom.storage.accounts import ACCOUNTS
-from greenroom.storage.accounts import KEYS as SQL
-from greenroom.storage.database import Database
-from greenroom.storage.waiting import SlotsByKey
+from greenroom.storage.access.accounts import ACCOUNTS
+from greenroom.storage.access.accounts import KEYS as SQL
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.waiting import SlotsByKey
 
 POLL_SECONDS = 0.25
 TRUST_SECONDS = 0.9

@@ -1,12 +1,12 @@
 """An idempotency key for a write that has a transaction of its own, outside any wave."""
 
+from greenroom.runtime.access.audit import Trail
 from greenroom.runtime.errors import idempotency_conflict
 from greenroom.runtime.ids import now_ms
-from greenroom.runtime.trail import Trail
-from greenroom.runtime.waves.facts import Facts, Receipt, answer_in
-from greenroom.runtime.waves.job import RECEIPT_LIFETIME_MS, Ticket
-from greenroom.storage.database import Collision, Transaction
-from greenroom.storage.facts import load_facts, write_changes
+from greenroom.runtime.transactions.waves.job import RECEIPT_LIFETIME_MS, Ticket
+from greenroom.runtime.transactions.waves.read_set import Facts, Receipt, answer_in
+from greenroom.storage.engine.database import Collision, Transaction
+from greenroom.storage.transactions.read_set import load_facts, write_changes
 
 
 class Once:

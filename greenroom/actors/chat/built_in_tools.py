@@ -9,22 +9,22 @@ import trio
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from greenroom.actors.access.idempotent_write import Once
 from greenroom.actors.handle.memories import Memories
 from greenroom.actors.handle.procedures import Procedures
 from greenroom.actors.handle.service import Service
 from greenroom.actors.handle.tasks import Tasks
-from greenroom.actors.once import Once
-from greenroom.runtime.callers import Caller, Verb
+from greenroom.runtime.access.callers import Caller, Verb
 from greenroom.runtime.documents import JsonObject, as_text, encode
 from greenroom.runtime.errors import ErrorCode, GreenroomError, invalid
-from greenroom.runtime.extraction import Message, as_said
 from greenroom.runtime.fields import Identifier, Ordinal
-from greenroom.runtime.functions import may_use_tool
 from greenroom.runtime.ids import new_id, now_ms
-from greenroom.runtime.memories import Writer
+from greenroom.runtime.knowledge.extraction import Message, as_said
+from greenroom.runtime.knowledge.memories import Writer
 from greenroom.runtime.signatures import Signature
-from greenroom.runtime.tools import CallRequest, Tool, ToolCall, no_such_tool
-from greenroom.runtime.waves.job import Ticket
+from greenroom.runtime.transactions.functions import may_use_tool
+from greenroom.runtime.transactions.tools import CallRequest, Tool, ToolCall, no_such_tool
+from greenroom.runtime.transactions.waves.job import Ticket
 
 LEARNING_SECONDS = 5  # So that a model that remembers something can recall it in its next step.
 

@@ -8,15 +8,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greenroom.actors.handle.built_in_tools import BuiltInTools, is_built_in
+from greenroom.actors.chat.built_in_tools import BuiltInTools, is_built_in
 from greenroom.actors.handle.service import Service
+from greenroom.runtime.access.policy import matches
+from greenroom.runtime.chat.toolsets import MOST_ENTRIES, Entry, ToolEntry, Toolset, is_pattern
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.functions import TOOL_PREFIX, Function
-from greenroom.runtime.policy import matches
-from greenroom.runtime.tools import CallRequest, Tool, ToolCall, no_such_tool, require_may_pin
-from greenroom.runtime.toolsets import MOST_ENTRIES, Entry, ToolEntry, Toolset, is_pattern
-from greenroom.storage.definitions import FUNCTIONS, stamped_function
-from greenroom.storage.presets import find_preset
+from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function
+from greenroom.runtime.transactions.tools import (
+    CallRequest,
+    Tool,
+    ToolCall,
+    no_such_tool,
+    require_may_pin,
+)
+from greenroom.storage.chat.toolsets import find_preset
+from greenroom.storage.transactions.definitions import FUNCTIONS, stamped_function
 
 EVERY_TOOL: list[Entry] = [{"type": "tool", "name": "*"}]
 

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import trio
 
-from greenroom.actors.handle.offers import Offers
+from greenroom.actors.chat.tool_resolver import Offers
+from greenroom.actors.chat.turn_log import TurnLog
 from greenroom.actors.model import Model
-from greenroom.actors.turn_log import TurnLog
-from greenroom.runtime.conversations import (
+from greenroom.runtime.chat.conversations import (
     MOST_ROUNDS,
     Answer,
     TurnFailed,
@@ -24,7 +24,7 @@ from greenroom.runtime.documents import JsonObject, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.tools import Tool, ToolCall
+from greenroom.runtime.transactions.tools import Tool, ToolCall
 
 SendChunk = Callable[[JsonObject], Awaitable[None]]
 

@@ -15,20 +15,26 @@ import trio
 from msgspec import Struct, json
 from msgspec.structs import asdict
 
-from greenroom.runtime.conversations import TurnFailed, handover_marks
+from greenroom.runtime.access.audit import Trail
+from greenroom.runtime.chat.conversations import TurnFailed, handover_marks
 from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.errors import idempotency_conflict
 from greenroom.runtime.ids import now_ms
-from greenroom.runtime.tools import ToolCall
-from greenroom.runtime.trail import Trail
-from greenroom.runtime.waves.facts import SHARED, Facts, Receipt, ReceiptKey, answer_in
-from greenroom.runtime.waves.job import RECEIPT_LIFETIME_MS, Ticket
-from greenroom.storage import locks
-from greenroom.storage.database import Collision, Database
-from greenroom.storage.facts import load_facts, write_changes
-from greenroom.storage.statements import Statement, Statements
+from greenroom.runtime.transactions.tools import ToolCall
+from greenroom.runtime.transactions.waves.job import RECEIPT_LIFETIME_MS, Ticket
+from greenroom.runtime.transactions.waves.read_set import (
+    SHARED,
+    Facts,
+    Receipt,
+    ReceiptKey,
+    answer_in,
+)
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Collision, Database
+from greenroom.storage.engine.statements import Statement, Statements
+from greenroom.storage.transactions.read_set import load_facts, write_changes
 
-SQL = Statements("turns")
+SQL = Statements("chat/turns")
 
 
 class _Progress(Struct):

@@ -6,16 +6,16 @@ from contextlib import asynccontextmanager
 import trio
 
 from greenroom.actors.core import Core
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.transfer.lines import Transfer
-from greenroom.runtime.transfer.reading import ExportReader, Item, at_line
-from greenroom.runtime.waves.plans import ModuleRef
-from greenroom.storage.database import Transaction
-from greenroom.storage.definitions import FUNCTIONS
-from greenroom.storage.exporting import PIECE_BYTES, Exporter, Send
-from greenroom.storage.importing import require_empty, store_items
-from greenroom.storage.trail import audit_query
+from greenroom.runtime.export.lines import Transfer
+from greenroom.runtime.export.reading import ExportReader, Item, at_line
+from greenroom.runtime.transactions.waves.plans import ModuleRef
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.engine.database import Transaction
+from greenroom.storage.export.loading import require_empty, store_items
+from greenroom.storage.export.writing import PIECE_BYTES, Exporter, Send
+from greenroom.storage.transactions.definitions import FUNCTIONS
 
 # For the receiver to take one piece. An open snapshot keeps the database from reclaiming space.
 SEND_SECONDS = 60

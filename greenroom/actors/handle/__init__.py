@@ -1,6 +1,7 @@
 """The handle: all that Greenroom offers, as one caller. Every permission check is behind it."""
 
 from greenroom.actors.handle.accounts import Accounts
+from greenroom.actors.handle.audit import Audit, Usage
 from greenroom.actors.handle.chat import Chat
 from greenroom.actors.handle.datastores import Datastores
 from greenroom.actors.handle.export import Export
@@ -8,7 +9,6 @@ from greenroom.actors.handle.files import Files
 from greenroom.actors.handle.functions import Functions
 from greenroom.actors.handle.keys import Keys
 from greenroom.actors.handle.memories import Memories
-from greenroom.actors.handle.presets import Agents, Toolsets
 from greenroom.actors.handle.procedure_review import ProcedureReview
 from greenroom.actors.handle.procedures import Procedures
 from greenroom.actors.handle.records import Records
@@ -17,15 +17,15 @@ from greenroom.actors.handle.service import Service, operation, part
 from greenroom.actors.handle.subjects import Subjects
 from greenroom.actors.handle.tasks import Tasks
 from greenroom.actors.handle.tools import Tools
-from greenroom.actors.handle.trail import Audit, Usage
+from greenroom.actors.handle.toolsets import Agents, Toolsets
 from greenroom.actors.handle.workspaces import Workspaces
-from greenroom.runtime.accounts import Identity
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.accounts import Identity
+from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.signatures import Signature
-from greenroom.runtime.tools import ToolCall
-from greenroom.storage.accounts import require_workspace
+from greenroom.runtime.transactions.tools import ToolCall
+from greenroom.storage.access.accounts import require_workspace
 
 
 class Handle(Service):

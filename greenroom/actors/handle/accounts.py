@@ -7,7 +7,7 @@ from argon2.exceptions import VerificationError
 from msgspec import Struct
 
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.accounts import (
+from greenroom.runtime.access.accounts import (
     LOGIN_PREFIX,
     Account,
     Email,
@@ -18,13 +18,13 @@ from greenroom.runtime.accounts import (
     hash_of,
     new_secret,
 )
-from greenroom.runtime.callers import Caller, Needs
+from greenroom.runtime.access.callers import Caller, Needs
 from greenroom.runtime.errors import GreenroomError, forbidden
 from greenroom.runtime.ids import new_id, now_ms
-from greenroom.storage import locks
-from greenroom.storage.accounts import ACCOUNTS as SQL
-from greenroom.storage.accounts import insert_workspace, replace_master_key
-from greenroom.storage.database import Reader, Transaction
+from greenroom.storage.access.accounts import ACCOUNTS as SQL
+from greenroom.storage.access.accounts import insert_workspace, replace_master_key
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Reader, Transaction
 
 ANYONE = Needs("anonymous")
 OWNER = Needs("master", login=True)

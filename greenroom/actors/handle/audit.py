@@ -6,12 +6,7 @@ from itertools import islice
 from typing import Any
 
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.callers import Needs
-from greenroom.runtime.fields import Timestamp
-from greenroom.runtime.ids import earliest_id
-from greenroom.runtime.memories import is_owner
-from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.trail import (
+from greenroom.runtime.access.audit import (
     AUDIT_PREFIX,
     RECENT_CALLS,
     RECORD_EVENTS,
@@ -23,8 +18,13 @@ from greenroom.runtime.trail import (
     UsageTotal,
     total_calls,
 )
-from greenroom.storage.memories import concealing_withheld
-from greenroom.storage.trail import SQL
+from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.fields import Timestamp
+from greenroom.runtime.ids import earliest_id
+from greenroom.runtime.knowledge.memories import is_owner
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
+from greenroom.storage.access.audit import SQL
+from greenroom.storage.knowledge.memories import concealing_withheld
 
 ADMIN = Needs("admin")
 

@@ -5,20 +5,25 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
-from greenroom.actors.handle.offers import Offers
+from greenroom.actors.chat.tool_resolver import Offers
+from greenroom.actors.chat.turn import SendChunk, Turn
+from greenroom.actors.chat.turn_log import TurnLog
 from greenroom.actors.handle.service import Service, operation
-from greenroom.actors.handle.turn import SendChunk, Turn
-from greenroom.actors.turn_log import TurnLog
-from greenroom.runtime.callers import Caller, Needs
-from greenroom.runtime.conversations import AGENT_PREFIX, ChatMessage, ChatTools, closing_chunks
+from greenroom.runtime.access.callers import Caller, Needs
+from greenroom.runtime.chat.conversations import (
+    AGENT_PREFIX,
+    ChatMessage,
+    ChatTools,
+    closing_chunks,
+)
+from greenroom.runtime.chat.tool_formats import definition_of
+from greenroom.runtime.chat.toolsets import Agent
 from greenroom.runtime.documents import JsonObject, canonical, encode, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.ids import now_us
-from greenroom.runtime.tool_formats import definition_of
-from greenroom.runtime.toolsets import Agent
-from greenroom.runtime.waves.job import Ticket
-from greenroom.storage.presets import find_preset
+from greenroom.runtime.transactions.waves.job import Ticket
+from greenroom.storage.chat.toolsets import find_preset
 
 
 class Chat(Service):

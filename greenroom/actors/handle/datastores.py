@@ -5,19 +5,28 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.callers import Needs
-from greenroom.runtime.datastores import BatchResult, Datastore, DatastoreFields, Operations
+from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.schemas import check_schema
-from greenroom.runtime.waves.batch import Batch
-from greenroom.runtime.waves.facts import DefinitionKey
-from greenroom.runtime.waves.job import Ticket
-from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.definitions import DATASTORES as SQL
-from greenroom.storage.definitions import datastore_query, stamped_datastore, stamped_function
+from greenroom.runtime.transactions.datastores import (
+    BatchResult,
+    Datastore,
+    DatastoreFields,
+    Operations,
+)
+from greenroom.runtime.transactions.waves.batch import Batch
+from greenroom.runtime.transactions.waves.job import Ticket
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.transactions.definitions import DATASTORES as SQL
+from greenroom.storage.transactions.definitions import (
+    datastore_query,
+    stamped_datastore,
+    stamped_function,
+)
 
 READER, MEMBER, ADMIN = (Needs(role, "datastores") for role in ("reader", "member", "admin"))
 

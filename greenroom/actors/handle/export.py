@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from greenroom.actors.export.transfer import Write, open_export
 from greenroom.actors.handle.service import Service, operation
-from greenroom.actors.transfer import Write, open_export
-from greenroom.runtime.callers import ALL_VERBS, Needs
+from greenroom.runtime.access.callers import ALL_VERBS, Needs
 from greenroom.runtime.errors import forbidden
-from greenroom.runtime.memories import is_owner
-from greenroom.storage.exporting import Send
+from greenroom.runtime.knowledge.memories import is_owner
+from greenroom.storage.export.writing import Send
 
 
 class Export(Service):

@@ -5,15 +5,15 @@ import hashlib
 from msgspec.structs import asdict
 
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Label
-from greenroom.runtime.functions import File
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.storage.statements import Statements
+from greenroom.runtime.transactions.functions import File
+from greenroom.storage.engine.statements import Statements
 
-SQL = Statements("files")
+SQL = Statements("transactions/files")
 
 # Files belong to the whole workspace, so a visitor has no business with them.
 READER = Needs("reader", "files", no_persons=True)

@@ -6,11 +6,13 @@ from msgspec import convert
 from msgspec.structs import asdict, replace
 
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.documents import encode_sorted
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name, Ordinal
-from greenroom.runtime.functions import (
+from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, number_in
+from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
     Definition,
     Function,
@@ -18,21 +20,19 @@ from greenroom.runtime.functions import (
     VersionFields,
     define,
 )
-from greenroom.runtime.ids import new_id, now_ms
-from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, number_in
-from greenroom.runtime.waves.facts import DefinitionKey
-from greenroom.runtime.waves.plans import ModuleRef
-from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.definitions import (
+from greenroom.runtime.transactions.waves.plans import ModuleRef
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.transactions.definitions import (
     DATASTORES,
     function_query,
     stamped_function,
     version_queries,
 )
-from greenroom.storage.definitions import FUNCTIONS as SQL
-from greenroom.storage.statements import Statements
+from greenroom.storage.transactions.definitions import FUNCTIONS as SQL
 
-FILES = Statements("files")
+FILES = Statements("transactions/files")
 READER = Needs("reader", "tooling", no_persons=True)  # Persons have the list of tools.
 ADMIN = Needs("admin", "tooling")
 

@@ -6,15 +6,15 @@ from msgspec.structs import replace
 
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.actors.handle.workspaces import MASTER
-from greenroom.runtime.accounts import Key, KeyFields, NewKey, rights_from
+from greenroom.runtime.access.accounts import Key, KeyFields, NewKey, rights_from
 from greenroom.runtime.errors import not_found
 from greenroom.runtime.fields import Label
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.storage import locks
-from greenroom.storage.accounts import KEYS as SQL
-from greenroom.storage.accounts import insert_key, require_workspace
-from greenroom.storage.trail import audit_query
+from greenroom.storage.access.accounts import KEYS as SQL
+from greenroom.storage.access.accounts import insert_key, require_workspace
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.engine import locks
 
 
 class Keys(Service):

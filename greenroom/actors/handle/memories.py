@@ -8,13 +8,13 @@ from msgspec.structs import asdict
 from pydantic import Field
 
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.errors import GreenroomError, forbidden, invalid, not_found
-from greenroom.runtime.extraction import Message
 from greenroom.runtime.fields import Identifier, Ordinal
 from greenroom.runtime.ids import current_request_id, new_id, now_ms
-from greenroom.runtime.learning import Change, Wording, reworded
-from greenroom.runtime.memories import (
+from greenroom.runtime.knowledge.extraction import Message
+from greenroom.runtime.knowledge.learning import Change, Wording, reworded
+from greenroom.runtime.knowledge.memories import (
     Filters,
     Hit,
     Hits,
@@ -32,13 +32,13 @@ from greenroom.runtime.memories import (
     selected_subject,
     written_subject,
 )
+from greenroom.runtime.knowledge.searching import Found, Selection
+from greenroom.runtime.knowledge.tasks import Accepted, Method, Work
+from greenroom.runtime.knowledge.trust import recall_context
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, PageSize, page_of, position_of
-from greenroom.runtime.searching import Found, Selection
-from greenroom.runtime.tasks import Accepted, Method, Work
-from greenroom.runtime.trust import recall_context
-from greenroom.storage.database import Reader
-from greenroom.storage.memories import MEMORIES as SQL
-from greenroom.storage.memories import (
+from greenroom.storage.engine.database import Reader
+from greenroom.storage.knowledge.memories import MEMORIES as SQL
+from greenroom.storage.knowledge.memories import (
     audit_detail,
     delete_memory,
     load_memories,

@@ -5,25 +5,25 @@ from collections.abc import AsyncIterable
 
 from msgspec.structs import asdict
 
+from greenroom.actors.export.transfer import load_export, open_export
 from greenroom.actors.handle.accounts import ANYONE, PASSWORDS, StoredAccount, require_new_email
 from greenroom.actors.handle.service import Service, operation
-from greenroom.actors.transfer import load_export, open_export
-from greenroom.runtime.accounts import ADMIN_RIGHTS, Email, FirstKeys, StoredWorkspace
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.accounts import ADMIN_RIGHTS, Email, FirstKeys, StoredWorkspace
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.export.lines import Transfer
 from greenroom.runtime.fields import Label
 from greenroom.runtime.ids import new_id, now_ms
-from greenroom.runtime.transfer.lines import Transfer
-from greenroom.storage import locks
-from greenroom.storage.accounts import ACCOUNTS as SQL
-from greenroom.storage.accounts import (
+from greenroom.storage.access.accounts import ACCOUNTS as SQL
+from greenroom.storage.access.accounts import (
     insert_key,
     insert_workspace,
     replace_master_key,
     workspace_named,
 )
-from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.exporting import Send
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.export.writing import Send
 
 LISTED_WORKSPACES = 10  # In the answer to a wrong name.
 

@@ -13,12 +13,17 @@ from greenroom.actors.handle.review import OWNER
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Ordinal, strict
+from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersion, rejecting
+from greenroom.runtime.knowledge.review import Queue, Verdict
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.procedures import StoredProcedure, StoredVersion, rejecting
-from greenroom.runtime.review import Queue, Verdict
-from greenroom.storage.database import Transaction
-from greenroom.storage.procedures import PROCEDURES as SQL
-from greenroom.storage.procedures import load_procedure, load_version, load_versions, save_procedure
+from greenroom.storage.engine.database import Transaction
+from greenroom.storage.knowledge.procedures import PROCEDURES as SQL
+from greenroom.storage.knowledge.procedures import (
+    load_procedure,
+    load_version,
+    load_versions,
+    save_procedure,
+)
 
 
 @strict

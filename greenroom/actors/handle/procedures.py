@@ -9,17 +9,16 @@ from msgspec import json
 from msgspec.structs import replace
 from pydantic import Field
 
+from greenroom.actors.access.idempotent_write import Once
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.actors.once import Once
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import invalid, not_found
 from greenroom.runtime.fields import Label, Ordinal
 from greenroom.runtime.ids import now_ms
-from greenroom.runtime.learning import MATCHES_WITHHELD, WITHHELD_BY_SETTING
-from greenroom.runtime.memories import Writer, is_owner
-from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, PageSize
-from greenroom.runtime.procedures import (
+from greenroom.runtime.knowledge.learning import MATCHES_WITHHELD, WITHHELD_BY_SETTING
+from greenroom.runtime.knowledge.memories import Writer, is_owner
+from greenroom.runtime.knowledge.procedures import (
     INDEXED_CHARS,
     Content,
     Description,
@@ -37,11 +36,17 @@ from greenroom.runtime.procedures import (
     Visibility,
     selection_for,
 )
-from greenroom.runtime.trust import marked
-from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.memories import MEMORIES
-from greenroom.storage.procedures import PROCEDURES as SQL
-from greenroom.storage.procedures import load_procedure, load_version, load_versions, save_procedure
+from greenroom.runtime.knowledge.trust import marked
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, PageSize
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.knowledge.memories import MEMORIES
+from greenroom.storage.knowledge.procedures import PROCEDURES as SQL
+from greenroom.storage.knowledge.procedures import (
+    load_procedure,
+    load_version,
+    load_versions,
+    save_procedure,
+)
 
 READS = Needs("any_key", "procedures")
 WRITES = Needs("member", "procedures", no_visitors=True)

@@ -9,17 +9,17 @@ from typing import Any
 
 from greenroom.actors.handle.datastores import MEMBER, READER, Datastores
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.datastores import Record
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import NAME, Key
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, page_of
-from greenroom.runtime.waves.batch import RecordWrite
-from greenroom.runtime.waves.facts import StoredRecord
-from greenroom.runtime.waves.job import Ticket
-from greenroom.runtime.waves.writes import unmet_condition
-from greenroom.storage.definitions import DATASTORES as SQL
+from greenroom.runtime.transactions.datastores import Record
+from greenroom.runtime.transactions.waves.batch import RecordWrite
+from greenroom.runtime.transactions.waves.job import Ticket
+from greenroom.runtime.transactions.waves.read_set import StoredRecord
+from greenroom.runtime.transactions.waves.writes import unmet_condition
+from greenroom.storage.transactions.definitions import DATASTORES as SQL
 
 PAGE_BYTES = MIB  # A page of large records ends early, so that making it does not stall the loop.
 

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import msgspec
 
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.ids import current_request_id
-from greenroom.runtime.learning import Change
-from greenroom.runtime.memories import Memory, StoredMemory
-from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.review import (
+from greenroom.runtime.knowledge.learning import Change
+from greenroom.runtime.knowledge.memories import Memory, StoredMemory
+from greenroom.runtime.knowledge.review import (
     QUEUES,
     ManyShown,
     Queue,
@@ -21,9 +20,10 @@ from greenroom.runtime.review import (
     Verdict,
     answered,
 )
-from greenroom.storage.database import Reader
-from greenroom.storage.memories import MEMORIES as SQL
-from greenroom.storage.memories import load_memories, save_changes
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
+from greenroom.storage.engine.database import Reader
+from greenroom.storage.knowledge.memories import MEMORIES as SQL
+from greenroom.storage.knowledge.memories import load_memories, save_changes
 
 OWNER = Needs("admin", login=True)
 

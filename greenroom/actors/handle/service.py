@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from greenroom.actors.core import Core
-from greenroom.runtime.callers import Caller, Needs
+from greenroom.runtime.access.callers import Caller, Needs
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import unavailable
 from greenroom.runtime.paging import Page, page_of, position_of
 from greenroom.runtime.signatures import Signature
-from greenroom.runtime.waves.facts import DefinitionKey
-from greenroom.storage import locks
-from greenroom.storage.accounts import KEYS, workspaces_of
-from greenroom.storage.database import Locks, Transaction
-from greenroom.storage.statements import Query
-from greenroom.storage.trail import audit_query
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.storage.access.accounts import KEYS, workspaces_of
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Locks, Transaction
+from greenroom.storage.engine.statements import Query
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])

@@ -6,16 +6,22 @@ from msgspec.structs import asdict
 from pydantic import Field
 
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.accounts import TOKEN_PREFIX, Erased, SubjectToken, hash_of, new_secret
-from greenroom.runtime.callers import UNBOUND, Needs
+from greenroom.runtime.access.accounts import (
+    TOKEN_PREFIX,
+    Erased,
+    SubjectToken,
+    hash_of,
+    new_secret,
+)
+from greenroom.runtime.access.callers import UNBOUND, Needs
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.ids import now_ms, now_us
-from greenroom.storage import locks
-from greenroom.storage.accounts import KEYS, issue_time_us
-from greenroom.storage.memories import erase_memories
-from greenroom.storage.statements import Statements
+from greenroom.storage.access.accounts import KEYS, issue_time_us
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.knowledge.memories import erase_memories
 
-SQL = Statements("erasure")
+SQL = Statements("erasure/erasure")
 
 
 class Subjects(Service):

@@ -8,10 +8,10 @@ from msgspec.structs import asdict
 from greenroom.actors.handle.memories import READS
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.errors import not_found
-from greenroom.runtime.memories import readable_by
+from greenroom.runtime.knowledge.memories import readable_by
+from greenroom.runtime.knowledge.tasks import StoredTask, Task
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.tasks import StoredTask, Task
-from greenroom.storage.memories import MEMORIES, TASKS
+from greenroom.storage.knowledge.memories import MEMORIES, TASKS
 
 
 class Tasks(Service):

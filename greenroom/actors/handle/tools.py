@@ -6,17 +6,23 @@ from typing import Annotated, Any, Unpack
 import trio
 from pydantic import Field
 
-from greenroom.actors.handle.built_in_tools import BuiltInTools
-from greenroom.actors.handle.offers import EVERY_TOOL, Offers
+from greenroom.actors.chat.built_in_tools import BuiltInTools
+from greenroom.actors.chat.tool_resolver import EVERY_TOOL, Offers
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.chat.tool_formats import Format, definition_of
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Identifier, Name
-from greenroom.runtime.functions import TOOL_PREFIX
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.tool_formats import Format, definition_of
-from greenroom.runtime.tools import CallRequest, Tool, ToolCall, no_such_tool, require_may_pin
+from greenroom.runtime.transactions.functions import TOOL_PREFIX
+from greenroom.runtime.transactions.tools import (
+    CallRequest,
+    Tool,
+    ToolCall,
+    no_such_tool,
+    require_may_pin,
+)
 
 CALLER = Needs("reader")  # The verb depends on the tool.
 FUNCTIONS = Needs("reader", "tooling")

@@ -4,18 +4,18 @@ from typing import Any, Generic, Unpack
 
 from msgspec.structs import replace
 
-from greenroom.actors.handle.offers import Offers
+from greenroom.actors.chat.tool_resolver import Offers
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.chat.toolsets import Agent, AgentFields, Entries, Toolset, is_hidden
 from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.toolsets import Agent, AgentFields, Entries, Toolset, is_hidden
-from greenroom.storage import locks
-from greenroom.storage.database import Reader
-from greenroom.storage.presets import PRESETS as SQL
-from greenroom.storage.presets import Preset, find_preset, kind_of, preset_query
+from greenroom.storage.chat.toolsets import PRESETS as SQL
+from greenroom.storage.chat.toolsets import Preset, find_preset, kind_of, preset_query
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Reader
 
 # Persons use them, but do not get to read an agent's instructions.
 READER = Needs("reader", "tooling", no_persons=True)

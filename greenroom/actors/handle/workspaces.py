@@ -5,20 +5,20 @@ from typing import Unpack
 from msgspec.structs import asdict, replace
 
 from greenroom.actors.handle.service import Service, operation, paged
-from greenroom.runtime.accounts import Quota, Workspace, WorkspaceFields
-from greenroom.runtime.callers import Needs
+from greenroom.runtime.access.accounts import Quota, Workspace, WorkspaceFields
+from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import Label
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.storage import locks
-from greenroom.storage.accounts import ACCOUNTS as SQL
-from greenroom.storage.accounts import (
+from greenroom.storage.access.accounts import ACCOUNTS as SQL
+from greenroom.storage.access.accounts import (
     insert_workspace,
     require_workspace,
     workspace_named,
 )
-from greenroom.storage.database import Reader
-from greenroom.storage.trail import audit_query
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Reader
 
 MASTER = Needs("master")
 

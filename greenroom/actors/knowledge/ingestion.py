@@ -11,20 +11,20 @@ from functools import partial
 import trio
 from msgspec.structs import asdict
 
-from greenroom.actors.knowledge import Knowledge
-from greenroom.actors.learner import Learner
+from greenroom.actors.knowledge.knowledge import Knowledge
+from greenroom.actors.knowledge.memory import Learner
 from greenroom.actors.model import Model
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import as_text, canonical
 from greenroom.runtime.errors import GreenroomError, forbidden, idempotency_conflict, overloaded
 from greenroom.runtime.ids import now_ms, now_us
+from greenroom.runtime.knowledge.tasks import Accepted, Work
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.tasks import Accepted, Work
-from greenroom.runtime.waves.facts import ErasureKey
-from greenroom.storage.database import Reader, Row
-from greenroom.storage.facts import load_facts
-from greenroom.storage.memories import TASKS
+from greenroom.runtime.transactions.waves.read_set import ErasureKey
+from greenroom.storage.engine.database import Reader, Row
+from greenroom.storage.knowledge.memories import TASKS
+from greenroom.storage.transactions.read_set import load_facts
 
 log = logging.getLogger("greenroom.memory")
 

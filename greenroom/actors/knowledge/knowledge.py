@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from greenroom.actors.quota import SearchQuota
-from greenroom.actors.search import Search
-from greenroom.runtime.memories import StoredMemory
-from greenroom.storage import locks
-from greenroom.storage.database import Database, Transaction
-from greenroom.storage.memories import Embedded
-from greenroom.storage.waiting import Slots, SlotsByKey, Threads
+from greenroom.actors.knowledge.quota import SearchQuota
+from greenroom.actors.knowledge.search import Search
+from greenroom.runtime.knowledge.memories import StoredMemory
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Database, Transaction
+from greenroom.storage.engine.waiting import Slots, SlotsByKey, Threads
+from greenroom.storage.knowledge.memories import Embedded
 
 WRITERS = 2  # Of PostgreSQL's eight connections for writing. The rest stay free for calls.
 

@@ -13,24 +13,25 @@ import msgspec
 import trio
 from msgspec.structs import asdict
 
-from greenroom.actors.knowledge import Knowledge
+from greenroom.actors.knowledge.knowledge import Knowledge
 from greenroom.actors.mailbox import Letter
 from greenroom.actors.model import Model
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.extraction import (
+from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.knowledge.extraction import (
     Extracted,
     as_said,
     extraction_request,
     read_extraction,
     verbatim,
 )
-from greenroom.runtime.ids import new_id, now_ms
-from greenroom.runtime.learning import Draft, draft, learn
+from greenroom.runtime.knowledge.learning import Draft, draft, learn
+from greenroom.runtime.knowledge.tasks import Work, retry_delay
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.tasks import Work, retry_delay
-from greenroom.storage.database import Transaction
-from greenroom.storage.memories import (
+from greenroom.storage.engine.database import Transaction
+from greenroom.storage.engine.waiting import background
+from greenroom.storage.knowledge.memories import (
     MEMORIES,
     TASKS,
     Embedded,
@@ -38,7 +39,6 @@ from greenroom.storage.memories import (
     load_standing,
     save_changes,
 )
-from greenroom.storage.waiting import background
 
 log = logging.getLogger("greenroom.memory")
 

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from greenroom.actors.mailbox import Letter
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.audit import Trail
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import DAY_MS, now_ms
-from greenroom.runtime.trail import Trail
-from greenroom.storage import locks
-from greenroom.storage.database import Database
-from greenroom.storage.statements import Statements
-from greenroom.storage.trail import trail_queries
+from greenroom.storage.access.audit import trail_queries
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.statements import Statements
 
-SQL = Statements("quota")
+SQL = Statements("knowledge/quota")
 
 
 class _Charge(NamedTuple):

@@ -18,17 +18,17 @@ from typing import Any
 
 from greenroom.actors.mailbox import Letter
 from greenroom.actors.metrics import Metrics
-from greenroom.actors.programs import ProgramCache
+from greenroom.actors.transactions.programs import ProgramCache
 from greenroom.runtime.errors import overloaded
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.waves.facts import CounterKey, DefinitionKey, Fact, Facts
-from greenroom.runtime.waves.job import Job
-from greenroom.runtime.waves.wave import Again, Programs, Wave
-from greenroom.storage import locks
-from greenroom.storage.database import Collision, Database, Transaction
-from greenroom.storage.facts import load_facts, write_changes
-from greenroom.storage.waiting import SlotsByKey, Threads
+from greenroom.runtime.transactions.waves.job import Job
+from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey, Fact, Facts
+from greenroom.runtime.transactions.waves.wave import Again, Programs, Wave
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Collision, Database, Transaction
+from greenroom.storage.engine.waiting import SlotsByKey, Threads
+from greenroom.storage.transactions.read_set import load_facts, write_changes
 
 # How long modules may run, in all, while their wave holds locks.
 LOCKED_SECONDS = 1.0

@@ -5,11 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 from greenroom.actors.mailbox import Letter
-from greenroom.actors.settling import Settler, Stage
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.runtime.waves.facts import CounterKey, Fact, Facts, RecordKey
-from greenroom.runtime.waves.wave import FACTS_PER_READ
-from greenroom.storage.facts import load_facts
+from greenroom.actors.transactions.committer import Settler, Stage
+from greenroom.runtime.transactions.waves.read_set import CounterKey, Fact, Facts, RecordKey
+from greenroom.runtime.transactions.waves.wave import FACTS_PER_READ
+from greenroom.storage.transactions.read_set import load_facts
 
 
 class Read(NamedTuple):

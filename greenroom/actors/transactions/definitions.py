@@ -6,12 +6,12 @@ from contextlib import suppress
 from cachetools import LRUCache
 
 from greenroom.runtime.limits import MIB, Limits
-from greenroom.runtime.waves.facts import DefinitionKey
-from greenroom.runtime.waves.plans import DatastorePlan, FunctionPlan, Plan
-from greenroom.storage.database import Database
-from greenroom.storage.definitions import stamped_datastore, stamped_function
-from greenroom.storage.facts import load_facts
-from greenroom.storage.waiting import SlotsByKey
+from greenroom.runtime.transactions.waves.plans import DatastorePlan, FunctionPlan, Plan
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.waiting import SlotsByKey
+from greenroom.storage.transactions.definitions import stamped_datastore, stamped_function
+from greenroom.storage.transactions.read_set import load_facts
 
 CACHE_BYTES = 16 * MIB  # Of definitions as JSON. A plan that is pushed out is read again.
 

@@ -7,28 +7,28 @@ from typing import Any
 import trio
 from cachetools import TTLCache
 
-from greenroom.actors.datastore import Datastores, Read
-from greenroom.actors.function import BatchActor, FunctionActor
-from greenroom.actors.planner import Planner
-from greenroom.actors.settling import Settler, Stage
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.runtime.callers import Caller
-from greenroom.runtime.datastores import Operation, Record
+from greenroom.actors.transactions.committer import Settler, Stage
+from greenroom.actors.transactions.datastore import Datastores, Read
+from greenroom.actors.transactions.definitions import Planner
+from greenroom.actors.transactions.function import BatchActor, FunctionActor
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import canonical, encode
 from greenroom.runtime.errors import GreenroomError, not_found, overloaded
 from greenroom.runtime.fields import NAME
-from greenroom.runtime.functions import TOOL_PREFIX
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.limits import MIB
-from greenroom.runtime.tools import CallRequest, ToolCall, no_such_tool
-from greenroom.runtime.waves.call import Call, receipt_request, replayed
-from greenroom.runtime.waves.facts import DefinitionKey, Facts
-from greenroom.runtime.waves.invocation import LastRun, Output
-from greenroom.runtime.waves.job import A, Job, Ticket
-from greenroom.runtime.waves.plans import Plan
-from greenroom.runtime.waves.reads import Viewpoint
-from greenroom.runtime.waves.wave import Outdated
-from greenroom.storage.facts import load_facts
+from greenroom.runtime.transactions.datastores import Operation, Record
+from greenroom.runtime.transactions.functions import TOOL_PREFIX
+from greenroom.runtime.transactions.tools import CallRequest, ToolCall, no_such_tool
+from greenroom.runtime.transactions.waves.call import Call, receipt_request, replayed
+from greenroom.runtime.transactions.waves.invocation import LastRun, Output
+from greenroom.runtime.transactions.waves.job import A, Job, Ticket
+from greenroom.runtime.transactions.waves.plans import Plan
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey, Facts
+from greenroom.runtime.transactions.waves.reads import Viewpoint
+from greenroom.runtime.transactions.waves.wave import Outdated
+from greenroom.storage.transactions.read_set import load_facts
 
 REPLANS = 8  # Each one means that the definitions changed again while the job waited.
 RESULT_CACHE_BYTES = 16 * MIB  # Of JSON text. A result that is pushed out is computed again.

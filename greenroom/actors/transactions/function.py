@@ -7,9 +7,9 @@ from contextlib import suppress
 import trio
 
 from greenroom.actors.mailbox import Letter
-from greenroom.actors.settling import Settler
+from greenroom.actors.transactions.committer import Settler
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.waves.call import Call
+from greenroom.runtime.transactions.waves.call import Call
 
 # Below this, a run is mostly Python's work, which a second thread does not speed up.
 SLOW_RUN_SECONDS = 0.005

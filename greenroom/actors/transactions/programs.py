@@ -8,13 +8,13 @@ from cachetools import TTLCache
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.sandbox import Program, Sandbox
-from greenroom.runtime.waves.plans import ModuleRef
-from greenroom.runtime.waves.wave import Programs
-from greenroom.storage.database import Database
-from greenroom.storage.statements import Statements
-from greenroom.storage.waiting import SlotsByKey, Threads
+from greenroom.runtime.transactions.waves.plans import ModuleRef
+from greenroom.runtime.transactions.waves.wave import Programs
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.engine.waiting import SlotsByKey, Threads
 
-SQL = Statements("functions")
+SQL = Statements("transactions/functions")
 
 # A module that is pushed out, or unused for this long, is compiled again by its next call.
 CACHE_BYTES = 256 * MIB

@@ -9,8 +9,8 @@ from msgspec import convert
 from greenroom.cli.client import Client, connect
 from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.functions import Function, define
 from greenroom.runtime.limits import Limits
+from greenroom.runtime.transactions.functions import Function, define
 
 
 async def deploy_function(manifest: JsonObject, url: str, key: str | None) -> str:

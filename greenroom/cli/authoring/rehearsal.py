@@ -6,22 +6,28 @@ from typing import Any, cast
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from greenroom.runtime.callers import Caller
-from greenroom.runtime.datastores import Datastore
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.functions import TOOL_PREFIX, Function, define, expression_field
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox
-from greenroom.runtime.tools import ToolCall
-from greenroom.runtime.waves.call import Call
-from greenroom.runtime.waves.facts import SHARED, CounterKey, Facts, RecordKey, StoredRecord
-from greenroom.runtime.waves.invocation import read_output
-from greenroom.runtime.waves.job import Ticket
-from greenroom.runtime.waves.plans import DatastorePlan, FunctionPlan, Plan
-from greenroom.runtime.waves.reads import Lookup
-from greenroom.runtime.waves.wave import Again, Wave
+from greenroom.runtime.transactions.datastores import Datastore
+from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, define, expression_field
+from greenroom.runtime.transactions.tools import ToolCall
+from greenroom.runtime.transactions.waves.call import Call
+from greenroom.runtime.transactions.waves.invocation import read_output
+from greenroom.runtime.transactions.waves.job import Ticket
+from greenroom.runtime.transactions.waves.plans import DatastorePlan, FunctionPlan, Plan
+from greenroom.runtime.transactions.waves.read_set import (
+    SHARED,
+    CounterKey,
+    Facts,
+    RecordKey,
+    StoredRecord,
+)
+from greenroom.runtime.transactions.waves.reads import Lookup
+from greenroom.runtime.transactions.waves.wave import Again, Wave
 
 STAMP = "rehearsal"
 

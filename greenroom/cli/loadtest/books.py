@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from greenroom.cli.race.race import Attempt, Race
-from greenroom.cli.race.shops import Shop
+from greenroom.cli.loadtest.race import Attempt, Race
+from greenroom.cli.loadtest.shops import Shop
 
 
 async def check_books(shop: Shop, race: Race, attempts: Sequence[Attempt]) -> dict[str, bool]:

@@ -8,10 +8,10 @@ from rich.console import Console
 
 from greenroom.actors.runtime import open_runtime
 from greenroom.cli.client import connect
-from greenroom.cli.race.books import check_books
-from greenroom.cli.race.race import Attempt, Race, run_race, stocked
-from greenroom.cli.race.shops import RemoteShop
-from greenroom.cli.race.summary import show, summarise
+from greenroom.cli.loadtest.books import check_books
+from greenroom.cli.loadtest.race import Attempt, Race, run_race, stocked
+from greenroom.cli.loadtest.shops import RemoteShop
+from greenroom.cli.loadtest.summary import show, summarise
 from greenroom.http import create_app
 from greenroom.http.server import listen, serve, url_of
 

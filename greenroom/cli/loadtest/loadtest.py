@@ -14,11 +14,11 @@ from rich.progress import MofNCompleteColumn, Progress
 from greenroom.actors.runtime import open_without_models
 from greenroom.cli.client import connect
 from greenroom.cli.collector import tune_collector
-from greenroom.cli.race.books import check_books
-from greenroom.cli.race.race import Race, run_race, stocked
-from greenroom.cli.race.report import report_page
-from greenroom.cli.race.shops import EmbeddedShop, RemoteShop, Shop
-from greenroom.cli.race.summary import show, summarise
+from greenroom.cli.loadtest.books import check_books
+from greenroom.cli.loadtest.race import Race, run_race, stocked
+from greenroom.cli.loadtest.report import report_page
+from greenroom.cli.loadtest.shops import EmbeddedShop, RemoteShop, Shop
+from greenroom.cli.loadtest.summary import show, summarise
 from greenroom.runtime.documents import as_text
 
 

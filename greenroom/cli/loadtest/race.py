@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import trio
 
-from greenroom.cli.race.shops import Caller, Shop
+from greenroom.cli.loadtest.shops import Caller, Shop
 from greenroom.manifests import read_manifest
 from greenroom.runtime.documents import JsonObject, decode
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.functions import TOOL_PREFIX
+from greenroom.runtime.transactions.functions import TOOL_PREFIX
 
 PRICE_CENTS = 850
 CLEAN_UP_SECONDS = 60

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from greenroom.cli.race.race import Attempt, Race
-from greenroom.cli.race.summary import figures, is_answered, latencies_ms, summarise
+from greenroom.cli.loadtest.race import Attempt, Race
+from greenroom.cli.loadtest.summary import figures, is_answered, latencies_ms, summarise
 
 WIDTH, HEIGHT = 760, 200
 

@@ -10,9 +10,9 @@ from msgspec import convert
 
 from greenroom.actors.handle import Handle
 from greenroom.cli.client import Client
-from greenroom.cli.race.wire import Wire
+from greenroom.cli.loadtest.wire import Wire
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.tools import ToolCall
+from greenroom.runtime.transactions.tools import ToolCall
 
 Caller = Callable[[JsonObject], Awaitable[ToolCall]]
 

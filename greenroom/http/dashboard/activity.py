@@ -3,7 +3,7 @@
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
-from greenroom.runtime.trail import RECENT_CALLS
+from greenroom.runtime.access.audit import RECENT_CALLS
 
 
 async def functions(visit: Visit) -> Reply:

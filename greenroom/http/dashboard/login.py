@@ -8,7 +8,7 @@ from greenroom.http.dashboard.page import Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.http.site import login_cookie
-from greenroom.runtime.accounts import Login
+from greenroom.runtime.access.accounts import Login
 from greenroom.runtime.errors import not_found
 
 ASSETS = {

@@ -5,7 +5,7 @@ from typing import Any
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
-from greenroom.runtime.procedures import ProcedureHit
+from greenroom.runtime.knowledge.procedures import ProcedureHit
 
 
 async def browse(visit: Visit) -> Reply:

@@ -6,7 +6,7 @@ from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.review import Queue
+from greenroom.runtime.knowledge.review import Queue
 
 PAGE_SIZE = 25
 

@@ -6,7 +6,7 @@ from typing import Any
 from greenroom.http.dashboard.page import HEADERS, WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
-from greenroom.runtime.callers import ALL_VERBS
+from greenroom.runtime.access.callers import ALL_VERBS
 from greenroom.runtime.documents import parse
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import now_ms

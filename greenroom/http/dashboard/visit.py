@@ -12,7 +12,7 @@ from greenroom.http.dashboard.rendering import render
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import STATUSES, Reply
 from greenroom.http.site import Site, csrf_token
-from greenroom.runtime.accounts import Key, Workspace
+from greenroom.runtime.access.accounts import Key, Workspace
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.paging import Page
 

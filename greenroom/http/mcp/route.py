@@ -29,8 +29,8 @@ async def speak_mcp(site: Site, exchange: Exchange) -> Reply:
         raise GreenroomError("malformed_json", "Send the header Content-Type: application/json.")
     body = await exchange.body(site.runtime.limits.body_bytes, "body_bytes")
 
-    await site.runtime._core.checkers.run(import_module, "greenroom.http.mcp_server")  # Slow, once.
-    from greenroom.http.mcp_server import answer_request, tool_server
+    await site.runtime._core.checkers.run(import_module, "greenroom.http.mcp.server")  # Slow, once.
+    from greenroom.http.mcp.server import answer_request, tool_server
 
     tools = caller.tools
     server = tool_server(partial(tools.list, toolset=toolset), partial(tools.call, toolset=toolset))

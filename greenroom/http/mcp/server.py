@@ -14,12 +14,12 @@ from mcp.shared.exceptions import MCPError
 
 from greenroom.http.exchange import Message
 from greenroom.http.replies import Reply
-from greenroom.runtime.datastores import OperationResult
+from greenroom.runtime.chat.tool_formats import inlined
 from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.paging import Page
-from greenroom.runtime.tool_formats import inlined
-from greenroom.runtime.tools import Tool, ToolCall
+from greenroom.runtime.transactions.datastores import OperationResult
+from greenroom.runtime.transactions.tools import Tool, ToolCall
 
 IDEMPOTENCY_KEY = "greenroom/idempotency-key"
 PAGE_SIZE = 200

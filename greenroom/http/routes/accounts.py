@@ -20,7 +20,7 @@ from greenroom.http.site import (
     require_csrf_token,
     require_same_origin,
 )
-from greenroom.runtime.accounts import Account, Login
+from greenroom.runtime.access.accounts import Account, Login
 
 
 class LoginRoute(Route):

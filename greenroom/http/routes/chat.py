@@ -7,7 +7,7 @@ from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply, error_document, error_reply, json_reply
 from greenroom.http.route import Route
 from greenroom.http.site import Site
-from greenroom.runtime.conversations import TurnFailed
+from greenroom.runtime.chat.conversations import TurnFailed
 from greenroom.runtime.documents import JsonObject, encode
 from greenroom.runtime.errors import GreenroomError
 

@@ -7,25 +7,25 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.formparser import FormDataParser
 from werkzeug.http import parse_options_header
 
+from greenroom.actors.handle.audit import Audit, Usage
 from greenroom.actors.handle.datastores import Datastores
 from greenroom.actors.handle.files import Files
 from greenroom.actors.handle.functions import Functions
-from greenroom.actors.handle.presets import Agents, Toolsets
 from greenroom.actors.handle.records import Records
 from greenroom.actors.handle.subjects import Subjects
 from greenroom.actors.handle.tools import Tools
-from greenroom.actors.handle.trail import Audit, Usage
-from greenroom.http.chat_route import CHAT_ROUTE
+from greenroom.actors.handle.toolsets import Agents, Toolsets
 from greenroom.http.exchange import Exchange
-from greenroom.http.mcp_route import MCP_ROUTE
+from greenroom.http.mcp.route import MCP_ROUTE
 from greenroom.http.replies import Reply, json_reply
 from greenroom.http.route import Endpoint, Route
+from greenroom.http.routes.chat import CHAT_ROUTE
 from greenroom.http.site import Site
-from greenroom.runtime.datastores import Record
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import invalid, not_found
-from greenroom.runtime.functions import UnchangedFunction
 from greenroom.runtime.limits import KIB
+from greenroom.runtime.transactions.datastores import Record
+from greenroom.runtime.transactions.functions import UnchangedFunction
 
 
 class RecordRoute(Route):

@@ -10,10 +10,10 @@ from msgspec import Struct
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from greenroom.runtime.callers import ALL_VERBS, Caller, Reads, Role, Subject, Verb
+from greenroom.runtime.access.callers import ALL_VERBS, Caller, Reads, Role, Subject, Verb
+from greenroom.runtime.access.policy import Rule
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.fields import Label, Timestamp
-from greenroom.runtime.policy import Rule
 
 KEY_PREFIX = "mk_live_"
 TOKEN_PREFIX = "st_live_"

@@ -7,9 +7,9 @@ from typing import Literal, get_args
 
 from typing_extensions import TypedDict
 
+from greenroom.runtime.access.policy import UNRESTRICTED, Policy
 from greenroom.runtime.errors import forbidden
 from greenroom.runtime.fields import Identifier, strict
-from greenroom.runtime.policy import UNRESTRICTED, Policy
 
 Role = Literal["reader", "member", "admin"]
 Verb = Literal["tooling", "datastores", "files", "memory", "procedures", "chat"]

@@ -9,13 +9,13 @@ from msgspec import Struct
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from greenroom.runtime.chat.toolsets import MOST_ENTRIES, NamedTool, ToolsetEntry
 from greenroom.runtime.documents import JsonObject, as_text, cleaned, encode_sorted, parse
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import open_ended
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.tools import ToolCall
-from greenroom.runtime.toolsets import MOST_ENTRIES, NamedTool, ToolsetEntry
+from greenroom.runtime.transactions.tools import ToolCall
 
 MOST_ROUNDS = 16
 AGENT_PREFIX = "agent:"

@@ -6,7 +6,7 @@ from referencing import Registry, Specification
 from referencing.jsonschema import DRAFT202012, specification_with
 
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.tools import Tool
+from greenroom.runtime.transactions.tools import Tool
 
 Format = Literal["openai", "anthropic"]
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
+from greenroom.runtime.access.policy import Policy
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Label, Name, Ordinal, strict
-from greenroom.runtime.policy import Policy
 
 MOST_ENTRIES = 256  # In one list, and again once its toolsets are spelt out.
 

@@ -6,14 +6,20 @@ from msgspec import Struct
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from greenroom.runtime.callers import Subject
+from greenroom.runtime.access.callers import Subject
+from greenroom.runtime.chat.toolsets import Entries
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Identifier, Key, Label, Name, Ordinal, strict
-from greenroom.runtime.functions import ContextField, Module, Read, RunsAs, Wasi
+from greenroom.runtime.knowledge.memories import Category, MemoryType, Verification
+from greenroom.runtime.knowledge.procedures import (
+    Content,
+    Description,
+    Includes,
+    Reason,
+    Visibility,
+)
 from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
-from greenroom.runtime.memories import Category, MemoryType, Verification
-from greenroom.runtime.procedures import Content, Description, Includes, Reason, Visibility
-from greenroom.runtime.toolsets import Entries
+from greenroom.runtime.transactions.functions import ContextField, Module, Read, RunsAs, Wasi
 
 FORMAT = "greenroom-workspace"
 VERSION = 1

@@ -16,22 +16,22 @@ from msgspec import convert
 from msgspec.structs import asdict, replace
 from pydantic import TypeAdapter
 
-from greenroom.runtime.datastores import Datastore
+from greenroom.runtime.chat.toolsets import Agent, Toolset
 from greenroom.runtime.documents import JsonObject, cleaned, encode, parse, printable
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.export.lines import FORMAT, LINES, VERSION
 from greenroom.runtime.fields import strict
-from greenroom.runtime.functions import TOOL_PREFIX, Function, VersionFields, define
-from greenroom.runtime.learning import WITHHELD_BY_SETTING
+from greenroom.runtime.knowledge.learning import WITHHELD_BY_SETTING
+from greenroom.runtime.knowledge.memories import StoredMemory, require_storable
+from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersion
+from greenroom.runtime.knowledge.screening import screen
+from greenroom.runtime.knowledge.trust import match_key
 from greenroom.runtime.limits import MODULE_BYTES, Limits
-from greenroom.runtime.memories import StoredMemory, require_storable
-from greenroom.runtime.procedures import StoredProcedure, StoredVersion
 from greenroom.runtime.schemas import check_schema
-from greenroom.runtime.screening import screen
 from greenroom.runtime.signatures import validated
-from greenroom.runtime.toolsets import Agent, Toolset
-from greenroom.runtime.transfer.lines import FORMAT, LINES, VERSION
-from greenroom.runtime.trust import match_key
-from greenroom.runtime.waves.facts import SHARED
+from greenroom.runtime.transactions.datastores import Datastore
+from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, VersionFields, define
+from greenroom.runtime.transactions.waves.read_set import SHARED
 
 _CUT_OFF = "The file is cut off: it stops before its end line."
 _NOT_AN_EXPORT = "This is not a Greenroom export, which is UTF-8 and begins with a header line."

@@ -13,9 +13,9 @@ from typing_extensions import TypedDict
 from greenroom.runtime.documents import JsonObject, as_text, cleaned
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import Label, Timestamp, strict
-from greenroom.runtime.memories import Category
-from greenroom.runtime.small_talk import without_small_talk
-from greenroom.runtime.trust import carries_marker, strip_markers
+from greenroom.runtime.knowledge.memories import Category
+from greenroom.runtime.knowledge.small_talk import without_small_talk
+from greenroom.runtime.knowledge.trust import carries_marker, strip_markers
 
 MOST_FACTS = 200  # In one answer. A model that gives more has lost its way, and the attempt fails.
 

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from greenroom.runtime.extraction import Extracted
 from greenroom.runtime.ids import dated_id
-from greenroom.runtime.memories import Origin, StoredMemory, Writer
-from greenroom.runtime.screening import screen
-from greenroom.runtime.tasks import Work
-from greenroom.runtime.trust import match_key, strip_markers
+from greenroom.runtime.knowledge.extraction import Extracted
+from greenroom.runtime.knowledge.memories import Origin, StoredMemory, Writer
+from greenroom.runtime.knowledge.screening import screen
+from greenroom.runtime.knowledge.tasks import Work
+from greenroom.runtime.knowledge.trust import match_key, strip_markers
 
 SOURCE_CHARS = 4000  # Of a message that a model drew on. Each of its facts keeps a copy.
 

@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from typing_extensions import TypedDict
 
-from greenroom.runtime.callers import Caller, Subject
+from greenroom.runtime.access.callers import Caller, Subject
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Identifier, Timestamp
+from greenroom.runtime.knowledge.searching import Method, Searchable, Selection
+from greenroom.runtime.knowledge.trust import marked
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.searching import Method, Searchable, Selection
-from greenroom.runtime.trust import marked
 
 MemoryType = Literal["user", "agent"]
 Category = Literal["preference", "fact", "event", "other"]

@@ -8,14 +8,14 @@ from msgspec.structs import asdict, replace
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Label
-from greenroom.runtime.learning import MATCHES_WITHHELD
-from greenroom.runtime.memories import Verification, Writer, is_owner
-from greenroom.runtime.screening import screen
-from greenroom.runtime.searching import Searchable, Selection
-from greenroom.runtime.trust import marked, match_key, strip_markers
+from greenroom.runtime.knowledge.learning import MATCHES_WITHHELD
+from greenroom.runtime.knowledge.memories import Verification, Writer, is_owner
+from greenroom.runtime.knowledge.screening import screen
+from greenroom.runtime.knowledge.searching import Searchable, Selection
+from greenroom.runtime.knowledge.trust import marked, match_key, strip_markers
 
 Visibility = Literal["private", "team"]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from greenroom.runtime.searching import Match
+from greenroom.runtime.knowledge.searching import Match
 
 K = 60
 DEPTH = 200  # Of each ranking: twice the most hits that can be asked for.

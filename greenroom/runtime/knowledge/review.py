@@ -9,8 +9,8 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import Ordinal, strict
-from greenroom.runtime.learning import Change
-from greenroom.runtime.memories import Memory, StoredMemory, Writer
+from greenroom.runtime.knowledge.learning import Change
+from greenroom.runtime.knowledge.memories import Memory, StoredMemory, Writer
 
 Queue = Literal["pending", "withheld", "served", "rejected"]
 Verdict = Literal["approved", "rejected"]

@@ -10,7 +10,7 @@ from functools import cache
 
 import regex
 
-from greenroom.runtime.trust import plain_letters
+from greenroom.runtime.knowledge.trust import plain_letters
 
 # In the rules below, a space is any short gap between words, and ~ is up to four further words of
 # the same clause. They see lower case without accents, so Danish å is a.

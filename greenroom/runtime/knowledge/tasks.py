@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.extraction import OWN_ROLE, Message
+from greenroom.runtime.knowledge.extraction import OWN_ROLE, Message
+from greenroom.runtime.knowledge.memories import MemoryType, Scope, Writer, require_storable
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.memories import MemoryType, Scope, Writer, require_storable
 
 Status = Literal["queued", "running", "succeeded", "failed"]
 Method = Literal["extracted", "as_said", "verbatim"]

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.schemas.audit import audit
 from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT, draft_of
+from greenroom.runtime.schemas.faults import audit
 from greenroom.runtime.schemas.messages import describe
 from greenroom.runtime.schemas.walker import MAX_CHECK_SECONDS, Deadline, Walker, resolver_for
 

@@ -6,7 +6,7 @@ from msgspec import UNSET, Struct, UnsetType
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from typing_extensions import TypedDict
 
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Identifier, Key, Name, limits_of, strict
 

@@ -10,13 +10,13 @@ from pydantic import Field, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.expressions import Expression
 from greenroom.runtime.fields import Label, Name, strict
 from greenroom.runtime.limits import DECLARED_READS, MODULE_BYTES, WRITTEN_DATASTORES, Limits
 from greenroom.runtime.schemas import check_schema
+from greenroom.runtime.transactions.expressions import Expression
 
 TOOL_PREFIX = "function__"
 

@@ -6,12 +6,12 @@ from msgspec import Struct
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject, decode, printable
 from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 from greenroom.runtime.fields import Identifier, Name, Ordinal, strict
-from greenroom.runtime.functions import Function
 from greenroom.runtime.ids import new_id
+from greenroom.runtime.transactions.functions import Function
 
 
 @strict

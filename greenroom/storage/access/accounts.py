@@ -4,7 +4,7 @@ import secrets
 
 from msgspec.structs import asdict
 
-from greenroom.runtime.accounts import (
+from greenroom.runtime.access.accounts import (
     KEY_PREFIX,
     MASTER_RIGHTS,
     Key,
@@ -14,18 +14,18 @@ from greenroom.runtime.accounts import (
     hash_of,
     new_secret,
 )
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import not_found
 from greenroom.runtime.ids import new_id, now_ms, now_us
-from greenroom.runtime.waves.facts import ErasureKey
-from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.facts import load_facts
-from greenroom.storage.statements import Statements
-from greenroom.storage.trail import audit_query
+from greenroom.runtime.transactions.waves.read_set import ErasureKey
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.transactions.read_set import load_facts
 
-ACCOUNTS = Statements("accounts")
-KEYS = Statements("keys")
+ACCOUNTS = Statements("access/accounts")
+KEYS = Statements("access/keys")
 
 
 async def workspaces_of(reader: Reader, account_id: str) -> list[StoredWorkspace]:

@@ -1,12 +1,12 @@
 """Writing audit and usage rows, always in the transaction of the change that they describe."""
 
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.audit import Trail
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.ids import current_request_id
-from greenroom.runtime.trail import Trail
-from greenroom.storage.statements import Query, Statements
+from greenroom.storage.engine.statements import Query, Statements
 
-SQL = Statements("trail")
+SQL = Statements("access/audit")
 
 
 def trail_queries(trail: Trail) -> list[Query]:

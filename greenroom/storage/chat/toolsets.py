@@ -2,12 +2,12 @@
 
 from typing import TypeVar
 
+from greenroom.runtime.chat.toolsets import Toolset
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.toolsets import Toolset
-from greenroom.storage.database import Reader
-from greenroom.storage.statements import Query, Statements
+from greenroom.storage.engine.database import Reader
+from greenroom.storage.engine.statements import Query, Statements
 
-PRESETS = Statements("presets")
+PRESETS = Statements("chat/toolsets")
 
 Preset = TypeVar("Preset", bound=Toolset)
 

@@ -9,8 +9,8 @@ import trio
 
 from greenroom.runtime.documents import decode
 from greenroom.runtime.errors import unavailable
-from greenroom.storage.statements import Query
-from greenroom.storage.waiting import Slots
+from greenroom.storage.engine.statements import Query
+from greenroom.storage.engine.waiting import Slots
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 """The names of the locks. A wave shares what it rests on; whoever changes that takes it alone."""
 
-from greenroom.runtime.waves.facts import DefinitionKey
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 
 
 def definition(workspace_id: str, key: DefinitionKey) -> str:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import now_ms
-from greenroom.storage.database import Database, Driver, Transaction
-from greenroom.storage.sqlite import SqliteDriver
-from greenroom.storage.statements import Statements
-from greenroom.storage.waiting import Threads, background
+from greenroom.storage.engine.database import Database, Driver, Transaction
+from greenroom.storage.engine.sqlite import SqliteDriver
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.engine.waiting import Threads, background
 
-SQL = Statements("server")
+SQL = Statements("engine/server")
 
 
 @asynccontextmanager
@@ -34,8 +34,8 @@ def require_existing(url: str) -> None:
 async def _driver(url: str, stack: AsyncExitStack) -> Driver:
     if url.startswith(("postgresql://", "postgres://")):
         # Imported here, so that users of SQLite do not pay for asyncpg.
-        from greenroom.storage.asyncio_bridge import AsyncioBridge
-        from greenroom.storage.postgres import PostgresDriver
+        from greenroom.storage.engine.asyncio_bridge import AsyncioBridge
+        from greenroom.storage.engine.postgres import PostgresDriver
 
         nursery = await stack.enter_async_context(background())
         bridge = AsyncioBridge()
@@ -53,7 +53,7 @@ async def _driver(url: str, stack: AsyncExitStack) -> Driver:
 
 
 async def _migrate(database: Database) -> None:
-    folder = files(__package__).joinpath("migrations")
+    folder = files("greenroom.storage").joinpath("migrations")
     scripts = sorted(folder.iterdir(), key=lambda script: script.name)
     async with database.snapshot() as snapshot:
         if await _version(snapshot, len(scripts)) == len(scripts):

@@ -17,9 +17,9 @@ import asyncpg
 import trio
 
 from greenroom.runtime.errors import GreenroomError, invalid, outcome_unknown, unavailable
-from greenroom.storage.asyncio_bridge import AsyncioBridge
-from greenroom.storage.database import PATIENCE_SECONDS, Collision, Locks, Row
-from greenroom.storage.statements import Column, Query, Statement
+from greenroom.storage.engine.asyncio_bridge import AsyncioBridge
+from greenroom.storage.engine.database import PATIENCE_SECONDS, Collision, Locks, Row
+from greenroom.storage.engine.statements import Column, Query, Statement
 
 log = logging.getLogger("greenroom.storage")
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import trio
 
 from greenroom.runtime.errors import outcome_unknown, unavailable
-from greenroom.storage.database import PATIENCE_SECONDS, Collision, Locks, Row
-from greenroom.storage.statements import Column, Query, Statement
-from greenroom.storage.waiting import Threads
+from greenroom.storage.engine.database import PATIENCE_SECONDS, Collision, Locks, Row
+from greenroom.storage.engine.statements import Column, Query, Statement
+from greenroom.storage.engine.waiting import Threads
 
 T = TypeVar("T")
 

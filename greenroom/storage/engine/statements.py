@@ -1,4 +1,4 @@
-"""Named SQL from the files in `sql/`. One text serves both databases.
+"""Named SQL from the `.sql` file beside the code that uses it. One text serves both databases.
 
     -- name: list                      starts a statement
     :after                             a parameter
@@ -72,8 +72,9 @@ class Query(NamedTuple):
 class Statements:
     """The statements of one file, as attributes."""
 
-    def __init__(self, subject: str) -> None:
-        source = files(__package__).joinpath("sql", f"{subject}.sql").read_text("utf-8")
+    def __init__(self, path: str) -> None:
+        """`path` is from `storage/`, without the suffix."""
+        source = files("greenroom.storage").joinpath(f"{path}.sql").read_text("utf-8")
         _, *parts = _HEADING.split(source)
         for name, text in zip(parts[::2], parts[1::2], strict=True):
             setattr(self, name, Statement(text))

@@ -7,21 +7,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.transfer.copies import ids_in, renamed
-from greenroom.runtime.transfer.reading import Item
-from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.definitions import (
+from greenroom.runtime.export.copies import ids_in, renamed
+from greenroom.runtime.export.reading import Item
+from greenroom.storage.chat.toolsets import preset_query
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.engine.statements import Query, Statement
+from greenroom.storage.export.writing import SQL
+from greenroom.storage.knowledge.memories import MEMORIES, history_row, memory_row
+from greenroom.storage.knowledge.procedures import save_procedure
+from greenroom.storage.knowledge.search.documents import put_searchables, unembedded
+from greenroom.storage.transactions.definitions import (
     FUNCTIONS,
     datastore_query,
     function_query,
     version_queries,
 )
-from greenroom.storage.exporting import SQL
-from greenroom.storage.memories import MEMORIES, history_row, memory_row
-from greenroom.storage.presets import preset_query
-from greenroom.storage.procedures import save_procedure
-from greenroom.storage.search.documents import put_searchables, unembedded
-from greenroom.storage.statements import Query, Statement
 
 
 async def require_empty(reader: Reader, workspace_id: str) -> None:

@@ -8,16 +8,16 @@ from msgspec import Raw, convert
 from msgspec.structs import asdict, replace
 
 from greenroom.runtime.documents import JsonObject, encode
+from greenroom.runtime.export.lines import FORMAT, VERSION, Transfer
 from greenroom.runtime.ids import now_ms
+from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.limits import KIB
-from greenroom.runtime.memories import StoredMemory
-from greenroom.runtime.transfer.lines import FORMAT, VERSION, Transfer
-from greenroom.runtime.waves.facts import StoredRecord
-from greenroom.storage.database import Reader, Row, members
-from greenroom.storage.memories import MEMORIES
-from greenroom.storage.statements import Statement, Statements
+from greenroom.runtime.transactions.waves.read_set import StoredRecord
+from greenroom.storage.engine.database import Reader, Row, members
+from greenroom.storage.engine.statements import Statement, Statements
+from greenroom.storage.knowledge.memories import MEMORIES
 
-SQL = Statements("transfer")
+SQL = Statements("export/export")
 
 Send = Callable[[bytes], Awaitable[None]]
 

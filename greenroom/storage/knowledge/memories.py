@@ -4,25 +4,25 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict, astuple, replace
 
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.audit import AuditEntry, Trail
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject, as_text
-from greenroom.runtime.learning import Change, Draft, Standing, Withholding
-from greenroom.runtime.memories import Scope, StoredMemory
-from greenroom.runtime.searching import Searchable
-from greenroom.runtime.trail import AuditEntry, Trail
-from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.procedures import load_procedure
-from greenroom.storage.search.documents import (
+from greenroom.runtime.knowledge.learning import Change, Draft, Standing, Withholding
+from greenroom.runtime.knowledge.memories import Scope, StoredMemory
+from greenroom.runtime.knowledge.searching import Searchable
+from greenroom.storage.access.audit import trail_queries
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.knowledge.procedures import load_procedure
+from greenroom.storage.knowledge.search.documents import (
     Prepared,
     put_searchables,
     remove_searchables,
     unembedded,
 )
-from greenroom.storage.statements import Statements
-from greenroom.storage.trail import trail_queries
 
-MEMORIES = Statements("memories")
-TASKS = Statements("tasks")
+MEMORIES = Statements("knowledge/memories")
+TASKS = Statements("knowledge/tasks")
 
 # What was embedded before a transaction began, by memory id.
 Embedded = dict[str, tuple[Searchable, Prepared]]

@@ -3,13 +3,17 @@
 from msgspec.structs import asdict
 
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.procedures import StoredProcedure, StoredVersion, Verdicts
-from greenroom.runtime.trust import match_key
-from greenroom.storage.database import Reader, Transaction
-from greenroom.storage.search.documents import put_searchables, remove_searchables, unembedded
-from greenroom.storage.statements import Statements
+from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersion, Verdicts
+from greenroom.runtime.knowledge.trust import match_key
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.knowledge.search.documents import (
+    put_searchables,
+    remove_searchables,
+    unembedded,
+)
 
-PROCEDURES = Statements("procedures")
+PROCEDURES = Statements("knowledge/procedures")
 
 
 async def load_procedure(reader: Reader, workspace_id: str, id: str) -> StoredProcedure | None:

@@ -3,15 +3,15 @@
 from msgspec import convert
 from msgspec.structs import asdict
 
-from greenroom.runtime.datastores import Datastore
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.functions import Function
 from greenroom.runtime.ids import new_id
-from greenroom.storage.database import Reader, members
-from greenroom.storage.statements import Query, Statements
+from greenroom.runtime.transactions.datastores import Datastore
+from greenroom.runtime.transactions.functions import Function
+from greenroom.storage.engine.database import Reader, members
+from greenroom.storage.engine.statements import Query, Statements
 
-DATASTORES = Statements("datastores")
-FUNCTIONS = Statements("functions")
+DATASTORES = Statements("transactions/datastores")
+FUNCTIONS = Statements("transactions/functions")
 
 
 async def stamped_datastore(

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from greenroom.runtime.trail import Trail
-from greenroom.runtime.waves.facts import (
+from greenroom.runtime.access.audit import Trail
+from greenroom.runtime.transactions.waves.read_set import (
     CounterKey,
     DefinitionKey,
     ErasureKey,
@@ -17,11 +17,11 @@ from greenroom.runtime.waves.facts import (
     RecordKey,
     StoredRecord,
 )
-from greenroom.storage.database import Reader, Row, Transaction
-from greenroom.storage.statements import Statements
-from greenroom.storage.trail import trail_queries
+from greenroom.storage.access.audit import trail_queries
+from greenroom.storage.engine.database import Reader, Row, Transaction
+from greenroom.storage.engine.statements import Statements
 
-SQL = Statements("facts")
+SQL = Statements("transactions/read_set")
 
 _PARAMETERS = {
     RecordKey: "records",

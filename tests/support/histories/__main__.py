@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from histories.simulation import simulate
+from tests.support.histories.simulation import simulate
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])

@@ -13,11 +13,13 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from greenroom.actors import core, credentials, settling
+from greenroom.actors import core
+from greenroom.actors.access import credentials
+from greenroom.actors.transactions import committer as settling
 from greenroom.runtime import ids
 from greenroom.runtime.sandbox import Sandbox
-from greenroom.runtime.waves import wave
-from greenroom.storage import sqlite, waiting
+from greenroom.runtime.transactions.waves import wave
+from greenroom.storage.engine import sqlite, waiting
 
 EPOCH_NS = 1_800_000_000 * 10**9
 

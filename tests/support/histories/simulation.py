@@ -15,9 +15,9 @@ import trio
 import trio.testing
 
 from greenroom import GreenroomError, open_runtime
-from histories.checker import Violation
-from histories.faults import Faults, simulated
-from histories.workload import Workload, set_up
+from tests.support.histories.checker import Violation
+from tests.support.histories.faults import Faults, simulated
+from tests.support.histories.workload import Workload, set_up
 
 CARTS, TRANSACTIONS = 10, 32
 LONGEST_SECONDS = 300  # Of virtual time. A caller who waits beyond it was never answered.

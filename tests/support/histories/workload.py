@@ -5,13 +5,23 @@ import math
 from collections import Counter
 from pathlib import Path
 
-import guests
 import trio
-from checkouts import register
 
 from greenroom import GreenroomError
-from histories.checker import REFUSED, UNKNOWN, Event, Violation, check
-from histories.transactions import ACCOUNTS, LISTS, SKUS, Checkout, Get, Post, Swap, line_of, sold
+from tests.support import guests
+from tests.support.checkouts import register
+from tests.support.histories.checker import REFUSED, UNKNOWN, Event, Violation, check
+from tests.support.histories.transactions import (
+    ACCOUNTS,
+    LISTS,
+    SKUS,
+    Checkout,
+    Get,
+    Post,
+    Swap,
+    line_of,
+    sold,
+)
 
 LEDGER = Path(__file__).with_name("ledger").joinpath("ledger.wasm").read_bytes()
 FUNCTIONS = {  # What each reads and writes. The two appends can skew each other's writes.

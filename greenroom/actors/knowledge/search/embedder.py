@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import trio
 from cachetools import LRUCache
 
-from greenroom.actors.search.sources import Source
+from greenroom.actors.knowledge.search.sources import Source
 from greenroom.runtime.errors import GreenroomError
-from greenroom.storage.search.documents import Embedding
+from greenroom.storage.knowledge.search.documents import Embedding
 
 log = logging.getLogger("greenroom.search")
 

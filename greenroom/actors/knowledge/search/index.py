@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from greenroom.actors.knowledge.search.embedder import Embedder
 from greenroom.actors.mailbox import Letter
-from greenroom.actors.search.embedder import Embedder
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import now_ms
-from greenroom.runtime.ranking import Candidates
-from greenroom.runtime.searching import Selection
-from greenroom.storage.database import Database
-from greenroom.storage.search.documents import TOMBSTONE_MS, Embedding, changes_after
-from greenroom.storage.waiting import Threads
+from greenroom.runtime.knowledge.ranking import Candidates
+from greenroom.runtime.knowledge.searching import Selection
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.waiting import Threads
+from greenroom.storage.knowledge.search.documents import TOMBSTONE_MS, Embedding, changes_after
 
 if TYPE_CHECKING:
-    from greenroom.storage.search.index import Index
+    from greenroom.storage.knowledge.search.index import Index
 
 PAGE = 1000  # Rows that are read and indexed in one step.
 # Past either, the indexes that were used longest ago go, to be rebuilt when next needed.
@@ -100,6 +100,6 @@ class Keeper:
 
 
 def _new_index(model: str | None) -> "Index":
-    from greenroom.storage.search.index import Index
+    from greenroom.storage.knowledge.search.index import Index
 
     return Index(model)

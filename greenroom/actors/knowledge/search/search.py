@@ -7,18 +7,18 @@ from functools import partial
 
 import trio
 
-from greenroom.actors.search.embedder import Embedder
-from greenroom.actors.search.keeper import BACKLOG, Keeper, Rank, Reply, Shelf
-from greenroom.actors.search.sources import EmbeddingSettings, source_for
+from greenroom.actors.knowledge.search.embedder import Embedder
+from greenroom.actors.knowledge.search.index import BACKLOG, Keeper, Rank, Reply, Shelf
+from greenroom.actors.knowledge.search.sources import EmbeddingSettings, source_for
 from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime import ids
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.ranking import Candidates, fuse
-from greenroom.runtime.searching import Found, Searchable, Selection
-from greenroom.storage import locks
-from greenroom.storage.database import Database
-from greenroom.storage.search.documents import Prepared, load_searchables, put_searchables
-from greenroom.storage.waiting import Threads
+from greenroom.runtime.knowledge.ranking import Candidates, fuse
+from greenroom.runtime.knowledge.searching import Found, Searchable, Selection
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.waiting import Threads
+from greenroom.storage.knowledge.search.documents import Prepared, load_searchables, put_searchables
 
 log = logging.getLogger("greenroom.search")
 
@@ -134,7 +134,7 @@ def _address(workspace_id: str) -> Address:
 
 
 def _excerpt(text: str, query: str) -> str:
-    from greenroom.storage.search.excerpts import excerpt
+    from greenroom.storage.knowledge.search.excerpts import excerpt
 
     return excerpt(text, query)
 

@@ -11,11 +11,11 @@ import httpx
 import msgspec
 import trio
 
-from greenroom.storage.search import hub
-from greenroom.storage.waiting import Threads
+from greenroom.storage.engine.waiting import Threads
+from greenroom.storage.knowledge.search import hub
 
 if TYPE_CHECKING:
-    from greenroom.storage.search.encoder import Encoder
+    from greenroom.storage.knowledge.search.encoder import Encoder
 
 log = logging.getLogger("greenroom.search")
 
@@ -66,7 +66,7 @@ class LocalModel:
 
     def _load(self) -> bool:
         if folder := hub.local_folder(self._model):
-            from greenroom.storage.search.encoder import load_encoder
+            from greenroom.storage.knowledge.search.encoder import load_encoder
 
             self._encoder = load_encoder(folder)
         return folder is not None
@@ -111,7 +111,7 @@ class Endpoint:
         self._threads = Threads("an embedding", 1)
 
     async def open(self) -> str:
-        await self._threads.run(import_module, "greenroom.storage.search.encoder")
+        await self._threads.run(import_module, "greenroom.storage.knowledge.search.encoder")
         return self._model
 
     async def encode(self, texts: Sequence[str], *, urgent: bool) -> list[bytes]:
@@ -133,7 +133,7 @@ class Endpoint:
 
 
 def _read_vectors(body: bytearray, count: int) -> list[bytes]:
-    from greenroom.storage.search.encoder import quantized
+    from greenroom.storage.knowledge.search.encoder import quantized
 
     items = sorted(msgspec.json.decode(body, type=_Answer).data, key=lambda item: item.index)
     if len(items) != count:

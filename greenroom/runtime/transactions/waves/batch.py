@@ -5,17 +5,28 @@ from functools import partial
 
 from msgspec import convert
 
-from greenroom.runtime.datastores import BatchResult, Operation, OperationResult, Record
+from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.errors import CallFailed, ErrorCode, GreenroomError, invalid, not_found
-from greenroom.runtime.policy import UNRESTRICTED
-from greenroom.runtime.waves.facts import SHARED, CounterKey, Fact, RecordKey, StoredRecord
-from greenroom.runtime.waves.invocation import Invocation
-from greenroom.runtime.waves.job import A, Job, Ticket
-from greenroom.runtime.waves.plans import DatastorePlan, Plan
-from greenroom.runtime.waves.reads import Viewpoint
-from greenroom.runtime.waves.wave import Draft
-from greenroom.runtime.waves.writes import Reason, Refused, Writer
+from greenroom.runtime.transactions.datastores import (
+    BatchResult,
+    Operation,
+    OperationResult,
+    Record,
+)
+from greenroom.runtime.transactions.waves.invocation import Invocation
+from greenroom.runtime.transactions.waves.job import A, Job, Ticket
+from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
+from greenroom.runtime.transactions.waves.read_set import (
+    SHARED,
+    CounterKey,
+    Fact,
+    RecordKey,
+    StoredRecord,
+)
+from greenroom.runtime.transactions.waves.reads import Viewpoint
+from greenroom.runtime.transactions.waves.wave import Draft
+from greenroom.runtime.transactions.waves.writes import Reason, Refused, Writer
 
 _BATCH_ERRORS: dict[Reason, ErrorCode] = {
     "denied": "denied_by_policy",

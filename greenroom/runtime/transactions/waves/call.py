@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from greenroom.runtime.documents import as_text, decode
 from greenroom.runtime.errors import CallFailed, FailureCode
 from greenroom.runtime.ids import new_id
-from greenroom.runtime.tools import CallRequest, ToolCall, TransactionCall
-from greenroom.runtime.waves.invocation import Invocation
-from greenroom.runtime.waves.job import Job, Ticket
-from greenroom.runtime.waves.plans import DatastorePlan, Plan
-from greenroom.runtime.waves.reads import Viewpoint
-from greenroom.runtime.waves.wave import Again, Draft
-from greenroom.runtime.waves.writes import Reason, Refused, Writer
+from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
+from greenroom.runtime.transactions.waves.invocation import Invocation
+from greenroom.runtime.transactions.waves.job import Job, Ticket
+from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
+from greenroom.runtime.transactions.waves.reads import Viewpoint
+from greenroom.runtime.transactions.waves.wave import Again, Draft
+from greenroom.runtime.transactions.waves.writes import Reason, Refused, Writer
 
 CONDITION_RETRIES = 3
 

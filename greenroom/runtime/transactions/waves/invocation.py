@@ -7,15 +7,15 @@ from msgspec import Struct
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
-from greenroom.runtime.datastores import Operation, Operations
 from greenroom.runtime.documents import JsonObject, decode, decode_clean, encode_sorted
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.signatures import validated
-from greenroom.runtime.waves.plans import FunctionPlan
-from greenroom.runtime.waves.reads import Lookup, Viewpoint, input_too_large
-from greenroom.runtime.waves.wave import Draft
+from greenroom.runtime.transactions.datastores import Operation, Operations
+from greenroom.runtime.transactions.waves.plans import FunctionPlan
+from greenroom.runtime.transactions.waves.reads import Lookup, Viewpoint, input_too_large
+from greenroom.runtime.transactions.waves.wave import Draft
 
 
 class Output(Struct, frozen=True):

@@ -3,13 +3,19 @@
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
-from greenroom.runtime.callers import Caller
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import forbidden, overloaded
 from greenroom.runtime.ids import current_request_id, new_id, now_us
-from greenroom.runtime.waves.facts import SHARED, ErasureKey, Receipt, ReceiptKey, answer_in
-from greenroom.runtime.waves.plans import Plan
-from greenroom.runtime.waves.wave import Again, Draft, Overtime
+from greenroom.runtime.transactions.waves.plans import Plan
+from greenroom.runtime.transactions.waves.read_set import (
+    SHARED,
+    ErasureKey,
+    Receipt,
+    ReceiptKey,
+    answer_in,
+)
+from greenroom.runtime.transactions.waves.wave import Again, Draft, Overtime
 
 A = TypeVar("A")
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from greenroom.runtime.datastores import Datastore
 from greenroom.runtime.documents import encode
-from greenroom.runtime.functions import Function, Wasi
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget
 from greenroom.runtime.schemas import Schema
-from greenroom.runtime.waves.facts import DefinitionKey
-from greenroom.runtime.waves.reads import DeclaredRead
+from greenroom.runtime.transactions.datastores import Datastore
+from greenroom.runtime.transactions.functions import Function, Wasi
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.runtime.transactions.waves.reads import DeclaredRead
 
 
 class ModuleRef(Struct, frozen=True, cache_hash=True):

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from greenroom.runtime.datastores import Record
 from greenroom.runtime.documents import decode
 from greenroom.runtime.errors import idempotency_conflict
+from greenroom.runtime.transactions.datastores import Record
 
 SHARED = ""  # The owner of records that belong to no person.
 

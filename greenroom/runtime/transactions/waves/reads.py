@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from greenroom.runtime.access.policy import Policy
 from greenroom.runtime.documents import JsonObject, canonical, decode
 from greenroom.runtime.errors import CallFailed
-from greenroom.runtime.expressions import Expression
 from greenroom.runtime.fields import key_problem
-from greenroom.runtime.functions import expression_field
 from greenroom.runtime.limits import KEYS_PER_READ, Limits
-from greenroom.runtime.policy import Policy
-from greenroom.runtime.waves.facts import SHARED, RecordKey, StoredRecord
+from greenroom.runtime.transactions.expressions import Expression
+from greenroom.runtime.transactions.functions import expression_field
+from greenroom.runtime.transactions.waves.read_set import SHARED, RecordKey, StoredRecord
 
 if TYPE_CHECKING:
-    from greenroom.runtime.waves.wave import Draft
+    from greenroom.runtime.transactions.waves.wave import Draft
 
 
 class Viewpoint(Struct, frozen=True):

@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, Protocol
 
+from greenroom.runtime.access.audit import RecordChange, Trail
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.sandbox import Budget, Program, Run
-from greenroom.runtime.trail import RecordChange, Trail
-from greenroom.runtime.waves.facts import Fact, Facts, RecordKey, StoredRecord
-from greenroom.runtime.waves.plans import ModuleRef, Plan
+from greenroom.runtime.transactions.waves.plans import ModuleRef, Plan
+from greenroom.runtime.transactions.waves.read_set import Fact, Facts, RecordKey, StoredRecord
 
 # Past either of these the wave takes on no more jobs; the rest go first in the next one.
 RUNNING_SECONDS = 0.02  # So that slow modules do not hold back their neighbours' answers.

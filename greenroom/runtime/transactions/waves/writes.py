@@ -3,14 +3,27 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal
 
-from greenroom.runtime.datastores import Count, Delete, Operation, OperationResult, Put, Record
 from greenroom.runtime.documents import JsonObject, encode
 from greenroom.runtime.fields import key_problem
-from greenroom.runtime.waves.facts import SHARED, CounterKey, Fact, RecordKey, StoredRecord
-from greenroom.runtime.waves.job import Job
-from greenroom.runtime.waves.plans import DatastorePlan
-from greenroom.runtime.waves.reads import Viewpoint
-from greenroom.runtime.waves.wave import Draft, Missing
+from greenroom.runtime.transactions.datastores import (
+    Count,
+    Delete,
+    Operation,
+    OperationResult,
+    Put,
+    Record,
+)
+from greenroom.runtime.transactions.waves.job import Job
+from greenroom.runtime.transactions.waves.plans import DatastorePlan
+from greenroom.runtime.transactions.waves.read_set import (
+    SHARED,
+    CounterKey,
+    Fact,
+    RecordKey,
+    StoredRecord,
+)
+from greenroom.runtime.transactions.waves.reads import Viewpoint
+from greenroom.runtime.transactions.waves.wave import Draft, Missing
 
 Reason = Literal["denied", "condition", "invalid"]
 

@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.ids import now_ms
-from greenroom.runtime.searching import Searchable
-from greenroom.storage.database import Reader, Row, Transaction
-from greenroom.storage.statements import Statements
+from greenroom.runtime.knowledge.searching import Searchable
+from greenroom.storage.engine.database import Reader, Row, Transaction
+from greenroom.storage.engine.statements import Statements
 
-SQL = Statements("search")
+SQL = Statements("knowledge/search/documents")
 
 TOMBSTONE_MS = 24 * 3600 * 1000  # An index that is further behind cannot catch up.
 

@@ -11,7 +11,7 @@ import onnxruntime
 from numpy.typing import ArrayLike
 from tokenizers import Tokenizer, Truncation
 
-from greenroom.storage.search.hub import POOLING, TOKENIZER, weights_in
+from greenroom.storage.knowledge.search.hub import POOLING, TOKENIZER, weights_in
 
 MOST_TOKENS = 256  # What sentence models are trained on, at most.
 

@@ -1,7 +1,7 @@
 """The piece of a text that best shows why it was found."""
 
-from greenroom.storage.search.postings import WordPostings
-from greenroom.storage.search.words import located_words, read_question
+from greenroom.storage.knowledge.search.postings import WordPostings
+from greenroom.storage.knowledge.search.words import located_words, read_question
 
 LENGTH, LEAD = 240, 40  # In characters: of the piece, and of what precedes its first mark.
 MOST_MARKS = 1000

@@ -9,13 +9,13 @@ from sys import intern
 
 import numpy as np
 
-from greenroom.runtime.ranking import Candidates
-from greenroom.runtime.searching import Searchable, Selection
-from greenroom.storage.database import Row
-from greenroom.storage.search.documents import Embedding, decode_searchable
-from greenroom.storage.search.postings import Postings, Slots, WordPostings
-from greenroom.storage.search.scoring import COLUMNS, NOWHERE, Scope, best_first
-from greenroom.storage.search.words import read_question, words_of
+from greenroom.runtime.knowledge.ranking import Candidates
+from greenroom.runtime.knowledge.searching import Searchable, Selection
+from greenroom.storage.engine.database import Row
+from greenroom.storage.knowledge.search.documents import Embedding, decode_searchable
+from greenroom.storage.knowledge.search.postings import Postings, Slots, WordPostings
+from greenroom.storage.knowledge.search.scoring import COLUMNS, NOWHERE, Scope, best_first
+from greenroom.storage.knowledge.search.words import read_question, words_of
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july", "august", "september"),

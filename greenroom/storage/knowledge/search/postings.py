@@ -9,7 +9,7 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from greenroom.storage.search.words import inflects, stems
+from greenroom.storage.knowledge.search.words import inflects, stems
 
 Slots = NDArray[np.intp]
 

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from usearch.compiled import MetricKind
 from usearch.index import search
 
-from greenroom.runtime.ranking import DEPTH
-from greenroom.storage.search.postings import Postings, Slots, WordPostings
-from greenroom.storage.search.words import Question, is_identifier
+from greenroom.runtime.knowledge.ranking import DEPTH
+from greenroom.storage.knowledge.search.postings import Postings, Slots, WordPostings
+from greenroom.storage.knowledge.search.words import Question, is_identifier
 
 Scores = NDArray[np.floating[Any]]  # One for each text in the scope; UNRANKED leaves it out.
 

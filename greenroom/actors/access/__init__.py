@@ -1,0 +1,1 @@
+"""Checking credentials, and the idempotency of writes outside a wave."""

@@ -1,0 +1,1 @@
+"""Tools by the names that a model sees, and the turns of a conversation."""

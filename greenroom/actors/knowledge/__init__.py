@@ -1,0 +1,1 @@
+"""The actors that learn memories, count searches and keep the indexes."""

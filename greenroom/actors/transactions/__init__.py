@@ -1,0 +1,1 @@
+"""The actors that run calls and writes, and commit them."""

@@ -1,0 +1,1 @@
+"""Conversations, toolsets, and tools in the formats of model providers."""

@@ -1,0 +1,1 @@
+"""Memories and procedures: how they are learnt, screened, reviewed and ranked."""

@@ -1,0 +1,1 @@
+"""Functions, datastores, and the waves in which calls and writes take effect."""

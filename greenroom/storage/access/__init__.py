@@ -1,0 +1,1 @@
+"""Accounts, keys, audit and usage as rows."""

@@ -1,0 +1,1 @@
+"""Toolsets, agents and the progress of turns as rows."""

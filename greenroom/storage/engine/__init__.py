@@ -1,0 +1,1 @@
+"""Drivers, connections, locks and named SQL. Nothing here knows a subject."""

@@ -1,0 +1,1 @@
+"""Memories, procedures and their tasks as rows, and the search indexes."""

@@ -1,0 +1,1 @@
+"""Functions, datastores, records and files as rows."""

@@ -1,0 +1,1 @@
+"""The rigs that tests share: databases, servers, modules, a model and the simulation."""
