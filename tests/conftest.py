@@ -5,9 +5,9 @@ import secrets
 
 import pytest
 
-import greenroom
 from tests.support.databases import sql
 from tests.support.postgres_cluster import Cluster, find_binaries
+from tests.support.seams import Gate, SetClock, open_in
 from tests.support.servers import client, serving
 
 
@@ -49,8 +49,31 @@ def database_url(request):
 
 
 @pytest.fixture
-async def runtime(database_url):
-    async with greenroom.open_runtime(database_url, embedding_model="none") as opened:
+def clock():
+    """The clock of `runtime` and `local_shop`."""
+    return SetClock()
+
+
+@pytest.fixture
+def gate():
+    """In a test that asks for it, no wave is played until it is opened."""
+    return Gate()
+
+
+@pytest.fixture
+def environment(request, clock):
+    """The parts of an `Environment`. Give more with `@pytest.mark.environment(part=...)`."""
+    parts = {"clock": clock}
+    if "gate" in request.fixturenames:
+        parts["threads"] = request.getfixturevalue("gate").threads
+    for mark in reversed(list(request.node.iter_markers("environment"))):
+        parts |= mark.kwargs
+    return parts
+
+
+@pytest.fixture
+async def runtime(database_url, environment):
+    async with open_in(database_url, **environment) as opened:
         yield opened
 
 
@@ -60,9 +83,9 @@ async def shop(runtime):
 
 
 @pytest.fixture
-async def local_shop(sqlite_url):
+async def local_shop(sqlite_url, environment):
     """For what cannot differ between the databases."""
-    async with greenroom.open_runtime(sqlite_url, embedding_model="none") as opened:
+    async with open_in(sqlite_url, **environment) as opened:
         yield await opened.workspace("default")
 
 

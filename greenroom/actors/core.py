@@ -7,20 +7,21 @@ from dataclasses import dataclass
 import trio
 
 from greenroom.actors.access.credentials import Credentials
-from greenroom.actors.housekeeping import sample_mailboxes, sweep_expired
+from greenroom.actors.environment import Environment
+from greenroom.actors.housekeeping import Sweeper, sample_mailboxes
 from greenroom.actors.knowledge.ingestion import Ingestion
 from greenroom.actors.knowledge.knowledge import Knowledge
-from greenroom.actors.knowledge.quota import SearchQuota
-from greenroom.actors.knowledge.search import EmbeddingSettings, open_search
+from greenroom.actors.knowledge.opening import open_knowledge
+from greenroom.actors.knowledge.search import EmbeddingSettings
 from greenroom.actors.metrics import Metrics
 from greenroom.actors.model import Model, ModelSettings, open_model
 from greenroom.actors.supervisor import Supervisor
-from greenroom.actors.transactions.committer import Stage
-from greenroom.actors.transactions.definitions import Planner
+from greenroom.actors.transactions.committer import WaveResources
+from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.actors.transactions.dispatcher import Dispatcher
 from greenroom.actors.transactions.programs import ProgramCache
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.sandbox import Sandbox
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import Threads, background
 
@@ -31,10 +32,11 @@ LOCKED_RUN_THREADS = 8  # One for each connection that can hold locks.
 
 @dataclass
 class Core:
+    environment: Environment
     database: Database
     limits: Limits
     credentials: Credentials
-    planner: Planner
+    definitions: DefinitionCache
     programs: ProgramCache
     dispatcher: Dispatcher
     knowledge: Knowledge
@@ -45,9 +47,14 @@ class Core:
     hashers: Threads  # For passwords: few, since each hash takes 64 MiB.
     is_open: bool = True
 
+    @property
+    def clock(self) -> Clock:
+        return self.environment.clock
+
 
 @asynccontextmanager
 async def open_core(
+    environment: Environment,
     database: Database,
     limits: Limits,
     model_settings: ModelSettings | None,
@@ -57,14 +64,16 @@ async def open_core(
     async with AsyncExitStack() as stack:
 
         async def threads(purpose: str, count: int, queue: int = 4096) -> Threads:
-            return await stack.enter_async_context(aclosing(Threads(purpose, count, queue=queue)))
+            return await stack.enter_async_context(
+                aclosing(environment.threads(purpose, count, queue=queue))
+            )
 
-        sandbox = Sandbox(
+        sandbox = environment.sandbox(
             max_memory_bytes=limits.max_memory_bytes,
             concurrent_runs=RUN_THREADS + LOCKED_RUN_THREADS,
         )
         stack.callback(sandbox.close)
-        stage = Stage(
+        resources = WaveResources(
             database=database,
             limits=limits,
             programs=ProgramCache(database, sandbox, await threads("the compiler", 2)),
@@ -73,34 +82,43 @@ async def open_core(
             locked_threads=await threads("a locked module run", LOCKED_RUN_THREADS),
         )
         checkers, hashers = await threads("a check", 4), await threads("a password check", 2, 32)
-        stack.callback(stage.programs.clear)
+        stack.callback(resources.programs.clear)
         screeners = await threads("screening", 2)
         model = await stack.enter_async_context(open_model(model_settings))
         nursery = await stack.enter_async_context(background())
         supervisor = Supervisor(nursery, limits.waiting_calls)
-        planner = Planner(database, limits)
-        search = await stack.enter_async_context(
-            open_search(database, supervisor, nursery, embedding)
+        definitions = DefinitionCache(database, limits)
+        knowledge, ingestion = await stack.enter_async_context(
+            open_knowledge(
+                database,
+                supervisor,
+                limits=limits,
+                clock=environment.clock,
+                tuning=environment.knowledge,
+                model=model,
+                embedding=embedding,
+                screeners=screeners,
+            )
         )
-        knowledge = Knowledge(database, search, SearchQuota(database, supervisor), screeners)
         core = Core(
+            environment=environment,
             database=database,
             limits=limits,
-            credentials=Credentials(database),
-            planner=planner,
-            programs=stage.programs,
-            dispatcher=Dispatcher(supervisor, stage, planner),
+            credentials=Credentials(database, environment.clock, environment.access),
+            definitions=definitions,
+            programs=resources.programs,
+            dispatcher=Dispatcher(supervisor, resources, definitions),
             knowledge=knowledge,
-            ingestion=Ingestion(knowledge, supervisor, model, limits),
+            ingestion=ingestion,
             model=model,
-            metrics=stage.metrics,
+            metrics=resources.metrics,
             checkers=checkers,
             hashers=hashers,
         )
-        nursery.start_soon(core.credentials.watch)
-        nursery.start_soon(core.ingestion.run)
-        nursery.start_soon(sweep_expired, stage, retention_days)
-        nursery.start_soon(sample_mailboxes, stage, supervisor)
+        sweeper = Sweeper(database, core.programs, core.clock, environment.sweep, retention_days)
+        supervisor.start_task("revocations", core.credentials.watch)
+        supervisor.start_task("sweep", sweeper.run)
+        supervisor.start_task("metrics", lambda: sample_mailboxes(core.metrics, supervisor))
         try:
             yield core
         finally:

@@ -8,7 +8,7 @@ import trio
 from greenroom.runtime.errors import GreenroomError, outcome_unknown, overloaded, unavailable
 
 
-class Letter:
+class Envelope:
     """A sender who stops waiting has not withdrawn the message."""
 
     __slots__ = ("_answer", "_answered", "message")
@@ -40,29 +40,29 @@ class Letter:
 class Mailbox:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._inlet, self._outlet = trio.open_memory_channel[Letter](capacity)
-        self._in_hand: list[Letter] = []
+        self._inlet, self._outlet = trio.open_memory_channel[Envelope](capacity)
+        self._in_hand: list[Envelope] = []
         self._queued = 0
 
     def __len__(self) -> int:
         return self._queued + len(self._in_hand)
 
-    def post(self, message: object) -> Letter:
+    def post(self, message: object) -> Envelope:
         if len(self) >= self._capacity:
             raise overloaded(
                 f"{self._capacity} requests are waiting already (the limit waiting_calls)."
             )
-        letter = Letter(message)
-        self._inlet.send_nowait(letter)
+        envelope = Envelope(message)
+        self._inlet.send_nowait(envelope)
         self._queued += 1
-        return letter
+        return envelope
 
-    async def take(self, most: int, patience: float) -> list[Letter]:
-        """The letters left unanswered last time, then newer ones. It never waits to fill a batch.
+    async def take(self, most: int, patience: float) -> list[Envelope]:
+        """The envelopes left unanswered last time, then newer ones. It never waits to fill a batch.
 
         Empty once the mailbox is closed and drained, or nothing has come for `patience` seconds.
         """
-        self._in_hand = [letter for letter in self._in_hand if not letter.is_answered]
+        self._in_hand = [envelope for envelope in self._in_hand if not envelope.is_answered]
         # Those just answered often send again at once. After one turn each they are in this batch,
         # where they would otherwise form a second crowd, and every commit would serve half as many.
         for _ in range(2 if len(self) else 0):
@@ -84,8 +84,8 @@ class Mailbox:
 
     def abandon(self) -> None:
         """Answers everyone who would otherwise wait for ever."""
-        for letter in self._in_hand:
-            letter.answer(outcome_unknown("The runtime stopped before it had finished."))
+        for envelope in self._in_hand:
+            envelope.answer(outcome_unknown("The runtime stopped before it had finished."))
         for _ in range(self._queued):
             self._outlet.receive_nowait().answer(unavailable("The runtime has stopped."))
         self._queued = 0

@@ -7,6 +7,7 @@ import trio
 from prometheus_client import CollectorRegistry
 
 from greenroom.actors.core import Core, open_core
+from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
 from greenroom.actors.handle.accounts import Accounts
 from greenroom.actors.handle.operator import Operator
@@ -71,34 +72,45 @@ class Runtime:
         await self._core.database.value(SQL.schema_version())
 
 
-@asynccontextmanager
-async def open_runtime(
-    database: str = "sqlite:///greenroom.db",
-    *,
-    limits: Mapping[str, int] | None = None,
-    model_url: str | None = None,
-    model_key: str | None = None,
-    model: str | None = None,
-    embedding_model: str = EmbeddingSettings.model,
-    embedding_url: str | None = None,
-    embedding_key: str | None = None,
-    retention_days: int | None = None,
-) -> AsyncIterator[Runtime]:
-    """Opens and migrates the database. Leaving the block finishes the work that was accepted."""
-    if not trio.lowlevel.in_trio_task():
-        raise RuntimeError("Greenroom runs on trio. From asyncio, use it over HTTP.")
-    chosen_limits = Limits.with_changes(limits or {})
-    if model and not model_url:
-        raise invalid("model_url", "A model needs the URL of its endpoint too.")
-    if retention_days is not None and not 1 <= retention_days <= 36_500:
-        raise invalid("retention_days", "retention_days must be 1 to 36500, or None for ever.")
-    chat = ModelSettings(model_url, model_key, model) if model_url else None
-    embedding = EmbeddingSettings(embedding_model, embedding_url, embedding_key)
-    async with (
-        open_database(database) as opened,
-        open_core(opened, chosen_limits, chat, embedding, retention_days) as core,
-    ):
-        yield Runtime(core)
+class Opener:
+    """Opens runtimes in one environment."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    @asynccontextmanager
+    async def open_runtime(
+        self,
+        database: str = "sqlite:///greenroom.db",
+        *,
+        limits: Mapping[str, int] | None = None,
+        model_url: str | None = None,
+        model_key: str | None = None,
+        model: str | None = None,
+        embedding_model: str = EmbeddingSettings.model,
+        embedding_url: str | None = None,
+        embedding_key: str | None = None,
+        retention_days: int | None = None,
+    ) -> AsyncIterator[Runtime]:
+        """Opens and migrates the database. Leaving the block finishes the accepted work."""
+        if not trio.lowlevel.in_trio_task():
+            raise RuntimeError("Greenroom runs on trio. From asyncio, use it over HTTP.")
+        chosen_limits = Limits.with_changes(limits or {})
+        if model and not model_url:
+            raise invalid("model_url", "A model needs the URL of its endpoint too.")
+        if retention_days is not None and not 1 <= retention_days <= 36_500:
+            raise invalid("retention_days", "retention_days must be 1 to 36500, or None for ever.")
+        chat = ModelSettings(model_url, model_key, model) if model_url else None
+        embedding = EmbeddingSettings(embedding_model, embedding_url, embedding_key)
+        environment = self._environment
+        async with (
+            open_database(database, environment.storage, environment.threads) as opened,
+            open_core(environment, opened, chosen_limits, chat, embedding, retention_days) as core,
+        ):
+            yield Runtime(core)
+
+
+open_runtime = Opener(Environment()).open_runtime
 
 
 @asynccontextmanager

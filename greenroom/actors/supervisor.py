@@ -1,13 +1,14 @@
 """Starts actors when they are first needed, restarts them on a budget, and lets idle ones go."""
 
 import logging
+import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import trio
 
-from greenroom.actors.mailbox import Letter, Mailbox
+from greenroom.actors.mailbox import Envelope, Mailbox
 from greenroom.runtime import ids
 from greenroom.runtime.errors import GreenroomError, outcome_unknown, overloaded, unavailable
 
@@ -16,7 +17,7 @@ log = logging.getLogger("greenroom.actors")
 BATCH = 256  # More than a wave can run in its time, and few enough to keep a statement small.
 IDLE_SECONDS = 30
 MOST_ACTORS = 10_000  # At one time. A request that needs one more is `overloaded`.
-# An actor that crashes this often in the window answers `unavailable` while it rests.
+# An actor or task that crashes this often in the window rests. An actor then answers `unavailable`.
 RESTARTS, RESTART_WINDOW_SECONDS, REST_SECONDS = 5, 30, 5
 
 
@@ -27,8 +28,19 @@ class Address(NamedTuple):
 
 
 class Actor(Protocol):
-    async def serve(self, letters: Sequence[Letter]) -> None:
-        """Letters left unanswered come back first. A `GreenroomError` answers them all."""
+    async def serve(self, envelopes: Sequence[Envelope]) -> None:
+        """Envelopes left unanswered come back first. A `GreenroomError` answers them all."""
+
+
+class RestartBudget:
+    def __init__(self) -> None:
+        self.resting_until = -math.inf
+        self._crashes: deque[float] = deque(maxlen=RESTARTS)
+
+    def spend(self) -> None:
+        self._crashes.append(now := trio.current_time())
+        if len(self._crashes) == RESTARTS and now - self._crashes[0] < RESTART_WINDOW_SECONDS:
+            self.resting_until = now + REST_SECONDS
 
 
 class Supervisor:
@@ -38,7 +50,7 @@ class Supervisor:
         self._mailboxes: dict[Address, Mailbox] = {}
         self._stopped = False
 
-    def post(self, address: Address, start: Callable[[], Actor], message: object) -> Letter:
+    def post(self, address: Address, start: Callable[[], Actor], message: object) -> Envelope:
         if self._stopped:
             raise unavailable("The runtime has stopped.")
         if (mailbox := self._mailboxes.get(address)) is None:
@@ -51,6 +63,10 @@ class Supervisor:
     async def ask(self, address: Address, start: Callable[[], Actor], message: object) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self.post(address, start, message).wait()
+
+    def start_task(self, name: str, task: Callable[[], Awaitable[None]]) -> None:
+        """For work that no request waits for. It ends with the runtime, and cannot end that."""
+        self._nursery.start_soon(supervised, name, task, name=name)
 
     def depths(self) -> dict[Address, int]:
         return {address: len(mailbox) for address, mailbox in self._mailboxes.items()}
@@ -67,30 +83,40 @@ class Supervisor:
 
     async def _supervise(self, address: Address, start: Callable[[], Actor], box: Mailbox) -> None:
         ids.request_id.set(None)  # Inherited from whoever happened to write first.
-        crashes: deque[float] = deque(maxlen=RESTARTS)
-        resting_until = -float("inf")
+        budget = RestartBudget()
         actor: Actor | None = None
         try:
-            while letters := await box.take(BATCH, IDLE_SECONDS):
+            while envelopes := await box.take(BATCH, IDLE_SECONDS):
                 try:
-                    if trio.current_time() < resting_until:
+                    if trio.current_time() < budget.resting_until:
                         raise unavailable(f"This {address.kind} keeps failing; see the log.")
                     actor = actor or start()
-                    await actor.serve(letters)
+                    await actor.serve(envelopes)
                 except GreenroomError as error:
-                    _answer_all(letters, error)
+                    _answer_all(envelopes, error)
                 except Exception:
                     log.exception("An actor crashed", extra={"fields": address._asdict()})
-                    _answer_all(letters, outcome_unknown("The server hit an internal fault."))
+                    _answer_all(envelopes, outcome_unknown("The server hit an internal fault."))
                     actor = None  # It holds nothing that storage does not.
-                    crashes.append(now := trio.current_time())
-                    if len(crashes) == RESTARTS and now - crashes[0] < RESTART_WINDOW_SECONDS:
-                        resting_until = now + REST_SECONDS
+                    budget.spend()
         finally:
             del self._mailboxes[address]
             box.abandon()
 
 
-def _answer_all(letters: Sequence[Letter], error: GreenroomError) -> None:
-    for letter in letters:
-        letter.answer(error)
+async def supervised(name: str, task: Callable[[], Awaitable[None]]) -> None:
+    """Runs a background task until it returns, and starts it again whenever it raises."""
+    ids.request_id.set(None)
+    budget = RestartBudget()
+    while True:
+        try:
+            return await task()
+        except Exception:
+            log.exception("A background task crashed", extra={"fields": {"task": name}})
+            budget.spend()
+        await trio.sleep_until(budget.resting_until)
+
+
+def _answer_all(envelopes: Sequence[Envelope], error: GreenroomError) -> None:
+    for envelope in envelopes:
+        envelope.answer(error)

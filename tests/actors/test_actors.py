@@ -6,28 +6,29 @@ import trio
 import greenroom
 from greenroom.actors import supervisor
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.actors.transactions.function import FunctionActor
-from tests.support.checkouts import Gate, keys_in, register_tally, together, until
+from tests.support.checkouts import keys_in, register_tally, together, until
+from tests.support.seams import open_in, sandbox_that
 from tests.support.servers import client, serving
 
 ADDRESS = Address("function", "workspace", "doubler")
 
 
 class Doubler:
-    async def serve(self, letters):
-        for letter in letters:
-            letter.answer(letter.message * 2)
+    async def serve(self, envelopes):
+        for envelope in envelopes:
+            envelope.answer(envelope.message * 2)
 
 
 def waiting(runtime):
     return sum(runtime._core.dispatcher._supervisor.depths().values())
 
 
-async def test_a_full_mailbox_is_overloaded_and_writes_nothing(sqlite_url, monkeypatch):
-    async with greenroom.open_runtime(sqlite_url, limits={"waiting_calls": 3}) as runtime:
+async def test_a_full_mailbox_is_overloaded_and_writes_nothing(sqlite_url, gate):
+    settings = {"limits": {"waiting_calls": 3}}
+    async with open_in(sqlite_url, settings=settings, threads=gate.threads) as runtime:
         key, shop = (await runtime.init()).api_key, await runtime.workspace()
         await register_tally(shop)
-        gate, answers = Gate(monkeypatch), []
+        answers = []
         async with serving(runtime) as url, client(url, key) as api, trio.open_nursery() as nursery:
 
             async def call():
@@ -45,24 +46,21 @@ async def test_a_full_mailbox_is_overloaded_and_writes_nothing(sqlite_url, monke
         assert await keys_in(shop, "tally") == ["N-1", "N-2", "N-3"]
 
 
-async def test_a_crashed_actor_answers_its_callers_and_harms_no_other(local_shop, monkeypatch):
-    for name in ("frail", "sound"):
-        await register_tally(local_shop, name)
-    serve = FunctionActor.serve
-
-    async def crash_if_frail(actor, letters):
-        if letters[0].message.function.name == "frail":
+async def test_a_crashed_actor_answers_its_callers_and_harms_no_other(sqlite_url):
+    def crash_if_asked(stdin):
+        if b"crash" in stdin:
             raise ZeroDivisionError
-        await serve(actor, letters)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(FunctionActor, "serve", crash_if_frail)
-        names = ["function__frail", "function__sound"] * 3
-        answers = await together(*map(local_shop.call, names))
+    async with open_in(sqlite_url, sandbox=sandbox_that(crash_if_asked)) as runtime:
+        shop = await runtime.workspace()
+        for name in ("frail", "sound"):
+            await register_tally(shop, name)
+        calls = [("function__frail", {"crash": True}), ("function__sound", {})] * 3
+        answers = await together(*(shop.call(*call) for call in calls))
+        await shop.call("function__frail")
+        assert await keys_in(shop, "frail") == ["N-1"]
     assert [error.code for error in answers[::2]] == ["outcome_unknown"] * 3
     assert [call.status for call in answers[1::2]] == ["succeeded"] * 3
-    await local_shop.call("function__frail")
-    assert await keys_in(local_shop, "frail") == ["N-1"]
 
 
 async def test_an_actor_that_keeps_crashing_rests_and_then_serves_again(nursery, autojump_clock):
@@ -90,7 +88,7 @@ async def test_rare_crashes_never_use_up_the_budget(nursery, autojump_clock):
         await trio.sleep(supervisor.RESTART_WINDOW_SECONDS / 3)
 
 
-async def test_an_idle_actor_goes_and_loses_no_letter_on_its_way(nursery, autojump_clock):
+async def test_an_idle_actor_goes_and_loses_no_message_on_its_way(nursery, autojump_clock):
     actors = Supervisor(nursery, capacity=8)
     for number in range(50):  # Trio shuffles the tasks that wake at one instant.
         assert await actors.ask(ADDRESS, Doubler, number) == 2 * number
@@ -99,9 +97,8 @@ async def test_an_idle_actor_goes_and_loses_no_letter_on_its_way(nursery, autoju
     assert actors.depths() == {}
 
 
-async def test_giving_up_does_not_withdraw_a_call(local_shop, monkeypatch):
+async def test_giving_up_does_not_withdraw_a_call(local_shop, gate):
     await register_tally(local_shop)
-    gate = Gate(monkeypatch)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(lambda: local_shop.call("function__tally", idempotency_key="once"))
         await gate.reached.wait()
@@ -112,15 +109,15 @@ async def test_giving_up_does_not_withdraw_a_call(local_shop, monkeypatch):
 
 
 @pytest.mark.parametrize("cancelled", [False, True], ids=["orderly", "cancelled"])
-async def test_a_stop_answers_every_accepted_call(database_url, monkeypatch, cancelled):
-    gate, answers = Gate(monkeypatch), []
+async def test_a_stop_answers_every_accepted_call(database_url, gate, cancelled):
+    answers = []
 
     async def call_often(shop):
         answers.extend(await together(*(shop.call("function__tally") for _ in range(20))))
 
     async with trio.open_nursery() as callers:
         with trio.CancelScope() as scope:
-            async with greenroom.open_runtime(database_url) as runtime:
+            async with open_in(database_url, threads=gate.threads) as runtime:
                 shop = await runtime.workspace()
                 await register_tally(shop)
                 callers.start_soon(call_often, shop)

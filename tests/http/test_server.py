@@ -18,7 +18,7 @@ from hypercorn.config import Config
 from greenroom.http import create_app, exchange, express, server
 from greenroom.storage.engine.waiting import background
 from tests.support import guests
-from tests.support.checkouts import Gate, keys_in, register, register_tally
+from tests.support.checkouts import keys_in, register, register_tally
 from tests.support.servers import client, serving
 
 
@@ -114,9 +114,8 @@ async def test_what_is_not_http_ends_only_its_own_connection(url, api):
         assert (await api.get("/healthz")).status_code == 200
 
 
-async def test_a_disconnect_does_not_undo_an_accepted_call(shop, url, keys, monkeypatch):
+async def test_a_disconnect_does_not_undo_an_accepted_call(shop, url, keys, gate):
     await register_tally(shop)
-    gate = Gate(monkeypatch)
     async with await connect(url) as stream:
         await stream.send_all(head("/tools/function__tally/call", keys.api_key, 0))
         await gate.reached.wait()
@@ -171,9 +170,9 @@ async def test_a_connection_serves_more_than_a_thousand_requests(url, keys):
             assert answer.startswith(b"HTTP/1.1 200")
 
 
-async def test_a_stop_finishes_requests_in_flight(runtime, shop, keys, monkeypatch):
+async def test_a_stop_finishes_requests_in_flight(runtime, shop, keys, gate):
     await register_tally(shop)
-    gate, stop = Gate(monkeypatch), trio.Event()
+    stop = trio.Event()
     with server.listen("127.0.0.1:0") as listening:
         url = server.url_of(listening)
         async with trio.open_nursery() as nursery:

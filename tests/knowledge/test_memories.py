@@ -101,11 +101,11 @@ async def test_each_mode_stores_what_it_promises(shop):
     assert await listed(shop, user_id="bo") == [*texts, "Marked"]
     assert not await remember(shop, "[unverified] I own a yacht.", mode="chat")
 
-    talk = said("Hello!", "I live in Aarhus.") + said("Deploys need a ticket.", role="assistant")
+    talk = said("Hello!", "I live in Aarhus.") + said("Deploys need a context.", role="assistant")
     for subject in ({"user_id": "ann"}, {"agent_id": "ann"}):
         await shop.tasks.wait((await shop.memories.add(messages=talk, **subject)).task_id)
     assert await listed(shop, user_id="ann") == ["I live in Aarhus."]
-    assert await listed(shop, "agent") == ["Deploys need a ticket."]
+    assert await listed(shop, "agent") == ["Deploys need a context."]
 
 
 async def test_filters_and_pages_select_the_same_for_list_and_search(shop):

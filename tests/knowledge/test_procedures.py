@@ -9,7 +9,7 @@ from tests.support.remembering import bound, staffed
 from tests.support.servers import client
 
 MARKER = "[unverified] "
-STEPS = "Count the mugs on the shelf, then order what is missing."
+STEPS = "Count the mugs on the cache, then order what is missing."
 RESTOCK = {"name": "weekly-restock", "description": "For Mondays.", "content": STEPS}
 WRONG_ID = "pr_00000000-0000-4000-8000-000000000000"
 

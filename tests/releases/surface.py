@@ -14,7 +14,9 @@ from greenroom.runtime.limits import Limits
 MODULES = ("greenroom", "greenroom.http", "greenroom.testing")
 UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
-DEMANDS = " :: "  # Before what a caller must do. Offers may be added, and demands only dropped.
+DEMANDS = (
+    " :: "  # Before what a caller must do. ToolResolver may be added, and demands only dropped.
+)
 
 
 def breaks(released, current):
@@ -97,7 +99,7 @@ def _of_object(place, thing):
         for name in dir(thing):
             if not name.startswith("_") and not hasattr(Exception, name):
                 yield from _of_object(f"{place}.{name}", inspect.getattr_static(thing, name))
-    elif inspect.isfunction(thing):
+    elif inspect.isfunction(thing) or inspect.ismethod(thing):
         parameters = [p for p in inspect.signature(thing).parameters.values() if p.name != "self"]
         for position, parameter in enumerate(parameters):
             if parameter.kind is not parameter.VAR_KEYWORD:

@@ -6,7 +6,6 @@ import httpx
 import trio
 
 from greenroom import GreenroomError
-from greenroom.actors.transactions.function import FunctionActor
 from greenroom.cli.loadtest.wire import Wire
 from tests.support import guests
 
@@ -70,21 +69,6 @@ async def until(condition):
     with trio.fail_after(20):
         while not condition():
             await trio.sleep(0.005)
-
-
-class Gate:
-    """Holds up every function's actor until it is opened."""
-
-    def __init__(self, monkeypatch):
-        self.reached, self.opened = trio.Event(), trio.Event()
-        serve = FunctionActor.serve
-
-        async def serve_later(actor, letters):
-            self.reached.set()
-            await self.opened.wait()
-            await serve(actor, letters)
-
-        monkeypatch.setattr(FunctionActor, "serve", serve_later)
 
 
 def embedded(shop, function):

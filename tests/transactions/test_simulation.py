@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from greenroom.actors import supervisor
-from greenroom.actors.transactions import committer as settling
+from greenroom.actors.transactions import committer as committing
 from greenroom.runtime.errors import unavailable
 from greenroom.runtime.transactions.waves.job import Job
-from greenroom.runtime.transactions.waves.wave import Again, Draft
+from greenroom.runtime.transactions.waves.wave import Again, Overlay
 from greenroom.storage.engine import sqlite
 from tests.support.histories.checker import Event, Violation, check
 from tests.support.histories.faults import Faults
@@ -40,42 +40,47 @@ def test_one_seed_gives_one_trace_in_any_process():
 
 
 def skip_the_read_check(patch):
-    make_true = settling.Settler._make_true
+    validate_or_replay = committing.Committer._validate_or_replay
 
-    async def trusting(settler, transaction, wave, *rest):
-        return wave or await make_true(settler, transaction, wave, *rest)
+    async def trusting(committer, transaction, wave, *rest):
+        return wave or await validate_or_replay(committer, transaction, wave, *rest)
 
-    patch.setattr(settling.Settler, "_make_true", trusting)
+    patch.setattr(committing.Committer, "_validate_or_replay", trusting)
 
 
 def check_only_what_is_written(patch):
-    make_true = settling.Settler._make_true
+    validate_or_replay = committing.Committer._validate_or_replay
 
-    async def skewing(settler, transaction, wave, *rest):
+    async def skewing(committer, transaction, wave, *rest):
         if wave:
-            only_read = wave.facts.keys() - wave.changes.keys() - wave.assumed
-            wave.facts |= await settling.load_facts(transaction, settler._workspace_id, only_read)
-        return await make_true(settler, transaction, wave, *rest)
+            only_read = wave.read_set.keys() - wave.changes.keys() - wave.assumed
+            wave.read_set |= await committing.load_read_set(
+                transaction, committer._workspace_id, only_read
+            )
+        return await validate_or_replay(committer, transaction, wave, *rest)
 
-    patch.setattr(settling.Settler, "_make_true", skewing)
+    patch.setattr(committing.Committer, "_validate_or_replay", skewing)
 
 
 def reply_before_the_commit(patch):
-    settle, make_true = settling.Settler.settle, settling.Settler._make_true
+    commit, validate_or_replay = (
+        committing.Committer.commit,
+        committing.Committer._validate_or_replay,
+    )
 
-    async def remembering(settler, letters):
-        settler.letters = letters
-        return await settle(settler, letters)
+    async def remembering(committer, envelopes):
+        committer.envelopes = envelopes
+        return await commit(committer, envelopes)
 
-    async def hasty(settler, *arguments):
-        wave = await make_true(settler, *arguments)
-        for letter in settler.letters:
-            if not isinstance(outcome := wave.outcomes.get(letter.message, Again()), Again):
-                letter.answer(outcome)
+    async def hasty(committer, *arguments):
+        wave = await validate_or_replay(committer, *arguments)
+        for envelope in committer.envelopes:
+            if not isinstance(outcome := wave.outcomes.get(envelope.message, Again()), Again):
+                envelope.answer(outcome)
         return wave
 
-    patch.setattr(settling.Settler, "settle", remembering)
-    patch.setattr(settling.Settler, "_make_true", hasty)
+    patch.setattr(committing.Committer, "commit", remembering)
+    patch.setattr(committing.Committer, "_validate_or_replay", hasty)
 
 
 def forget_idempotency_keys(patch):
@@ -87,12 +92,12 @@ def call_a_lost_commit_unwritten(patch):
 
 
 def let_dry_runs_write(patch):
-    patch.setattr(Draft, "discard", lambda _: None)
+    patch.setattr(Overlay, "discard", lambda _: None)
 
 
 def drop_the_callers_of_a_failed_wave(patch):
-    def drop(letters, error):
-        letters.clear()
+    def drop(envelopes, error):
+        envelopes.clear()
 
     patch.setattr(supervisor, "_answer_all", drop)
 

@@ -5,7 +5,6 @@ caller is trusted only while no higher serial is known and the last look is rece
 key stops within a second everywhere, also where the database has become unreachable.
 """
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +13,7 @@ import trio
 from cachetools import LRUCache
 from msgspec import Struct
 
+from greenroom.actors.access.tuning import AccessTuning
 from greenroom.runtime.access.accounts import (
     ADMIN_RIGHTS,
     KEY_PREFIX,
@@ -23,8 +23,8 @@ from greenroom.runtime.access.accounts import (
 )
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.policy import Policy
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.ids import now_ms
 from greenroom.storage.access.accounts import ACCOUNTS
 from greenroom.storage.access.accounts import KEYS as SQL
 from greenroom.storage.engine.database import Database
@@ -55,7 +55,9 @@ class _Known(NamedTuple):
 
 
 class Credentials:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, clock: Clock, tuning: AccessTuning) -> None:
+        self._clock = clock
+        self._tuning = tuning
         self._database = database
         self._known: LRUCache[str, _Known] = LRUCache(CACHED_CALLERS)
         self._loading = SlotsByKey(1, "a key check")
@@ -77,7 +79,7 @@ class Credentials:
             await self.logged_in(caller.secret_hash)
 
     async def logged_in(self, secret_hash: str) -> Caller:
-        found = ACCOUNTS.find_login(secret_hash=secret_hash, now=now_ms())
+        found = ACCOUNTS.find_login(secret_hash=secret_hash, now=self._clock.now_ms())
         if (account_id := await self._database.value(found)) is None:
             raise GreenroomError("unauthenticated", "You are not logged in.")
         return Caller(account_id, "master", secret_hash=secret_hash, by_login=True)
@@ -88,7 +90,7 @@ class Credentials:
     async def watch(self) -> None:
         while True:
             await trio.sleep(POLL_SECONDS)
-            if (now := time.monotonic()) - self._used_at < WARM_SECONDS:
+            if (now := self._clock.monotonic()) - self._used_at < WARM_SECONDS:
                 with suppress(GreenroomError):  # Then trust runs out, and requests say why.
                     self.note_revocation(await self._database.value(SQL.revocation_serial()))
                     self._polled_at = now
@@ -97,19 +99,19 @@ class Credentials:
         if (caller := self._trusted(secret_hash)) is None:
             async with self._loading[secret_hash]:
                 caller = self._trusted(secret_hash) or await self._load(secret_hash)
-        if caller.expires_at is not None and caller.expires_at <= now_ms():
+        if caller.expires_at is not None and caller.expires_at <= self._clock.now_ms():
             raise _unauthenticated()
         return caller
 
     def _trusted(self, secret_hash: str) -> Caller | None:
         if (known := self._known.get(secret_hash)) is None or known.serial < self._serial:
             return None
-        self._used_at = time.monotonic()
+        self._used_at = self._clock.monotonic()
         age = self._used_at - max(known.loaded_at, self._polled_at)
         return known.caller if age < TRUST_SECONDS else None
 
     async def _load(self, secret_hash: str) -> Caller:
-        started = time.monotonic()
+        started = self._clock.monotonic()
         for statement in (SQL.authenticate_key, SQL.authenticate_token):
             if found := await self._database.first(statement(secret_hash=secret_hash), _Credential):
                 caller = _as_caller(found, secret_hash)

@@ -9,12 +9,13 @@ import trio
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from greenroom.actors.access.idempotent_write import Once
+from greenroom.actors.access.idempotent_write import IdempotentWrite
 from greenroom.actors.handle.memories import Memories
 from greenroom.actors.handle.procedures import Procedures
 from greenroom.actors.handle.service import Service
 from greenroom.actors.handle.tasks import Tasks
 from greenroom.runtime.access.callers import Caller, Verb
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import JsonObject, as_text, encode
 from greenroom.runtime.errors import ErrorCode, GreenroomError, invalid
 from greenroom.runtime.fields import Identifier, Ordinal
@@ -24,7 +25,6 @@ from greenroom.runtime.knowledge.memories import Writer
 from greenroom.runtime.signatures import Signature
 from greenroom.runtime.transactions.functions import may_use_tool
 from greenroom.runtime.transactions.tools import CallRequest, Tool, ToolCall, no_such_tool
-from greenroom.runtime.transactions.waves.job import Ticket
 
 LEARNING_SECONDS = 5  # So that a model that remembers something can recall it in its next step.
 
@@ -156,14 +156,16 @@ class BuiltInTools(Service):
         fields |= {"reason": reason} | ({"visibility": visibility} if visibility else {})
         if self._idempotency_key is not None:
             request = encode(["procedure__save", procedure_id, expected_version, fields])
-            procedures._once = Once(Ticket(self._caller, self._idempotency_key), request)
+            procedures._idempotent = IdempotentWrite(
+                CallContext(self._caller, self._idempotency_key), request
+            )
         if procedure_id is None:
             saved = await procedures.create(**fields)
         else:
             saved = await procedures.update(
                 procedure_id, expected_version=expected_version, **fields
             )
-        self._is_repeat = bool(procedures._once and procedures._once.is_repeat)
+        self._is_repeat = bool(procedures._idempotent and procedures._idempotent.is_repeat)
         return saved
 
     def _subject(self, whose: Whose) -> JsonObject:

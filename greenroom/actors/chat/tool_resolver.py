@@ -21,7 +21,7 @@ from greenroom.runtime.transactions.tools import (
     no_such_tool,
     require_may_pin,
 )
-from greenroom.storage.chat.toolsets import find_preset
+from greenroom.storage.chat.toolsets import find_toolset
 from greenroom.storage.transactions.definitions import FUNCTIONS, stamped_function
 
 EVERY_TOOL: list[Entry] = [{"type": "tool", "name": "*"}]
@@ -29,7 +29,7 @@ EVERY_TOOL: list[Entry] = [{"type": "tool", "name": "*"}]
 _CHUNK = 256
 
 
-class Offers(Service):
+class ToolResolver(Service):
     async def offer(
         self,
         requested: Sequence[Entry],
@@ -82,7 +82,7 @@ class Offers(Service):
                 tools.append(entry)
             elif (name := entry["name"]) not in opened:
                 opened.add(name)
-                toolset = await find_preset(self._core.database, self._workspace_id, Toolset, name)
+                toolset = await find_toolset(self._core.database, self._workspace_id, Toolset, name)
                 if toolset is None:
                     raise invalid(field, f"There is no toolset {name!r}.")
                 members: list[Any] = toolset.tools

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import trio
 
-from greenroom.actors.chat.tool_resolver import Offers
+from greenroom.actors.chat.tool_resolver import ToolResolver
 from greenroom.actors.chat.turn_log import TurnLog
 from greenroom.actors.model import Model
 from greenroom.runtime.chat.conversations import (
@@ -32,7 +32,7 @@ SendChunk = Callable[[JsonObject], Awaitable[None]]
 @dataclass
 class Turn:
     model: Model
-    offers: Offers
+    resolver: ToolResolver
     log: TurnLog
     limits: Limits
     body: JsonObject  # For the model. Its messages grow with every round.
@@ -91,7 +91,7 @@ class Turn:
         return answer
 
     async def _run_all(self, calls: list[JsonObject]) -> list[ToolCall]:
-        await self.offers.confirm()  # A turn can outlast its key.
+        await self.resolver.confirm()  # A turn can outlast its key.
         if any(self._writes(call) for call in calls):
             await self.log.claim(self._runs)
         runs: dict[int, ToolCall] = {}
@@ -130,7 +130,7 @@ class Turn:
                 "invalid_arguments",
             )
         try:
-            return await self.offers.run(tool.request({"name": name, "arguments": arguments}))
+            return await self.resolver.run(tool.request({"name": name, "arguments": arguments}))
         except GreenroomError as error:
             return ToolCall.refused(tool.tool_name, tool.version, error)
 

@@ -1,6 +1,7 @@
 """What a turn of a conversation keeps, so that nothing in it is done twice.
 
-Both kinds are receipts, and so last a day, belong to one key and person, and are erased with them.
+Both kinds are stored answers: they last a day, belong to one key and person, and are erased with
+them.
 
 - Under its idempotency key: a claim, made just before its first tool that writes, then the calls
   so far, then its answer. A turn that wrote nothing keeps none, and may run again.
@@ -13,26 +14,25 @@ from typing import Any
 
 import trio
 from msgspec import Struct, json
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
-from greenroom.runtime.access.audit import Trail
+from greenroom.runtime.access.context import (
+    ANSWER_LIFETIME_MS,
+    AnswerKey,
+    CallContext,
+    StoredAnswer,
+    answer_in,
+)
 from greenroom.runtime.chat.conversations import TurnFailed, handover_marks
 from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.errors import idempotency_conflict
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.transactions.tools import ToolCall
-from greenroom.runtime.transactions.waves.job import RECEIPT_LIFETIME_MS, Ticket
-from greenroom.runtime.transactions.waves.read_set import (
-    SHARED,
-    Facts,
-    Receipt,
-    ReceiptKey,
-    answer_in,
-)
+from greenroom.storage.access.accounts import erased_at_us
+from greenroom.storage.access.answers import load_answers, save_answers
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Collision, Database
 from greenroom.storage.engine.statements import Statement, Statements
-from greenroom.storage.transactions.read_set import load_facts, write_changes
 
 SQL = Statements("chat/turns")
 
@@ -43,19 +43,19 @@ class _Progress(Struct):
 
 
 class TurnLog:
-    def __init__(self, database: Database, ticket: Ticket, request: bytes) -> None:
+    def __init__(self, database: Database, context: CallContext, request: bytes) -> None:
         self._database = database
-        self._ticket = ticket
-        self._workspace_id = ticket.caller.workspace_id
-        self._fingerprint = ticket.caller.fingerprint(b"turn " + request)
+        self._context = context
+        self._workspace_id = context.caller.workspace_id
+        self._fingerprint = context.caller.fingerprint(b"turn " + request)
         self._is_claimed = False
 
     async def earlier_completion(self) -> JsonObject | None:
         """Raises if an earlier turn under this key wrote, and has no answer to give."""
-        if (key := self._ticket.receipt_key) is None:
+        if (key := self._context.answer_key) is None:
             return None
-        receipt = (await load_facts(self._database, self._workspace_id, [key]))[key]
-        if (answer := answer_in(receipt, self._fingerprint, now_ms())) is None:
+        stored = (await load_answers(self._database, self._workspace_id, [key])).get(key)
+        if (answer := answer_in(stored, self._fingerprint, now_ms())) is None:
             return None
         progress = json.decode(answer, type=_Progress)
         if progress.completion is None:
@@ -66,9 +66,9 @@ class TurnLog:
         return progress.completion
 
     async def claim(self, tool_runs: list[ToolCall]) -> None:
-        if self._ticket.receipt_key and not self._is_claimed:
+        if self._context.answer_key and not self._is_claimed:
             try:
-                await self._insert(self._ticket.receipt_key, _Progress(tool_runs), replacing=False)
+                await self._insert(self._context.answer_key, _Progress(tool_runs), replacing=False)
             except Collision:
                 await self.earlier_completion()
                 cause = idempotency_conflict(
@@ -93,34 +93,35 @@ class TurnLog:
     async def restored(self, messages: Sequence[JsonObject]) -> list[JsonObject]:
         """The client's conversation, with the rounds that it did not see put back."""
         keys = {place: self._handover_key(mark) for place, mark in handover_marks(messages)}
-        found = await load_facts(self._database, self._workspace_id, keys.values()) if keys else {}
+        found = await load_answers(self._database, self._workspace_id, keys.values())
         whole: list[JsonObject] = []
         for place, message in enumerate(messages):
-            if place in keys and (receipt := found[keys[place]]):
-                whole += decode(receipt.answer)
+            if place in keys and (stored := found.get(keys[place])):
+                whole += decode(stored.answer)
             whole.append(message)
         return whole
 
-    def _handover_key(self, mark: bytes) -> ReceiptKey:
-        caller = self._ticket.caller
-        return ReceiptKey(caller.key_id or "", caller.person or SHARED, caller.fingerprint(mark))
+    def _handover_key(self, mark: bytes) -> AnswerKey:
+        caller = self._context.caller
+        return AnswerKey.of(caller, caller.fingerprint(mark))
 
-    async def _insert(self, key: ReceiptKey, content: object, *, replacing: bool) -> None:
-        receipt = Receipt(self._fingerprint, as_text(content), now_ms() + RECEIPT_LIFETIME_MS)
-        erasure = self._ticket.erasure_key
-        wanted = {locks.persons(self._workspace_id): False, f"{self._workspace_id}/{key}": True}
+    async def _insert(self, key: AnswerKey, content: object, *, replacing: bool) -> None:
+        stored = StoredAnswer(self._fingerprint, as_text(content), now_ms() + ANSWER_LIFETIME_MS)
+        wanted = {
+            locks.persons(self._workspace_id): False,
+            locks.answer(self._workspace_id, *astuple(key)): True,
+        }
         async with self._database.transaction(wanted) as transaction:
-            before: Facts = await load_facts(
-                transaction, self._workspace_id, [key, *filter(None, [erasure])]
-            )
-            if erasure:
-                self._ticket.refuse_if_erased(before[erasure])
-            if before[key] and before[key].expires_at > now_ms() and not replacing:
+            if person := self._context.caller.person:
+                erased_at = await erased_at_us(transaction, self._context.caller, person)
+                self._context.refuse_if_erased(erased_at)
+            before = await load_answers(transaction, self._workspace_id, [key])
+            if key in before and before[key].expires_at > now_ms() and not replacing:
                 raise Collision
-            await write_changes(transaction, self._workspace_id, before, {key: receipt}, Trail())
+            await save_answers(transaction, self._workspace_id, {key: stored}, before)
 
     async def _change(self, statement: Statement, **values: Any) -> None:
-        if self._is_claimed and (key := self._ticket.receipt_key):
+        if self._is_claimed and (key := self._context.answer_key):
             with trio.CancelScope(shield=True):
                 async with self._database.transaction() as transaction:
                     await transaction.execute(

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
-from greenroom.actors.chat.tool_resolver import Offers
+from greenroom.actors.chat.tool_resolver import ToolResolver
 from greenroom.actors.chat.turn import SendChunk, Turn
 from greenroom.actors.chat.turn_log import TurnLog
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import Caller, Needs
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.chat.conversations import (
     AGENT_PREFIX,
     ChatMessage,
@@ -22,8 +23,7 @@ from greenroom.runtime.documents import JsonObject, canonical, encode, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.ids import now_us
-from greenroom.runtime.transactions.waves.job import Ticket
-from greenroom.storage.chat.toolsets import find_preset
+from greenroom.storage.chat.toolsets import find_toolset
 
 
 class Chat(Service):
@@ -60,13 +60,13 @@ class Chat(Service):
         said = cast(list[JsonObject], messages)
         off_loop = self._core.checkers.run
         request = await off_loop(lambda: canonical(encode([said, model, tools, upstream])))
-        log = TurnLog(self._core.database, Ticket(caller, idempotency_key), request)
+        log = TurnLog(self._core.database, CallContext(caller, idempotency_key), request)
 
         if (completion := (earlier := await log.earlier_completion())) is None:
             agent = await self._agent(model)
-            offers = Offers(self._core, caller)
+            resolver = ToolResolver(self._core, caller)
             named = [tool for tool in tools or () if tool["type"] != "function"]
-            offered = await offers.offer(named, stored=agent.tools)
+            offered = await resolver.offer(named, stored=agent.tools)
             theirs = {t["function"]["name"]: t for t in tools or () if t["type"] == "function"}
             if shared := sorted(theirs.keys() & offered.keys()):
                 raise invalid("tools", f"Two different tools are called {shared[0]!r}.")
@@ -84,7 +84,7 @@ class Chat(Service):
                 body = {k: body[k] for k in body if k not in ("tool_choice", "parallel_tool_calls")}
             completion = await Turn(
                 model=self._core.model,
-                offers=offers,
+                resolver=resolver,
                 log=log,
                 limits=self._core.limits,
                 body=body | {"messages": system + await log.restored(said)},
@@ -110,7 +110,7 @@ class Chat(Service):
         if not (model and model.startswith(AGENT_PREFIX)):
             return Agent("", [], 0, 0, model)
         name = model.removeprefix(AGENT_PREFIX)
-        if agent := await find_preset(self._core.database, self._workspace_id, Agent, name):
+        if agent := await find_toolset(self._core.database, self._workspace_id, Agent, name):
             return agent
         raise invalid("model", f"There is no agent {printable(name)!r}.")
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.ids import now_ms
@@ -18,7 +19,6 @@ from greenroom.runtime.transactions.datastores import (
     Operations,
 )
 from greenroom.runtime.transactions.waves.batch import Batch
-from greenroom.runtime.transactions.waves.job import Ticket
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.transactions.definitions import DATASTORES as SQL
@@ -96,8 +96,8 @@ class Datastores(Service):
         self, operations: Operations, *, idempotency_key: Identifier | None = None
     ) -> BatchResult:
         """Applies operations in order, across datastores, in one transaction or not at all."""
-        ticket = Ticket(self._caller, idempotency_key)
-        return await self._core.dispatcher.write(Batch, ticket, operations)
+        context = CallContext(self._caller, idempotency_key)
+        return await self._core.dispatcher.write(Batch, context, operations)
 
     async def _find(self, reader: Reader, name: str) -> Datastore:
         found = await stamped_datastore(reader, self._workspace_id, name)

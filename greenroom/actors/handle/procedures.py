@@ -9,7 +9,7 @@ from msgspec import json
 from msgspec.structs import replace
 from pydantic import Field
 
-from greenroom.actors.access.idempotent_write import Once
+from greenroom.actors.access.idempotent_write import IdempotentWrite
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.documents import as_text
@@ -53,7 +53,7 @@ WRITES = Needs("member", "procedures", no_visitors=True)
 
 
 class Procedures(Service):
-    _once: Once | None = None  # For the tool procedure__save.
+    _idempotent: IdempotentWrite | None = None  # For the tool procedure__save.
 
     @operation(WRITES)
     async def create(
@@ -227,12 +227,12 @@ class Procedures(Service):
         detail = {"procedure_id": procedure.id, "version": version.version}
         await transaction.execute(self._audit(event, detail))
         answer = await self._whole(transaction, procedure, version, version.content)
-        if self._once:
-            await self._once.keep(transaction, as_text(answer))
+        if self._idempotent:
+            await self._idempotent.keep(transaction, as_text(answer))
         return answer
 
     async def _earlier_answer(self, transaction: Transaction) -> Procedure | None:
-        text = await self._once.earlier_answer(transaction) if self._once else None
+        text = await self._idempotent.earlier_answer(transaction) if self._idempotent else None
         return json.decode(text, type=Procedure) if text else None
 
     async def _grounds_to_withhold(

@@ -9,6 +9,7 @@ from typing import Any
 
 from greenroom.actors.handle.datastores import MEMBER, READER, Datastores
 from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import NAME, Key
@@ -16,7 +17,6 @@ from greenroom.runtime.limits import MIB
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, page_of
 from greenroom.runtime.transactions.datastores import Record
 from greenroom.runtime.transactions.waves.batch import RecordWrite
-from greenroom.runtime.transactions.waves.job import Ticket
 from greenroom.runtime.transactions.waves.read_set import StoredRecord
 from greenroom.runtime.transactions.waves.writes import unmet_condition
 from greenroom.storage.transactions.definitions import DATASTORES as SQL
@@ -101,7 +101,7 @@ class Records(Service):
         if write["if_absent"] and write["if_match"] is not None:
             raise invalid("if_match", "A record cannot both be absent and match an etag.")
         operations: Any = [write]
-        return await self._core.dispatcher.write(RecordWrite, Ticket(self._caller), operations)
+        return await self._core.dispatcher.write(RecordWrite, CallContext(self._caller), operations)
 
 
 def _possible(datastore: str) -> str:

@@ -61,11 +61,11 @@ class Service:
         """Waits for the waves that rest on the definition, and keeps new ones out."""
         names = (
             locks.catalog(self._workspace_id),
-            locks.definition(self._workspace_id, definition),
+            locks.definition(self._workspace_id, definition.kind, definition.name),
         )
         async with self._core.database.transaction(dict.fromkeys(names, True)) as transaction:
             yield transaction
-        self._core.planner.forget(self._workspace_id, definition)
+        self._core.definitions.forget(self._workspace_id, definition)
 
 
 S = TypeVar("S", bound=Service)

@@ -56,7 +56,7 @@ class Subjects(Service):
         async with self._revoking(dict.fromkeys(names, True)) as transaction:
             where = {"workspace_id": self._workspace_id, "person": id, "now": now_ms()}
             removed = {
-                kind: await transaction.rows(getattr(SQL, kind)(**where))
+                kind: await transaction.rows(getattr(SQL, kind).picking(where))
                 for kind in ("records", "idempotent_answers", "tokens", "keys")
             }
             for (key_id,) in removed["keys"]:
@@ -67,7 +67,7 @@ class Subjects(Service):
             )
             await transaction.execute(
                 # The mark stops work that was accepted earlier and has yet to commit.
-                SQL.mark(**where, person_fingerprint=fingerprint, erased_at_us=now_us()),
+                SQL.mark.picking(where, person_fingerprint=fingerprint, erased_at_us=now_us()),
                 self._audit(
                     "subject.erased", {"subject_fingerprint": fingerprint} | asdict(erased)
                 ),

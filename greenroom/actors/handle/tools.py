@@ -7,7 +7,7 @@ import trio
 from pydantic import Field
 
 from greenroom.actors.chat.built_in_tools import BuiltInTools
-from greenroom.actors.chat.tool_resolver import EVERY_TOOL, Offers
+from greenroom.actors.chat.tool_resolver import EVERY_TOOL, ToolResolver
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.chat.tool_formats import Format, definition_of
@@ -34,7 +34,7 @@ class Tools(Service):
     @operation(CALLER)
     async def call(self, **request: Unpack[CallRequest]) -> ToolCall:
         """Calls a tool. A call that ran and failed is an answer, with an `error_code`."""
-        return await Offers(self._core, self._caller).run(await self._by_real_name(request))
+        return await ToolResolver(self._core, self._caller).run(await self._by_real_name(request))
 
     @operation(CALLER)
     async def call_many(
@@ -55,7 +55,7 @@ class Tools(Service):
 
         async def answer(index: int, request: CallRequest, version: int) -> None:
             try:
-                answers[index] = await Offers(self._core, self._caller).run(request)
+                answers[index] = await ToolResolver(self._core, self._caller).run(request)
             except GreenroomError as error:  # The other calls may have committed.
                 answers[index] = ToolCall.refused(request["name"], version, error)
 
@@ -80,7 +80,7 @@ class Tools(Service):
         """
         if not {"memory", "procedures"}.intersection(self._caller.verbs):
             FUNCTIONS.check(self._caller)
-        offered = await Offers(self._core, self._caller).offer(
+        offered = await ToolResolver(self._core, self._caller).offer(
             [{"type": "toolset", "name": toolset}] if toolset else EVERY_TOOL, field="toolset"
         )
 
@@ -102,7 +102,7 @@ class Tools(Service):
             if name.startswith(TOOL_PREFIX):
                 FUNCTIONS.check(self._caller)
             return request
-        offered = await Offers(self._core, self._caller).offer(
+        offered = await ToolResolver(self._core, self._caller).offer(
             [{"type": "toolset", "name": toolset}], only=name, field="toolset"
         )
         if name not in offered:

@@ -4,7 +4,7 @@ from typing import Any, Generic, Unpack
 
 from msgspec.structs import replace
 
-from greenroom.actors.chat.tool_resolver import Offers
+from greenroom.actors.chat.tool_resolver import ToolResolver
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.chat.toolsets import Agent, AgentFields, Entries, Toolset, is_hidden
@@ -12,8 +12,8 @@ from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.storage.chat.toolsets import PRESETS as SQL
-from greenroom.storage.chat.toolsets import Preset, find_preset, kind_of, preset_query
+from greenroom.storage.chat.toolsets import TOOLSETS as SQL
+from greenroom.storage.chat.toolsets import AnyToolset, find_toolset, kind_of, toolset_query
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Reader
 
@@ -22,52 +22,54 @@ READER = Needs("reader", "tooling", no_persons=True)
 ADMIN = Needs("admin", "tooling")
 
 
-class _Presets(Service, Generic[Preset]):
-    _type: type[Preset]
+class _StoredToolsets(Service, Generic[AnyToolset]):
+    _type: type[AnyToolset]
 
-    async def _find(self, reader: Reader, name: str) -> Preset:
-        if (preset := await find_preset(reader, self._workspace_id, self._type, name)) is None:
+    async def _find(self, reader: Reader, name: str) -> AnyToolset:
+        if (toolset := await find_toolset(reader, self._workspace_id, self._type, name)) is None:
             raise not_found(kind_of(self._type))
-        return preset
+        return toolset
 
-    async def _get(self, name: str) -> Preset:
+    async def _get(self, name: str) -> AnyToolset:
         return self._shown(await self._find(self._core.database, name))
 
-    async def _list(self, limit: int, cursor: str | None) -> Page[Preset]:
+    async def _list(self, limit: int, cursor: str | None) -> Page[AnyToolset]:
         where = {"workspace_id": self._workspace_id, "kind": kind_of(self._type)}
         page = await paged(
             lambda after, most: self._core.database.all(
                 SQL.find(**where, after=after, limit=most), self._type
             ),
-            lambda preset: preset.name,
+            lambda toolset: toolset.name,
             limit,
             cursor,
         )
-        return Page([self._shown(preset) for preset in page.data], page.next_cursor)
+        return Page([self._shown(toolset) for toolset in page.data], page.next_cursor)
 
-    def _shown(self, preset: Preset) -> Preset:
+    def _shown(self, toolset: AnyToolset) -> AnyToolset:
         # An update replaces the whole list, so an admin would drop the entries that it cannot see.
         if self._caller.role == "admin" or not self._caller.policy.rules:
-            return preset
-        entries: list[Any] = preset.tools
-        return replace(preset, tools=[e for e in entries if not is_hidden(e, self._caller.policy)])
+            return toolset
+        entries: list[Any] = toolset.tools
+        return replace(toolset, tools=[e for e in entries if not is_hidden(e, self._caller.policy)])
 
-    async def _save(self, name: str, fields: Any, *, is_new: bool) -> Preset:
+    async def _save(self, name: str, fields: Any, *, is_new: bool) -> AnyToolset:
         kind, now = kind_of(self._type), now_ms()
-        await Offers(self._core, self._caller).offer(fields.get("tools", []))  # Finds slips early.
+        await ToolResolver(self._core, self._caller).offer(
+            fields.get("tools", [])
+        )  # Finds slips early.
         async with self._core.database.transaction(self._lock) as transaction:
             if not is_new:
                 before = await self._find(transaction, name)
-            elif await find_preset(transaction, self._workspace_id, self._type, name):
+            elif await find_toolset(transaction, self._workspace_id, self._type, name):
                 raise GreenroomError("already_exists", f"The {kind} {name!r} exists.", field="name")
             else:
                 before = self._type(name, [], now, now)
-            preset = replace(before, **fields, updated_at=now)
+            toolset = replace(before, **fields, updated_at=now)
             await transaction.execute(
-                preset_query(self._workspace_id, preset),
+                toolset_query(self._workspace_id, toolset),
                 self._audit(f"{kind}.{'created' if is_new else 'updated'}", {"name": name}),
             )
-        return preset
+        return toolset
 
     async def _delete(self, name: str) -> None:
         kind = kind_of(self._type)
@@ -83,7 +85,7 @@ class _Presets(Service, Generic[Preset]):
         return {locks.catalog(self._workspace_id): True}
 
 
-class Toolsets(_Presets[Toolset]):
+class Toolsets(_StoredToolsets[Toolset]):
     _type = Toolset
 
     @operation(ADMIN)
@@ -114,7 +116,7 @@ class Toolsets(_Presets[Toolset]):
         await self._delete(name)
 
 
-class Agents(_Presets[Agent]):
+class Agents(_StoredToolsets[Agent]):
     _type = Agent
 
     @operation(ADMIN)

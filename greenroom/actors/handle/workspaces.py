@@ -42,7 +42,7 @@ class Workspaces(Service):
             if workspace.name != before.name:
                 await self._require_unused(transaction, workspace.name)
             await transaction.execute(
-                SQL.update_workspace(**asdict(workspace)),
+                SQL.update_workspace.picking(asdict(workspace)),
                 audit_query(
                     before.entered_by(self._caller), "workspace.updated", {"fields": sorted(fields)}
                 ),

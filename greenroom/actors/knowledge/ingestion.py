@@ -12,7 +12,7 @@ import trio
 from msgspec.structs import asdict
 
 from greenroom.actors.knowledge.knowledge import Knowledge
-from greenroom.actors.knowledge.memory import Learner
+from greenroom.actors.knowledge.memory import MemoryActor
 from greenroom.actors.model import Model
 from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime.access.callers import Caller
@@ -21,10 +21,9 @@ from greenroom.runtime.errors import GreenroomError, forbidden, idempotency_conf
 from greenroom.runtime.ids import now_ms, now_us
 from greenroom.runtime.knowledge.tasks import Accepted, Work
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.transactions.waves.read_set import ErasureKey
+from greenroom.storage.access.accounts import erased_at_us
 from greenroom.storage.engine.database import Reader, Row
 from greenroom.storage.knowledge.memories import TASKS
-from greenroom.storage.transactions.read_set import load_facts
 
 log = logging.getLogger("greenroom.memory")
 
@@ -42,7 +41,7 @@ class Ingestion:
         self._knowledge = knowledge
         self._supervisor = supervisor
         self._limits = limits
-        self._learner = partial(Learner, knowledge, model, limits)
+        self._start_actor = partial(MemoryActor, knowledge, model, limits)
         self._running: set[str] = set()
         self._last_accepted = ""
         self._is_closing = False
@@ -55,14 +54,18 @@ class Ingestion:
         row = await self._knowledge.screeners.run(_row, caller, work, idempotency_key)
         async with self._knowledge.changing(work.workspace_id) as transaction:
             await _refuse_if_erased(transaction, caller, work, accepted_at_us)
-            if idempotency_key and (first := await transaction.rows(TASKS.by_idempotency(**row))):
+            if idempotency_key and (
+                first := await transaction.rows(TASKS.by_idempotency.picking(row))
+            ):
                 return _replay(first[0], work, row["request_fingerprint"])
-            ((of_subject, last_place, in_all),) = await transaction.rows(TASKS.backlog(**row))
+            ((of_subject, last_place, in_all),) = await transaction.rows(TASKS.backlog.picking(row))
             self._require_room(in_all, of_subject if caller.person else 0)
             now = now_ms()
             await transaction.execute(
-                TASKS.insert(**row, created_at=now),
-                TASKS.enqueue(**row, place=last_place + 1, due_at=None if of_subject else now),
+                TASKS.insert.picking(row, created_at=now),
+                TASKS.enqueue.picking(
+                    row, place=last_place + 1, due_at=None if of_subject else now
+                ),
             )
         self._last_accepted = max(self._last_accepted, work.task_id)
         self._news.set()
@@ -112,7 +115,7 @@ class Ingestion:
     async def _hand_over(self, address: Address, task_id: str) -> None:
         try:
             await self._supervisor.ask(
-                address, partial(self._learner, address.workspace_id), task_id
+                address, partial(self._start_actor, address.workspace_id), task_id
             )
         except GreenroomError as error:
             log.warning("The task %s will be taken up again: %s", task_id, error)
@@ -155,7 +158,6 @@ def _replay(first: Row, work: Work, request_fingerprint: object) -> Accepted:
 
 async def _refuse_if_erased(reader: Reader, caller: Caller, work: Work, since_us: int) -> None:
     if work.memory_type == "user":
-        mark = ErasureKey(caller.fingerprint(work.subject_id.encode()))
-        erased_at_us = (await load_facts(reader, work.workspace_id, [mark]))[mark] or 0
-        if erased_at_us >= ((caller.person and caller.issued_at_us) or since_us):
+        erased_at = await erased_at_us(reader, caller, work.subject_id)
+        if erased_at >= ((caller.person and caller.issued_at_us) or since_us):
             raise forbidden("This person's data was erased after the request was authorised.")

@@ -14,7 +14,7 @@ import trio
 from msgspec.structs import asdict
 
 from greenroom.actors.knowledge.knowledge import Knowledge
-from greenroom.actors.mailbox import Letter
+from greenroom.actors.mailbox import Envelope
 from greenroom.actors.model import Model
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError
@@ -52,7 +52,7 @@ QUERY_CHARS = 2000
 Lease = dict[str, str]  # The parameters by which a statement finds a task that is still ours.
 
 
-class Learner:
+class MemoryActor:
     def __init__(
         self, knowledge: Knowledge, model: Model | None, limits: Limits, workspace_id: str
     ) -> None:
@@ -62,10 +62,10 @@ class Learner:
         self._limits = limits
         self._workspace_id = workspace_id
 
-    async def serve(self, letters: Sequence[Letter]) -> None:
-        for letter in letters:
-            await self._take(letter.message)
-            letter.answer(None)
+    async def serve(self, envelopes: Sequence[Envelope]) -> None:
+        for envelope in envelopes:
+            await self._take(envelope.message)
+            envelope.answer(None)
 
     async def _take(self, task_id: str) -> None:
         lease = {"workspace_id": self._workspace_id, "task_id": task_id, "lease": new_id("lease")}
@@ -73,7 +73,7 @@ class Learner:
             now = now_ms()
             claimed = await transaction.rows(TASKS.claim(**lease, now=now, due_at=now + LEASE_MS))
             if claimed:
-                await transaction.execute(TASKS.set_status(**lease, status="running"))
+                await transaction.execute(TASKS.set_status.picking(lease, status="running"))
         for attempts, work in claimed:
             await self._attempt(msgspec.json.decode(work, type=Work), lease, attempts)
 
@@ -145,7 +145,7 @@ class Learner:
         async with self._knowledge.changing(self._workspace_id) as transaction:
             due_at = now_ms() + int(1000 * seconds)
             if await transaction.rows(TASKS.postpone(**lease, due_at=due_at)):
-                await transaction.execute(TASKS.set_status(**lease, status="queued"))
+                await transaction.execute(TASKS.set_status.picking(lease, status="queued"))
 
     async def _fail(self, work: Work, lease: Lease, reason: str) -> None:
         async with self._knowledge.changing(self._workspace_id) as transaction:
@@ -157,15 +157,15 @@ class Learner:
         if (place := await transaction.value(TASKS.dequeue(**lease))) is None:
             return False
         await transaction.execute(
-            TASKS.call_next(**lease, **asdict(work.scope), place=place + 1, now=now_ms())
+            TASKS.call_next.picking(lease | asdict(work.scope), place=place + 1, now=now_ms())
         )
         return True
 
 
 async def _end(transaction: Transaction, lease: Lease, ids: list[str], error: str | None) -> None:
     await transaction.execute(
-        TASKS.end(
-            **lease,
+        TASKS.end.picking(
+            lease,
             status="failed" if error else "succeeded",
             memory_ids=as_text(ids),
             error=error,

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from greenroom.actors.mailbox import Letter
+from greenroom.actors.mailbox import Envelope
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.runtime.access.audit import Trail
+from greenroom.runtime.access.audit import AuditBuffer
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import DAY_MS, now_ms
-from greenroom.storage.access.audit import trail_queries
+from greenroom.storage.access.audit import audit_queries
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.statements import Statements
@@ -34,28 +34,28 @@ class SearchQuota:
         address = Address("quota", caller.account_id, "searches")
         await self._supervisor.ask(address, lambda: self, _Charge(caller, workspace_ids, name))
 
-    async def serve(self, letters: Sequence[Letter]) -> None:
-        charges: list[_Charge] = [letter.message for letter in letters]
+    async def serve(self, envelopes: Sequence[Envelope]) -> None:
+        charges: list[_Charge] = [envelope.message for envelope in envelopes]
         ids = {id for charge in charges for id in charge.workspace_ids}
-        trail = Trail()
+        audit = AuditBuffer()
         lock = {locks.searches(charges[0].caller.account_id): True}
         async with self._database.transaction(lock) as transaction:
             day, elapsed_ms = divmod(now_ms(), DAY_MS)
             rows = await transaction.rows(SQL.standing(ids=[(id,) for id in ids], day=day))
             quotas = {id: quota for id, quota, _ in rows if quota is not None}
             used = {id: searches for id, _, searches in rows}
-            for letter, (caller, workspace_ids, name) in zip(letters, charges, strict=True):
+            for envelope, (caller, workspace_ids, name) in zip(envelopes, charges, strict=True):
                 if spent := [id for id in workspace_ids if id in quotas and used[id] >= quotas[id]]:
-                    letter.answer(_exceeded(spent[0], quotas[spent[0]], DAY_MS - elapsed_ms))
+                    envelope.answer(_exceeded(spent[0], quotas[spent[0]], DAY_MS - elapsed_ms))
                     continue
                 for id in workspace_ids:
                     used[id] += 1
-                    trail.count(replace(caller, workspace_id=id), "retrieval", name)
-            if trail.usage:
+                    audit.count(replace(caller, workspace_id=id), "retrieval", name)
+            if audit.usage:
                 counts = SQL.put_counts(rows=[(id, day, used[id]) for id in used])
-                await transaction.execute(counts, *trail_queries(trail))
-        for letter in letters:
-            letter.answer(None)
+                await transaction.execute(counts, *audit_queries(audit))
+        for envelope in envelopes:
+            envelope.answer(None)
 
 
 def _exceeded(workspace_id: str, quota: int, wait_ms: int) -> GreenroomError:

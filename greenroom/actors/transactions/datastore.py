@@ -4,62 +4,62 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from greenroom.actors.mailbox import Letter
+from greenroom.actors.mailbox import Envelope
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.actors.transactions.committer import Settler, Stage
-from greenroom.runtime.transactions.waves.read_set import CounterKey, Fact, Facts, RecordKey
-from greenroom.runtime.transactions.waves.wave import FACTS_PER_READ
-from greenroom.storage.transactions.read_set import load_facts
+from greenroom.actors.transactions.committer import Committer, WaveResources
+from greenroom.runtime.transactions.waves.read_set import CounterKey, ReadKey, ReadSet, RecordKey
+from greenroom.runtime.transactions.waves.wave import KEYS_PER_LOAD
+from greenroom.storage.transactions.read_set import load_read_set
 
 
 class Read(NamedTuple):
-    facts: Collection[Fact]
+    keys: Collection[ReadKey]
 
 
 class DatastoreActor:
     """It never awaits another actor, so the actors that await it cannot deadlock."""
 
-    def __init__(self, stage: Stage, workspace_id: str) -> None:
-        self._load = partial(load_facts, stage.database, workspace_id)
-        self._settler = Settler(stage, workspace_id, self._load)
+    def __init__(self, resources: WaveResources, workspace_id: str) -> None:
+        self._load = partial(load_read_set, resources.database, workspace_id)
+        self._committer = Committer(resources, workspace_id, self._load)
 
-    async def serve(self, letters: Sequence[Letter]) -> None:
-        reads: list[Letter] = []
-        writes: list[Letter] = []
-        wanted: set[Fact] = set()
-        for letter in letters:
-            if not isinstance(letter.message, Read):
-                writes.append(letter)
-            elif len(wanted) < FACTS_PER_READ:
-                reads.append(letter)
-                wanted.update(letter.message.facts)
+    async def serve(self, envelopes: Sequence[Envelope]) -> None:
+        reads: list[Envelope] = []
+        writes: list[Envelope] = []
+        wanted: set[ReadKey] = set()
+        for envelope in envelopes:
+            if not isinstance(envelope.message, Read):
+                writes.append(envelope)
+            elif len(wanted) < KEYS_PER_LOAD:
+                reads.append(envelope)
+                wanted.update(envelope.message.keys)
         if reads:
             found = await self._load(wanted)
-            for letter in reads:
-                letter.answer({fact: found[fact] for fact in letter.message.facts})
+            for envelope in reads:
+                envelope.answer({key: found[key] for key in envelope.message.keys})
         if writes:
-            await self._settler.settle(writes)
+            await self._committer.commit(writes)
 
 
 class Datastores:
     """The way to a workspace's datastore actors."""
 
-    def __init__(self, supervisor: Supervisor, stage: Stage, workspace_id: str) -> None:
+    def __init__(self, supervisor: Supervisor, resources: WaveResources, workspace_id: str) -> None:
         self._supervisor = supervisor
         self._workspace_id = workspace_id
-        self._start = partial(DatastoreActor, stage, workspace_id)
+        self._start = partial(DatastoreActor, resources, workspace_id)
 
-    def post(self, datastore: str, message: object) -> Letter:
+    def post(self, datastore: str, message: object) -> Envelope:
         address = Address("datastore", self._workspace_id, datastore)
         return self._supervisor.post(address, self._start, message)
 
-    async def load(self, wanted: Collection[Fact]) -> Facts:
+    async def load(self, wanted: Collection[ReadKey]) -> ReadSet:
         """Asks all the datastores at once. The answers need not be of one instant."""
-        by_datastore: dict[str, list[Fact]] = {}
-        for fact in wanted:
-            assert isinstance(fact, RecordKey | CounterKey)
-            by_datastore.setdefault(fact.datastore, []).append(fact)
-        facts: Facts = {}
-        for letter in [self.post(name, Read(part)) for name, part in by_datastore.items()]:
-            facts |= await letter.wait()
-        return facts
+        by_datastore: dict[str, list[ReadKey]] = {}
+        for key in wanted:
+            assert isinstance(key, RecordKey | CounterKey)
+            by_datastore.setdefault(key.datastore, []).append(key)
+        read_set: ReadSet = {}
+        for envelope in [self.post(name, Read(part)) for name, part in by_datastore.items()]:
+            read_set |= await envelope.wait()
+        return read_set

@@ -11,12 +11,12 @@ from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import SlotsByKey
 from greenroom.storage.transactions.definitions import stamped_datastore, stamped_function
-from greenroom.storage.transactions.read_set import load_facts
+from greenroom.storage.transactions.read_set import load_read_set
 
 CACHE_BYTES = 16 * MIB  # Of definitions as JSON. A plan that is pushed out is read again.
 
 
-class Planner:
+class DefinitionCache:
     def __init__(self, database: Database, limits: Limits) -> None:
         self._database = database
         self._limits = limits
@@ -48,7 +48,7 @@ class Planner:
         return await self._cached((workspace_id, names), make)
 
     async def is_current(self, workspace_id: str, plan: Plan) -> bool:
-        return await load_facts(self._database, workspace_id, plan.stamps) == plan.stamps
+        return await load_read_set(self._database, workspace_id, plan.stamps) == plan.stamps
 
     def forget(self, workspace_id: str, definition: DefinitionKey) -> None:
         """Spares this process's next caller a wasted run on what it has itself just changed."""

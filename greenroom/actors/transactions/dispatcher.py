@@ -8,11 +8,12 @@ import trio
 from cachetools import TTLCache
 
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.actors.transactions.committer import Settler, Stage
+from greenroom.actors.transactions.committer import Committer, WaveResources
 from greenroom.actors.transactions.datastore import Datastores, Read
-from greenroom.actors.transactions.definitions import Planner
+from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.actors.transactions.function import BatchActor, FunctionActor
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import canonical, encode
 from greenroom.runtime.errors import GreenroomError, not_found, overloaded
 from greenroom.runtime.fields import NAME
@@ -21,14 +22,14 @@ from greenroom.runtime.limits import MIB
 from greenroom.runtime.transactions.datastores import Operation, Record
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, no_such_tool
-from greenroom.runtime.transactions.waves.call import Call, receipt_request, replayed
+from greenroom.runtime.transactions.waves.call import Call, replayed, request_identity
 from greenroom.runtime.transactions.waves.invocation import LastRun, Output
-from greenroom.runtime.transactions.waves.job import A, Job, Ticket
+from greenroom.runtime.transactions.waves.job import A, Job
 from greenroom.runtime.transactions.waves.plans import Plan
-from greenroom.runtime.transactions.waves.read_set import DefinitionKey, Facts
-from greenroom.runtime.transactions.waves.reads import Viewpoint
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey, ReadSet
+from greenroom.runtime.transactions.waves.reads import Visibility
 from greenroom.runtime.transactions.waves.wave import Outdated
-from greenroom.storage.transactions.read_set import load_facts
+from greenroom.storage.transactions.read_set import load_read_set
 
 REPLANS = 8  # Each one means that the definitions changed again while the job waited.
 RESULT_CACHE_BYTES = 16 * MIB  # Of JSON text. A result that is pushed out is computed again.
@@ -36,10 +37,12 @@ RESULT_SECONDS = 600
 
 
 class Dispatcher:
-    def __init__(self, supervisor: Supervisor, stage: Stage, planner: Planner) -> None:
+    def __init__(
+        self, supervisor: Supervisor, resources: WaveResources, definitions: DefinitionCache
+    ) -> None:
         self._supervisor = supervisor
-        self._stage = stage
-        self._planner = planner
+        self._resources = resources
+        self._definitions = definitions
         self._results: TTLCache[tuple[Hashable, ...], LastRun] = TTLCache(
             RESULT_CACHE_BYTES, RESULT_SECONDS, getsizeof=_weight
         )
@@ -49,33 +52,33 @@ class Dispatcher:
         tool, version = request["name"], request.get("version")
         name = tool.removeprefix(TOOL_PREFIX)
         for _ in range(REPLANS if name != tool and NAME.fullmatch(name) else 0):
-            plan = await self._planner.for_call(caller.workspace_id, name, version)
+            plan = await self._definitions.for_call(caller.workspace_id, name, version)
             if (found := plan.functions[name]) and found.function.offered_to(caller):
                 return plan
-            if await self._planner.is_current(caller.workspace_id, plan):
+            if await self._definitions.is_current(caller.workspace_id, plan):
                 break
             plan.is_outdated = True
         raise no_such_tool(tool, version)
 
     async def call(self, caller: Caller, request: CallRequest) -> ToolCall:
         started = time.perf_counter()
-        ticket = Ticket(caller, request.get("idempotency_key"))
+        context = CallContext(caller, request.get("idempotency_key"))
         arguments = canonical(encode(request.get("arguments") or {}))
         try:
             for _ in range(REPLANS):
                 plan = await self._plan_call(caller, request)
                 try:
-                    answer = await self._call(Call(ticket, plan, arguments, request))
+                    answer = await self._call(Call(context, plan, arguments, request))
                 except Outdated:
                     plan.is_outdated = True
                 else:
-                    self._stage.metrics.observe(answer, time.perf_counter() - started)
+                    self._resources.metrics.observe(answer, time.perf_counter() - started)
                     return answer
             raise _keeps_changing()
         except GreenroomError as error:
-            if earlier := await self._answer_despite(error, ticket, request):
+            if earlier := await self._answer_despite(error, context, request):
                 return earlier
-            self._stage.metrics.calls.labels(error.code).inc()
+            self._resources.metrics.calls.labels(error.code).inc()
             raise
 
     def forget_results(self, workspace_id: str, person: str) -> None:
@@ -87,27 +90,29 @@ class Dispatcher:
         try:
             plan = await self._plan_call(caller, request)
         except GreenroomError as error:
-            ticket = Ticket(caller, request.get("idempotency_key"))
-            if earlier := await self._answer_despite(error, ticket, request):
+            context = CallContext(caller, request.get("idempotency_key"))
+            if earlier := await self._answer_despite(error, context, request):
                 return earlier.version
             raise
         return next(found.function.version for found in plan.functions.values() if found)
 
     async def _answer_despite(
-        self, error: GreenroomError, ticket: Ticket, request: CallRequest
+        self, error: GreenroomError, context: CallContext, request: CallRequest
     ) -> ToolCall | None:
         """For a tool that has gone since. "No such tool" would read as "nothing was ordered"."""
-        key = ticket.receipt_key
+        key = context.answer_key
         if key is None or error.code != "validation_error" or request.get("dry_run"):
             return None
         arguments = canonical(encode(request.get("arguments") or {}))
-        receipt = (await load_facts(self._stage.database, ticket.caller.workspace_id, [key]))[key]
-        fingerprint = ticket.caller.fingerprint(receipt_request(request, arguments))
-        is_repeat = receipt and receipt.request_fingerprint == fingerprint
-        return replayed(receipt.answer) if is_repeat and receipt.expires_at > now_ms() else None
+        stored = (
+            await load_read_set(self._resources.database, context.caller.workspace_id, [key])
+        )[key]
+        fingerprint = context.caller.fingerprint(request_identity(request, arguments))
+        is_repeat = stored and stored.request_fingerprint == fingerprint
+        return replayed(stored.answer) if is_repeat and stored.expires_at > now_ms() else None
 
     async def _call(self, call: Call) -> ToolCall:
-        caller, function, invocation = call.ticket.caller, call.function, call.invocation
+        caller, function, invocation = call.context.caller, call.function, call.invocation
         # An erasure in another process ends the person's credentials, and so their entries here.
         owner = (caller.workspace_id, caller.person, caller.key_id, caller.issued_at_us)
         cache_key = (*owner, function.id, function.version, invocation.arguments)
@@ -115,7 +120,7 @@ class Dispatcher:
             invocation.last = self._results.get(cache_key)
         answer: ToolCall = await self._supervisor.ask(
             Address("function", caller.workspace_id, function.name),
-            lambda: FunctionActor(self._settler(caller.workspace_id)),
+            lambda: FunctionActor(self._committer(caller.workspace_id)),
             call,
         )
         run = invocation.last
@@ -125,16 +130,16 @@ class Dispatcher:
 
     async def write(
         self,
-        kind: Callable[[Ticket, Plan, Sequence[Operation]], Job[A]],
-        ticket: Ticket,
+        kind: Callable[[CallContext, Plan, Sequence[Operation]], Job[A]],
+        context: CallContext,
         operations: Sequence[Operation],
     ) -> A:
-        workspace_id = ticket.caller.workspace_id
+        workspace_id = context.caller.workspace_id
         names = frozenset(operation["datastore"] for operation in operations)
         for _ in range(REPLANS):
-            plan = await self._planner.for_records(workspace_id, names)
+            plan = await self._definitions.for_records(workspace_id, names)
             try:
-                answer: A = await self._write(workspace_id, kind(ticket, plan, operations))
+                answer: A = await self._write(workspace_id, kind(context, plan, operations))
             except Outdated:
                 plan.is_outdated = True
             else:
@@ -149,32 +154,34 @@ class Dispatcher:
             return await self._datastores(workspace_id).post(first, job).wait()
         address = Address("batch", workspace_id, first)
         return await self._supervisor.ask(
-            address, lambda: BatchActor(self._settler(workspace_id)), job
+            address, lambda: BatchActor(self._committer(workspace_id)), job
         )
 
     async def read(self, caller: Caller, datastore: str, key: str) -> Record | None:
         definition = DefinitionKey("datastore", datastore)
-        places = Viewpoint(caller.policy, caller.person).places(datastore, key)
+        places = Visibility(caller.policy, caller.person).places(datastore, key)
         for _ in range(REPLANS):
-            plan = await self._planner.for_records(caller.workspace_id, frozenset([datastore]))
+            plan = await self._definitions.for_records(caller.workspace_id, frozenset([datastore]))
             found = plan.datastores[datastore]
             if found and found.datastore.visible_to(caller):
                 read = Read([definition, *places])
-                facts: Facts = (
+                read_set: ReadSet = (
                     await self._datastores(caller.workspace_id).post(datastore, read).wait()
                 )
-                if facts[definition] == found.stamp:
-                    return next((facts[at].as_record(key) for at in places if facts[at]), None)
-            elif await self._planner.is_current(caller.workspace_id, plan):
+                if read_set[definition] == found.stamp:
+                    return next(
+                        (read_set[at].as_record(key) for at in places if read_set[at]), None
+                    )
+            elif await self._definitions.is_current(caller.workspace_id, plan):
                 raise not_found("datastore")
             plan.is_outdated = True
         raise _keeps_changing()
 
     def _datastores(self, workspace_id: str) -> Datastores:
-        return Datastores(self._supervisor, self._stage, workspace_id)
+        return Datastores(self._supervisor, self._resources, workspace_id)
 
-    def _settler(self, workspace_id: str) -> Settler:
-        return Settler(self._stage, workspace_id, self._datastores(workspace_id).load)
+    def _committer(self, workspace_id: str) -> Committer:
+        return Committer(self._resources, workspace_id, self._datastores(workspace_id).load)
 
 
 def _weight(run: LastRun) -> int:

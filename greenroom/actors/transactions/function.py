@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import trio
 
-from greenroom.actors.mailbox import Letter
-from greenroom.actors.transactions.committer import Settler
+from greenroom.actors.mailbox import Envelope
+from greenroom.actors.transactions.committer import Committer
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.transactions.waves.call import Call
 
@@ -17,33 +17,33 @@ PARALLEL_RUNS = min(os.cpu_count() or 1, 4)
 
 
 class FunctionActor:
-    def __init__(self, settler: Settler) -> None:
-        self._settler = settler
+    def __init__(self, committer: Committer) -> None:
+        self._committer = committer
         self._seconds_per_run = 0.0
 
-    async def serve(self, letters: Sequence[Letter]) -> None:
-        few = letters[:PARALLEL_RUNS]
+    async def serve(self, envelopes: Sequence[Envelope]) -> None:
+        few = envelopes[:PARALLEL_RUNS]
         is_slow = self._seconds_per_run > SLOW_RUN_SECONDS
-        if is_slow and not any(letter.message.function.uses_datastores for letter in few):
+        if is_slow and not any(envelope.message.function.uses_datastores for envelope in few):
             # These need no order. Each remembers its run, so that their wave only commits.
             async with trio.open_nursery() as nursery:
-                for letter in few:
-                    nursery.start_soon(self._run_ahead, letter.message)
-            await self._settler.settle(few)
+                for envelope in few:
+                    nursery.start_soon(self._run_ahead, envelope.message)
+            await self._committer.commit(few)
         else:
-            wave = await self._settler.settle(letters)
+            wave = await self._committer.commit(envelopes)
             self._seconds_per_run = wave.seconds / len(wave.outcomes)
 
     async def _run_ahead(self, call: Call) -> None:
         with suppress(GreenroomError):  # The wave will meet it again, and answer with it.
-            self._seconds_per_run = (await self._settler.play_unlocked([call], {})).seconds
+            self._seconds_per_run = (await self._committer.play_unlocked([call], {})).seconds
 
 
 class BatchActor:
     """Runs the writes that are beyond one datastore's actor: across datastores, or guarded."""
 
-    def __init__(self, settler: Settler) -> None:
-        self._settler = settler
+    def __init__(self, committer: Committer) -> None:
+        self._committer = committer
 
-    async def serve(self, letters: Sequence[Letter]) -> None:
-        await self._settler.settle(letters)
+    async def serve(self, envelopes: Sequence[Envelope]) -> None:
+        await self._committer.commit(envelopes)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import new_id, now_ms
@@ -17,12 +18,11 @@ from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, defi
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.transactions.waves.call import Call
 from greenroom.runtime.transactions.waves.invocation import read_output
-from greenroom.runtime.transactions.waves.job import Ticket
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, FunctionPlan, Plan
 from greenroom.runtime.transactions.waves.read_set import (
     SHARED,
     CounterKey,
-    Facts,
+    ReadSet,
     RecordKey,
     StoredRecord,
 )
@@ -89,12 +89,12 @@ class Rehearsal:
         function, caller = self._plan.function, Caller("", "admin")
         datastores = {name: _plain_datastore(name) for name in function.datastores}
         call = Call(
-            Ticket(caller.for_person(person) if person else caller),
+            CallContext(caller.for_person(person) if person else caller),
             Plan({function.name: self._plan}, datastores, function.writes),
             canonical(encode(arguments)),
             {"name": function.tool_name},
         )
-        fixtures = _as_facts(records)
+        fixtures = _as_read_set(records)
         while isinstance(answer := (wave := self._play(call, fixtures)).outcomes[call], Again):
             call.prepare_retry(answer)
         self._reads = [*_as_reads(function, call.invocation.lookups, records)]
@@ -105,7 +105,7 @@ class Rehearsal:
             return self._failure(answer.error_code, answer.text)
         return self._report(answer.result, _as_operations(wave.changes))
 
-    def _play(self, call: Call, fixtures: Facts) -> Wave:
+    def _play(self, call: Call, fixtures: ReadSet) -> Wave:
         programs = {self._plan.module: cast(Program, self)}
         wave = Wave([call], dict(fixtures), programs, self._limits)
         while missing := wave.advance(now_ms()):
@@ -141,16 +141,16 @@ def _plain_datastore(name: str) -> DatastorePlan:
     return DatastorePlan(Datastore(name, None, None, None, False, 0, 0), STAMP)
 
 
-def _as_facts(records: JsonObject) -> Facts:
-    facts: Facts = {}
+def _as_read_set(records: JsonObject) -> ReadSet:
+    read_set: ReadSet = {}
     for datastore, by_key in records.items():
         if not (isinstance(by_key, dict) and all(isinstance(d, dict) for d in by_key.values())):
             shape = f'{{"{datastore}": {{"a key": {{its data}}}}}}'
             raise invalid("records", f"The fixture records must have the shape {shape}.")
         for key, data in by_key.items():
             stored = StoredRecord(new_id("dsr"), 1, as_text(data), 0, 0)
-            facts[RecordKey(datastore, SHARED, key)] = stored
-    return facts
+            read_set[RecordKey(datastore, SHARED, key)] = stored
+    return read_set
 
 
 def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) -> Iterator[str]:
@@ -162,14 +162,14 @@ def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) ->
             yield f"{read['as']}: {read['datastore']}/{key}{absent}"
 
 
-def _as_operations(changes: Facts) -> list[JsonObject]:
+def _as_operations(changes: ReadSet) -> list[JsonObject]:
     operations: list[JsonObject] = []
-    for fact, value in changes.items():
-        if isinstance(fact, CounterKey):
-            place = {"datastore": fact.datastore, "counter": fact.name}
+    for key, value in changes.items():
+        if isinstance(key, CounterKey):
+            place = {"datastore": key.datastore, "counter": key.name}
             operations.append({"op": "counter", **place, "value": value})
-        elif isinstance(fact, RecordKey):
-            place = {"datastore": fact.datastore, "key": fact.key}
+        elif isinstance(key, RecordKey):
+            place = {"datastore": key.datastore, "key": key.key}
             data = {"data": decode(value.data)} if value else {}
             operations.append({"op": "put" if value else "delete", **place, **data})
     return operations

@@ -91,13 +91,13 @@ class AuditRow(Struct, frozen=True):
             yield AuditEntry(entry_id, event, self.at, self.key_id, self.request_id, detail)
 
 
-class Trail:
+class AuditBuffer:
     """Rows that wait for the commit of the change that they describe."""
 
-    __slots__ = ("audit", "usage")
+    __slots__ = ("entries", "usage")
 
     def __init__(self) -> None:
-        self.audit: list[tuple[object, ...]] = []
+        self.entries: list[tuple[object, ...]] = []
         self.usage: list[tuple[object, ...]] = []
 
     def record(
@@ -110,7 +110,7 @@ class Trail:
     ) -> None:
         row_id, at = dated_id(AUDIT_PREFIX)
         content = (as_text(detail), as_text(changes) if changes else None)
-        self.audit.append(
+        self.entries.append(
             (caller.workspace_id, row_id, event, caller.key_id, request_id, at, *content)
         )
 

@@ -15,14 +15,13 @@ from greenroom.runtime.access.accounts import (
     new_secret,
 )
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.context import ErasureKey
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import not_found
 from greenroom.runtime.ids import new_id, now_ms, now_us
-from greenroom.runtime.transactions.waves.read_set import ErasureKey
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Statements
-from greenroom.storage.transactions.read_set import load_facts
 
 ACCOUNTS = Statements("access/accounts")
 KEYS = Statements("access/keys")
@@ -93,9 +92,13 @@ async def issue_time_us(reader: Reader, issuer: Caller, person: str | None) -> i
     """Now, but later than the person's last erasure even if this server's clock is behind."""
     if person is None:
         return now_us()
-    mark = ErasureKey(issuer.fingerprint(person.encode()))
-    erased_at_us: int = (await load_facts(reader, issuer.workspace_id, [mark]))[mark] or 0
-    return max(now_us(), erased_at_us + 1)
+    return max(now_us(), await erased_at_us(reader, issuer, person) + 1)
+
+
+async def erased_at_us(reader: Reader, caller: Caller, person: str) -> int:
+    """When the person was last erased from the caller's workspace, or 0."""
+    mark = asdict(ErasureKey.of(caller, person))
+    return await reader.value(KEYS.erased_at(workspace_id=caller.workspace_id, **mark)) or 0
 
 
 async def _insert(

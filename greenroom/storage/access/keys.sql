@@ -45,3 +45,7 @@ WHERE t.secret_hash = :secret_hash AND k.revoked_at IS NULL;
 -- name: insert_token
 INSERT INTO subject_tokens (workspace_id, person, secret_hash, parent_id, issued_at_us, expires_at)
 VALUES (:workspace_id, :person, :secret_hash, :parent_id, :issued_at_us, :expires_at);
+
+-- name: erased_at
+SELECT erased_at_us FROM erasures
+WHERE workspace_id = :workspace_id AND person_fingerprint = :person_fingerprint;

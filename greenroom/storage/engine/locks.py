@@ -1,11 +1,9 @@
 """The names of the locks. A wave shares what it rests on; whoever changes that takes it alone."""
 
-from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 
-
-def definition(workspace_id: str, key: DefinitionKey) -> str:
+def definition(workspace_id: str, kind: str, name: str) -> str:
     """A function, or a datastore with all its records and counters."""
-    return f"{workspace_id}/{key.kind}/{key.name}"
+    return f"{workspace_id}/{kind}/{name}"
 
 
 def catalog(workspace_id: str) -> str:
@@ -21,6 +19,11 @@ def persons(workspace_id: str) -> str:
 def knowledge(workspace_id: str) -> str:
     """Memories, procedures and what is searchable of them. Every change takes it alone."""
     return f"{workspace_id}/knowledge"
+
+
+def answer(workspace_id: str, key_id: str, person: str, key: str) -> str:
+    """One stored answer of a turn. Spelt as 0.1.0 spells it, which may run beside this."""
+    return f"{workspace_id}/ReceiptKey({key_id=}, {person=}, {key=})"
 
 
 def searches(account_id: str) -> str:

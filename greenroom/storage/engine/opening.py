@@ -1,7 +1,8 @@
 """From a URL to a migrated database."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,10 +16,25 @@ from greenroom.storage.engine.waiting import Threads, background
 SQL = Statements("engine/server")
 
 
+@dataclass(frozen=True)
+class StorageEnvironment:
+    """Where a test puts storage that is slow, watched or failing."""
+
+    around_driver: Callable[[Driver], Driver] = lambda driver: driver
+    sqlite: Callable[[Path, Threads], Driver] = SqliteDriver
+
+
 @asynccontextmanager
-async def open_database(url: str) -> AsyncIterator[Database]:
+async def open_database(
+    url: str,
+    environment: StorageEnvironment | None = None,
+    threads: Callable[..., Threads] = Threads,
+) -> AsyncIterator[Database]:
+    environment = environment or StorageEnvironment()
     async with AsyncExitStack() as stack:
-        database = Database(await _driver(url, stack))
+        database = Database(
+            environment.around_driver(await _driver(url, environment, threads, stack))
+        )
         stack.push_async_callback(database.close)
         await _migrate(database)
         yield database
@@ -31,7 +47,12 @@ def require_existing(url: str) -> None:
         raise invalid("database", f"There is no database {Path(path).absolute()}. See --database.")
 
 
-async def _driver(url: str, stack: AsyncExitStack) -> Driver:
+async def _driver(
+    url: str,
+    environment: StorageEnvironment,
+    threads: Callable[..., Threads],
+    stack: AsyncExitStack,
+) -> Driver:
     if url.startswith(("postgresql://", "postgres://")):
         # Imported here, so that users of SQLite do not pay for asyncpg.
         from greenroom.storage.engine.asyncio_bridge import AsyncioBridge
@@ -48,8 +69,8 @@ async def _driver(url: str, stack: AsyncExitStack) -> Driver:
             "The database must be sqlite:///relative.db, sqlite:////absolute.db or "
             "postgresql://user:password@host/name.",
         )
-    threads = await stack.enter_async_context(aclosing(Threads("SQLite", 8)))
-    return SqliteDriver(Path(path).absolute(), threads)  # noqa: ASYNC240  (it touches no file)
+    workers = await stack.enter_async_context(aclosing(threads("SQLite", 8)))
+    return environment.sqlite(Path(path).absolute(), workers)  # noqa: ASYNC240  (it touches no file)
 
 
 async def _migrate(database: Database) -> None:

@@ -7,7 +7,7 @@ INSERT INTO greenroom_migrations (version, applied_at) VALUES (:version, :at);
 -- name: workspace_ids
 SELECT id FROM workspaces;
 
--- name: sweep_receipts
+-- name: sweep_answers
 DELETE FROM receipts
 WHERE expires_at <= :now AND (workspace_id, person, key_id, key) IN (
     SELECT workspace_id, person, key_id, key FROM receipts WHERE expires_at <= :now LIMIT :most

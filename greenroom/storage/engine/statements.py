@@ -10,7 +10,7 @@ A selected column whose name ends in `_json` is decoded, and loses that ending.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -24,17 +24,34 @@ Column = tuple[str, str]  # A name and an SQL type.
 
 
 class Statement:
-    def __init__(self, source: str) -> None:
+    def __init__(self, name: str, source: str) -> None:
+        self._name = name
         self._lines = [
             (line.partition("--")[0], "-- optional" in line) for line in source.splitlines()
         ]
         self._optional = {
             name for line, optional in self._lines if optional for name in _PARAMETER.findall(line)
         }
+        self._required = {
+            name
+            for line, optional in self._lines
+            if not optional
+            for name in _PARAMETER.findall(line)
+        }
+        self._known = self._required | self._optional
 
     def __call__(self, **values: Any) -> "Query":
+        """A name that the statement lacks is an error: it may be a misspelt filter."""
+        if unknown := values.keys() - self._known:
+            raise TypeError(f"{self._name} has no parameter {min(unknown)!r}")
+        if missing := self._required - values.keys():
+            raise TypeError(f"{self._name} needs the parameter {min(missing)!r}")
         absent = frozenset(name for name in self._optional if values.get(name) is None)
         return Query(self, absent, values)
+
+    def picking(self, fields: Mapping[str, Any], **values: Any) -> "Query":
+        """Takes from `fields` the parameters that it cannot do without. Filters must be named."""
+        return self(**{name: fields[name] for name in self._required - values.keys()}, **values)
 
     def render(
         self,
@@ -77,7 +94,7 @@ class Statements:
         source = files("greenroom.storage").joinpath(f"{path}.sql").read_text("utf-8")
         _, *parts = _HEADING.split(source)
         for name, text in zip(parts[::2], parts[1::2], strict=True):
-            setattr(self, name, Statement(text))
+            setattr(self, name, Statement(f"{path}.{name}", text))
 
     def __getattr__(self, name: str) -> Statement:
         raise AttributeError(f"no statement named {name}")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.export.copies import ids_in, renamed
 from greenroom.runtime.export.reading import Item
-from greenroom.storage.chat.toolsets import preset_query
+from greenroom.storage.chat.toolsets import toolset_query
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Query, Statement
 from greenroom.storage.export.writing import SQL
@@ -72,7 +72,7 @@ def _queries(workspace_id: str, item: Item) -> list[Query]:
         case "datastore", datastore:
             return [datastore_query(workspace_id, datastore)]
         case _:
-            return [preset_query(workspace_id, item.value)]
+            return [toolset_query(workspace_id, item.value)]
 
 
 async def _insert_new(

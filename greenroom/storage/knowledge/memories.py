@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict, astuple, replace
 
-from greenroom.runtime.access.audit import AuditEntry, Trail
+from greenroom.runtime.access.audit import AuditBuffer, AuditEntry
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.knowledge.learning import Change, Draft, Standing, Withholding
 from greenroom.runtime.knowledge.memories import Scope, StoredMemory
 from greenroom.runtime.knowledge.searching import Searchable
-from greenroom.storage.access.audit import trail_queries
+from greenroom.storage.access.audit import audit_queries
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Statements
 from greenroom.storage.knowledge.procedures import load_procedure
@@ -104,14 +104,14 @@ async def save_changes(
     """Writes memories with their history and audit entries, and keeps search in step."""
     if not changes:
         return
-    trail = Trail()
+    audit = AuditBuffer()
     for event, memory, _ in changes:
-        trail.record(caller, request_id, event, audit_detail(memory))
+        audit.record(caller, request_id, event, audit_detail(memory))
     history = [history_row(old) for _, _, old in changes if old]
     await transaction.execute(
         MEMORIES.put(rows=[memory_row(change.memory) for change in changes]),
         MEMORIES.keep_versions(rows=history),
-        *trail_queries(trail),
+        *audit_queries(audit),
     )
     if served := [_prepared(m.searchable(), embedded) for _, m, _ in changes if m.is_served]:
         await put_searchables(transaction, caller.workspace_id, served)

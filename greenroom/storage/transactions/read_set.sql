@@ -20,7 +20,7 @@ CROSS JOIN counters c
 WHERE (c.workspace_id, c.datastore, c.name) = (given.workspace_id, given.datastore, given.name)
 UNION ALL
 SELECT given.place, r.request_fingerprint, r.expires_at, r.answer, NULL, NULL
-FROM ROWS(:receipts; place INTEGER, workspace_id TEXT, key_id TEXT, person TEXT, key TEXT) AS given
+FROM ROWS(:answers; place INTEGER, workspace_id TEXT, key_id TEXT, person TEXT, key TEXT) AS given
 CROSS JOIN receipts r
 WHERE (r.workspace_id, r.person, r.key_id, r.key)
     = (given.workspace_id, given.person, given.key_id, given.key)
@@ -62,16 +62,3 @@ INSERT INTO counters (workspace_id, datastore, name, value)
 SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
 WHERE true
 ON CONFLICT (workspace_id, datastore, name) DO UPDATE SET value = excluded.value;
-
--- name: insert_receipts
--- No lock covers an idempotency key: of two transactions that insert one, the second collides.
-INSERT INTO receipts (workspace_id, key_id, person, key, request_fingerprint, answer, expires_at)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, key_id TEXT, person TEXT, key TEXT,
-                   request_fingerprint TEXT, answer TEXT, expires_at BIGINT) AS given;
-
--- name: delete_receipts
-DELETE FROM receipts
-WHERE (workspace_id, key_id, person, key, expires_at) IN (
-    SELECT * FROM ROWS(:rows; workspace_id TEXT, key_id TEXT, person TEXT, key TEXT,
-                       expires_at BIGINT) AS given
-);

@@ -15,7 +15,7 @@ import trio
 
 from greenroom.actors import core
 from greenroom.actors.access import credentials
-from greenroom.actors.transactions import committer as settling
+from greenroom.actors.transactions import committer as committing
 from greenroom.runtime import ids
 from greenroom.runtime.sandbox import Sandbox
 from greenroom.runtime.transactions.waves import wave
@@ -129,13 +129,13 @@ def simulated(faults):
         patch.setattr(sqlite.SqliteDriver, "_open", connect)
         patch.setattr(sqlite, "_RETRY_SECONDS", 0.025)  # In scale with the simulated delays.
         patch.setattr(core, "Sandbox", _lasting_sandbox)
-        for module in (ids, wave, settling, credentials):
+        for module in (ids, wave, committing, credentials):
             patch.setattr(module, "time", clocks)
         for owner, name in (
-            (settling, "load_facts"),
-            (settling, "write_changes"),
-            (settling.Settler, "play_unlocked"),
-            (settling.Settler, "_commit"),
+            (committing, "load_read_set"),
+            (committing, "write_changes"),
+            (committing.Committer, "play_unlocked"),
+            (committing.Committer, "_attempt"),
         ):
             patch.setattr(owner, name, crashing_after(getattr(owner, name)))
         yield

@@ -1,11 +1,11 @@
-"""The actor that owns a workspace's index, and the shelf on which indexes outlast idle actors."""
+"""The actor that owns a workspace's index, and the cache on which indexes outlast idle actors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from greenroom.actors.knowledge.search.embedder import Embedder
-from greenroom.actors.mailbox import Letter
+from greenroom.actors.mailbox import Envelope
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.ranking import Candidates
@@ -34,69 +34,69 @@ class Reply(NamedTuple):
     unembedded: list[str]
 
 
-class _Shelved(NamedTuple):
+class _Cached(NamedTuple):
     content: "Index"
     size_bytes: int
 
 
-class Shelf:
+class IndexCache:
     def __init__(self) -> None:
-        self._indexes: dict[str, _Shelved] = {}  # The one used longest ago is first.
+        self._indexes: dict[str, _Cached] = {}  # The one used longest ago is first.
         self._bytes = 0
 
     def workspaces(self) -> list[str]:
         return list(self._indexes)
 
     def take(self, workspace_id: str) -> "Index | None":
-        if (shelved := self._indexes.pop(workspace_id, None)) is None:
+        if (cached := self._indexes.pop(workspace_id, None)) is None:
             return None
-        self._bytes -= shelved.size_bytes
+        self._bytes -= cached.size_bytes
         # Halved, for the clocks of other machines.
-        can_catch_up = now_ms() - shelved.content.current_at < TOMBSTONE_MS / 2
-        return shelved.content if can_catch_up else None
+        can_catch_up = now_ms() - cached.content.current_at < TOMBSTONE_MS / 2
+        return cached.content if can_catch_up else None
 
     def put(self, workspace_id: str, index: "Index") -> None:
         """An index that is over the limit by itself stays, alone."""
         self._bytes += (size := index.size_bytes)
         while self._indexes and (len(self._indexes) >= MOST_INDEXES or self._bytes > MOST_BYTES):
             self.take(next(iter(self._indexes)))
-        self._indexes[workspace_id] = _Shelved(index, size)
+        self._indexes[workspace_id] = _Cached(index, size)
 
 
 @dataclass
-class Keeper:
+class IndexActor:
     """Its messages are a `Rank`, or None to catch up and no more."""
 
     workspace_id: str
     database: Database
-    shelf: Shelf
+    cache: IndexCache
     embedder: Embedder
     threads: Threads
 
-    async def serve(self, letters: Sequence[Letter]) -> None:
-        # Off the shelf while in use, so that a failure midway leaves no half-changed index there.
-        index, model = self.shelf.take(self.workspace_id), self.embedder.model
+    async def serve(self, envelopes: Sequence[Envelope]) -> None:
+        # Off the cache while in use, so that a failure midway leaves no half-changed index there.
+        index, model = self.cache.take(self.workspace_id), self.embedder.model
         if index is None or index.model != model or index.is_mostly_gaps:
             index = await self.threads.run(_new_index, model)
         try:
-            await self._answer(index, letters)
+            await self._answer(index, envelopes)
         except GreenroomError:  # Raised between steps. A busy database is no reason to rebuild.
-            self.shelf.put(self.workspace_id, index)
+            self.cache.put(self.workspace_id, index)
             raise
-        self.shelf.put(self.workspace_id, index)
+        self.cache.put(self.workspace_id, index)
 
-    async def _answer(self, index: "Index", letters: Sequence[Letter]) -> None:
+    async def _answer(self, index: "Index", envelopes: Sequence[Envelope]) -> None:
         while changes := await changes_after(self.database, self.workspace_id, index.serial, PAGE):
             await self.threads.run(index.apply, changes)
             if len(changes) < PAGE:
                 break
         index.current_at = now_ms()
         unembedded = index.unembedded(BACKLOG)
-        for letter in letters:
+        for envelope in envelopes:
             candidates = Candidates()
-            if letter.message is not None:
-                candidates = await self.threads.run(index.rank, *letter.message)
-            letter.answer(Reply(candidates, unembedded))
+            if envelope.message is not None:
+                candidates = await self.threads.run(index.rank, *envelope.message)
+            envelope.answer(Reply(candidates, unembedded))
 
 
 def _new_index(model: str | None) -> "Index":

@@ -8,7 +8,7 @@ from functools import partial
 import trio
 
 from greenroom.actors.knowledge.search.embedder import Embedder
-from greenroom.actors.knowledge.search.index import BACKLOG, Keeper, Rank, Reply, Shelf
+from greenroom.actors.knowledge.search.index import BACKLOG, IndexActor, IndexCache, Rank, Reply
 from greenroom.actors.knowledge.search.sources import EmbeddingSettings, source_for
 from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime import ids
@@ -41,7 +41,7 @@ class Search:
         self._nursery = nursery
         self._embedder = embedder
         self._threads = threads
-        self._shelf = Shelf()
+        self._cache = IndexCache()
         self._filling: dict[str, trio.Event] = {}
         self._is_refreshing = False
 
@@ -74,7 +74,7 @@ class Search:
         """Drops what has been removed from this process's memory now, not at the next search."""
         self._embedder.forget()
         is_busy = self._supervisor.depths().get(_address(workspace_id))
-        if is_busy or workspace_id in self._shelf.workspaces():
+        if is_busy or workspace_id in self._cache.workspaces():
             await self._ask(workspace_id, None)
 
     async def _rank(self, workspace_id: str, rank: Rank) -> Candidates:
@@ -91,7 +91,7 @@ class Search:
 
     async def _ask(self, workspace_id: str, message: Rank | None) -> Reply:
         start = partial(
-            Keeper, workspace_id, self._database, self._shelf, self._embedder, self._threads
+            IndexActor, workspace_id, self._database, self._cache, self._embedder, self._threads
         )
         reply: Reply = await self._supervisor.ask(_address(workspace_id), start, message)
         return reply
@@ -99,7 +99,7 @@ class Search:
     async def _refresh(self) -> None:
         while True:
             await trio.sleep(REFRESH_SECONDS)
-            for workspace_id in self._shelf.workspaces():
+            for workspace_id in self._cache.workspaces():
                 with suppress(GreenroomError):  # The next round tries again.
                     await self._ask(workspace_id, None)
 

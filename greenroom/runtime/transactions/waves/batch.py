@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec import convert
 
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.errors import CallFailed, ErrorCode, GreenroomError, invalid, not_found
@@ -15,17 +16,17 @@ from greenroom.runtime.transactions.datastores import (
     Record,
 )
 from greenroom.runtime.transactions.waves.invocation import Invocation
-from greenroom.runtime.transactions.waves.job import A, Job, Ticket
+from greenroom.runtime.transactions.waves.job import A, Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.waves.read_set import (
     SHARED,
     CounterKey,
-    Fact,
+    ReadKey,
     RecordKey,
     StoredRecord,
 )
-from greenroom.runtime.transactions.waves.reads import Viewpoint
-from greenroom.runtime.transactions.waves.wave import Draft
+from greenroom.runtime.transactions.waves.reads import Visibility
+from greenroom.runtime.transactions.waves.wave import Overlay
 from greenroom.runtime.transactions.waves.writes import Reason, Refused, Writer
 
 _BATCH_ERRORS: dict[Reason, ErrorCode] = {
@@ -37,19 +38,19 @@ _RECORD_ERRORS: dict[Reason, ErrorCode] = _BATCH_ERRORS | {"condition": "precond
 
 
 class _DirectWrite(Job[A]):
-    def __init__(self, ticket: Ticket, plan: Plan, operations: Sequence[Operation]) -> None:
-        super().__init__(ticket, plan)
+    def __init__(self, context: CallContext, plan: Plan, operations: Sequence[Operation]) -> None:
+        super().__init__(context, plan)
         self._operations = operations
         self._guard_runs: dict[int, Invocation] = {}
         self._datastores: dict[str, DatastorePlan] = {
             name: found
             for name in plan.written
-            if (found := plan.datastores[name]) and found.datastore.visible_to(ticket.caller)
+            if (found := plan.datastores[name]) and found.datastore.visible_to(context.caller)
         }
 
-    def _write(self, draft: Draft) -> list[OperationResult]:
-        caller = self.ticket.caller
-        targets: list[Fact] = []
+    def _write(self, overlay: Overlay) -> list[OperationResult]:
+        caller = self.context.caller
+        targets: list[ReadKey] = []
         for index, operation in enumerate(self._operations):
             datastore = operation["datastore"]
             if operation["op"] == "counter":
@@ -58,16 +59,18 @@ class _DirectWrite(Job[A]):
                 targets.append(CounterKey(datastore, operation["counter"]))
             elif key := operation.get("key"):
                 targets += (RecordKey(datastore, o, key) for o in {SHARED, caller.person or SHARED})
-        draft.require(targets)
-        viewpoint = Viewpoint(caller.policy, caller.person)
-        writer = Writer(self, draft, viewpoint, self._datastores, guard=partial(self._guard, draft))
+        overlay.require(targets)
+        visibility = Visibility(caller.policy, caller.person)
+        writer = Writer(
+            self, overlay, visibility, self._datastores, guard=partial(self._guard, overlay)
+        )
         results = writer.apply(self._operations)
-        self._audit(draft, None, {})
+        self._audit(overlay, None, {})
         return results
 
     def _guard(
         self,
-        draft: Draft,
+        overlay: Overlay,
         index: int,
         place: RecordKey,
         data: JsonObject | None,
@@ -87,11 +90,13 @@ class _DirectWrite(Job[A]):
         arguments = canonical(encode({"key": place.key, "data": data, "previous": before}))
         invocation = self._guard_runs.get(index)
         if invocation is None or invocation.arguments != arguments:
-            invocation = self._guard_runs[index] = Invocation(guard, arguments, self.ticket.context)
+            invocation = self._guard_runs[index] = Invocation(
+                guard, arguments, self.context.for_module
+            )
         # Without the caller's policy: a guard that could be blinded would fail open.
-        person = self.ticket.caller.person if guard.function.runs_as == "caller" else None
+        person = self.context.caller.person if guard.function.runs_as == "caller" else None
         try:
-            output = invocation.output(draft, Viewpoint(UNRESTRICTED, person))
+            output = invocation.output(overlay, Visibility(UNRESTRICTED, person))
         except CallFailed as failure:
             raise refusal(f"failed ({failure.code}): {failure.text}") from None
         # `"data": null` lets a delete pass. For a put it is a failed lookup, and must not.
@@ -109,22 +114,22 @@ class _DirectWrite(Job[A]):
 
 
 class Batch(_DirectWrite[BatchResult]):
-    def _play(self, draft: Draft) -> BatchResult:
-        if self.ticket.receipt_key is None:
-            return BatchResult(self._results(draft))
+    def _play(self, overlay: Overlay) -> BatchResult:
+        if self.context.answer_key is None:
+            return BatchResult(self._results(overlay))
         request = b"batch " + canonical(encode(self._operations))
-        if earlier := self._earlier_answer(draft, request):
+        if earlier := self._earlier_answer(overlay, request):
             return BatchResult(convert(decode(earlier), list[OperationResult]), True)
-        results = self._results(draft)
-        self._keep_answer(draft, request, as_text(results))
+        results = self._results(overlay)
+        self._keep_answer(overlay, request, as_text(results))
         return BatchResult(results, False)
 
-    def _results(self, draft: Draft) -> list[OperationResult]:
+    def _results(self, overlay: Overlay) -> list[OperationResult]:
         for index, operation in enumerate(self._operations):
             if (name := operation["datastore"]) not in self._datastores:
                 raise invalid(f"operations[{index}]", f"There is no datastore {name!r}.")
         try:
-            return self._write(draft)
+            return self._write(overlay)
         except Refused as refusal:
             field = f"operations[{refusal.operation}]"
             raise GreenroomError(_BATCH_ERRORS[refusal.reason], str(refusal), field=field) from None
@@ -133,11 +138,11 @@ class Batch(_DirectWrite[BatchResult]):
 class RecordWrite(_DirectWrite[Record | None]):
     """A put or a delete of one record. Its answer is the record that a put has stored."""
 
-    def _play(self, draft: Draft) -> Record | None:
+    def _play(self, overlay: Overlay) -> Record | None:
         if not self._datastores:
             raise not_found("datastore")
         try:
-            (result,) = self._write(draft)
+            (result,) = self._write(overlay)
         except Refused as refusal:
             is_data = refusal.reason == "invalid" and self._operations[0]["op"] == "put"
             raise GreenroomError(
@@ -148,6 +153,6 @@ class RecordWrite(_DirectWrite[Record | None]):
         if result.deleted is False:
             raise not_found("record")
         assert result.key is not None
-        place = RecordKey(result.datastore, self.ticket.caller.person or SHARED, result.key)
-        stored: StoredRecord | None = draft.get(place)
+        place = RecordKey(result.datastore, self.context.caller.person or SHARED, result.key)
+        stored: StoredRecord | None = overlay.get(place)
         return stored.as_record(result.key) if stored else None

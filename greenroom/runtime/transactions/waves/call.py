@@ -3,15 +3,16 @@
 from msgspec import convert
 from msgspec.structs import replace
 
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import as_text, decode
 from greenroom.runtime.errors import CallFailed, FailureCode
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
 from greenroom.runtime.transactions.waves.invocation import Invocation
-from greenroom.runtime.transactions.waves.job import Job, Ticket
+from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
-from greenroom.runtime.transactions.waves.reads import Viewpoint
-from greenroom.runtime.transactions.waves.wave import Again, Draft
+from greenroom.runtime.transactions.waves.reads import Visibility
+from greenroom.runtime.transactions.waves.wave import Again, Overlay
 from greenroom.runtime.transactions.waves.writes import Reason, Refused, Writer
 
 CONDITION_RETRIES = 3
@@ -23,7 +24,7 @@ _FAILURES: dict[Reason, FailureCode] = {
 }
 
 
-def receipt_request(request: CallRequest, arguments: bytes) -> bytes:
+def request_identity(request: CallRequest, arguments: bytes) -> bytes:
     """What must be the same for a call to count as a repeat."""
     return f"{request['name']} {request.get('version')} ".encode() + arguments
 
@@ -35,20 +36,22 @@ def replayed(stored_answer: str) -> ToolCall:
 
 
 class Call(Job[ToolCall]):
-    def __init__(self, ticket: Ticket, plan: Plan, arguments: bytes, request: CallRequest) -> None:
+    def __init__(
+        self, context: CallContext, plan: Plan, arguments: bytes, request: CallRequest
+    ) -> None:
         """`arguments` is the request's, as canonical JSON."""
-        super().__init__(ticket, plan)
+        super().__init__(context, plan)
         (version,) = plan.functions.values()
         assert version
         self.id = new_id("call")
         self.function = version.function
-        self.invocation = Invocation(version, arguments, ticket.context)
+        self.invocation = Invocation(version, arguments, context.for_module)
         self._request = request
         self.dry_run = request.get("dry_run", False)
         self._retries = 0
         self._writable: dict[str, DatastorePlan] | None = None
-        person = ticket.caller.person if self.function.runs_as == "caller" else None
-        self._viewpoint = Viewpoint(ticket.caller.policy, person)
+        person = context.caller.person if self.function.runs_as == "caller" else None
+        self._visibility = Visibility(context.caller.policy, person)
 
     def prepare_retry(self, reason: Again) -> None:
         super().prepare_retry(reason)
@@ -56,27 +59,27 @@ class Call(Job[ToolCall]):
             self._retries += 1
             self.invocation.last = None
 
-    def _play(self, draft: Draft) -> ToolCall:
-        if self.dry_run or self.ticket.receipt_key is None:
-            return self._attempt(draft)
-        request = receipt_request(self._request, self.invocation.arguments)
-        if earlier := self._earlier_answer(draft, request):
+    def _play(self, overlay: Overlay) -> ToolCall:
+        if self.dry_run or self.context.answer_key is None:
+            return self._attempt(overlay)
+        request = request_identity(self._request, self.invocation.arguments)
+        if earlier := self._earlier_answer(overlay, request):
             answer = replayed(earlier)
-            self._account(draft, replace(answer, fuel_used=0, runs=0), 0, "idempotent_replay")
+            self._account(overlay, replace(answer, fuel_used=0, runs=0), 0, "idempotent_replay")
             return answer
-        answer = self._attempt(draft)
+        answer = self._attempt(overlay)
         if answer.error_code is None:
-            self._keep_answer(draft, request, as_text([self.function.uses_datastores, answer]))
+            self._keep_answer(overlay, request, as_text([self.function.uses_datastores, answer]))
         return answer
 
-    def _attempt(self, draft: Draft) -> ToolCall:
+    def _attempt(self, overlay: Overlay) -> ToolCall:
         error_code = None
         try:
-            text, operations = self._transact(draft)
+            text, operations = self._transact(overlay)
         except CallFailed as failure:
             text, operations, error_code = failure.text, 0, failure.code
         if error_code or self.dry_run:
-            draft.discard()
+            overlay.discard()
         runs, last = self.invocation.runs, self.invocation.last
         answer = (TransactionCall if self.function.uses_datastores else ToolCall)(
             id=self.id,
@@ -88,20 +91,22 @@ class Call(Job[ToolCall]):
             fuel_used=last.fuel_used if last else 0,
             runs=runs,
             cached=runs == 0 and error_code is None,
-            duration_ms=max(0, draft.now - self.ticket.accepted_at),
+            duration_ms=max(0, overlay.now - self.context.accepted_at),
         )
         remark = "dry_run" if self.dry_run else "cached" if answer.cached else None
-        self._account(draft, answer, operations, remark)
+        self._account(overlay, answer, operations, remark)
         return answer
 
-    def _transact(self, draft: Draft) -> tuple[str, int]:
+    def _transact(self, overlay: Overlay) -> tuple[str, int]:
         """The answer's text and the number of operations applied."""
         if self._writable is None:
             self._writable = {name: self._datastore(name) for name in self.function.writes}
-        output = self.invocation.output(draft, self._viewpoint)
+        output = self.invocation.output(overlay, self._visibility)
         if not self.function.uses_datastores:
             return output.text, 0
-        writer = Writer(self, draft, self._viewpoint, self._writable, hidden=self.invocation.hidden)
+        writer = Writer(
+            self, overlay, self._visibility, self._writable, hidden=self.invocation.hidden
+        )
         try:
             results = writer.apply(output.operations)
         except Refused as refusal:
@@ -112,15 +117,17 @@ class Call(Job[ToolCall]):
 
     def _datastore(self, name: str) -> DatastorePlan:
         datastore = self.plan.datastores[name]
-        if datastore is None or not self._viewpoint.policy.allows("read", "datastore", name):
+        if datastore is None or not self._visibility.policy.allows("read", "datastore", name):
             raise CallFailed(
                 "executor_failed",
                 f"The function writes to the datastore {name!r}, which does not exist.",
             )
         return datastore
 
-    def _account(self, draft: Draft, answer: ToolCall, operations: int, remark: str | None) -> None:
-        caller = self.ticket.caller
+    def _account(
+        self, overlay: Overlay, answer: ToolCall, operations: int, remark: str | None
+    ) -> None:
+        caller = self.context.caller
         detail = {
             "name": self.function.name,
             "version": answer.version,
@@ -133,5 +140,5 @@ class Call(Job[ToolCall]):
         }
         if remark:
             detail[remark] = True
-        self._audit(draft, "function.called", detail)
-        draft.trail.count(caller, "tool_invocation", answer.name)
+        self._audit(overlay, "function.called", detail)
+        overlay.audit.count(caller, "tool_invocation", answer.name)

@@ -14,8 +14,8 @@ from greenroom.runtime.limits import Limits
 from greenroom.runtime.signatures import validated
 from greenroom.runtime.transactions.datastores import Operation, Operations
 from greenroom.runtime.transactions.waves.plans import FunctionPlan
-from greenroom.runtime.transactions.waves.reads import Lookup, Viewpoint, input_too_large
-from greenroom.runtime.transactions.waves.wave import Draft
+from greenroom.runtime.transactions.waves.reads import Lookup, Visibility, input_too_large
+from greenroom.runtime.transactions.waves.wave import Overlay
 
 
 class Output(Struct, frozen=True):
@@ -31,12 +31,12 @@ class LastRun(Struct, frozen=True):
 
 
 @strict
-class _Envelope(TypedDict):
+class _TransactionOutput(TypedDict):
     result: JsonObject
     operations: NotRequired[Operations | None]
 
 
-_ENVELOPE: TypeAdapter[Any] = TypeAdapter(_Envelope)
+_TRANSACTION_OUTPUT: TypeAdapter[Any] = TypeAdapter(_TransactionOutput)
 
 
 class Invocation:
@@ -57,29 +57,29 @@ class Invocation:
         """The records that were read as null only because of policy."""
         return {record for lookup in self.lookups for record in lookup.hidden}
 
-    def output(self, draft: Draft, viewpoint: Viewpoint) -> Output:
-        stdin = encode_sorted(self._input(draft, viewpoint))
-        if len(stdin) > draft.limits.input_bytes:
-            raise input_too_large(draft.limits)
+    def output(self, overlay: Overlay, visibility: Visibility) -> Output:
+        stdin = encode_sorted(self._input(overlay, visibility))
+        if len(stdin) > overlay.limits.input_bytes:
+            raise input_too_large(overlay.limits)
         if self.last is None or self.last.stdin != stdin:
-            run = draft.run(self._plan.module, stdin, self._plan.budget)
+            run = overlay.run(self._plan.module, stdin, self._plan.budget)
             self.runs += 1
-            outcome = run.failure or read_output(run.output, self._plan, draft.limits)
+            outcome = run.failure or read_output(run.output, self._plan, overlay.limits)
             self.last = LastRun(stdin, run.fuel_used, outcome)
         if isinstance(self.last.outcome, CallFailed):
             raise CallFailed(self.last.outcome.code, self.last.outcome.text)
         return self.last.outcome
 
-    def _input(self, draft: Draft, viewpoint: Viewpoint) -> JsonObject:
+    def _input(self, overlay: Overlay, visibility: Visibility) -> JsonObject:
         document = self._document = self._document or self._checked_arguments()
         if not self._plan.reads:
             return document
         reads = document["reads"] = {}
         for step, read in enumerate(self._plan.reads):
             if step == len(self.lookups):
-                self.lookups.append(read.look_up(document, viewpoint, draft.limits))
+                self.lookups.append(read.look_up(document, visibility, overlay.limits))
             lookup = self.lookups[step]
-            if lookup.refresh(draft):
+            if lookup.refresh(overlay):
                 del self.lookups[step + 1 :]  # Their keys may have come from what has changed.
             reads[read.alias] = lookup.entry
         return document
@@ -106,7 +106,7 @@ def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | C
     operations: list[Operation] = []
     if plan.function.uses_datastores:
         try:
-            envelope = validated(_ENVELOPE, document, limits)
+            envelope = validated(_TRANSACTION_OUTPUT, document, limits)
         except GreenroomError as error:
             if (error.field or "").startswith("operations") and isinstance(
                 document.get("operations"), list

@@ -1,11 +1,11 @@
-"""Everything stored that a job's outcome can depend on. An absent fact has the value None."""
+"""Keys for everything stored that a job's outcome can depend on. What is absent reads as None."""
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from greenroom.runtime.access.context import AnswerKey, ErasureKey
 from greenroom.runtime.documents import decode
-from greenroom.runtime.errors import idempotency_conflict
 from greenroom.runtime.transactions.datastores import Record
 
 SHARED = ""  # The owner of records that belong to no person.
@@ -26,25 +26,11 @@ class CounterKey(Struct, frozen=True, cache_hash=True, gc=False):
     name: str
 
 
-class ReceiptKey(Struct, frozen=True, cache_hash=True, gc=False):
-    """An idempotency key in its caller's scope. Its value is a `Receipt`."""
-
-    key_id: str
-    person: str
-    key: str
-
-
 class DefinitionKey(Struct, frozen=True, cache_hash=True, gc=False):
     """Its value is a stamp that is replaced whenever the definition changes."""
 
     kind: Literal["function", "datastore"]
     name: str
-
-
-class ErasureKey(Struct, frozen=True, cache_hash=True, gc=False):
-    """Its value is the microsecond of the person's latest erasure."""
-
-    person_fingerprint: str
 
 
 class StoredRecord(Struct, frozen=True, gc=False):
@@ -62,20 +48,6 @@ class StoredRecord(Struct, frozen=True, gc=False):
         return Record(key, decode(self.data), self.etag, self.created_at, self.updated_at)
 
 
-class Receipt(Struct, frozen=True, gc=False):
-    request_fingerprint: str
-    answer: str
-    expires_at: int
-
-
-def answer_in(receipt: Receipt | None, request_fingerprint: str, now: int) -> str | None:
-    """The earlier answer to this request. None if its idempotency key is free."""
-    if receipt is None or receipt.expires_at <= now:
-        return None
-    if receipt.request_fingerprint != request_fingerprint:
-        raise idempotency_conflict()
-    return receipt.answer
-
-
-Fact = RecordKey | CounterKey | ReceiptKey | DefinitionKey | ErasureKey
-Facts = dict[Fact, Any]
+ReadKey = RecordKey | CounterKey | AnswerKey | DefinitionKey | ErasureKey
+ReadSet = dict[ReadKey, Any]  # What was read, to be checked at the commit.
+WriteSet = dict[ReadKey, Any]  # What is to be stored. None deletes.

@@ -15,10 +15,10 @@ from greenroom.runtime.transactions.functions import expression_field
 from greenroom.runtime.transactions.waves.read_set import SHARED, RecordKey, StoredRecord
 
 if TYPE_CHECKING:
-    from greenroom.runtime.transactions.waves.wave import Draft
+    from greenroom.runtime.transactions.waves.wave import Overlay
 
 
-class Viewpoint(Struct, frozen=True):
+class Visibility(Struct, frozen=True):
     policy: Policy
     person: str | None
 
@@ -38,8 +38,8 @@ class DeclaredRead:
         self._source: str = read[expression_field(read)]
         self._expression = Expression(self._source)
 
-    def look_up(self, document: JsonObject, viewpoint: Viewpoint, limits: Limits) -> "Lookup":
-        return Lookup(self.datastore, self._keys(document, limits), self._single, viewpoint)
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        return Lookup(self.datastore, self._keys(document, limits), self._single, visibility)
 
     def _keys(self, document: JsonObject, limits: Limits) -> list[str] | None:
         try:
@@ -71,7 +71,7 @@ class Lookup:
     __slots__ = ("_places", "_records", "_single", "entry", "hidden", "keys")
 
     def __init__(
-        self, datastore: str, keys: Sequence[str] | None, single: bool, viewpoint: Viewpoint
+        self, datastore: str, keys: Sequence[str] | None, single: bool, visibility: Visibility
     ) -> None:
         self.entry: Any = None  # What the module finds under `reads.<alias>`.
         self.hidden: list[tuple[str, str]] = []
@@ -80,19 +80,19 @@ class Lookup:
         self._records: list[StoredRecord | None] | None = None
         self._places: list[tuple[RecordKey, ...]] = []
         for key in keys or ():
-            self._places.append(places := viewpoint.places(datastore, key))
+            self._places.append(places := visibility.places(datastore, key))
             if not places:
                 self.hidden.append((datastore, key))
 
-    def refresh(self, draft: "Draft") -> bool:
+    def refresh(self, overlay: "Overlay") -> bool:
         """Brings `entry` up to date, and says whether it changed."""
-        if self.keys is None or (records := draft.records(self._places)) == self._records:
+        if self.keys is None or (records := overlay.records(self._places)) == self._records:
             return False
         items: list[JsonObject | None] = []
         size = 0
         for key, record in zip(self.keys, records, strict=True):
-            if record and (size := size + len(record.data)) > draft.limits.input_bytes:
-                raise input_too_large(draft.limits)
+            if record and (size := size + len(record.data)) > overlay.limits.input_bytes:
+                raise input_too_large(overlay.limits)
             # Canonical already here, since an expression such as `keys(@)` sees the order of keys.
             data = record and decode(canonical(record.data))
             items.append({"data": data, "etag": record.etag, "key": key} if record else None)

@@ -6,27 +6,33 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, Protocol
 
-from greenroom.runtime.access.audit import RecordChange, Trail
+from greenroom.runtime.access.audit import AuditBuffer, RecordChange
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.sandbox import Budget, Program, Run
 from greenroom.runtime.transactions.waves.plans import ModuleRef, Plan
-from greenroom.runtime.transactions.waves.read_set import Fact, Facts, RecordKey, StoredRecord
+from greenroom.runtime.transactions.waves.read_set import (
+    ReadKey,
+    ReadSet,
+    RecordKey,
+    StoredRecord,
+    WriteSet,
+)
 
 # Past either of these the wave takes on no more jobs; the rest go first in the next one.
 RUNNING_SECONDS = 0.02  # So that slow modules do not hold back their neighbours' answers.
 LOADED_BYTES = 16 * MIB
-# Jobs that want facts beyond this many wait for the wave's next read.
-FACTS_PER_READ = 1024
+# Jobs that want keys beyond this many wait for the wave's next read.
+KEYS_PER_LOAD = 1024
 
 Programs = Mapping[ModuleRef, Program | CallFailed]
 
 
 class Missing(Exception):
-    """The job cannot go on until these facts are loaded."""
+    """The job cannot go on until these keys are loaded."""
 
-    def __init__(self, facts: Iterable[Fact]) -> None:
-        self.facts = facts
+    def __init__(self, keys: Iterable[ReadKey]) -> None:
+        self.keys = keys
 
 
 class Overtime(Exception):
@@ -42,24 +48,24 @@ class Again(Exception):
 
 
 class Playable(Protocol):
-    def play(self, draft: "Draft") -> object: ...
+    def play(self, overlay: "Overlay") -> object: ...
 
 
 class Wave:
     def __init__(
         self,
         jobs: Sequence[Playable],
-        facts: Facts,
+        read_set: ReadSet,
         programs: Programs,
         limits: Limits,
         deadline: float | None = None,
     ) -> None:
         """`deadline`, on the monotonic clock, is when modules must stop if locks are held."""
-        self.facts = facts
-        self.assumed: set[Fact] = set()  # Those of the facts that are guesses, not yet loaded.
-        self.plans: set[Plan] = set()  # Those whose stamps agree with the facts.
-        self.changes: Facts = {}
-        self.trail = Trail()
+        self.read_set = read_set
+        self.assumed: set[ReadKey] = set()  # Those whose values are guesses, not yet loaded.
+        self.plans: set[Plan] = set()  # Those whose stamps agree with the read set.
+        self.changes: WriteSet = {}
+        self.audit = AuditBuffer()
         self.outcomes: dict[Any, object] = {}  # By job, in the order in which they took effect.
         self.seconds = 0.0
         self.programs = programs
@@ -69,72 +75,73 @@ class Wave:
         self._oldest = jobs[0]
         self._loaded_bytes = 0
 
-    def learn(self, facts: Facts) -> None:
-        self._loaded_bytes += sum(len(f.data) for f in facts.values() if type(f) is StoredRecord)
-        self.facts = facts | self.facts  # A guess that a job has used stands until it is checked.
+    def learn(self, read_set: ReadSet) -> None:
+        self._loaded_bytes += sum(len(f.data) for f in read_set.values() if type(f) is StoredRecord)
+        # A guess that a job has used stands until it is checked.
+        self.read_set = read_set | self.read_set
 
-    def advance(self, now: int) -> set[Fact]:
-        """Plays what it can, and returns the facts to `learn` next: none once the wave is whole."""
-        missing: set[Fact] = set()
+    def advance(self, now: int) -> set[ReadKey]:
+        """Plays what it can, and returns the keys to `learn` next: none once the wave is whole."""
+        missing: set[ReadKey] = set()
         jobs, self._waiting = self._waiting, []
         clock = time.thread_time()
         for job in jobs:
             is_full = self.seconds > RUNNING_SECONDS or self._loaded_bytes > LOADED_BYTES
             if is_full and job is not self._oldest:
                 break
-            if len(missing) >= FACTS_PER_READ:
+            if len(missing) >= KEYS_PER_LOAD:
                 self._waiting.append(job)
                 continue
-            draft = Draft(self, now)
+            overlay = Overlay(self, now)
             try:
-                self.outcomes[job] = job.play(draft)
+                self.outcomes[job] = job.play(overlay)
             except Missing as wanted:
-                missing.update(wanted.facts)
+                missing.update(wanted.keys)
                 self._waiting.append(job)
             except (GreenroomError, Outdated, Again) as refusal:
                 refusal.__context__ = None  # Its frames would hold this wave in a cycle.
                 self.outcomes[job] = refusal.with_traceback(None)
             else:
-                self.changes |= draft.changes
+                self.changes |= overlay.changes
             earlier, clock = clock, time.thread_time()
             self.seconds += clock - earlier
         return missing
 
 
-class Draft:
+class Overlay:
     """One job's view of the wave, and what it has changed so far."""
 
-    __slots__ = ("_wave", "audited", "changes", "limits", "now", "trail")
+    __slots__ = ("_wave", "audit", "audited", "changes", "limits", "now")
 
     def __init__(self, wave: Wave, now: int) -> None:
         self._wave = wave
         self.limits = wave.limits
-        self.trail = wave.trail
+        self.audit = wave.audit
         self.now = now
-        self.changes: Facts = {}
+        self.changes: WriteSet = {}
         self.audited: list[RecordChange] = []
 
     def discard(self) -> None:
         self.changes = {}
         self.audited = []
 
-    def require(self, facts: Iterable[Fact]) -> None:
-        """For facts that are not worth guessing, because a wrong guess would waste a run."""
-        known = self._wave.facts
-        if missing := [fact for fact in facts if fact not in known]:
+    def require(self, keys: Iterable[ReadKey]) -> None:
+        """For values that are not worth guessing, because a wrong guess would waste a run."""
+        known = self._wave.read_set
+        if missing := [key for key in keys if key not in known]:
             raise Missing(missing)
 
-    def get(self, fact: Fact, guess: Any = None) -> Any:
-        """The fact's current value. If it is not loaded, `guess` stands in until the commit."""
+    def get(self, key: ReadKey, guess: Any = None) -> Any:
+        """The key's current value. If it is not loaded, `guess` stands in until the commit."""
         wave = self._wave
-        if fact in self.changes:
-            return self.changes[fact]
-        if fact in wave.changes:
-            return wave.changes[fact]
-        if fact not in wave.facts:
-            wave.facts[fact] = guess
-            wave.assumed.add(fact)
-        return wave.facts[fact]
+        if key in self.changes:
+            return self.changes[key]
+        if key in wave.changes:
+            return wave.changes[key]
+        if key not in wave.read_set:
+            wave.read_set[key] = guess
+            wave.assumed.add(key)
+        return wave.read_set[key]
 
     def records(self, lookups: Sequence[Sequence[RecordKey]]) -> list[StoredRecord | None]:
         """For each lookup, the record at the first of its places that has one."""

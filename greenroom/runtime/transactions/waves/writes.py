@@ -1,4 +1,4 @@
-"""Applying a list of operations to a draft: the one path of every write, direct or a function's."""
+"""Applying operations to an overlay: the one path of every write, direct or a function's."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal
@@ -18,12 +18,12 @@ from greenroom.runtime.transactions.waves.plans import DatastorePlan
 from greenroom.runtime.transactions.waves.read_set import (
     SHARED,
     CounterKey,
-    Fact,
+    ReadKey,
     RecordKey,
     StoredRecord,
 )
-from greenroom.runtime.transactions.waves.reads import Viewpoint
-from greenroom.runtime.transactions.waves.wave import Draft, Missing
+from greenroom.runtime.transactions.waves.reads import Visibility
+from greenroom.runtime.transactions.waves.wave import Missing, Overlay
 
 Reason = Literal["denied", "condition", "invalid"]
 
@@ -45,8 +45,8 @@ class Writer:
     def __init__(
         self,
         job: Job[Any],
-        draft: Draft,
-        viewpoint: Viewpoint,
+        overlay: Overlay,
+        visibility: Visibility,
         datastores: Mapping[str, DatastorePlan],
         *,
         hidden: Container[tuple[str, str]] = (),
@@ -54,8 +54,8 @@ class Writer:
     ) -> None:
         """`hidden` holds the keys that the job read as null only because policy hides them."""
         self._job = job
-        self._draft = draft
-        self._viewpoint = viewpoint
+        self._overlay = overlay
+        self._visibility = visibility
         self._datastores = datastores
         self._hidden = hidden
         self._guard = guard
@@ -63,15 +63,15 @@ class Writer:
         self._touched: set[RecordKey] = set()
 
     def apply(self, operations: Sequence[Operation]) -> list[OperationResult]:
-        """On `Refused` the draft holds a part of the work, and must be discarded."""
+        """On `Refused` the overlay holds a part of the work, and must be discarded."""
         results = []
         refusals: list[tuple[Reason, int, str]] = []  # Exceptions would hold this frame in a cycle.
-        missing: list[Fact] = []
+        missing: list[ReadKey] = []
         for index, operation in enumerate(operations):
             try:
                 results.append(self._apply(index, operation))
             except Missing as wanted:  # Go on, so that one read serves every operation.
-                missing += wanted.facts
+                missing += wanted.keys
             except Refused as refusal:
                 refusals.append((refusal.reason, refusal.operation, refusal.problem))
                 if refusal.reason != "condition":  # A later refusal would outrank a condition.
@@ -92,8 +92,8 @@ class Writer:
             return self._count(index, operation)
         place = self._place(index, datastore, self._key(index, operation))
         if operation.get("if_match") is not None:
-            self._draft.require([place])
-        previous: StoredRecord | None = self._draft.get(place)
+            self._overlay.require([place])
+        previous: StoredRecord | None = self._overlay.get(place)
         if unmet := unmet_condition(operation, previous):
             raise Refused("condition", index, f"the record {datastore}/{place.key} {unmet}.")
         data = operation["data"] if operation["op"] == "put" else None
@@ -105,11 +105,11 @@ class Writer:
 
     def _count(self, index: int, operation: Count) -> OperationResult:
         datastore = operation["datastore"]
-        if not self._viewpoint.policy.allows("write", "datastore", datastore):
+        if not self._visibility.policy.allows("write", "datastore", datastore):
             raise Refused("denied", index, f"this key may not write to {datastore!r}.")
         counter = CounterKey(datastore, operation["counter"])
-        number = (self._draft.get(counter) or 0) + 1
-        self._draft.changes[counter] = self._numbers[index] = number
+        number = (self._overlay.get(counter) or 0) + 1
+        self._overlay.changes[counter] = self._numbers[index] = number
         return OperationResult("counter", datastore, value=number)
 
     def _key(self, index: int, operation: Put | Delete) -> str:
@@ -118,15 +118,15 @@ class Writer:
         if source["operation"] not in self._numbers:
             raise Refused("invalid", index, "key_from must name an earlier counter operation.")
         key = f"{source.get('prefix', '')}{self._numbers[source['operation']]}"
-        if problem := key_problem(key, self._draft.limits):
+        if problem := key_problem(key, self._overlay.limits):
             raise Refused("invalid", index, f"the key made by key_from {problem}.")
         return key
 
     def _place(self, index: int, datastore: str, key: str) -> RecordKey:
-        policy, person = self._viewpoint.policy, self._viewpoint.person
+        policy, person = self._visibility.policy, self._visibility.person
         if not policy.allows_record("write", datastore, key) or (datastore, key) in self._hidden:
             raise Refused("denied", index, f"this key may not write {datastore}/{key}.")
-        if person and self._draft.get(RecordKey(datastore, SHARED, key)):
+        if person and self._overlay.get(RecordKey(datastore, SHARED, key)):
             problem = f"{datastore}/{key} is shared, and a call for a person may not change it."
             raise Refused("denied", index, problem)
         place = RecordKey(datastore, person or SHARED, key)
@@ -138,7 +138,7 @@ class Writer:
     def _put(
         self, index: int, place: RecordKey, data: JsonObject, previous: StoredRecord | None
     ) -> OperationResult:
-        encoded, limit, now = encode(data), self._draft.limits.record_bytes, self._draft.now
+        encoded, limit, now = encode(data), self._overlay.limits.record_bytes, self._overlay.now
         if len(encoded) > limit:
             problem = f"the data has {len(encoded)} bytes; the limit record_bytes is {limit}."
             raise Refused("invalid", index, problem)
@@ -150,17 +150,17 @@ class Writer:
             identity, created_at = (previous.id, previous.revision + 1), previous.created_at
         else:
             identity, created_at = (self._job.record_id(index), 1), now
-        record = self._draft.changes[place] = StoredRecord(
+        record = self._overlay.changes[place] = StoredRecord(
             *identity, encoded.decode(), created_at, now
         )
-        self._draft.audited.append(("record.put", place.datastore, *identity))
+        self._overlay.audited.append(("record.put", place.datastore, *identity))
         return OperationResult("put", place.datastore, place.key, record.etag, previous is None)
 
     def _delete(self, place: RecordKey, previous: StoredRecord | None) -> OperationResult:
         if previous:
-            self._draft.changes[place] = None
+            self._overlay.changes[place] = None
             identity = (previous.id, previous.revision)
-            self._draft.audited.append(("record.deleted", place.datastore, *identity))
+            self._overlay.audited.append(("record.deleted", place.datastore, *identity))
         return OperationResult("delete", place.datastore, place.key, deleted=previous is not None)
 
 

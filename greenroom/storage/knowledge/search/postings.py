@@ -69,22 +69,22 @@ class Postings:
 
 
 class WordPostings(Postings):
-    """Also knows the forms of a word. They begin alike, so only one shelf needs stemming."""
+    """Also knows the forms of a word. They begin alike, so only one cache needs stemming."""
 
     def __init__(self) -> None:
         super().__init__()
         self._shelves: dict[str, dict[str, None]] = {}
-        # By shelf, then language, then stem.
+        # By cache, then language, then stem.
         self._stemmed: LRUCache[str, dict[str, dict[str, list[str]]]] = LRUCache(256)
 
     def forms(self, word: str, languages: Sequence[str]) -> set[str]:
         found = {word}
-        if not inflects(word) or (shelf := self._shelves.get(word[:2])) is None:
+        if not inflects(word) or (cache := self._shelves.get(word[:2])) is None:
             return found
         stemmed = self._stemmed.setdefault(word[:2], {})
         for language in languages:
             if language not in stemmed:
-                stemmed[language] = _by_stem(list(shelf), language)
+                stemmed[language] = _by_stem(list(cache), language)
             found.update(stemmed[language].get(stems([word], language)[0], ()))
         return found
 

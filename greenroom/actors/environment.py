@@ -1,0 +1,25 @@
+"""What a runtime takes from outside itself. Users get the defaults, and tests pass their own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from greenroom.actors.access.tuning import AccessTuning
+from greenroom.actors.export.tuning import ExportTuning
+from greenroom.actors.housekeeping import SweepTuning
+from greenroom.actors.knowledge.tuning import KnowledgeTuning
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.sandbox import Sandbox
+from greenroom.storage.engine.opening import StorageEnvironment
+from greenroom.storage.engine.waiting import Threads
+
+
+@dataclass(frozen=True)
+class Environment:
+    clock: Clock = field(default_factory=Clock)
+    storage: StorageEnvironment = field(default_factory=StorageEnvironment)
+    threads: Callable[..., Threads] = Threads
+    sandbox: Callable[..., Sandbox] = Sandbox
+    access: AccessTuning = field(default_factory=AccessTuning)
+    knowledge: KnowledgeTuning = field(default_factory=KnowledgeTuning)
+    export: ExportTuning = field(default_factory=ExportTuning)
+    sweep: SweepTuning = field(default_factory=SweepTuning)

@@ -1,0 +1,76 @@
+"""What goes with every write: who asked and when, its idempotency key, and the erasure mark."""
+
+from msgspec import Struct
+
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.errors import forbidden, idempotency_conflict
+from greenroom.runtime.ids import DAY_MS, current_request_id, now_us
+
+ANSWER_LIFETIME_MS = DAY_MS
+
+
+class AnswerKey(Struct, frozen=True, cache_hash=True, gc=False):
+    """An idempotency key in its caller's scope. Its value is a `StoredAnswer`."""
+
+    key_id: str
+    person: str
+    key: str
+
+    @staticmethod
+    def of(caller: Caller, key: str) -> "AnswerKey":
+        return AnswerKey(caller.key_id or "", caller.person or "", key)
+
+
+class StoredAnswer(Struct, frozen=True, gc=False):
+    request_fingerprint: str
+    answer: str
+    expires_at: int
+
+
+def answer_in(stored: StoredAnswer | None, request_fingerprint: str, now: int) -> str | None:
+    """The earlier answer to this request. None if its idempotency key is free."""
+    if stored is None or stored.expires_at <= now:
+        return None
+    if stored.request_fingerprint != request_fingerprint:
+        raise idempotency_conflict()
+    return stored.answer
+
+
+class ErasureKey(Struct, frozen=True, cache_hash=True, gc=False):
+    """Its value is the microsecond of the person's latest erasure."""
+
+    person_fingerprint: str
+
+    @staticmethod
+    def of(caller: Caller, person: str) -> "ErasureKey":
+        return ErasureKey(caller.fingerprint(person.encode()))
+
+
+class CallContext:
+    """Who asked and when. It stays the same however often the request is planned or played."""
+
+    __slots__ = ("accepted_at_us", "answer_key", "caller", "erasure_key", "request_id")
+
+    def __init__(self, caller: Caller, idempotency_key: str | None = None) -> None:
+        self.caller = caller
+        self.request_id = current_request_id()
+        self.accepted_at_us = now_us()
+        self.erasure_key = None
+        if caller.person is not None:
+            self.erasure_key = ErasureKey.of(caller, caller.person)
+        self.answer_key = None
+        if idempotency_key is not None:
+            self.answer_key = AnswerKey.of(caller, idempotency_key)
+
+    @property
+    def accepted_at(self) -> int:
+        return self.accepted_at_us // 1000
+
+    @property
+    def for_module(self) -> JsonObject:
+        return {"now": self.accepted_at, "subject": self.caller.person}
+
+    def refuse_if_erased(self, erased_at_us: int | None) -> None:
+        if erased_at_us and erased_at_us >= (self.caller.issued_at_us or self.accepted_at_us):
+            raise forbidden("This person's data was erased after the request was authorised.")

@@ -1,0 +1,42 @@
+"""The stored answers of idempotent requests."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import astuple
+
+from greenroom.runtime.access.context import AnswerKey, StoredAnswer
+from greenroom.storage.engine.database import Reader, Transaction
+from greenroom.storage.engine.statements import Query, Statements
+
+SQL = Statements("access/answers")
+
+Answers = dict[AnswerKey, StoredAnswer]
+
+
+async def load_answers(reader: Reader, workspace_id: str, wanted: Iterable[AnswerKey]) -> Answers:
+    """Those that exist, expired or not."""
+    keys = list(wanted)
+    given = [(place, workspace_id, *astuple(key)) for place, key in enumerate(keys)]
+    rows = await reader.rows(SQL.load(keys=given)) if keys else []
+    return {keys[place]: StoredAnswer(*stored) for place, *stored in rows}
+
+
+async def save_answers(
+    transaction: Transaction,
+    workspace_id: str,
+    answers: Answers,
+    before: Mapping[Any, Any],
+    *along: Query,
+) -> None:
+    """Replaces only what was loaded as `before`: a rival's answer since then is a `Collision`.
+
+    The queries `along` share the round trip.
+    """
+    if earlier := [
+        (workspace_id, *astuple(key), before[key].expires_at) for key in answers if before.get(key)
+    ]:
+        await transaction.execute(SQL.delete_expired(rows=earlier))
+    # Sorted, so that two waves with the same idempotency keys collide and do not deadlock.
+    rows = sorted((workspace_id, *astuple(key), *astuple(new)) for key, new in answers.items())
+    await transaction.execute(*([SQL.insert(rows=rows)] if rows else []), *along)

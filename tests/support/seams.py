@@ -1,0 +1,92 @@
+"""What tests pass to a runtime in place of the real thing: a clock, storage, a sandbox."""
+
+import trio
+
+from greenroom.actors.environment import Environment
+from greenroom.actors.runtime import Opener
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.sandbox import Sandbox
+from greenroom.storage.engine.opening import StorageEnvironment
+from greenroom.storage.engine.waiting import Threads
+
+
+def open_in(url, *, settings=None, **environment):
+    """`open_runtime` with these parts of its `Environment`. `settings` are its own arguments."""
+    opener = Opener(Environment(**environment))
+    return opener.open_runtime(url, **{"embedding_model": "none"} | (settings or {}))
+
+
+class SetClock(Clock):
+    """The real time of day, until `at_ms` is set."""
+
+    at_ms = None
+
+    def now_us(self):
+        return super().now_us() if self.at_ms is None else self.at_ms * 1000
+
+
+class Gate:
+    """As a runtime's `threads`, it holds up every wave until it is opened."""
+
+    def __init__(self):
+        self.reached, self.opened = trio.Event(), trio.Event()
+
+    def threads(self, purpose, *arguments, **named):
+        gate = self
+
+        class Gated(Threads):
+            async def run(self, *work):
+                gate.reached.set()
+                await gate.opened.wait()
+                return await super().run(*work)
+
+        return (Gated if purpose == "a module run" else Threads)(purpose, *arguments, **named)
+
+
+def storage_that(before):
+    """Real storage that awaits `before(step, *arguments)` ahead of each step of a connection.
+
+    The steps are those of `Connection`: "begin", "fetch", "execute", "commit" and so on.
+    """
+
+    class Connection:
+        def __init__(self, real):
+            self._real = real
+
+        @property
+        def usable(self):
+            return self._real.usable
+
+        def __getattr__(self, step):
+            async def take(*arguments):
+                await before(step, *arguments)
+                return await getattr(self._real, step)(*arguments)
+
+            return take
+
+    class Driver:
+        def __init__(self, real):
+            self._real, self.readers, self.writers = real, real.readers, real.writers
+
+        async def connect(self):
+            return Connection(await self._real.connect())
+
+    return StorageEnvironment(around_driver=Driver)
+
+
+def sandbox_that(before):
+    """A real sandbox that calls `before(stdin)`, on the run's thread, ahead of each run."""
+
+    class Program:
+        def __init__(self, real):
+            self._real, self.size_bytes = real, real.size_bytes
+
+        def run(self, stdin, budget):
+            before(stdin)
+            return self._real.run(stdin, budget)
+
+    class Watched(Sandbox):
+        def compile(self, *arguments, **named):
+            return Program(super().compile(*arguments, **named))
+
+    return Watched
