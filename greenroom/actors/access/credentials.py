@@ -31,7 +31,6 @@ from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import SlotsByKey
 
 POLL_SECONDS = 0.25
-TRUST_SECONDS = 0.9
 WARM_SECONDS = 300  # Polling pauses when no credential has been used for this long.
 CACHED_CALLERS = 10_000  # One that is pushed out costs its next request a query.
 
@@ -108,7 +107,7 @@ class Credentials:
             return None
         self._used_at = self._clock.monotonic()
         age = self._used_at - max(known.loaded_at, self._polled_at)
-        return known.caller if age < TRUST_SECONDS else None
+        return known.caller if age < self._tuning.trust_seconds else None
 
     async def _load(self, secret_hash: str) -> Caller:
         started = self._clock.monotonic()

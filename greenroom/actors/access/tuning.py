@@ -1,8 +1,13 @@
 """The pace and the sizes of credentials and logins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from argon2 import PasswordHasher
 
 
 @dataclass(frozen=True)
 class AccessTuning:
-    pass
+    # Argon2id, with the parameters of RFC 9106's second choice.
+    passwords: PasswordHasher = field(default_factory=PasswordHasher)
+    failed_logins: int = 8  # For one address in one window, known or not, across all processes.
+    trust_seconds: float = 0.9  # Below the second within which a revocation must hold.

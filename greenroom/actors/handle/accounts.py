@@ -30,10 +30,7 @@ ANYONE = Needs("anonymous")
 OWNER = Needs("master", login=True)
 
 LOGIN_MS = 14 * 24 * 60 * 60 * 1000
-# For one address, known or not, across all processes.
-FAILED_LOGINS, THROTTLE_MS = 8, 5 * 60 * 1000
-
-PASSWORDS = PasswordHasher()  # Argon2id, with the parameters of RFC 9106's second choice.
+THROTTLE_MS = 5 * 60 * 1000
 
 
 class StoredAccount(Struct):
@@ -75,7 +72,12 @@ class Accounts(Service):
         await self._count_attempt(source)  # First, so that racing guesses all count.
         account = await self._core.database.first(SQL.find(email=email), StoredAccount)
         stored = account.password_hash if account else None
-        if not await self._core.hashers.run(_verify, stored, password) or account is None:
+        if (
+            not await self._core.hashers.run(
+                _verify, self._core.environment.access.passwords, stored, password
+            )
+            or account is None
+        ):
             raise GreenroomError("unauthenticated", "The e-mail address or the password is wrong.")
         async with self._core.database.transaction() as transaction:
             await transaction.execute(SQL.forgive_attempt(source=source))
@@ -101,7 +103,9 @@ class Accounts(Service):
             return MasterKey(await replace_master_key(transaction, self._caller))
 
     async def _signup(self, email: str, password: str, *, first_only: bool) -> Login:
-        password_hash = await self._core.hashers.run(PASSWORDS.hash, password)
+        password_hash = await self._core.hashers.run(
+            self._core.environment.access.passwords.hash, password
+        )
         async with self._core.database.transaction({locks.ACCOUNTS: True}) as transaction:
             if first_only and await transaction.value(SQL.any()):
                 raise signup_closed()
@@ -124,18 +128,18 @@ class Accounts(Service):
         async with self._core.database.transaction() as transaction:
             counted = SQL.count_attempt(source=source, now=now, expires_at=now + THROTTLE_MS)
             ((attempts, expires_at),) = await transaction.rows(counted)
-        if attempts > FAILED_LOGINS:
+        if attempts > self._core.environment.access.failed_logins:
             wait = math.ceil((expires_at - now) / 1000)
             message = f"Too many failed logins. Try again in {wait} seconds."
             raise GreenroomError("rate_limited", message, retry_after=wait)
 
 
-def _verify(password_hash: str | None, password: str) -> bool:
+def _verify(passwords: PasswordHasher, password_hash: str | None, password: str) -> bool:
     if password_hash is None:
-        PASSWORDS.hash(password)  # As slow as for a real account.
+        passwords.hash(password)  # As slow as for a real account.
         return False
     try:
-        return PASSWORDS.verify(password_hash, password)
+        return passwords.verify(password_hash, password)
     except VerificationError:
         return False
 

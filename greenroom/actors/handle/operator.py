@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable
 from msgspec.structs import asdict
 
 from greenroom.actors.export.transfer import load_export, open_export
-from greenroom.actors.handle.accounts import ANYONE, PASSWORDS, StoredAccount, require_new_email
+from greenroom.actors.handle.accounts import ANYONE, StoredAccount, require_new_email
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.accounts import ADMIN_RIGHTS, Email, FirstKeys, StoredWorkspace
 from greenroom.runtime.access.callers import Caller
@@ -34,7 +34,9 @@ class Operator(Service):
     @operation(ANYONE)
     async def init(self, email: Email) -> FirstKeys:
         password = secrets.token_urlsafe(18)
-        password_hash = await self._core.hashers.run(PASSWORDS.hash, password)
+        password_hash = await self._core.hashers.run(
+            self._core.environment.access.passwords.hash, password
+        )
         async with self._core.database.transaction({locks.ACCOUNTS: True}) as transaction:
             await require_new_email(
                 transaction, email, "Log in to make more keys, or give another."
