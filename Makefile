@@ -53,8 +53,8 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 
 # pip rather than python: a venv whose creation failed halfway has only the latter.
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
-		echo "Greenroom needs Python 3.11 or newer, and $(PYTHON) is older or missing." >&2; \
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || { \
+		echo "Greenroom needs Python 3.11 to 3.13, and $(PYTHON) is another or missing." >&2; \
 		echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.13" >&2; \
 		exit 1; }
 	$(PYTHON) -m venv .venv

@@ -76,6 +76,7 @@ async def open_core(
         resources = WaveResources(
             database=database,
             limits=limits,
+            clock=environment.clock,
             programs=ProgramCache(database, sandbox, await threads("the compiler", 2)),
             metrics=Metrics(),
             threads=await threads("a module run", RUN_THREADS),

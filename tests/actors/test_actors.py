@@ -5,9 +5,10 @@ import trio
 
 import greenroom
 from greenroom.actors import supervisor
+from greenroom.actors.housekeeping import SweepTuning
 from greenroom.actors.supervisor import Address, Supervisor
 from tests.support.checkouts import keys_in, register_tally, together, until
-from tests.support.seams import open_in, sandbox_that
+from tests.support.seams import open_in, sandbox_that, storage_that
 from tests.support.servers import client, serving
 
 ADDRESS = Address("function", "workspace", "doubler")
@@ -131,3 +132,33 @@ async def test_a_stop_answers_every_accepted_call(database_url, gate, cancelled)
     assert (len(answers), late.code) == (20, "unavailable")
     async with greenroom.open_runtime(database_url) as runtime:
         assert len(await keys_in(await runtime.workspace(), "tally")) == (0 if cancelled else 20)
+
+
+async def test_a_background_task_that_raises_is_logged_and_started_again(sqlite_url, caplog):
+    sweeps = []
+
+    async def break_two_sweeps(step, *arguments):
+        if step == "begin" and "sweep" in arguments[0]:
+            sweeps.append(step)
+            if len(sweeps) <= 2:
+                raise ZeroDivisionError
+
+    storage, sweep = storage_that(break_two_sweeps), SweepTuning(seconds=0.01)
+    async with open_in(sqlite_url, storage=storage, sweep=sweep) as runtime:
+        await until(lambda: len(sweeps) > 3)
+        await runtime.check_health()
+    crashes = [record.fields for record in caplog.records if record.exc_info]
+    assert crashes == [{"task": "sweep"}] * 2
+
+
+async def test_a_task_that_keeps_crashing_rests_and_is_never_given_up(autojump_clock):
+    starts = []
+
+    async def task():
+        starts.append(trio.current_time())
+        if len(starts) < supervisor.RESTARTS + 3:
+            raise ZeroDivisionError
+
+    await supervisor.supervised("frail", task)
+    rest = supervisor.REST_SECONDS
+    assert starts == [0] * supervisor.RESTARTS + [rest, 2 * rest, 3 * rest]

@@ -43,7 +43,7 @@ class Gate:
         return (Gated if purpose == "a module run" else Threads)(purpose, *arguments, **named)
 
 
-def storage_that(before):
+def storage_that(before, after=None):
     """Real storage that awaits `before(step, *arguments)` ahead of each step of a connection.
 
     The steps are those of `Connection`: "begin", "fetch", "execute", "commit" and so on.
@@ -60,7 +60,10 @@ def storage_that(before):
         def __getattr__(self, step):
             async def take(*arguments):
                 await before(step, *arguments)
-                return await getattr(self._real, step)(*arguments)
+                result = await getattr(self._real, step)(*arguments)
+                if after:
+                    await after(step, *arguments)
+                return result
 
             return take
 

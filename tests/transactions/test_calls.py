@@ -1,4 +1,4 @@
-"""Calling tools: the input, the answer, the cache, several calls at once, and the trail."""
+"""Calling tools: the input, the answer, the cache, several calls at once, and the audit."""
 
 import json
 
@@ -6,10 +6,12 @@ from msgspec import to_builtins
 
 import greenroom
 from tests.support import guests
+from tests.support.seams import open_in, sandbox_that
 from tests.transactions.test_functions import MIB, add_version, read, refused, register
 
 
-async def test_an_answer_has_exactly_the_documented_fields(shop):
+async def test_an_answer_has_exactly_the_documented_fields(shop, clock):
+    clock.at_ms = clock.now_ms()
     await register(shop, "f", guests.printing(b'{"z": 1.50, "a": 2}\n'))
     call = await shop.call("function__f")
     assert to_builtins(call) == {
@@ -24,9 +26,21 @@ async def test_an_answer_has_exactly_the_documented_fields(shop):
         "runs": 1,
         "cached": False,
         "idempotent_replay": False,
-        "duration_ms": call.duration_ms,
+        "duration_ms": 0,
     }
     assert call.fuel_used > 0
+
+
+async def test_the_duration_includes_the_run_and_a_repeat_gives_the_same(sqlite_url, clock):
+    def take_250_ms(_stdin):
+        clock.at_ms += 250
+
+    async with open_in(sqlite_url, clock=clock, sandbox=sandbox_that(take_250_ms)) as runtime:
+        shop = await runtime.workspace()
+        await register(shop, "f", guests.echo())
+        clock.at_ms = clock.now_ms()
+        calls = [await shop.call("function__f", idempotency_key="k") for _ in range(2)]
+    assert [call.duration_ms for call in calls] == [250, 250]
 
 
 async def test_the_input_is_canonical(local_shop):

@@ -12,6 +12,8 @@ import pytest
 import trio
 
 from greenroom import GreenroomError
+from greenroom.storage.engine.opening import StorageEnvironment
+from greenroom.storage.engine.sqlite import SqliteSettings
 from tests.conftest import unavailable
 from tests.support.checkouts import keys_in, stock_shop, until
 from tests.support.histories.checker import UNKNOWN
@@ -173,8 +175,8 @@ async def test_a_full_disk_is_a_503_that_writes_nothing(sqlite_url):
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-async def test_a_locked_file_is_a_503_and_reads_go_on(database_url, shop, api, monkeypatch):
-    monkeypatch.setattr("greenroom.storage.engine.sqlite.PATIENCE_SECONDS", 0.2)
+@pytest.mark.environment(storage=StorageEnvironment(sqlite=SqliteSettings(patience_seconds=0.2)))
+async def test_a_locked_file_is_a_503_and_reads_go_on(database_url, shop, api):
     await shop.datastores.create("notes")
     with closing(sqlite3.connect(database_url.removeprefix("sqlite:///"))) as intruder:
         intruder.execute("BEGIN IMMEDIATE")

@@ -39,6 +39,9 @@ def test_one_seed_gives_one_trace_in_any_process():
     assert len(set(traces)) == 4
 
 
+# A planted bug is a change to the product, so these alone patch its internals.
+
+
 def skip_the_read_check(patch):
     validate_or_replay = committing.Committer._validate_or_replay
 

@@ -9,7 +9,6 @@
 So every job takes effect at one instant, under the locks, between its arrival and its answer.
 """
 
-import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -21,8 +20,8 @@ from msgspec.structs import astuple
 from greenroom.actors.mailbox import Envelope
 from greenroom.actors.metrics import Metrics
 from greenroom.actors.transactions.programs import ProgramCache
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import overloaded
-from greenroom.runtime.ids import now_ms
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.read_set import (
@@ -53,6 +52,7 @@ class WaveResources:
 
     database: Database
     limits: Limits
+    clock: Clock
     programs: ProgramCache
     metrics: Metrics
     threads: Threads
@@ -69,6 +69,7 @@ class Committer:
     def __init__(self, resources: WaveResources, workspace_id: str, load: Load) -> None:
         self._resources = resources
         self._workspace_id = workspace_id
+        self._clock = resources.clock
         self._load = load
         self._cautious_waves = 0
         self._counters: ReadSet = {}  # As the last wave left them: nearly always a right guess.
@@ -96,10 +97,10 @@ class Committer:
         return wave
 
     async def play_unlocked(self, jobs: Sequence[Job[Any]], read_set: ReadSet) -> Wave:
-        wave = Wave(jobs, read_set, await self._programs(jobs), self._resources.limits)
+        wave = Wave(jobs, read_set, await self._programs(jobs), self._resources.limits, self._clock)
         while True:
             async with self._resources.thread_shares[self._workspace_id]:
-                missing = await self._resources.threads.run(wave.advance, now_ms())
+                missing = await self._resources.threads.run(wave.advance)
             if not missing:
                 return wave
             wave.learn(await self._load(missing))
@@ -142,12 +143,12 @@ class Committer:
         if any(read_set[key] != value and key not in guesses for key, value in believed.items()):
             self._resources.metrics.lost_checks.inc()
             self._cautious_waves = CAUTIOUS_WAVES
-        deadline = time.monotonic() + LOCKED_SECONDS
+        deadline = self._clock.monotonic() + LOCKED_SECONDS
         while True:
-            wave = Wave(jobs, read_set, programs, self._resources.limits, deadline)
-            while missing := await self._resources.locked_threads.run(wave.advance, now_ms()):
+            wave = Wave(jobs, read_set, programs, self._resources.limits, self._clock, deadline)
+            while missing := await self._resources.locked_threads.run(wave.advance):
                 wave.learn(await load(missing))
-            if time.monotonic() > deadline - LOCKED_SECONDS / 2:
+            if self._clock.monotonic() > deadline - LOCKED_SECONDS / 2:
                 self._cautious_waves = 0  # Too slow to be run under locks by choice.
             read_set = wave.read_set | await load(wave.assumed)
             if read_set == wave.read_set:

@@ -17,7 +17,6 @@ from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import canonical, encode
 from greenroom.runtime.errors import GreenroomError, not_found, overloaded
 from greenroom.runtime.fields import NAME
-from greenroom.runtime.ids import now_ms
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.transactions.datastores import Operation, Record
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
@@ -62,7 +61,9 @@ class Dispatcher:
 
     async def call(self, caller: Caller, request: CallRequest) -> ToolCall:
         started = time.perf_counter()
-        context = CallContext(caller, request.get("idempotency_key"))
+        context = CallContext(
+            caller, request.get("idempotency_key"), self._resources.clock.now_us()
+        )
         arguments = canonical(encode(request.get("arguments") or {}))
         try:
             for _ in range(REPLANS):
@@ -109,7 +110,11 @@ class Dispatcher:
         )[key]
         fingerprint = context.caller.fingerprint(request_identity(request, arguments))
         is_repeat = stored and stored.request_fingerprint == fingerprint
-        return replayed(stored.answer) if is_repeat and stored.expires_at > now_ms() else None
+        return (
+            replayed(stored.answer)
+            if is_repeat and stored.expires_at > self._resources.clock.now_ms()
+            else None
+        )
 
     async def _call(self, call: Call) -> ToolCall:
         caller, function, invocation = call.context.caller, call.function, call.invocation

@@ -8,9 +8,10 @@ from msgspec.structs import asdict
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox
 from greenroom.runtime.transactions.datastores import Datastore
@@ -25,6 +26,7 @@ from greenroom.runtime.transactions.waves.read_set import (
     ReadSet,
     RecordKey,
     StoredRecord,
+    WriteSet,
 )
 from greenroom.runtime.transactions.waves.reads import Lookup
 from greenroom.runtime.transactions.waves.wave import Again, Wave
@@ -107,8 +109,8 @@ class Rehearsal:
 
     def _play(self, call: Call, fixtures: ReadSet) -> Wave:
         programs = {self._plan.module: cast(Program, self)}
-        wave = Wave([call], dict(fixtures), programs, self._limits)
-        while missing := wave.advance(now_ms()):
+        wave = Wave([call], dict(fixtures), programs, self._limits, Clock())
+        while missing := wave.advance():
             wave.learn(dict.fromkeys(missing))
         return wave
 
@@ -162,7 +164,7 @@ def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) ->
             yield f"{read['as']}: {read['datastore']}/{key}{absent}"
 
 
-def _as_operations(changes: ReadSet) -> list[JsonObject]:
+def _as_operations(changes: WriteSet) -> list[JsonObject]:
     operations: list[JsonObject] = []
     for key, value in changes.items():
         if isinstance(key, CounterKey):

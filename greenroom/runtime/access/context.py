@@ -52,10 +52,12 @@ class CallContext:
 
     __slots__ = ("accepted_at_us", "answer_key", "caller", "erasure_key", "request_id")
 
-    def __init__(self, caller: Caller, idempotency_key: str | None = None) -> None:
+    def __init__(
+        self, caller: Caller, idempotency_key: str | None = None, at_us: int | None = None
+    ) -> None:
         self.caller = caller
         self.request_id = current_request_id()
-        self.accepted_at_us = now_us()
+        self.accepted_at_us = at_us or now_us()
         self.erasure_key = None
         if caller.person is not None:
             self.erasure_key = ErasureKey.of(caller, caller.person)

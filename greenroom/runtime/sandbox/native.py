@@ -1,7 +1,8 @@
 """The only use of wasmtime's C API, and the only place with raw pointers.
 
 A run through wasmtime's Python classes costs several times as much, and gives up the GIL at each of
-dozens of calls. Here a call keeps the GIL unless it is asked not to.
+dozens of calls. Here a call keeps the GIL unless it is asked not to. That needs the private names
+of wasmtime-py (`_ffi`, `ptr()`, `_from_ptr`), so `pyproject.toml` admits one release of it.
 
 The rest of the package sees guest memory only as a `memoryview` of its current size, so a mistake
 there is an exception, never a stray access.

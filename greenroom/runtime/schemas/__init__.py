@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT, draft_of
-from greenroom.runtime.schemas.faults import audit
+from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT
+from greenroom.runtime.schemas.faults import require_sound
 from greenroom.runtime.schemas.messages import describe
 from greenroom.runtime.schemas.walker import MAX_CHECK_SECONDS, Deadline, Walker, resolver_for
 
@@ -15,7 +15,7 @@ class Schema:
 
     def __init__(self, document: dict[str, Any]) -> None:
         self._document = document
-        self._draft = draft_of(document, DEFAULT_DRAFT)
+        self._draft = DEFAULT_DRAFT.of(document)
         self._resolver = resolver_for(document, self._draft)
 
     def violation(self, value: Any) -> str | None:
@@ -36,7 +36,7 @@ def check_schema(document: dict[str, Any], field: str) -> None:
     """Refuse a schema that could not be applied to every value."""
     try:
         # Subschemas are told apart by identity, and a Python caller may use one object twice.
-        audit(json.loads(json.dumps(document)))
+        require_sound(json.loads(json.dumps(document)))
     except ValueError as error:
         raise invalid(field, f"The schema is not valid: {error}.") from error
     except TimeoutError as error:

@@ -1,27 +1,14 @@
 """The drafts of JSON Schema that are understood."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import jsonschema
-from referencing import Specification
 from referencing.jsonschema import specification_with
 
-from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.schemas.keywords import REPLACEMENTS, Keyword
-from greenroom.runtime.schemas.messages import quote
+from greenroom.runtime.schemas.keywords import REPLACEMENTS
+from greenroom.runtime.schemas.walker import Draft
 
-
-@dataclass(frozen=True, eq=False)
-class Draft:
-    metaschema: JsonObject
-    specification: Specification[Any]
-    keywords: Mapping[str, Keyword]
-    ref_hides_siblings: bool
-
-    def in_force(self, schema: JsonObject) -> JsonObject:
-        return {"$ref": schema["$ref"]} if self.ref_hides_siblings and "$ref" in schema else schema
+_DRAFTS: dict[str, Draft] = {}
 
 
 def _adapt(stock: Any) -> Draft:
@@ -32,10 +19,11 @@ def _adapt(stock: Any) -> Draft:
         specification=specification_with(stock.META_SCHEMA["$schema"]),
         keywords=keywords,
         ref_hides_siblings="unevaluatedItems" not in keywords,  # Both changed in 2019-09.
+        known=_DRAFTS,
     )
 
 
-_DRAFTS = {
+_DRAFTS |= {
     stock.META_SCHEMA["$schema"].rstrip("#"): _adapt(stock)
     for stock in (
         jsonschema.Draft202012Validator,
@@ -46,11 +34,3 @@ _DRAFTS = {
     )
 }
 DEFAULT_DRAFT = _DRAFTS["https://json-schema.org/draft/2020-12/schema"]
-
-
-def draft_of(schema: Any, inherited: Draft) -> Draft:
-    if not isinstance(schema, dict) or "$schema" not in schema:
-        return inherited
-    if draft := _DRAFTS.get(str(schema["$schema"]).rstrip("#")):
-        return draft
-    raise ValueError(f"$schema {quote(schema['$schema'])} is not one of {', '.join(_DRAFTS)}")

@@ -9,17 +9,17 @@ from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[im
 from referencing.exceptions import Unresolvable
 
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT, Draft, draft_of
+from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT
 from greenroom.runtime.schemas.keywords import references
 from greenroom.runtime.schemas.messages import describe, quote
 from greenroom.runtime.schemas.patterns import compile_pattern
-from greenroom.runtime.schemas.walker import Deadline, Place, Walker, resolver_for
+from greenroom.runtime.schemas.walker import Deadline, Draft, Place, Walker, resolver_for
 
 
-def audit(document: JsonObject) -> None:
+def require_sound(document: JsonObject) -> None:
     """Visit every subschema that a check could reach, and raise ValueError at the first fault."""
     deadline = Deadline()
-    draft = draft_of(document, DEFAULT_DRAFT)
+    draft = DEFAULT_DRAFT.of(document)
     _conform(document, draft, deadline)
     root = Place(Walker(draft, resolver_for(document, draft), deadline), document)
 
@@ -39,7 +39,7 @@ def audit(document: JsonObject) -> None:
             _conform(schema, walker.draft, deadline)
         _check_patterns(schema, deadline)
         for inner in _subschemas(schema, walker.draft):
-            draft = draft_of(inner, walker.draft)
+            draft = walker.draft.of(inner)
             if draft is not walker.draft:
                 _conform(inner, draft, deadline)
             queue.append((walker.evolve(inner), True))

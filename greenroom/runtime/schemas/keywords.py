@@ -2,23 +2,17 @@
 (`uniqueItems`), run a pattern without a time limit, or need the resolver.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jsonschema import ValidationError
 
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.schemas.messages import quote
-
-if TYPE_CHECKING:
-    from greenroom.runtime.schemas.walker import Walker
-
+from greenroom.runtime.schemas.walker import Keyword, Walker
 
 Errors = Iterator[ValidationError]
-Keyword = Callable[["Walker", Any, Any, JsonObject], Iterable[ValidationError]]
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 

@@ -7,24 +7,51 @@ back to its stock keywords wherever a subschema names `$schema`.
 """
 
 import time
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jsonschema import ValidationError
-from referencing import Registry
+from referencing import Registry, Specification
 from referencing.jsonschema import lookup_recursive_ref
 
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.schemas.drafts import Draft, draft_of
 from greenroom.runtime.schemas.messages import narrow, quote
 from greenroom.runtime.schemas.patterns import compile_pattern
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The library documents this class, but exports it from nowhere public.
     from referencing._core import Resolver
 
 
 # Processor time of the checking thread, so that a busy server does not fail good values.
 MAX_CHECK_SECONDS = 1.0
+
+
+Keyword = Callable[["Walker", Any, Any, JsonObject], Iterable[ValidationError]]
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """One version of the JSON Schema specification."""
+
+    metaschema: JsonObject
+    specification: Specification[Any]
+    keywords: Mapping[str, Keyword]
+    ref_hides_siblings: bool
+    known: Mapping[str, "Draft"]  # Those that a subschema can switch to, by their URI.
+
+    def in_force(self, schema: JsonObject) -> JsonObject:
+        return {"$ref": schema["$ref"]} if self.ref_hides_siblings and "$ref" in schema else schema
+
+    def of(self, schema: Any) -> "Draft":
+        """The draft that the schema names, or else this one."""
+        if not isinstance(schema, dict) or "$schema" not in schema:
+            return self
+        if draft := self.known.get(str(schema["$schema"]).rstrip("#")):
+            return draft
+        known = ", ".join(self.known)
+        raise ValueError(f"$schema {quote(schema['$schema'])} is not one of {known}")
 
 
 class Deadline:
@@ -87,7 +114,7 @@ class Walker:
             "$id" in schema or "$schema" in schema or "id" in schema
         ):
             return self
-        draft = draft_of(schema, self.draft)
+        draft = self.draft.of(schema)
         resolver = self.resolver.in_subresource(draft.specification.create_resource(schema))
         return Walker(draft, resolver, self.deadline)
 
@@ -97,7 +124,7 @@ class Walker:
                 found = lookup_recursive_ref(self.resolver)
             else:
                 found = self.resolver.lookup(reference)
-            walker = Walker(draft_of(found.contents, self.draft), found.resolver, self.deadline)
+            walker = Walker(self.draft.of(found.contents), found.resolver, self.deadline)
             self._targets[keyword, reference] = Place(walker, found.contents)
         return self._targets[keyword, reference]
 

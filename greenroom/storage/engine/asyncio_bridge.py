@@ -63,7 +63,9 @@ class AsyncioBridge:
         return task.result()
 
     def run_until_idle(self) -> None:
-        host_loop = asyncio._get_running_loop()  # As in a notebook, or trio's guest mode.
+        # Another loop may be running in this thread, as in a notebook or trio's guest mode, and
+        # asyncio has no public way to set it aside. `requires-python` covers where this is tested.
+        host_loop = asyncio._get_running_loop()
         asyncio._set_running_loop(None)
         try:
             self._loop.run_forever()

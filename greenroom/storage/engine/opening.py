@@ -2,14 +2,14 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import now_ms
 from greenroom.storage.engine.database import Database, Driver, Transaction
-from greenroom.storage.engine.sqlite import SqliteDriver
+from greenroom.storage.engine.sqlite import SqliteDriver, SqliteSettings
 from greenroom.storage.engine.statements import Statements
 from greenroom.storage.engine.waiting import Threads, background
 
@@ -21,7 +21,7 @@ class StorageEnvironment:
     """Where a test puts storage that is slow, watched or failing."""
 
     around_driver: Callable[[Driver], Driver] = lambda driver: driver
-    sqlite: Callable[[Path, Threads], Driver] = SqliteDriver
+    sqlite: SqliteSettings = field(default_factory=SqliteSettings)
 
 
 @asynccontextmanager
@@ -70,7 +70,8 @@ async def _driver(
             "postgresql://user:password@host/name.",
         )
     workers = await stack.enter_async_context(aclosing(threads("SQLite", 8)))
-    return environment.sqlite(Path(path).absolute(), workers)  # noqa: ASYNC240  (it touches no file)
+    file = Path(path).absolute()  # noqa: ASYNC240  (it touches no file)
+    return SqliteDriver(file, workers, environment.sqlite)
 
 
 async def _migrate(database: Database) -> None:

@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,20 +19,29 @@ from greenroom.storage.engine.waiting import Threads
 T = TypeVar("T")
 
 _UNIQUE = {sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY}
-_RETRY_SECONDS = 0.001
+
+
+@dataclass(frozen=True)
+class SqliteSettings:
+    connect: Callable[..., sqlite3.Connection] = sqlite3.connect
+    patience_seconds: float = PATIENCE_SECONDS  # For the file's lock.
+    retry_seconds: float = 0.001
 
 
 class SqliteDriver:
     readers = 4
     writers = 1
 
-    def __init__(self, path: Path, threads: Threads) -> None:
+    def __init__(self, path: Path, threads: Threads, settings: SqliteSettings) -> None:
+        self._settings = settings
         self._path = path
         self._threads = threads
 
     async def connect(self) -> "SqliteConnection":
         try:
-            return SqliteConnection(await self._threads.run(self._open), self._threads)
+            return SqliteConnection(
+                await self._threads.run(self._open), self._threads, self._settings
+            )
         except (sqlite3.Error, OSError) as error:
             raise unavailable(
                 f"The database file {self._path} cannot be opened: {error}."
@@ -40,11 +50,14 @@ class SqliteDriver:
     def _open(self) -> sqlite3.Connection:
         with suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)
-        connection = sqlite3.connect(
-            self._path, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+        connection = self._settings.connect(
+            self._path,
+            timeout=self._settings.patience_seconds,
+            isolation_level=None,
+            check_same_thread=False,
         )
         connection.row_factory = sqlite3.Row
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + self._settings.patience_seconds
         while True:
             try:
                 connection.execute("PRAGMA journal_mode = WAL")
@@ -57,20 +70,23 @@ class SqliteDriver:
                 if not _is_busy(error) or time.monotonic() > deadline:
                     connection.close()
                     raise
-                time.sleep(_RETRY_SECONDS)
+                time.sleep(self._settings.retry_seconds)
 
 
 class SqliteConnection:
-    def __init__(self, connection: sqlite3.Connection, threads: Threads) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, threads: Threads, settings: SqliteSettings
+    ) -> None:
+        self._settings = settings
         self._connection = connection
         self._threads = threads
         self.usable = True
 
     async def begin(self, locks: Locks) -> None:
         # SQLite's own waiting backs off to 100 ms, and so starves beside a busy process.
-        with trio.move_on_after(PATIENCE_SECONDS):
+        with trio.move_on_after(self._settings.patience_seconds):
             while not await self._run(self._try_to_begin):  # noqa: ASYNC110
-                await trio.sleep(_RETRY_SECONDS)
+                await trio.sleep(self._settings.retry_seconds)
             return
         raise unavailable("The database file is locked by another process.")
 

@@ -71,13 +71,13 @@ class Threads:
             self._busy.add(done := trio.Event())
             try:
                 with trio.CancelScope(shield=True):
-                    result = await self._on_a_thread(lambda: work(*arguments))
+                    result = await self.hand_over(lambda: work(*arguments))
             finally:
                 self._busy.remove(done)
                 done.set()
             return result
 
-    async def _on_a_thread(self, work: Callable[[], T]) -> T:
+    async def hand_over(self, work: Callable[[], T]) -> T:
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
         future = self._executor.submit(work)
         future.add_done_callback(lambda _: token.run_sync_soon(done.set))

@@ -5,21 +5,21 @@ loop instead, after a random virtual delay, since the virtual clock would jump p
 """
 
 import sqlite3
+import time
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
 import pytest
 import trio
 
-from greenroom.actors import core
-from greenroom.actors.access import credentials
-from greenroom.actors.transactions import committer as committing
-from greenroom.runtime import ids
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.sandbox import Sandbox
-from greenroom.runtime.transactions.waves import wave
-from greenroom.storage.engine import sqlite, waiting
+from greenroom.storage.engine.sqlite import SqliteSettings
+from greenroom.storage.engine.waiting import Threads
+from tests.support.seams import storage_that
 
 EPOCH_NS = 1_800_000_000 * 10**9
 
@@ -63,6 +63,7 @@ class FailingConnection:
 
     def __init__(self, connection, faults):
         self._connection, self._faults = connection, faults
+        connection.row_factory = sqlite3.Row
 
     def __getattr__(self, name):
         return getattr(self._connection, name)
@@ -89,53 +90,52 @@ def _lasting_sandbox(**settings):
     return SimpleNamespace(compile=compile_once, close=lambda: None, interrupt=lambda: None)
 
 
-@contextmanager
-def simulated(faults):
-    open_connection, processor_seconds = sqlite.SqliteDriver._open, 0
+class VirtualClock(Clock):
+    def __init__(self, faults):
+        self._faults, self._processor_seconds = faults, 0
 
-    async def on_the_loop(threads, work):
-        await trio.sleep(1.5 if faults.strikes("thread stalls") else faults.random.expovariate(200))
-        return work()
-
-    def connect(driver):
-        faults.fail("connect fails", sqlite3.SQLITE_CANTOPEN)
-        return FailingConnection(open_connection(driver), faults)
-
-    def thread_time():
-        nonlocal processor_seconds
-        processor_seconds += 0.03 if faults.strikes("module is slow") else 0
-        return processor_seconds
-
-    def crashing_after(step):
-        async def crash_or_return(*arguments):
-            result = await step(*arguments)
-            if faults.strikes("actor crashes"):
-                raise RuntimeError("a simulated bug")
-            return result
-
-        return crash_or_return
-
-    clocks = SimpleNamespace(
-        time_ns=lambda: EPOCH_NS + int(trio.current_time() * 1e9),
+    def monotonic(self):
         # In whole steps, since what is left of an allowance becomes a real run's time limit.
-        monotonic=lambda: trio.current_time() // 0.5 * 0.5,
-        thread_time=thread_time,
-    )
+        return trio.current_time() // 0.5 * 0.5
+
+    def thread_time(self):
+        self._processor_seconds += 0.03 if self._faults.strikes("module is slow") else 0
+        return self._processor_seconds
+
+
+def environment_of(faults):
+    """The parts of a runtime's `Environment`."""
+
+    class OnTheLoop(Threads):
+        async def hand_over(self, work):
+            is_stalled = faults.strikes("thread stalls")
+            await trio.sleep(1.5 if is_stalled else faults.random.expovariate(200))
+            return work()
+
+    def connect(*arguments, **named):
+        faults.fail("connect fails", sqlite3.SQLITE_CANTOPEN)
+        return FailingConnection(sqlite3.connect(*arguments, **named), faults)
+
+    async def crash_an_actor(step, *_):
+        is_actor = trio.lowlevel.current_task().name.startswith("Address")
+        if is_actor and step not in ("rollback", "close") and faults.strikes("actor crashes"):
+            raise RuntimeError("a simulated bug")
+
+    sqlite = SqliteSettings(connect, retry_seconds=0.025)  # In scale with the simulated delays.
+    return {
+        "clock": VirtualClock(faults),
+        "threads": OnTheLoop,
+        "sandbox": _lasting_sandbox,
+        "storage": replace(storage_that(crash_an_actor, after=crash_an_actor), sqlite=sqlite),
+    }
+
+
+@contextmanager
+def seeded(random):
+    """What no runtime is handed: trio's choice among ready tasks, and the time in ids."""
     with pytest.MonkeyPatch.context() as patch:
         # The hook with which Hypothesis seeds trio's scheduler.
         patch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
-        patch.setattr(trio._core._run, "_r", faults.random)
-        patch.setattr(waiting.Threads, "_on_a_thread", on_the_loop)
-        patch.setattr(sqlite.SqliteDriver, "_open", connect)
-        patch.setattr(sqlite, "_RETRY_SECONDS", 0.025)  # In scale with the simulated delays.
-        patch.setattr(core, "Sandbox", _lasting_sandbox)
-        for module in (ids, wave, committing, credentials):
-            patch.setattr(module, "time", clocks)
-        for owner, name in (
-            (committing, "load_read_set"),
-            (committing, "write_changes"),
-            (committing.Committer, "play_unlocked"),
-            (committing.Committer, "_attempt"),
-        ):
-            patch.setattr(owner, name, crashing_after(getattr(owner, name)))
+        patch.setattr(trio._core._run, "_r", random)
+        patch.setattr(time, "time_ns", lambda: EPOCH_NS + int(trio.current_time() * 1e9))
         yield

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import trio
 import trio.testing
 
-from greenroom import GreenroomError, open_runtime
+from greenroom import GreenroomError
 from tests.support.histories.checker import Violation
-from tests.support.histories.faults import Faults, simulated
+from tests.support.histories.faults import Faults, environment_of, seeded
 from tests.support.histories.workload import Workload, set_up
+from tests.support.seams import open_in
 
 CARTS, TRANSACTIONS = 10, 32
 LONGEST_SECONDS = 300  # Of virtual time. A caller who waits beyond it was never answered.
@@ -33,7 +34,7 @@ def simulate(seed):
     faults = Faults(Random(seed))
     logging.disable()  # Simulated crashes would fill the log.
     try:
-        with tempfile.TemporaryDirectory() as folder, simulated(faults):
+        with tempfile.TemporaryDirectory() as folder, seeded(faults.random):
             path = Path(folder, "greenroom.db")
             path.write_bytes(_prepared_database())
             clock = trio.testing.MockClock(autojump_threshold=0)
@@ -48,10 +49,10 @@ def simulate(seed):
 @cache
 def _prepared_database():
     async def prepare(path):
-        async with open_runtime(f"sqlite:///{path}", embedding_model="none") as runtime:
+        async with open_in(f"sqlite:///{path}", **environment_of(Faults(Random(0)))) as runtime:
             await set_up(await runtime.workspace(), CARTS)
 
-    with tempfile.TemporaryDirectory() as folder, simulated(Faults(Random(0))):
+    with tempfile.TemporaryDirectory() as folder, seeded(Random(0)):
         path = Path(folder, "greenroom.db")
         trio.run(prepare, path, clock=trio.testing.MockClock(autojump_threshold=0))
         return path.read_bytes()
@@ -81,7 +82,7 @@ async def _live(url, faults):
         raise Violation("A caller was never answered.")
     trace = [(e.transaction.id, e.began, e.ended, e.answer) for e in workload.events]
     digest = hashlib.sha256(repr((trace, trio.current_time())).encode()).hexdigest()
-    async with open_runtime(url, embedding_model="none") as runtime:
+    async with open_in(url, **environment_of(faults)) as runtime:
         await workload.judge(await runtime.workspace())
     return Outcome(digest[:16], workload.tally + faults.struck)
 
@@ -92,7 +93,9 @@ async def _serve(url, faults, doors, place, over, task_status):
     limits = {"waiting_calls": random.choice([2, 4096, 4096])}
     while not over.is_set():
         with suppress(GreenroomError), trio.CancelScope() as life:  # Opening can meet a fault.
-            async with open_runtime(url, embedding_model="none", limits=limits) as runtime:
+            async with open_in(
+                url, settings={"limits": limits}, **environment_of(faults)
+            ) as runtime:
                 is_first, doors[place] = doors[place] is None, await runtime.workspace()
                 if is_first:
                     task_status.started()

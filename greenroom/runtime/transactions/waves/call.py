@@ -91,7 +91,7 @@ class Call(Job[ToolCall]):
             fuel_used=last.fuel_used if last else 0,
             runs=runs,
             cached=runs == 0 and error_code is None,
-            duration_ms=max(0, overlay.now - self.context.accepted_at),
+            duration_ms=overlay.elapsed_ms(self.context.accepted_at),
         )
         remark = "dry_run" if self.dry_run else "cached" if answer.cached else None
         self._account(overlay, answer, operations, remark)

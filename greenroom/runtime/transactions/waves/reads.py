@@ -1,7 +1,7 @@
 """A version's declared reads, and which record a key means for a given caller."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,9 +13,6 @@ from greenroom.runtime.limits import KEYS_PER_READ, Limits
 from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.functions import expression_field
 from greenroom.runtime.transactions.waves.read_set import SHARED, RecordKey, StoredRecord
-
-if TYPE_CHECKING:
-    from greenroom.runtime.transactions.waves.wave import Overlay
 
 
 class Visibility(Struct, frozen=True):
@@ -68,7 +65,7 @@ class DeclaredRead:
 class Lookup:
     """One call's read, once its keys are known. It is kept from one play to the next."""
 
-    __slots__ = ("_places", "_records", "_single", "entry", "hidden", "keys")
+    __slots__ = ("_records", "_single", "entry", "hidden", "keys", "places")
 
     def __init__(
         self, datastore: str, keys: Sequence[str] | None, single: bool, visibility: Visibility
@@ -78,21 +75,21 @@ class Lookup:
         self.keys = keys
         self._single = single
         self._records: list[StoredRecord | None] | None = None
-        self._places: list[tuple[RecordKey, ...]] = []
+        self.places: list[tuple[RecordKey, ...]] = []
         for key in keys or ():
-            self._places.append(places := visibility.places(datastore, key))
+            self.places.append(places := visibility.places(datastore, key))
             if not places:
                 self.hidden.append((datastore, key))
 
-    def refresh(self, overlay: "Overlay") -> bool:
-        """Brings `entry` up to date, and says whether it changed."""
-        if self.keys is None or (records := overlay.records(self._places)) == self._records:
+    def refresh(self, records: list[StoredRecord | None], limits: Limits) -> bool:
+        """Brings `entry` up to date with the records at `places`, and says whether it changed."""
+        if self.keys is None or records == self._records:
             return False
         items: list[JsonObject | None] = []
         size = 0
         for key, record in zip(self.keys, records, strict=True):
-            if record and (size := size + len(record.data)) > overlay.limits.input_bytes:
-                raise input_too_large(overlay.limits)
+            if record and (size := size + len(record.data)) > limits.input_bytes:
+                raise input_too_large(limits)
             # Canonical already here, since an expression such as `keys(@)` sees the order of keys.
             data = record and decode(canonical(record.data))
             items.append({"data": data, "etag": record.etag, "key": key} if record else None)

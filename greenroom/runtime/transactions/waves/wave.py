@@ -1,12 +1,12 @@
 """Jobs played one after another, each on the changes of those before it."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Protocol
 
 from greenroom.runtime.access.audit import AuditBuffer, RecordChange
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.sandbox import Budget, Program, Run
@@ -58,6 +58,7 @@ class Wave:
         read_set: ReadSet,
         programs: Programs,
         limits: Limits,
+        clock: Clock,
         deadline: float | None = None,
     ) -> None:
         """`deadline`, on the monotonic clock, is when modules must stop if locks are held."""
@@ -70,6 +71,7 @@ class Wave:
         self.seconds = 0.0
         self.programs = programs
         self.limits = limits
+        self.clock = clock
         self.deadline = deadline
         self._waiting = list(jobs)
         self._oldest = jobs[0]
@@ -80,11 +82,11 @@ class Wave:
         # A guess that a job has used stands until it is checked.
         self.read_set = read_set | self.read_set
 
-    def advance(self, now: int) -> set[ReadKey]:
+    def advance(self) -> set[ReadKey]:
         """Plays what it can, and returns the keys to `learn` next: none once the wave is whole."""
         missing: set[ReadKey] = set()
         jobs, self._waiting = self._waiting, []
-        clock = time.thread_time()
+        now, used = self.clock.now_ms(), self.clock.thread_time()
         for job in jobs:
             is_full = self.seconds > RUNNING_SECONDS or self._loaded_bytes > LOADED_BYTES
             if is_full and job is not self._oldest:
@@ -103,8 +105,8 @@ class Wave:
                 self.outcomes[job] = refusal.with_traceback(None)
             else:
                 self.changes |= overlay.changes
-            earlier, clock = clock, time.thread_time()
-            self.seconds += clock - earlier
+            earlier, used = used, self.clock.thread_time()
+            self.seconds += used - earlier
         return missing
 
 
@@ -120,6 +122,10 @@ class Overlay:
         self.now = now
         self.changes: WriteSet = {}
         self.audited: list[RecordChange] = []
+
+    def elapsed_ms(self, since: int) -> int:
+        """Up to this moment. `now` is from before any module of the wave ran."""
+        return max(0, self._wave.clock.now_ms() - since)
 
     def discard(self) -> None:
         self.changes = {}
@@ -166,7 +172,7 @@ class Overlay:
             raise CallFailed(program.code, program.text)
         if self._wave.deadline is None:
             return program.run(stdin, budget)
-        allowance = self._wave.deadline - time.monotonic()
+        allowance = self._wave.deadline - self._wave.clock.monotonic()
         if allowance <= 0:
             raise Overtime
         run = program.run(stdin, replace(budget, seconds=min(allowance, budget.seconds)))
