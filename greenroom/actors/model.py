@@ -16,10 +16,11 @@ from urllib.parse import urlsplit
 import msgspec
 import trio
 
+from greenroom.actors.http_client import LazyHttpClient
 from greenroom.runtime.chat.conversations import ModelRefusal
 from greenroom.runtime.documents import JsonObject, decode_clean, encode
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.storage.engine.waiting import Slots, Threads
+from greenroom.storage.engine.waiting import Slots
 
 if TYPE_CHECKING:
     import httpx
@@ -61,8 +62,7 @@ class Model:
         self._slots = Slots(
             MOST_REQUESTS, "the model", queue=MOST_WAITING, patience=settings.timeout
         )
-        self._loading = trio.Lock()
-        self._client: httpx.AsyncClient | None = None
+        self._client = LazyHttpClient(connections=MOST_REQUESTS, idle_connections=MOST_REQUESTS)
 
     async def complete(self, body: JsonObject) -> JsonObject:
         plain = {name: body[name] for name in body if name not in ("stream", "stream_options")}
@@ -84,14 +84,12 @@ class Model:
             yield _Chunks(pieces, self._settings.timeout)
 
     async def aclose(self) -> None:
-        if self._client:
-            with trio.CancelScope(shield=True):
-                await self._client.aclose()
+        await self._client.aclose()
 
     @asynccontextmanager
     async def _asking(self, body: JsonObject) -> AsyncIterator[tuple[AsyncIterator[bytes], float]]:
         """Yields the bytes of a successful answer, and the time at which it is overdue."""
-        client = await self._loaded()
+        client = await self._client.loaded()
         if self._settings.model and not body.get("model"):
             body = body | {"model": self._settings.model}
         async with AsyncExitStack() as held:
@@ -108,16 +106,6 @@ class Model:
             if not response.is_success:
                 raise _refusal(response)
             yield response.aiter_raw(), deadline
-
-    async def _loaded(self) -> "httpx.AsyncClient":
-        async with self._loading:
-            if self._client is None:
-                loader = Threads("model client", 1)
-                try:
-                    self._client = await loader.run(_new_client)
-                finally:
-                    await loader.aclose()
-            return self._client
 
 
 @asynccontextmanager
@@ -191,17 +179,9 @@ def _endpoint(base_url: str) -> str:
     raise invalid("model_url", "--model-url takes a URL such as http://127.0.0.1:11434/v1.")
 
 
-def _new_client() -> "httpx.AsyncClient":
-    """Importing httpx and reading the certificates would hold up the event loop."""
-    import httpx
-
-    limits = httpx.Limits(max_connections=MOST_REQUESTS, max_keepalive_connections=MOST_REQUESTS)
-    return httpx.AsyncClient(timeout=None, limits=limits, follow_redirects=False)
-
-
 @contextmanager
 def _upstream(deadline: float) -> Iterator[None]:
-    import httpx
+    import httpx  # The client has loaded it by now.
 
     try:
         with trio.fail_at(deadline):

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from greenroom import GreenroomError
-from greenroom.actors.knowledge import quota
+from greenroom.runtime.ids import DAY_MS
 from tests.access.test_keys import Issuer, data_of, refusal, sqlite_only
 from tests.support.remembering import (
     ANN,
@@ -145,8 +145,8 @@ async def test_old_words_go_with_an_update_and_history_goes_with_a_delete(shop, 
     assert not tables_holding(database_url, "walrus") | tables_holding(database_url, "narwhal")
     assert await refusal(shop.memories.history(walrus)) == "not_found"
     assert walrus not in repr(await shop.tasks.list())
-    trail = [e.event for e in (await shop.audit.list()).data if walrus in e.detail.values()]
-    assert trail == ["memory.deleted", "memory.updated", "memory.created"]
+    events = [e.event for e in (await shop.audit.list()).data if walrus in e.detail.values()]
+    assert events == ["memory.deleted", "memory.updated", "memory.created"]
 
 
 async def test_of_rival_updates_to_one_version_one_wins(shop):
@@ -237,9 +237,7 @@ async def test_anothers_memory_is_neither_a_neighbour_nor_a_duplicate(runtime, k
     assert copies[1] == copies[3]
 
 
-async def test_searches_share_a_daily_quota_and_each_is_a_usage_record(
-    runtime, keys, shop, monkeypatch
-):
+async def test_searches_share_a_daily_quota_and_each_is_a_usage_record(runtime, keys, shop, clock):
     master, sibling = await Issuer(runtime, keys).master(), await runtime.workspace("sibling")
     await found(master, "before there was a quota")
     await master.workspaces.update(keys.workspace_id, search_quota_per_day=5)
@@ -260,6 +258,5 @@ async def test_searches_share_a_daily_quota_and_each_is_a_usage_record(
     assert len((await sibling.usage.list(kind="retrieval")).data) == 1
     assert await listed(shop) == await found(sibling, "tea") == []
 
-    tomorrow = quota.now_ms() + quota.DAY_MS
-    monkeypatch.setattr(quota, "now_ms", lambda: tomorrow)
+    clock.at_ms = clock.now_ms() + DAY_MS
     assert await found(shop, "tea") == []

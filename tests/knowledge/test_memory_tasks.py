@@ -2,12 +2,10 @@
 
 import sys
 
-import pytest
 import trio
 
-from greenroom.actors.knowledge import ingestion
-from greenroom.actors.knowledge import memory as learner
 from greenroom.runtime.knowledge.tasks import retry_delay
+from greenroom.storage.knowledge.memories import TASKS
 from tests.access.test_keys import data_of, refusal, register
 from tests.support.databases import sql
 from tests.support.remembering import (
@@ -17,13 +15,17 @@ from tests.support.remembering import (
     listed,
     opened,
     remember,
+    runs,
     said,
     tables_holding,
     until,
     with_model,
 )
+from tests.support.seams import storage_that
 from tests.support.servers import client, server_process
 from tests.support.upstream import STALL, Raw, facts, in_turn, scripted_upstream, shown, vectors
+
+HURRIED = {"poll_seconds": 0.02, "retry_delay": lambda *_: 0}
 
 
 class Held:
@@ -38,10 +40,22 @@ class Held:
         return self.answer
 
 
-@pytest.fixture
-def hurried(monkeypatch):
-    monkeypatch.setattr(ingestion, "POLL_SECONDS", 0.02)
-    monkeypatch.setattr(learner, "retry_delay", lambda *_: 0)
+class Endings:
+    """Watches storage for a task's last transaction, which leaves no trace if it was fenced off."""
+
+    def __init__(self):
+        self.storage, self._begun = storage_that(self._note), trio.Event()
+
+    async def _note(self, step, *arguments):
+        if runs(TASKS.dequeue, arguments):
+            self._begun.set()
+
+    async def after_releasing(self, model, shop):
+        self._begun = trio.Event()
+        model.go.set()
+        await self._begun.wait()
+        # A workspace's writes take turns, so this one is answered after that transaction.
+        assert await refusal(shop.memories.delete("none")) == "not_found"
 
 
 async def test_kill_9_with_200_tasks_queued_loses_none_and_doubles_none(database_url):
@@ -74,28 +88,26 @@ async def test_kill_9_with_200_tasks_queued_loses_none_and_doubles_none(database
     assert statuses == [("succeeded", 259)]
 
 
-async def test_a_process_that_lost_its_lease_writes_nothing(database_url, hurried, monkeypatch):
-    monkeypatch.setattr(learner, "RENEWAL_SECONDS", 1000)
-    slow = Held(facts("from the slow one"))
-    async with with_model(database_url, slow) as (shop, _):
+async def test_a_process_that_lost_its_lease_writes_nothing(database_url):
+    slow, endings = Held(facts("from the slow one")), Endings()
+    tuning = HURRIED | {"renewal_seconds": 1000}
+    async with with_model(database_url, slow, tuning=tuning, storage=endings.storage) as (shop, _):
         task_id = await add(shop, "I am here", mode="chat")
         await slow.asked.wait()
         sql(database_url, "UPDATE task_queue SET due_at = 0")
         heir = Held(facts("from the heir"))
-        async with with_model(database_url, heir) as (other, _):
+        async with with_model(database_url, heir, tuning=tuning) as (other, _):
             await heir.asked.wait()
-            slow.go.set()
-            await until(lambda: not shop._core.ingestion._running)
+            await endings.after_releasing(slow, shop)
             assert (await shop.tasks.get(task_id)).status == "running"
             heir.go.set()
             await other.tasks.wait(task_id)
         assert await listed(shop) == await found(shop, "heir slow") == ["from the heir"]
 
 
-async def test_a_slow_task_keeps_its_lease_and_holds_up_only_its_subject(sqlite_url, monkeypatch):
-    monkeypatch.setattr(learner, "RENEWAL_SECONDS", 0.02)
+async def test_a_slow_task_keeps_its_lease_and_holds_up_only_its_subject(sqlite_url):
     model = Held(facts("first"))
-    async with with_model(sqlite_url, model) as (shop, _):
+    async with with_model(sqlite_url, model, tuning={"renewal_seconds": 0.02}) as (shop, _):
         tasks = [await add(shop, "I am here", mode="chat"), await add(shop, "second")]
         await model.asked.wait()
         deadline = "SELECT max(due_at) FROM task_queue"
@@ -110,9 +122,12 @@ async def test_a_slow_task_keeps_its_lease_and_holds_up_only_its_subject(sqlite_
         assert await listed(shop, user_id="ann") == ["first", "second"]
 
 
-async def test_a_failing_model_is_retried_a_bounded_number_of_times(database_url, hurried):
+async def test_a_failing_model_is_retried_a_bounded_number_of_times(database_url):
     script = in_turn(429, Raw(b"<html>"), facts("at last"), 500)
-    async with with_model(database_url, script, limits={"task_attempts": 3}) as (shop, upstream):
+    async with with_model(database_url, script, tuning=HURRIED, limits={"task_attempts": 3}) as (
+        shop,
+        upstream,
+    ):
         assert await remember(shop, "I am here", mode="chat")
         doomed = await add(shop, "I keep a walrus", mode="chat")
         await remember(shop, "next in line")
@@ -128,14 +143,14 @@ def test_retries_back_off_and_wait_as_long_as_the_model_asks_within_reason():
     assert [retry_delay(1, asked) for asked in (7, 3600)] == [7, 60]
 
 
-async def test_a_task_whose_every_attempt_is_interrupted_fails(sqlite_url, hurried):
+async def test_a_task_whose_every_attempt_is_interrupted_fails(sqlite_url):
     with trio.CancelScope() as scope:
         async with with_model(sqlite_url, model := Held(None)) as (shop, _):
             task_id = await add(shop, "I am here", mode="chat")
             await model.asked.wait()
             scope.cancel()
     sql(sqlite_url, "UPDATE task_queue SET due_at = 0")
-    async with opened(sqlite_url, limits={"task_attempts": 1}) as runtime:
+    async with opened(sqlite_url, tuning=HURRIED, limits={"task_attempts": 1}) as runtime:
         task = await (await runtime.workspace()).tasks.wait(task_id)
     assert (task.status, task.error) == ("failed", "Every attempt at the task was interrupted.")
 
@@ -226,9 +241,16 @@ async def test_a_memory_deleted_while_the_model_thinks_does_not_come_back(sqlite
 
 async def test_an_erasure_during_a_running_task_leaves_nothing(database_url):
     model, ann = Held(facts("walrus, extracted")), "ann@example.com"
+    endings = Endings()
     async with (
         scripted_upstream(lambda body: vectors([[1.0, 0.5]] * len(body["input"]))) as embedder,
-        with_model(database_url, model, embedding_url=embedder.url, embedding_model="e") as both,
+        with_model(
+            database_url,
+            model,
+            embedding_url=embedder.url,
+            embedding_model="e",
+            storage=endings.storage,
+        ) as both,
     ):
         shop = both[0]
         [stored] = await remember(shop, "walrus, stored", user_id=ann, idempotency_key="k")
@@ -241,8 +263,7 @@ async def test_an_erasure_during_a_running_task_leaves_nothing(database_url):
 
         erased = await shop.subjects.erase(ann)
         assert (erased.memories, erased.tasks) == (1, 3)
-        model.go.set()
-        await until(lambda: not shop._core.ingestion._running)
+        await endings.after_releasing(model, shop)
         assert not tables_holding(database_url, "walrus") | tables_holding(database_url, ann)
         assert sql(database_url, "SELECT count(vector) FROM searchables") == [(1,)]
         assert await found(shop, "walrus") == ["kept"]
@@ -261,10 +282,11 @@ async def test_a_token_that_another_process_has_just_erased_adds_nothing(sqlite_
 async def test_an_idle_runtime_loads_no_model_and_no_index(sqlite_url):
     program = f"""if True:
         import sys, trio, greenroom
+        from greenroom.actors.knowledge.tuning import KnowledgeTuning
         async def main():
             async with greenroom.open_runtime({sqlite_url!r}) as runtime:
                 await (await runtime.workspace()).subjects.erase("ann")
-                await trio.sleep({ingestion.POLL_SECONDS} * 1.2)
+                await trio.sleep(KnowledgeTuning().poll_seconds * 1.2)
         trio.run(main)
         print(*{{"numpy", "onnxruntime", "tokenizers", "usearch", "tantivy"}} & sys.modules.keys())
     """

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from greenroom.actors.knowledge.search import EmbeddingSettings, sources
-from greenroom.actors.knowledge.search import index as keeper
+from greenroom.actors.knowledge.search import EmbeddingSettings
 from greenroom.storage.knowledge.search.excerpts import excerpt
 from greenroom.storage.knowledge.search.hub import local_folder
 from tests.support.databases import sql
@@ -134,14 +133,16 @@ async def test_the_memories_of_others_do_not_change_a_ranking(lexical):
     assert await found(lexical, "red blue", user_id="ann") == before
 
 
-async def test_an_index_that_follows_another_process_equals_a_new_one(database_url, monkeypatch):
-    monkeypatch.setattr(keeper, "PAGE", 4)
+async def test_an_index_that_follows_another_process_equals_a_new_one(database_url):
     chance, words = random.Random(5), ["cat", "cats", "boat", "boats", "rain", "sun", "why?"]
 
     def sentence():
         return " ".join(chance.choices(words, k=3))
 
-    async with opened(database_url) as first, opened(database_url) as second:
+    async with (
+        opened(database_url) as first,
+        opened(database_url, tuning={"index_page_rows": 4}) as second,
+    ):
         writer, reader = await first.workspace(), await second.workspace()
         alive = []
         for _ in range(6):
@@ -155,9 +156,8 @@ async def test_an_index_that_follows_another_process_equals_a_new_one(database_u
             assert followed == await writer.memories.search(**ANN, query=word, top_k=100)
 
 
-async def test_an_index_that_was_dropped_for_room_comes_back(sqlite_url, monkeypatch):
-    monkeypatch.setattr(keeper, "MOST_BYTES", 1)
-    async with opened(sqlite_url) as runtime:
+async def test_an_index_that_was_dropped_for_room_comes_back(sqlite_url):
+    async with opened(sqlite_url, tuning={"index_cache_bytes": 1}) as runtime:
         shops = {name: await runtime.workspace(name) for name in ("north", "south")}
         for name, shop in shops.items():
             await remember(shop, f"a shop in the {name}")
@@ -202,12 +202,11 @@ async def test_a_memory_deleted_while_it_is_embedded_stays_deleted(sqlite_url):
     assert "banana" not in repr(sql(sqlite_url, "SELECT * FROM searchables"))
 
 
-async def test_a_failing_endpoint_loses_nothing(sqlite_url, monkeypatch, caplog):
-    monkeypatch.setattr(sources.Endpoint, "retry_seconds", 0)
+async def test_a_failing_endpoint_loses_nothing(sqlite_url, caplog):
     fault = 503
     async with (
         scripted_upstream(lambda request: fault or counting_vowels(request)) as upstream,
-        opened(sqlite_url, **through(upstream)) as runtime,
+        opened(sqlite_url, tuning={"endpoint_retry_seconds": 0}, **through(upstream)) as runtime,
     ):
         shop = await runtime.workspace()
         await remember(shop, "banana")
@@ -223,12 +222,14 @@ async def test_a_failing_endpoint_loses_nothing(sqlite_url, monkeypatch, caplog)
 
 
 async def test_a_folder_without_a_model_gives_lexical_search_until_it_has_one(
-    sqlite_url, tmp_path, monkeypatch, caplog
+    sqlite_url, tmp_path, caplog
 ):
     async with opened(sqlite_url, embedding_model=MODEL) as runtime:
         await found(await runtime.workspace(), "so that it is downloaded")
-    monkeypatch.setattr(sources.LocalModel, "retry_seconds", 0)
-    async with opened(sqlite_url, embedding_model=str(tmp_path / "model")) as runtime:
+    tuning = {"local_model_retry_seconds": 0}
+    async with opened(
+        sqlite_url, tuning=tuning, embedding_model=str(tmp_path / "model")
+    ) as runtime:
         shop = await runtime.workspace()
         await remember(shop, TRAIN)
         answer = await shop.memories.search(**ANN, query="trains")
@@ -245,6 +246,20 @@ def test_the_native_libraries_load_only_on_use_and_in_the_order_that_works():
 import sys, greenroom.actors.runtime
 assert not {"numpy", "onnxruntime", "usearch", "tantivy", "huggingface_hub"} & set(sys.modules)
 import greenroom.storage.knowledge.search.index, greenroom.storage.knowledge.search.encoder
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_httpx_is_not_loaded_until_an_endpoint_is_asked(sqlite_url):
+    script = f"""
+import sys, trio
+from greenroom import open_runtime
+async def main():
+    unused = "http://127.0.0.1:1/v1"
+    async with open_runtime({sqlite_url!r}, model_url=unused, model="m", embedding_url=unused):
+        pass
+trio.run(main)
+assert "httpx" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -18,7 +18,7 @@ from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import as_text, canonical
 from greenroom.runtime.errors import GreenroomError, forbidden, idempotency_conflict, overloaded
-from greenroom.runtime.ids import now_ms, now_us
+from greenroom.runtime.ids import now_us
 from greenroom.runtime.knowledge.tasks import Accepted, Work
 from greenroom.runtime.limits import Limits
 from greenroom.storage.access.accounts import erased_at_us
@@ -28,7 +28,6 @@ from greenroom.storage.knowledge.memories import TASKS
 log = logging.getLogger("greenroom.memory")
 
 RUNNING_TASKS = 8  # In one process. Most of a task's time goes on waiting for a model.
-POLL_SECONDS = 0.5  # For retries, and for what other processes have left.
 # A process without a model leaves tasks that need one to the others for this long.
 ABANDONED_MS = 600_000
 
@@ -41,6 +40,7 @@ class Ingestion:
         self._knowledge = knowledge
         self._supervisor = supervisor
         self._limits = limits
+        self._poll_seconds = knowledge.tuning.poll_seconds
         self._start_actor = partial(MemoryActor, knowledge, model, limits)
         self._running: set[str] = set()
         self._last_accepted = ""
@@ -60,7 +60,7 @@ class Ingestion:
                 return _replay(first[0], work, row["request_fingerprint"])
             ((of_subject, last_place, in_all),) = await transaction.rows(TASKS.backlog.picking(row))
             self._require_room(in_all, of_subject if caller.person else 0)
-            now = now_ms()
+            now = self._knowledge.clock.now_ms()
             await transaction.execute(
                 TASKS.insert.picking(row, created_at=now),
                 TASKS.enqueue.picking(
@@ -73,23 +73,24 @@ class Ingestion:
 
     async def progress(self) -> None:
         """Returns when a task has ended here, or one may have ended in another process."""
-        with trio.move_on_after(POLL_SECONDS / 5):
+        with trio.move_on_after(self._poll_seconds / 5):
             await self._progress.wait()
 
     async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            while True:
-                with trio.move_on_after(POLL_SECONDS):
-                    await self._news.wait()
-                self._news = trio.Event()
-                was_last_look = self._is_closing and not self._running
-                for workspace_id, task_id, *subject in await self._due():
-                    if task_id not in self._running and len(self._running) < RUNNING_TASKS:
-                        self._running.add(task_id)
-                        address = Address("memory", workspace_id, "/".join(subject))
-                        nursery.start_soon(self._hand_over, address, task_id)
-                if was_last_look and not self._running:
-                    return self._drained.set()
+        """Safe to start again: each hand-over is a task of its own, and outlives a crash here."""
+        while True:
+            with trio.move_on_after(self._poll_seconds):
+                await self._news.wait()
+            self._news = trio.Event()
+            was_last_look = self._is_closing and not self._running
+            for workspace_id, task_id, *subject in await self._due():
+                if task_id not in self._running and len(self._running) < RUNNING_TASKS:
+                    address = Address("memory", workspace_id, "/".join(subject))
+                    hand_over = partial(self._hand_over, address, task_id)
+                    self._supervisor.start_task("a memory task", hand_over)
+                    self._running.add(task_id)
+            if was_last_look and not self._running:
+                return self._drained.set()
 
     async def drain(self) -> None:
         """Finishes what was accepted here. A task that waits for a retry stays in the database."""
@@ -99,7 +100,7 @@ class Ingestion:
             await self._drained.wait()
 
     async def _due(self) -> Sequence[Row]:
-        now = now_ms()
+        now = self._knowledge.clock.now_ms()
         query = TASKS.due(
             now=now,
             abandoned_at=None if self.has_model else now - ABANDONED_MS,
@@ -119,7 +120,7 @@ class Ingestion:
             )
         except GreenroomError as error:
             log.warning("The task %s will be taken up again: %s", task_id, error)
-            await trio.sleep(POLL_SECONDS)
+            await trio.sleep(self._poll_seconds)
         self._running.remove(task_id)
         self._news.set()
         self._progress.set()

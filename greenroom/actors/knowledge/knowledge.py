@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 
 from greenroom.actors.knowledge.quota import SearchQuota
 from greenroom.actors.knowledge.search import Search
+from greenroom.actors.knowledge.tuning import KnowledgeTuning
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database, Transaction
@@ -16,12 +18,20 @@ WRITERS = 2  # Of PostgreSQL's eight connections for writing. The rest stay free
 
 class Knowledge:
     def __init__(
-        self, database: Database, search: Search, quota: SearchQuota, screeners: Threads
+        self,
+        database: Database,
+        search: Search,
+        quota: SearchQuota,
+        screeners: Threads,
+        clock: Clock,
+        tuning: KnowledgeTuning,
     ) -> None:
         self.database = database
         self.search = search
         self.quota = quota
         self.screeners = screeners
+        self.clock = clock
+        self.tuning = tuning
         self._turns = SlotsByKey(1, "this workspace's memories")
         self._writers = Slots(WRITERS, "memories")
 

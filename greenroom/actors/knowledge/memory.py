@@ -8,6 +8,7 @@ process that was presumed dead, or whose subject was erased meanwhile, writes no
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import trio
@@ -16,9 +17,10 @@ from msgspec.structs import asdict
 from greenroom.actors.knowledge.knowledge import Knowledge
 from greenroom.actors.mailbox import Envelope
 from greenroom.actors.model import Model
+from greenroom.actors.supervisor import supervised
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.ids import new_id
 from greenroom.runtime.knowledge.extraction import (
     Extracted,
     as_said,
@@ -27,7 +29,7 @@ from greenroom.runtime.knowledge.extraction import (
     verbatim,
 )
 from greenroom.runtime.knowledge.learning import Draft, draft, learn
-from greenroom.runtime.knowledge.tasks import Work, retry_delay
+from greenroom.runtime.knowledge.tasks import Work
 from greenroom.runtime.limits import Limits
 from greenroom.storage.engine.database import Transaction
 from greenroom.storage.engine.waiting import background
@@ -42,8 +44,6 @@ from greenroom.storage.knowledge.memories import (
 
 log = logging.getLogger("greenroom.memory")
 
-LEASE_MS = 5000
-RENEWAL_SECONDS = 1.25  # Two renewals in a row can fail without the lease running out.
 KEPT_MS = 30 * 86_400_000  # An ended task, and with it its idempotency key.
 # The model is shown this many of the latest memories, and as many that resemble the messages.
 CONTEXT_MEMORIES = 25
@@ -58,6 +58,8 @@ class MemoryActor:
     ) -> None:
         self._knowledge = knowledge
         self._database = knowledge.database
+        self._clock = knowledge.clock
+        self._tuning = knowledge.tuning
         self._model = model
         self._limits = limits
         self._workspace_id = workspace_id
@@ -70,8 +72,10 @@ class MemoryActor:
     async def _take(self, task_id: str) -> None:
         lease = {"workspace_id": self._workspace_id, "task_id": task_id, "lease": new_id("lease")}
         async with self._knowledge.changing(self._workspace_id) as transaction:
-            now = now_ms()
-            claimed = await transaction.rows(TASKS.claim(**lease, now=now, due_at=now + LEASE_MS))
+            now = self._clock.now_ms()
+            claimed = await transaction.rows(
+                TASKS.claim(**lease, now=now, due_at=now + self._tuning.lease_ms)
+            )
             if claimed:
                 await transaction.execute(TASKS.set_status.picking(lease, status="running"))
         for attempts, work in claimed:
@@ -83,20 +87,21 @@ class MemoryActor:
             return await self._fail(work, lease, "Every attempt at the task was interrupted.")
         try:
             async with background() as nursery:
-                nursery.start_soon(self._keep, lease)
+                nursery.start_soon(supervised, "lease renewal", partial(self._renew, lease))
                 await self._carry_out(work, lease)
         except GreenroomError as error:
             log.warning("Attempt %d at the task %s failed: %s", attempts, work.task_id, error)
             if attempts == self._limits.task_attempts:
                 return await self._fail(work, lease, error.message)
-            await self._put_back(lease, retry_delay(attempts, error.retry_after))
+            await self._put_back(lease, self._tuning.retry_delay(attempts, error.retry_after))
 
-    async def _keep(self, lease: Lease) -> None:
+    async def _renew(self, lease: Lease) -> None:
         while True:
-            await trio.sleep(RENEWAL_SECONDS)
+            await trio.sleep(self._tuning.renewal_seconds)
             with suppress(GreenroomError):  # At worst another process does the work instead.
                 async with self._database.transaction() as transaction:
-                    await transaction.rows(TASKS.postpone(**lease, due_at=now_ms() + LEASE_MS))
+                    due_at = self._clock.now_ms() + self._tuning.lease_ms
+                    await transaction.rows(TASKS.postpone(**lease, due_at=due_at))
 
     async def _carry_out(self, work: Work, lease: Lease) -> None:
         drafts = await self._knowledge.screeners.run(draft, work, await self._facts(work))
@@ -106,7 +111,7 @@ class MemoryActor:
                 standing = await load_standing(transaction, work.workspace_id, work.scope, drafts)
                 changes, memory_ids = learn(drafts, standing)
                 await save_changes(transaction, work.caller, work.request_id, changes, embedded)
-                await _end(transaction, lease, memory_ids, None)
+                await self._end(transaction, lease, memory_ids, None)
 
     async def _embed(self, work: Work, drafts: Sequence[Draft]) -> Embedded:
         """A rehearsal without the lock shows which texts will need a vector."""
@@ -122,7 +127,9 @@ class MemoryActor:
         if self._model is None:
             raise GreenroomError("upstream_failed", "The task needs a model, and none is set up.")
         known = await self._context(work)
-        request = await off_loop(extraction_request, messages, work.memory_type, known, now_ms())
+        request = await off_loop(
+            extraction_request, messages, work.memory_type, known, self._clock.now_ms()
+        )
         completion = await self._model.complete(request)
         most = self._limits.memory_text_bytes
         return await off_loop(read_extraction, completion, messages, known, most)
@@ -143,32 +150,35 @@ class MemoryActor:
 
     async def _put_back(self, lease: Lease, seconds: float) -> None:
         async with self._knowledge.changing(self._workspace_id) as transaction:
-            due_at = now_ms() + int(1000 * seconds)
+            due_at = self._clock.now_ms() + int(1000 * seconds)
             if await transaction.rows(TASKS.postpone(**lease, due_at=due_at)):
                 await transaction.execute(TASKS.set_status.picking(lease, status="queued"))
 
     async def _fail(self, work: Work, lease: Lease, reason: str) -> None:
         async with self._knowledge.changing(self._workspace_id) as transaction:
             if await self._dequeue(transaction, work, lease):
-                await _end(transaction, lease, [], reason)
+                await self._end(transaction, lease, [], reason)
 
     async def _dequeue(self, transaction: Transaction, work: Work, lease: Lease) -> bool:
         """The fence. If the task is still ours, it leaves the queue and the next becomes due."""
         if (place := await transaction.value(TASKS.dequeue(**lease))) is None:
             return False
         await transaction.execute(
-            TASKS.call_next.picking(lease | asdict(work.scope), place=place + 1, now=now_ms())
+            TASKS.call_next.picking(
+                lease | asdict(work.scope), place=place + 1, now=self._clock.now_ms()
+            )
         )
         return True
 
-
-async def _end(transaction: Transaction, lease: Lease, ids: list[str], error: str | None) -> None:
-    await transaction.execute(
-        TASKS.end.picking(
-            lease,
-            status="failed" if error else "succeeded",
-            memory_ids=as_text(ids),
-            error=error,
-            expires_at=now_ms() + KEPT_MS,
+    async def _end(
+        self, transaction: Transaction, lease: Lease, ids: list[str], error: str | None
+    ) -> None:
+        await transaction.execute(
+            TASKS.end.picking(
+                lease,
+                status="failed" if error else "succeeded",
+                memory_ids=as_text(ids),
+                error=error,
+                expires_at=self._clock.now_ms() + KEPT_MS,
+            )
         )
-    )

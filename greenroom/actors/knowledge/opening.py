@@ -28,8 +28,9 @@ async def open_knowledge(
     embedding: EmbeddingSettings,
     screeners: Threads,
 ) -> AsyncIterator[tuple[Knowledge, Ingestion]]:
-    async with open_search(database, supervisor, supervisor._nursery, embedding) as search:
-        knowledge = Knowledge(database, search, SearchQuota(database, supervisor), screeners)
+    async with open_search(database, supervisor, embedding, tuning) as search:
+        quota = SearchQuota(database, supervisor, clock)
+        knowledge = Knowledge(database, search, quota, screeners, clock, tuning)
         ingestion = Ingestion(knowledge, supervisor, model, limits)
         supervisor.start_task("memory tasks", ingestion.run)
         yield knowledge, ingestion

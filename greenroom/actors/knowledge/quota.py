@@ -8,8 +8,9 @@ from greenroom.actors.mailbox import Envelope
 from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime.access.audit import AuditBuffer
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.ids import DAY_MS, now_ms
+from greenroom.runtime.ids import DAY_MS
 from greenroom.storage.access.audit import audit_queries
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database
@@ -25,9 +26,10 @@ class _Charge(NamedTuple):
 
 
 class SearchQuota:
-    def __init__(self, database: Database, supervisor: Supervisor) -> None:
+    def __init__(self, database: Database, supervisor: Supervisor, clock: Clock) -> None:
         self._database = database
         self._supervisor = supervisor
+        self._clock = clock
 
     async def spend(self, caller: Caller, workspace_ids: Sequence[str], name: str) -> None:
         """Counts one search called `name` in each workspace, or in none with `quota_exceeded`."""
@@ -40,7 +42,7 @@ class SearchQuota:
         audit = AuditBuffer()
         lock = {locks.searches(charges[0].caller.account_id): True}
         async with self._database.transaction(lock) as transaction:
-            day, elapsed_ms = divmod(now_ms(), DAY_MS)
+            day, elapsed_ms = divmod(self._clock.now_ms(), DAY_MS)
             rows = await transaction.rows(SQL.standing(ids=[(id,) for id in ids], day=day))
             quotas = {id: quota for id, quota, _ in rows if quota is not None}
             used = {id: searches for id, _, searches in rows}

@@ -4,11 +4,13 @@ import hashlib
 import logging
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import trio
 from cachetools import LRUCache
 
 from greenroom.actors.knowledge.search.sources import Source
+from greenroom.actors.supervisor import Supervisor
 from greenroom.runtime.errors import GreenroomError
 from greenroom.storage.knowledge.search.documents import Embedding
 
@@ -20,10 +22,10 @@ REMEMBERED = 4096  # Vectors of recent texts: about 2 MB with the default model.
 
 
 class Embedder:
-    def __init__(self, source: Source | None, nursery: trio.Nursery) -> None:
+    def __init__(self, source: Source | None, supervisor: Supervisor) -> None:
         self.model: str | None = None  # The last that worked, with the size of its vectors.
         self._source = source
-        self._nursery = nursery
+        self._supervisor = supervisor
         self._name: str | None = None
         self._opening: trio.Event | None = None
         self._patient_until = math.inf
@@ -60,7 +62,8 @@ class Embedder:
         if self._name is None:
             if self._opening is None:
                 self._opening = trio.Event()
-                self._nursery.start_soon(self._open, self._source, self._opening)
+                opening = partial(self._open, self._source, self._opening)
+                self._supervisor.start_task("opening the embedding model", opening)
                 deadline = trio.current_time() + LOADING_PATIENCE_SECONDS
                 self._patient_until = min(self._patient_until, deadline)
             with trio.move_on_at(self._patient_until):
@@ -68,6 +71,7 @@ class Embedder:
         return self._source if self._name else None
 
     async def _open(self, source: Source, done: trio.Event) -> None:
+        """After a failure, the first caller to come when the rest is over starts it again."""
         try:
             self._name = await source.open()
         except Exception as error:  # The libraries behind it raise all kinds.

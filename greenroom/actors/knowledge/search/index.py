@@ -1,4 +1,4 @@
-"""The actor that owns a workspace's index, and the cache on which indexes outlast idle actors."""
+"""The actor that owns a workspace's index, and the cache in which indexes outlast idle actors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +17,7 @@ from greenroom.storage.knowledge.search.documents import TOMBSTONE_MS, Embedding
 if TYPE_CHECKING:
     from greenroom.storage.knowledge.search.index import Index
 
-PAGE = 1000  # Rows that are read and indexed in one step.
-# Past either, the indexes that were used longest ago go, to be rebuilt when next needed.
-MOST_INDEXES, MOST_BYTES = 1000, 512 * 2**20
+MOST_INDEXES = 1000  # Past it, those used longest ago go, to be rebuilt when next needed.
 BACKLOG = 256  # How many ids of texts without a vector a reply names.
 
 
@@ -40,7 +38,8 @@ class _Cached(NamedTuple):
 
 
 class IndexCache:
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
         self._indexes: dict[str, _Cached] = {}  # The one used longest ago is first.
         self._bytes = 0
 
@@ -58,7 +57,9 @@ class IndexCache:
     def put(self, workspace_id: str, index: "Index") -> None:
         """An index that is over the limit by itself stays, alone."""
         self._bytes += (size := index.size_bytes)
-        while self._indexes and (len(self._indexes) >= MOST_INDEXES or self._bytes > MOST_BYTES):
+        while self._indexes and (
+            len(self._indexes) >= MOST_INDEXES or self._bytes > self._most_bytes
+        ):
             self.take(next(iter(self._indexes)))
         self._indexes[workspace_id] = _Cached(index, size)
 
@@ -72,9 +73,10 @@ class IndexActor:
     cache: IndexCache
     embedder: Embedder
     threads: Threads
+    page_rows: int
 
     async def serve(self, envelopes: Sequence[Envelope]) -> None:
-        # Off the cache while in use, so that a failure midway leaves no half-changed index there.
+        # Out of the cache while in use, so that a failure leaves no half-changed index there.
         index, model = self.cache.take(self.workspace_id), self.embedder.model
         if index is None or index.model != model or index.is_mostly_gaps:
             index = await self.threads.run(_new_index, model)
@@ -86,9 +88,11 @@ class IndexActor:
         self.cache.put(self.workspace_id, index)
 
     async def _answer(self, index: "Index", envelopes: Sequence[Envelope]) -> None:
-        while changes := await changes_after(self.database, self.workspace_id, index.serial, PAGE):
+        while changes := await changes_after(
+            self.database, self.workspace_id, index.serial, self.page_rows
+        ):
             await self.threads.run(index.apply, changes)
-            if len(changes) < PAGE:
+            if len(changes) < self.page_rows:
                 break
         index.current_at = now_ms()
         unembedded = index.unembedded(BACKLOG)

@@ -10,8 +10,8 @@ import trio
 from greenroom.actors.knowledge.search.embedder import Embedder
 from greenroom.actors.knowledge.search.index import BACKLOG, IndexActor, IndexCache, Rank, Reply
 from greenroom.actors.knowledge.search.sources import EmbeddingSettings, source_for
+from greenroom.actors.knowledge.tuning import KnowledgeTuning
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.runtime import ids
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.knowledge.ranking import Candidates, fuse
 from greenroom.runtime.knowledge.searching import Found, Searchable, Selection
@@ -24,7 +24,6 @@ log = logging.getLogger("greenroom.search")
 
 MOST_QUERY_CHARACTERS = 4000  # The rest is ignored.
 FILLING_PATIENCE_SECONDS = 2  # How long a search waits for a few missing vectors.
-REFRESH_SECONDS = 60  # How long an unused index can hold words that another process removed.
 
 
 class Search:
@@ -32,16 +31,16 @@ class Search:
         self,
         database: Database,
         supervisor: Supervisor,
-        nursery: trio.Nursery,
+        tuning: KnowledgeTuning,
         embedder: Embedder,
         threads: Threads,
     ) -> None:
         self._database = database
         self._supervisor = supervisor
-        self._nursery = nursery
+        self._tuning = tuning
         self._embedder = embedder
         self._threads = threads
-        self._cache = IndexCache()
+        self._cache = IndexCache(tuning.index_cache_bytes)
         self._filling: dict[str, trio.Event] = {}
         self._is_refreshing = False
 
@@ -56,7 +55,7 @@ class Search:
         """Sees all that was committed before it, in any process."""
         if not self._is_refreshing:
             self._is_refreshing = True
-            self._nursery.start_soon(self._refresh)
+            self._supervisor.start_task("refreshing indexes", self._refresh)
         query = query[:MOST_QUERY_CHARACTERS]
         [embedding] = await self._embedder.embed([query], urgent=True)
         rank = Rank(selection, query, embedding)
@@ -82,7 +81,8 @@ class Search:
         if rank.embedding and reply.unembedded:
             if (filled := self._filling.get(workspace_id)) is None:
                 filled = self._filling[workspace_id] = trio.Event()
-                self._nursery.start_soon(self._fill, workspace_id, reply.unembedded)
+                fill = partial(self._fill, workspace_id, reply.unembedded)
+                self._supervisor.start_task("filling in vectors", fill)
             if len(reply.unembedded) < BACKLOG:
                 with trio.move_on_after(FILLING_PATIENCE_SECONDS):
                     await filled.wait()
@@ -91,30 +91,34 @@ class Search:
 
     async def _ask(self, workspace_id: str, message: Rank | None) -> Reply:
         start = partial(
-            IndexActor, workspace_id, self._database, self._cache, self._embedder, self._threads
+            IndexActor,
+            workspace_id,
+            self._database,
+            self._cache,
+            self._embedder,
+            self._threads,
+            self._tuning.index_page_rows,
         )
         reply: Reply = await self._supervisor.ask(_address(workspace_id), start, message)
         return reply
 
     async def _refresh(self) -> None:
         while True:
-            await trio.sleep(REFRESH_SECONDS)
+            await trio.sleep(self._tuning.index_refresh_seconds)
             for workspace_id in self._cache.workspaces():
                 with suppress(GreenroomError):  # The next round tries again.
                     await self._ask(workspace_id, None)
 
     async def _fill(self, workspace_id: str, unembedded: list[str]) -> None:
-        """Whatever stops it, the next search starts it again."""
-        ids.request_id.set(None)
+        """The supervisor restarts it after a crash, and the next search after other failures."""
         try:
             while unembedded and await self._embed_stored(workspace_id, unembedded):
                 unembedded = (await self._ask(workspace_id, None)).unembedded
         except GreenroomError as error:
             log.warning("Filling in vectors was interrupted: %s", error)
-        except Exception:
-            log.exception("Filling in vectors failed")
         finally:
-            self._filling.pop(workspace_id).set()
+            self._filling[workspace_id].set()  # No search waits for a restart.
+        del self._filling[workspace_id]
 
     async def _embed_stored(self, workspace_id: str, wanted: list[str]) -> bool:
         before = await load_searchables(self._database, workspace_id, wanted)
@@ -141,10 +145,10 @@ def _excerpt(text: str, query: str) -> str:
 
 @asynccontextmanager
 async def open_search(
-    database: Database, supervisor: Supervisor, nursery: trio.Nursery, settings: EmbeddingSettings
+    database: Database, supervisor: Supervisor, settings: EmbeddingSettings, tuning: KnowledgeTuning
 ) -> AsyncIterator[Search]:
     async with AsyncExitStack() as stack:
         threads = await stack.enter_async_context(aclosing(Threads("a search", 2)))
-        if source := source_for(settings):
+        if source := source_for(settings, tuning):
             stack.push_async_callback(source.aclose)
-        yield Search(database, supervisor, nursery, Embedder(source, nursery), threads)
+        yield Search(database, supervisor, tuning, Embedder(source, supervisor), threads)

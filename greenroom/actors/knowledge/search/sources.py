@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol
 
-import httpx
 import msgspec
 import trio
 
+from greenroom.actors.http_client import LazyHttpClient
+from greenroom.actors.knowledge.tuning import KnowledgeTuning
 from greenroom.storage.engine.waiting import Threads
 from greenroom.storage.knowledge.search import hub
 
@@ -49,10 +50,10 @@ class LocalModel:
     """Stored texts get one thread, and so one core at most. Queries never queue behind them."""
 
     batch = 8
-    retry_seconds = 60.0
     _encoder: "Encoder"
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, retry_seconds: float) -> None:
+        self.retry_seconds = retry_seconds
         self._model = model
         self._for_queries = Threads("a query's embedding", 2)
         self._for_texts = Threads("the embedding model", 1)
@@ -101,23 +102,27 @@ class _Answer(msgspec.Struct):
 
 class Endpoint:
     batch = 32
-    retry_seconds = 5.0
 
-    def __init__(self, url: str, settings: EmbeddingSettings) -> None:
+    def __init__(self, url: str, settings: EmbeddingSettings, retry_seconds: float) -> None:
+        self.retry_seconds = retry_seconds
         self._url = f"{url.rstrip('/')}/embeddings"
         self._model = settings.model
-        headers = {"authorization": f"Bearer {settings.key}"} if settings.key else {}
-        self._client = httpx.AsyncClient(headers=headers, timeout=None)
+        self._headers = {"authorization": f"Bearer {settings.key}"} if settings.key else {}
+        self._client = LazyHttpClient(connections=100, idle_connections=20)
         self._threads = Threads("an embedding", 1)
 
     async def open(self) -> str:
+        await self._client.loaded()
         await self._threads.run(import_module, "greenroom.storage.knowledge.search.encoder")
         return self._model
 
     async def encode(self, texts: Sequence[str], *, urgent: bool) -> list[bytes]:
         request, body = {"model": self._model, "input": texts}, bytearray()
+        client = await self._client.loaded()
         with trio.fail_after(QUERY_SECONDS if urgent else BATCH_SECONDS):
-            async with self._client.stream("POST", self._url, json=request) as response:
+            async with client.stream(
+                "POST", self._url, json=request, headers=self._headers
+            ) as response:
                 if not response.is_success:  # Its body is not logged: it can quote the texts.
                     raise OSError(f"the endpoint answered {response.status_code}")
                 async for chunk in response.aiter_bytes():
@@ -127,8 +132,7 @@ class Endpoint:
         return await self._threads.run(_read_vectors, body, len(texts))
 
     async def aclose(self) -> None:
-        with trio.CancelScope(shield=True):
-            await self._client.aclose()
+        await self._client.aclose()
         await self._threads.aclose()
 
 
@@ -141,7 +145,9 @@ def _read_vectors(body: bytearray, count: int) -> list[bytes]:
     return quantized([item.embedding for item in items])
 
 
-def source_for(settings: EmbeddingSettings) -> Source | None:
+def source_for(settings: EmbeddingSettings, tuning: KnowledgeTuning) -> Source | None:
     if settings.model == "none":
         return None
-    return Endpoint(settings.url, settings) if settings.url else LocalModel(settings.model)
+    if settings.url:
+        return Endpoint(settings.url, settings, tuning.endpoint_retry_seconds)
+    return LocalModel(settings.model, tuning.local_model_retry_seconds)

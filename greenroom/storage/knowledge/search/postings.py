@@ -69,34 +69,34 @@ class Postings:
 
 
 class WordPostings(Postings):
-    """Also knows the forms of a word. They begin alike, so only one cache needs stemming."""
+    """Also knows the forms of a word. They begin alike, so one prefix's terms are stemmed."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._shelves: dict[str, dict[str, None]] = {}
-        # By cache, then language, then stem.
+        self._terms_by_prefix: dict[str, dict[str, None]] = {}
+        # By prefix, then language, then stem.
         self._stemmed: LRUCache[str, dict[str, dict[str, list[str]]]] = LRUCache(256)
 
     def forms(self, word: str, languages: Sequence[str]) -> set[str]:
         found = {word}
-        if not inflects(word) or (cache := self._shelves.get(word[:2])) is None:
+        if not inflects(word) or (terms := self._terms_by_prefix.get(word[:2])) is None:
             return found
         stemmed = self._stemmed.setdefault(word[:2], {})
         for language in languages:
             if language not in stemmed:
-                stemmed[language] = _by_stem(list(cache), language)
+                stemmed[language] = _by_stem(list(terms), language)
             found.update(stemmed[language].get(stems([word], language)[0], ()))
         return found
 
     def _appeared(self, term: str) -> None:
         if inflects(term):
-            self._shelves.setdefault(term[:2], {})[term] = None
+            self._terms_by_prefix.setdefault(term[:2], {})[term] = None
             for language, by_stem in self._stemmed.get(term[:2], {}).items():
                 by_stem.setdefault(stems([term], language)[0], []).append(term)
 
     def _vanished(self, term: str) -> None:
         if inflects(term):
-            del self._shelves[term[:2]][term]
+            del self._terms_by_prefix[term[:2]][term]
             self._stemmed.pop(term[:2], None)
 
 
