@@ -238,6 +238,7 @@ async def test_a_visitors_model_reaches_neither_shared_stock_nor_another_person(
         other = it.shop.for_person("u2")
         await other.call("function__add_to_cart", {"sku": "TEAPOT", "quantity": 1})
         await other.call("memory__add", {"content": "I am allergic to walnuts."})
+        assert "walnuts" in (await other.call("memory__recall", {"query": "allergic"})).text
 
         turn = await it.create(
             **ASK, **FOR_U1, tools=[{"type": "tool", "name": "function__anything"}]
@@ -310,7 +311,7 @@ async def test_a_stream_has_one_role_and_keeps_calls_with_one_index_apart(sqlite
         for expected in (['{"n": 1}', '{"n": 2}'], []):
             _, chunks = await streamed(it.create, **ASK, tools=[CONFIRM])
             deltas = [chunk.choices[0].delta for chunk in chunks]
-            assert [delta.role for delta in deltas if delta.role] == [deltas[0].role]
+            assert [delta.role for delta in deltas] == ["assistant", *[None] * (len(deltas) - 1)]
             assert [c.function.arguments for d in deltas for c in d.tool_calls or ()] == expected
 
 

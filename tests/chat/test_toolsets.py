@@ -116,9 +116,9 @@ async def test_a_stored_list_does_not_name_a_tool_that_policy_hides(runtime, key
 
     rules = [{"effect": "allow", "resource": "tool", "pattern": "function__price"}]
     for role, expected in (("reader", visible), ("member", visible), ("admin", whole)):
-        presets = getattr(await Issuer(runtime, keys).handle(role, policy=rules), kind)
-        assert (await presets.get("all")).tools == expected
-        assert (await presets.list()).data[0].tools == expected
+        stored = getattr(await Issuer(runtime, keys).handle(role, policy=rules), kind)
+        assert (await stored.get("all")).tools == expected
+        assert (await stored.list()).data[0].tools == expected
 
 
 @sqlite_only

@@ -1,6 +1,8 @@
-"""From a list of tools to those that a caller is offered, and from a name to its call.
+"""From a list of names, patterns and toolsets to the tools that one caller may have.
 
-Whatever name a tool is shown under, it is offered and called by its real one, so policy sees that.
+Toolsets are expanded first. Then each tool that is named outright is loaded, under its alias if it
+has one, and last the patterns add what is left. Whatever name a tool is shown under, it is looked
+up and called by its real one, so that is the name which policy sees.
 """
 
 from collections.abc import Iterable, Sequence
@@ -8,20 +10,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greenroom.actors.chat.built_in_tools import BuiltInTools, is_built_in
-from greenroom.actors.handle.service import Service
+from greenroom.actors.chat.built_in_tools import allowed_built_ins, find_built_in
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.policy import matches
 from greenroom.runtime.chat.toolsets import MOST_ENTRIES, Entry, ToolEntry, Toolset, is_pattern
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function
-from greenroom.runtime.transactions.tools import (
-    CallRequest,
-    Tool,
-    ToolCall,
-    no_such_tool,
-    require_may_pin,
-)
+from greenroom.runtime.transactions.tools import Tool, no_such_tool, require_may_pin
 from greenroom.storage.chat.toolsets import find_toolset
+from greenroom.storage.engine.database import Database
 from greenroom.storage.transactions.definitions import FUNCTIONS, stamped_function
 
 EVERY_TOOL: list[Entry] = [{"type": "tool", "name": "*"}]
@@ -29,8 +26,13 @@ EVERY_TOOL: list[Entry] = [{"type": "tool", "name": "*"}]
 _CHUNK = 256
 
 
-class ToolResolver(Service):
-    async def offer(
+class ToolResolver:
+    def __init__(self, database: Database, caller: Caller) -> None:
+        self._database = database
+        self._caller = caller
+        self._workspace_id = caller.workspace_id
+
+    async def resolve(
         self,
         requested: Sequence[Entry],
         *,
@@ -45,32 +47,23 @@ class ToolResolver(Service):
         for entry in requested:
             if entry["type"] == "tool":
                 require_may_pin(self._caller, entry.get("version"))
-        entries = await self._spelt_out([*stored, *requested], field)
+        entries = await self._expand_toolsets([*stored, *requested], field)
         outright = [entry for entry in entries if not is_pattern(entry)]
-        offered: dict[str, Tool] = {}
+        tools: dict[str, Tool] = {}
         for entry in outright:
             if only in (None, name := entry.get("alias") or entry["name"]):
                 if (tool := await self._named(entry["name"], entry.get("version"))) is None:
                     raise no_such_tool(entry["name"], entry.get("version")).on(field)
-                if offered.setdefault(name, tool := replace(tool, name=name)) != tool:
+                if tools.setdefault(name, tool := replace(tool, name=name)) != tool:
                     raise invalid(field, f"Two different tools would be called {name!r}.")
         if patterns := [entry["name"] for entry in entries if is_pattern(entry)]:
-            taken = {entry["name"] for entry in outright} | offered.keys()
+            taken = {entry["name"] for entry in outright} | tools.keys()
             for tool in await self._candidates(only):
                 if tool.name not in taken and any(matches(each, tool.name) for each in patterns):
-                    offered[tool.name] = tool
-        return offered
+                    tools[tool.name] = tool
+        return tools
 
-    async def confirm(self) -> None:
-        await self._core.credentials.confirm(self._caller)
-
-    async def run(self, request: CallRequest) -> ToolCall:
-        """`request` has the tool's real name."""
-        if is_built_in(request["name"]):
-            return await BuiltInTools(self._core, self._caller).call(request)
-        return await self._core.dispatcher.call(self._caller, request)
-
-    async def _spelt_out(self, entries: Iterable[Entry], field: str) -> list[ToolEntry]:
+    async def _expand_toolsets(self, entries: Iterable[Entry], field: str) -> list[ToolEntry]:
         waiting = list(entries)
         opened: set[str] = set()
         tools: list[ToolEntry] = []
@@ -82,7 +75,7 @@ class ToolResolver(Service):
                 tools.append(entry)
             elif (name := entry["name"]) not in opened:
                 opened.add(name)
-                toolset = await find_toolset(self._core.database, self._workspace_id, Toolset, name)
+                toolset = await find_toolset(self._database, self._workspace_id, Toolset, name)
                 if toolset is None:
                     raise invalid(field, f"There is no toolset {name!r}.")
                 members: list[Any] = toolset.tools
@@ -91,10 +84,10 @@ class ToolResolver(Service):
 
     async def _named(self, name: str, version: int | None) -> Tool | None:
         if not name.startswith(TOOL_PREFIX):
-            built_in = BuiltInTools(self._core, self._caller).offered()
-            return next((t for t in built_in if t.name == name and version in (None, 1)), None)
+            built_in = find_built_in(self._caller, name, version)
+            return built_in.shown_to(self._caller) if built_in else None
         found = await stamped_function(
-            self._core.database, self._workspace_id, name.removeprefix(TOOL_PREFIX), version
+            self._database, self._workspace_id, name.removeprefix(TOOL_PREFIX), version
         )
         if found and found[0].offered_to(self._caller):
             return Tool.of(found[0], pinned=version is not None)
@@ -108,8 +101,9 @@ class ToolResolver(Service):
         after = None
         while True:
             query = FUNCTIONS.find(**where, after=after, limit=_CHUNK)
-            functions = await self._core.database.all(query, Function)
+            functions = await self._database.all(query, Function)
             tools += (Tool.of(each) for each in functions if each.offered_to(self._caller))
             if len(functions) < _CHUNK:
-                return tools + BuiltInTools(self._core, self._caller).offered()
+                built_ins = allowed_built_ins(self._caller)
+                return tools + [built_in.shown_to(self._caller) for built_in in built_ins]
             after = functions[-1].name

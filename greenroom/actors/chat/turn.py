@@ -1,4 +1,10 @@
-"""One turn of a conversation: ask the model, run the tools that it calls, and ask again."""
+"""One turn of a conversation: ask the model, run the tools that it calls, and ask again.
+
+The model may call the server's tools ("ours") and the client's ("theirs"). Ours are run here, and
+their results go into the next round. The turn ends when the model calls none of ours, or any of
+theirs, which only the client can answer. `TurnLog` hears of a write before it is made, so that a
+repeat of the request cannot make it again.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -8,7 +14,8 @@ from typing import Any
 import msgspec
 import trio
 
-from greenroom.actors.chat.tool_resolver import ToolResolver
+from greenroom.actors.access.credentials import Credentials
+from greenroom.actors.chat.tool_runner import ToolRunner
 from greenroom.actors.chat.turn_log import TurnLog
 from greenroom.actors.model import Model
 from greenroom.runtime.chat.conversations import (
@@ -32,7 +39,8 @@ SendChunk = Callable[[JsonObject], Awaitable[None]]
 @dataclass
 class Turn:
     model: Model
-    resolver: ToolResolver
+    runner: ToolRunner
+    credentials: Credentials
     log: TurnLog
     limits: Limits
     body: JsonObject  # For the model. Its messages grow with every round.
@@ -91,7 +99,7 @@ class Turn:
         return answer
 
     async def _run_all(self, calls: list[JsonObject]) -> list[ToolCall]:
-        await self.resolver.confirm()  # A turn can outlast its key.
+        await self.credentials.confirm(self.runner.caller)  # A turn can outlast its key.
         if any(self._writes(call) for call in calls):
             await self.log.claim(self._runs)
         runs: dict[int, ToolCall] = {}
@@ -130,7 +138,7 @@ class Turn:
                 "invalid_arguments",
             )
         try:
-            return await self.resolver.run(tool.request({"name": name, "arguments": arguments}))
+            return await self.runner.run(tool.request({"name": name, "arguments": arguments}))
         except GreenroomError as error:
             return ToolCall.refused(tool.tool_name, tool.version, error)
 

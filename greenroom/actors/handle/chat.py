@@ -1,29 +1,20 @@
 """Conversations: Chat Completions, with Greenroom's tools run on the server."""
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
-from greenroom.actors.chat.tool_resolver import ToolResolver
-from greenroom.actors.chat.turn import SendChunk, Turn
-from greenroom.actors.chat.turn_log import TurnLog
+from greenroom.actors.chat.completions import Completions
+from greenroom.actors.chat.turn import SendChunk
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.access.callers import Caller, Needs
-from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.chat.conversations import (
-    AGENT_PREFIX,
-    ChatMessage,
-    ChatTools,
-    closing_chunks,
-)
-from greenroom.runtime.chat.tool_formats import definition_of
-from greenroom.runtime.chat.toolsets import Agent
-from greenroom.runtime.documents import JsonObject, canonical, encode, printable
+from greenroom.actors.handle.tools import tool_runner
+from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.chat.conversations import ChatMessage, ChatTools
+from greenroom.runtime.chat.requests import ChatRequest, turn_caller
+from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.ids import now_us
-from greenroom.storage.chat.toolsets import find_toolset
 
 
 class Chat(Service):
@@ -51,78 +42,21 @@ class Chat(Service):
         **upstream: Any,
     ) -> JsonObject:
         """Takes a turn, in OpenAI's format. Fields that are not listed are passed to the model."""
-        if self._core.model is None:
+        core = self._core
+        if core.model is None:
             raise GreenroomError("upstream_failed", "This server was started without --model-url.")
         if stream and self._send_chunk is None:
             raise invalid("stream", "To stream, use chat.streaming(send_chunk).complete(...).")
-        send_chunk = _with_one_role(self._send_chunk) if stream and self._send_chunk else None
-        caller = self._speaker(subject)
-        said = cast(list[JsonObject], messages)
-        off_loop = self._core.checkers.run
-        request = await off_loop(lambda: canonical(encode([said, model, tools, upstream])))
-        log = TurnLog(self._core.database, CallContext(caller, idempotency_key), request)
-
-        if (completion := (earlier := await log.earlier_completion())) is None:
-            agent = await self._agent(model)
-            resolver = ToolResolver(self._core, caller)
-            named = [tool for tool in tools or () if tool["type"] != "function"]
-            offered = await resolver.offer(named, stored=agent.tools)
-            theirs = {t["function"]["name"]: t for t in tools or () if t["type"] == "function"}
-            if shared := sorted(theirs.keys() & offered.keys()):
-                raise invalid("tools", f"Two different tools are called {shared[0]!r}.")
-            ours = await off_loop(lambda: [definition_of(t, "openai") for t in offered.values()])
-            system = (
-                [{"role": "system", "content": agent.instructions}] if agent.instructions else []
-            )
-            optional = {
-                "model": agent.model,
-                "tools": [*ours, *theirs.values()],
-                "stream_options": stream_options,
-            }
-            body = upstream | {name: value for name, value in optional.items() if value}
-            if "tools" not in body:  # Patterns may match nothing, and providers then refuse these.
-                body = {k: body[k] for k in body if k not in ("tool_choice", "parallel_tool_calls")}
-            completion = await Turn(
-                model=self._core.model,
-                resolver=resolver,
-                log=log,
-                limits=self._core.limits,
-                body=body | {"messages": system + await log.restored(said)},
-                client_messages=said,
-                tools=offered,
-                client_tools=set(theirs),
-                send_chunk=send_chunk,
-            ).take()
-
-        if send_chunk:
-            with_usage = bool((stream_options or {}).get("include_usage"))
-            for chunk in closing_chunks(completion, with_text=bool(earlier), with_usage=with_usage):
-                await send_chunk(chunk)
-        return completion
-
-    def _speaker(self, subject: str | None) -> Caller:
-        caller = self._caller if subject is None else self._caller.for_person(subject)
-        # From now, so that an erasure during the turn stops the rest of it.
-        return replace(caller, issued_at_us=caller.issued_at_us or now_us())
-
-    async def _agent(self, model: str | None) -> Agent:
-        """The stored agent, or a plain model as one without instructions or tools."""
-        if not (model and model.startswith(AGENT_PREFIX)):
-            return Agent("", [], 0, 0, model)
-        name = model.removeprefix(AGENT_PREFIX)
-        if agent := await find_toolset(self._core.database, self._workspace_id, Agent, name):
-            return agent
-        raise invalid("model", f"There is no agent {printable(name)!r}.")
-
-
-def _with_one_role(send_chunk: SendChunk) -> SendChunk:
-    """Clients join the deltas, so the first must name the role and no other may."""
-    role = {"role": "assistant"}
-
-    async def send(chunk: JsonObject) -> None:
-        for choice in chunk["choices"]:
-            choice["delta"] = role | choice["delta"]
-            role.clear()
-        await send_chunk(chunk)
-
-    return send
+        request = ChatRequest(
+            messages=cast(list[JsonObject], messages),
+            model=model,
+            tools=tools,
+            stream_options=stream_options,
+            upstream=upstream,
+            idempotency_key=idempotency_key,
+        )
+        runner = tool_runner(core, turn_caller(self._caller, subject, now_us()))
+        completions = Completions(
+            runner, core.model, core.database, core.credentials, core.checkers
+        )
+        return await completions.complete(request, self._send_chunk if stream else None)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from greenroom.actors.chat.tool_resolver import ToolResolver
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.access.callers import Needs
-from greenroom.runtime.chat.toolsets import Agent, AgentFields, Entries, Toolset, is_hidden
+from greenroom.runtime.chat.toolsets import Agent, AgentFields, Entries, Toolset
 from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Name
 from greenroom.runtime.ids import now_ms
@@ -31,7 +31,7 @@ class _StoredToolsets(Service, Generic[AnyToolset]):
         return toolset
 
     async def _get(self, name: str) -> AnyToolset:
-        return self._shown(await self._find(self._core.database, name))
+        return (await self._find(self._core.database, name)).shown_to(self._caller)
 
     async def _list(self, limit: int, cursor: str | None) -> Page[AnyToolset]:
         where = {"workspace_id": self._workspace_id, "kind": kind_of(self._type)}
@@ -43,20 +43,12 @@ class _StoredToolsets(Service, Generic[AnyToolset]):
             limit,
             cursor,
         )
-        return Page([self._shown(toolset) for toolset in page.data], page.next_cursor)
-
-    def _shown(self, toolset: AnyToolset) -> AnyToolset:
-        # An update replaces the whole list, so an admin would drop the entries that it cannot see.
-        if self._caller.role == "admin" or not self._caller.policy.rules:
-            return toolset
-        entries: list[Any] = toolset.tools
-        return replace(toolset, tools=[e for e in entries if not is_hidden(e, self._caller.policy)])
+        return Page([toolset.shown_to(self._caller) for toolset in page.data], page.next_cursor)
 
     async def _save(self, name: str, fields: Any, *, is_new: bool) -> AnyToolset:
         kind, now = kind_of(self._type), now_ms()
-        await ToolResolver(self._core, self._caller).offer(
-            fields.get("tools", [])
-        )  # Finds slips early.
+        # A list that cannot be resolved is refused now, and not first when it is used.
+        await ToolResolver(self._core.database, self._caller).resolve(fields.get("tools", []))
         async with self._core.database.transaction(self._lock) as transaction:
             if not is_new:
                 before = await self._find(transaction, name)

@@ -1,16 +1,18 @@
 """Lists of tools, and the toolsets and agents that store them."""
 
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.policy import Policy
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Label, Name, Ordinal, strict
 
-MOST_ENTRIES = 256  # In one list, and again once its toolsets are spelt out.
+MOST_ENTRIES = 256  # In one list, and again once its toolsets are expanded.
 
 
 @strict
@@ -42,7 +44,7 @@ Entry = Annotated[NamedTool | ToolsetEntry, Field(discriminator="type")]
 Entries = Annotated[list[Entry], Field(max_length=MOST_ENTRIES)]
 
 
-def is_hidden(entry: Entry, policy: Policy) -> bool:
+def _is_hidden(entry: Entry, policy: Policy) -> bool:
     """Whether it names outright a tool that does not exist under this policy."""
     if entry["type"] == "toolset" or is_pattern(entry):
         return False
@@ -54,6 +56,13 @@ class Toolset(Struct, frozen=True):
     tools: list[JsonObject]
     created_at: int
     updated_at: int
+
+    def shown_to(self, caller: Caller) -> Self:
+        # An update replaces the whole list, so an admin would drop the entries that it cannot see.
+        if caller.role == "admin" or not caller.policy.rules:
+            return self
+        entries: list[Any] = self.tools
+        return replace(self, tools=[e for e in entries if not _is_hidden(e, caller.policy)])
 
 
 class Agent(Toolset, frozen=True):

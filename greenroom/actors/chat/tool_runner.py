@@ -1,0 +1,83 @@
+"""Running one caller's tool calls: a function by the dispatcher, a built-in tool on the spot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import trio
+
+from greenroom.actors.chat.built_in_tools import call_built_in, is_built_in, require_built_in
+from greenroom.actors.chat.operations import KnowledgeOperations
+from greenroom.actors.chat.tool_resolver import ToolResolver
+from greenroom.actors.transactions.dispatcher import Dispatcher
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.chat.built_in_tools import VERSION
+from greenroom.runtime.chat.calls import USES_FUNCTIONS
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.transactions.functions import TOOL_PREFIX
+from greenroom.runtime.transactions.tools import (
+    CallRequest,
+    ToolCall,
+    no_such_tool,
+    require_may_pin,
+)
+
+
+@dataclass(frozen=True)
+class ToolRunner:
+    caller: Caller
+    resolver: ToolResolver
+    dispatcher: Dispatcher
+    operations: KnowledgeOperations
+    limits: Limits
+
+    async def call(self, request: CallRequest) -> ToolCall:
+        """Makes a call as a client sent it, which may name an alias in a toolset."""
+        return await self.run(await self._by_real_name(request))
+
+    async def call_many(self, requests: Sequence[CallRequest]) -> list[ToolCall]:
+        """Every call is admitted before any runs, so a bad request changes nothing."""
+        admitted = [await self._admit(index, request) for index, request in enumerate(requests)]
+        answers: dict[int, ToolCall] = {}
+
+        async def answer(index: int, request: CallRequest, version: int) -> None:
+            try:
+                answers[index] = await self.run(request)
+            except GreenroomError as error:  # The other calls may have committed.
+                answers[index] = ToolCall.refused(request["name"], version, error)
+
+        async with trio.open_nursery() as nursery:
+            for index, (request, version) in enumerate(admitted):
+                nursery.start_soon(answer, index, request, version)
+        return [answers[index] for index in range(len(requests))]
+
+    async def run(self, request: CallRequest) -> ToolCall:
+        """Makes a call that is resolved already, and so has the tool's real name."""
+        if is_built_in(request["name"]):
+            return await call_built_in(self.operations, self.caller, request, self.limits)
+        return await self.dispatcher.call(self.caller, request)
+
+    async def _by_real_name(self, request: CallRequest) -> CallRequest:
+        name = request["name"]
+        require_may_pin(self.caller, request.get("version"))
+        if (toolset := request.get("toolset")) is None:
+            if name.startswith(TOOL_PREFIX):
+                USES_FUNCTIONS.check(self.caller)
+            return request
+        tools = await self.resolver.resolve(
+            [{"type": "toolset", "name": toolset}], only=name, field="toolset"
+        )
+        if name not in tools:
+            raise no_such_tool(name, None)
+        return tools[name].request(request)
+
+    async def _admit(self, index: int, request: CallRequest) -> tuple[CallRequest, int]:
+        """The request by its tool's real name, and the version that it would run."""
+        try:
+            request = await self._by_real_name(request)
+            if request["name"].startswith(TOOL_PREFIX):
+                return request, await self.dispatcher.version_for(self.caller, request)
+            require_built_in(self.caller, request)
+            return request, VERSION
+        except GreenroomError as error:
+            raise error.on(error.field and f"calls[{index}].{error.field}") from None

@@ -1,0 +1,79 @@
+"""From a client's request for a turn to the request that the model is sent."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.chat.conversations import AGENT_PREFIX
+from greenroom.runtime.chat.tool_formats import definition_of
+from greenroom.runtime.chat.toolsets import Agent, Entry
+from greenroom.runtime.documents import JsonObject, canonical, encode
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.transactions.tools import Tool
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    messages: list[JsonObject]
+    model: str | None
+    tools: Sequence[Any] | None  # The server's tools by name, and the client's own in full.
+    stream_options: JsonObject | None
+    upstream: JsonObject  # Fields that Greenroom does not know, and passes on.
+    idempotency_key: str | None
+
+    @property
+    def agent_name(self) -> str | None:
+        if self.model and self.model.startswith(AGENT_PREFIX):
+            return self.model.removeprefix(AGENT_PREFIX)
+        return None
+
+    @property
+    def server_tools(self) -> list[Entry]:
+        return [tool for tool in self.tools or () if tool["type"] != "function"]
+
+    @property
+    def client_tools(self) -> dict[str, JsonObject]:
+        functions = (tool for tool in self.tools or () if tool["type"] == "function")
+        return {tool["function"]["name"]: tool for tool in functions}
+
+    @property
+    def streams_usage(self) -> bool:
+        return bool((self.stream_options or {}).get("include_usage"))
+
+    def identity(self) -> bytes:
+        """What a repeat must have in common with it. A repeat may differ in how it streams."""
+        return canonical(encode([self.messages, self.model, self.tools, self.upstream]))
+
+
+def turn_caller(caller: Caller, subject: str | None, now_us: int) -> Caller:
+    """Whom a turn runs as. It counts as issued now, so an erasure stops the rest of the turn."""
+    if subject is not None:
+        caller = caller.for_person(subject)
+    return replace(caller, issued_at_us=caller.issued_at_us or now_us)
+
+
+def plain_agent(model: str | None) -> Agent:
+    """A model that is named directly acts as an agent without instructions or tools."""
+    return Agent(name="", tools=[], created_at=0, updated_at=0, model=model)
+
+
+def tool_definitions(request: ChatRequest, server_tools: Mapping[str, Tool]) -> list[JsonObject]:
+    """The server's tools and then the client's. It inlines schemas, so it belongs on a thread."""
+    client_tools = request.client_tools
+    if shared := sorted(client_tools.keys() & server_tools.keys()):
+        raise invalid("tools", f"Two different tools are called {shared[0]!r}.")
+    definitions = [definition_of(tool, "openai") for tool in server_tools.values()]
+    return [*definitions, *client_tools.values()]
+
+
+def model_request(
+    request: ChatRequest, agent: Agent, tools: list[JsonObject], messages: list[JsonObject]
+) -> JsonObject:
+    optional = {"model": agent.model, "tools": tools, "stream_options": request.stream_options}
+    body = request.upstream | {name: value for name, value in optional.items() if value}
+    if not tools:  # Patterns may match nothing, and providers then refuse these two.
+        body.pop("tool_choice", None)
+        body.pop("parallel_tool_calls", None)
+    system = [{"role": "system", "content": agent.instructions}] if agent.instructions else []
+    return body | {"messages": system + messages}
