@@ -9,10 +9,8 @@ import pytest
 import trio
 
 from greenroom import GreenroomError
-from greenroom.actors.export import transfer
-from greenroom.actors.knowledge import ingestion
+from greenroom.actors.export.tuning import ExportTuning
 from greenroom.actors.runtime import open_without_models
-from greenroom.storage.export import writing as exporting
 from tests.access.test_keys import VERBS, Issuer, refusal, sqlite_only
 from tests.support.checkouts import stock_shop, together
 from tests.support.databases import sql
@@ -62,8 +60,8 @@ def sample(tmp_path_factory):
     return Sample
 
 
-async def test_an_import_exports_the_same_and_the_shop_goes_on(sample, runtime, monkeypatch):
-    monkeypatch.setattr(exporting, "PAGE_ROWS", 1)
+@pytest.mark.environment(export=ExportTuning(page_rows=1))
+async def test_an_import_exports_the_same_and_the_shop_goes_on(sample, runtime):
     loaded = await load(runtime, sample.with_shop, keep_approvals=True)
     again = await written(runtime.export_workspace, "default")
     assert after_header(again) == after_header(sample.with_shop)
@@ -102,6 +100,7 @@ async def test_approvals_are_dropped_unless_kept_and_withheld_text_stays_so(samp
     async with opened(sqlite_url) as runtime:
         await load(runtime, sample.whole)
         shop = await runtime.workspace()
+        assert b'"verified"' in sample.whole
         assert b'"verified"' not in await written(runtime.export_workspace, "default")
         # The quoted injection was served only because it was approved.
         assert await listed(shop) == ["Ann likes tea.", "Ann lives in York."]
@@ -205,6 +204,11 @@ async def test_a_bad_line_is_named_with_its_cause(sample, sqlite_url):
             assert message.startswith(f"Line {index + 1}: ") and cause in message
         assert (await complaint(2, b"{oops")).startswith("Line 3: It is not valid JSON")
         assert (await complaint(2, b"x" * 20_000_000)).startswith("Line 3: It is longer than")
+        assert "second header" in await complaint(1, lines[0])
+        version = types.index("function_version")
+        assert "rising order" in await complaint(version, lines[version], lines[version])
+        assert "latest_version" in await complaint(version, lines[-1])
+        assert "has no version" in await complaint(types.index("procedure_version"), lines[-1])
         assert "follow the end" in await complaint(len(lines), lines[0])
         assert "is empty" in str((await together(load(runtime, b"\n")))[0])
 
@@ -228,9 +232,8 @@ async def test_a_file_saved_on_windows_imports_like_a_clean_one(sample, sqlite_u
     assert after_header(again) == after_header(sample.whole)
 
 
-async def test_an_export_during_racing_checkouts_is_of_one_instant(runtime, shop, monkeypatch):
-    monkeypatch.setattr(exporting, "PAGE_ROWS", 10)
-    monkeypatch.setattr(exporting, "PIECE_BYTES", 3000)
+@pytest.mark.environment(export=ExportTuning(page_rows=10, piece_bytes=3000))
+async def test_an_export_during_racing_checkouts_is_of_one_instant(runtime, shop):
     await stock_shop(shop, carts=120, mugs=500)
     carts, pieces = iter(range(120)), []
 
@@ -243,7 +246,7 @@ async def test_an_export_during_racing_checkouts_is_of_one_instant(runtime, shop
         await race()
 
     await race()
-    await together(shop.export.write(send), race())
+    assert await together(shop.export.write(send), race()) == [None, None]
     assert len(pieces) > 5
     records = lines_of(b"".join(pieces), "record")
     (counter,) = lines_of(b"".join(pieces), "counter")
@@ -285,18 +288,22 @@ async def test_a_failure_midway_cuts_the_connection(shop, api, database_url):
 
 
 @sqlite_only
-async def test_a_client_that_stops_reading_gives_up_its_snapshot(keys, shop, url, monkeypatch):
+@pytest.mark.environment(export=ExportTuning(send_seconds=0.5))
+async def test_a_client_that_stops_reading_gives_up_its_snapshot(shop, api):
     await fill(shop, 60)  # More than the sockets between them hold.
+    # These two take every connection that there is for snapshots.
+    async with api.stream("POST", ROUTE) as stalled, api.stream("POST", ROUTE):
+        assert lines_of(await written(shop.export.write))[-1]["counts"]["record"] == 60
+        await trio.sleep(0.5)
+        with pytest.raises(httpx.RemoteProtocolError):
+            await stalled.aread()
+
+
+@sqlite_only
+async def test_a_client_that_hangs_up_gives_up_its_snapshot(keys, shop, url):
+    await fill(shop, 60)
     async with client(url, keys.api_key) as api:
-        with monkeypatch.context() as patch:
-            patch.setattr(transfer, "SEND_SECONDS", 0.5)
-            # These two take every connection that there is for snapshots.
-            async with api.stream("POST", ROUTE) as stalled, api.stream("POST", ROUTE):
-                assert lines_of(await written(shop.export.write))[-1]["counts"]["record"] == 60
-                await trio.sleep(0.5)
-                with pytest.raises(httpx.RemoteProtocolError):
-                    await stalled.aread()
-        for _ in range(3):  # Nor does one that hangs up keep it.
+        for _ in range(3):  # One more than there are connections for snapshots.
             async with api.stream("POST", ROUTE) as answer:
                 assert answer.status_code == 200
 
@@ -351,15 +358,18 @@ async def test_a_failed_export_keeps_the_earlier_file(sqlite_url, local_shop, tm
     assert [path.read_text() for path in folder.iterdir()] == ["earlier"]
 
 
-async def test_the_commands_leave_a_stopped_servers_tasks_waiting(sqlite_url, monkeypatch):
+async def test_the_commands_leave_a_stopped_servers_tasks_waiting(sqlite_url):
     async with opened(sqlite_url):
         pass
     overdue = "('ws', 'user', 'ann', 1, 'task', true, 0, NULL, 1, '{}')"
     sql(sqlite_url, f"INSERT INTO task_queue VALUES {overdue}")
-    monkeypatch.setattr(ingestion, "POLL_SECONDS", 0.01)
     async with open_without_models(sqlite_url):
-        await trio.sleep(0.3)
+        await trio.sleep(1.2)  # More than two polls of the queue.
     assert sql(sqlite_url, "SELECT attempts FROM task_queue") == [(0,)]
+    async with opened(sqlite_url):  # A server does take this task up.
+        with trio.fail_after(10):
+            while sql(sqlite_url, "SELECT attempts FROM task_queue") == [(0,)]:
+                await trio.sleep(0.05)
 
 
 async def test_a_second_copy_in_one_account_gets_ids_of_its_own(sample, runtime, keys):

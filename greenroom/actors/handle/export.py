@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 from greenroom.actors.export.transfer import Write, open_export
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.access.callers import ALL_VERBS, Needs
-from greenroom.runtime.errors import forbidden
+from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.export.permission import require_sees_everything
 from greenroom.runtime.knowledge.memories import is_owner
 from greenroom.storage.export.writing import Send
 
@@ -15,10 +15,7 @@ class Export(Service):
     @operation(Needs("admin", unbound=True))
     async def authorize(self) -> None:
         """An export of the workspace needs an admin key with every verb and no policy."""
-        for verb in ALL_VERBS:
-            Needs("admin", verb).check(self._caller)
-        if self._caller.policy.rules:
-            raise forbidden("An export holds every record, so it needs a key without a policy.")
+        require_sees_everything(self._caller)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Write]:

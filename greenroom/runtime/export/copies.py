@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from greenroom.runtime.export.reading import Item
+from greenroom.runtime.export.items import Item
 
 
 def ids_in(item: Item) -> list[str]:

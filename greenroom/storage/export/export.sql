@@ -36,7 +36,7 @@ WHERE workspace_id = :workspace_id
   AND (datastore, name) > (:datastore, :name) -- optional
 ORDER BY datastore, name LIMIT :limit;
 
--- name: presets
+-- name: toolsets_and_agents
 SELECT kind, name, document AS members_json FROM presets
 WHERE workspace_id = :workspace_id
   AND (kind, name) > (:kind, :name) -- optional

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.export.copies import ids_in, renamed
-from greenroom.runtime.export.reading import Item
+from greenroom.runtime.export.items import Item
 from greenroom.storage.chat.toolsets import toolset_query
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Query, Statement

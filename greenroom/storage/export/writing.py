@@ -21,8 +21,7 @@ SQL = Statements("export/export")
 
 Send = Callable[[bytes], Awaitable[None]]
 
-PIECE_BYTES = 256 * KIB  # Lines are sent once this much has gathered.
-PAGE_ROWS = 200  # At most 50 MiB of the largest records.
+PIECE_BYTES = 256 * KIB  # The usual size of a piece of an export, on its way out or in.
 
 
 class _Rows:
@@ -56,12 +55,21 @@ class Exporter:
     """Unless it is to hold `everything`, it leaves out the text that no key is served."""
 
     def __init__(
-        self, snapshot: Reader, workspace_id: str, send: Send, *, everything: bool
+        self,
+        snapshot: Reader,
+        workspace_id: str,
+        send: Send,
+        *,
+        everything: bool,
+        piece_bytes: int,
+        page_rows: int,
     ) -> None:
         self._snapshot = snapshot
         self._workspace_id = workspace_id
         self._send = send
         self._everything = everything
+        self._piece_bytes = piece_bytes
+        self._page_rows = page_rows
         self._piece = bytearray()
         self._counts: Counter[str] = Counter()
         self._left_out: Counter[str] = Counter()
@@ -78,7 +86,7 @@ class Exporter:
         self._gather("header", header)
         await self._functions()
         await self._datastores()
-        await self._presets()
+        await self._toolsets_and_agents()
         await self._memories()
         await self._procedures()
         self._gather("end", {"counts": self._counts, "left_out": self._left_out})
@@ -112,8 +120,8 @@ class Exporter:
         async for row in self._rows(SQL.counters, "datastore", "name"):
             await self._write("counter", row)
 
-    async def _presets(self) -> None:
-        async for row in self._rows(SQL.presets, "kind", "name"):
+    async def _toolsets_and_agents(self) -> None:
+        async for row in self._rows(SQL.toolsets_and_agents, "kind", "name"):
             await self._write(row.pop("kind"), row)
 
     async def _memories(self) -> None:
@@ -144,7 +152,7 @@ class Exporter:
                 await self._write_text("procedure_version", version, is_served)
 
     def _rows(self, statement: Statement, *key: str, **where: Any) -> _Rows:
-        where = {"workspace_id": self._workspace_id, "limit": PAGE_ROWS} | where
+        where = {"workspace_id": self._workspace_id, "limit": self._page_rows} | where
         return _Rows(self._snapshot, statement, key, where)
 
     async def _write_text(self, type: str, line: JsonObject, is_served: bool) -> None:
@@ -156,7 +164,7 @@ class Exporter:
     async def _write(self, type: str, line: JsonObject) -> None:
         self._counts[type] += 1
         self._gather(type, line)
-        if len(self._piece) >= PIECE_BYTES:
+        if len(self._piece) >= self._piece_bytes:
             await self._send(bytes(self._piece))
             self._piece.clear()
 

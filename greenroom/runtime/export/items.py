@@ -1,0 +1,190 @@
+"""From the well-formed lines of an export to the values to store, with a method for each type.
+
+A file is not trusted, so each value passes the checks that it would meet at the API, and its text
+is screened again. Only the names of definitions are remembered, so memory does not grow with the
+data. A repeated record or memory is left for the database to notice.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+from msgspec import convert
+from msgspec.structs import asdict, replace
+
+from greenroom.runtime.chat.toolsets import Agent, Toolset
+from greenroom.runtime.documents import JsonObject, encode, printable
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.knowledge.learning import WITHHELD_BY_SETTING
+from greenroom.runtime.knowledge.memories import StoredMemory, require_storable
+from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersion
+from greenroom.runtime.knowledge.screening import screen
+from greenroom.runtime.knowledge.trust import match_key
+from greenroom.runtime.limits import MODULE_BYTES, Limits
+from greenroom.runtime.schemas import check_schema
+from greenroom.runtime.transactions.datastores import Datastore
+from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, VersionFields, define
+from greenroom.runtime.transactions.waves.read_set import SHARED
+
+
+class Item(NamedTuple):
+    line: int
+    type: str
+    value: Any  # What `ValueBuilder`'s method for this type returns.
+
+
+class ValueBuilder:
+    def __init__(self, workspace_id: str, limits: Limits, *, keep_approvals: bool) -> None:
+        self._workspace_id = workspace_id
+        self._limits = limits
+        self._keep_approvals = keep_approvals
+        self._withholds_everything = False
+        self._names: set[tuple[str, str]] = set()
+        self._writing_functions: set[str] = set()
+        self._builders: dict[str, Callable[[JsonObject], object]] = {
+            "header": self._header,
+            "module": self._module,
+            "function": self._function,
+            "datastore": self._datastore,
+            "record": self._record,
+            "counter": self._counter,
+            "toolset": self._toolset,
+            "agent": self._agent,
+            "memory": self._memory,
+            "procedure": self._procedure,
+        }
+        self._version_builders: dict[str, Callable[[JsonObject, JsonObject], object]] = {
+            "function_version": self._function_version,
+            "memory_version": self._memory_version,
+            "procedure_version": self._procedure_version,
+        }
+
+    def build(self, type: str, line: JsonObject, parent: JsonObject) -> object:
+        """A function or a procedure gives None, because it is stored with its versions."""
+        if type in self._version_builders:
+            return self._version_builders[type](line, parent)
+        return self._builders[type](line)
+
+    def _header(self, line: JsonObject) -> bool:
+        self._withholds_everything = bool(line["withhold_everything"])
+        return self._withholds_everything
+
+    def _module(self, line: JsonObject) -> tuple[str, bytes]:
+        if len(line["content"]) > MODULE_BYTES:
+            raise invalid("content", "The module is larger than 4 MiB.")
+        if hashlib.sha256(line["content"]).hexdigest() != line["sha256"]:
+            raise invalid("sha256", "The module's content does not match its sha256.")
+        self._declare("module", line["sha256"])
+        return line["sha256"], line["content"]
+
+    def _function(self, line: JsonObject) -> None:
+        if line["live_version"] > line["latest_version"]:
+            raise invalid("live_version", "live_version is above latest_version.")
+        self._declare("function", line["name"])
+        self._declare("function id", line["id"])
+
+    def _function_version(self, line: JsonObject, parent: JsonObject) -> tuple[Function, int]:
+        """The function at this version, and the time when the version was made."""
+        self._require("module", line["module_sha256"])
+        definition = define(cast(VersionFields, line), b"", self._limits)
+        shared = {name: v for name, v in parent.items() if name != "latest_version"}
+        function = Function(
+            **asdict(replace(definition, module_sha256=line["module_sha256"])),
+            **shared,
+            tool_name=TOOL_PREFIX + shared["name"],
+            version=line["version"],
+        )
+        if function.writes and function.version == function.live_version:
+            self._writing_functions.add(function.name)
+        return function, line["created_at"]
+
+    def _datastore(self, line: JsonObject) -> Datastore:
+        self._declare("datastore", line["name"])
+        if line["schema"] is not None:
+            check_schema(line["schema"], "schema")
+        if guard := line["write_function"]:
+            self._require("function", guard)
+            if guard in self._writing_functions:
+                raise invalid("write_function", f"{guard!r} declares writes, so it cannot guard.")
+        return Datastore(**line)
+
+    def _record(self, line: JsonObject) -> tuple[object, ...]:
+        """Its row, without the workspace."""
+        self._require("datastore", line["datastore"])
+        if len(data := encode(line["data"])) > (most := self._limits.record_bytes):
+            raise invalid("data", f"data is larger than {most} bytes (the limit record_bytes).")
+        id, revision = line["etag"].strip('"').split(".")
+        place = (line["datastore"], line["person"] or SHARED, line["key"])
+        return *place, id, int(revision), data.decode(), line["created_at"], line["updated_at"]
+
+    def _counter(self, line: JsonObject) -> tuple[str, str, int]:
+        self._require("datastore", line["datastore"])
+        return line["datastore"], line["name"], line["value"]
+
+    def _toolset(self, line: JsonObject) -> Toolset:
+        self._declare("toolset", line["name"])
+        return Toolset(**line)
+
+    def _agent(self, line: JsonObject) -> Agent:
+        self._declare("agent", line["name"])
+        return Agent(**line)
+
+    def _memory(self, line: JsonObject) -> StoredMemory:
+        require_storable(line["content"], "content", self._limits)
+        verification, reason = self._trust(line, "content")
+        derived = {
+            "workspace_id": self._workspace_id,
+            "verification": verification,
+            "availability": "withheld" if reason else "served",
+            "reason": reason,
+            "match_key": match_key(line["content"]),
+        }
+        return convert(line | derived, StoredMemory)
+
+    def _memory_version(self, line: JsonObject, parent: JsonObject) -> StoredMemory:
+        if line["version"] >= parent["version"]:
+            raise invalid("version", "An earlier version must be below the memory's own.")
+        if any(line[name] != parent[name] for name in ("memory_type", "subject_id")):
+            raise invalid("subject_id", "An earlier version must have the memory's subject.")
+        return self._memory(line)
+
+    def _procedure(self, line: JsonObject) -> None:
+        self._declare("procedure", line["id"])
+        if line["visibility"] == "private" and line["owner_agent_id"] is None:
+            raise invalid("visibility", "Only an agent's own procedure can be private.")
+
+    def _procedure_version(
+        self, line: JsonObject, parent: JsonObject
+    ) -> tuple[StoredProcedure, StoredVersion]:
+        if len(line["content"].encode()) > (most := self._limits.procedure_bytes):
+            message = f"content is larger than {most} bytes (the limit procedure_bytes)."
+            raise invalid("content", message)
+        verification, reason = self._trust(line, "name", "description", "content", "reason")
+        judged = {"verification": verification, "withheld_because": reason}
+        return (
+            StoredProcedure(workspace_id=self._workspace_id, **parent),
+            convert(line | judged, StoredVersion),
+        )
+
+    def _trust(self, line: JsonObject, *texts: str) -> tuple[str, str | None]:
+        """A text's verification here, and why it is withheld. Only an approval skips screening."""
+        verification, reason = line["verification"], line["withheld_because"]
+        if verification == ("verified" if reason else "rejected"):
+            problem = "must be null for verified text, and given for rejected text"
+            raise invalid("withheld_because", f"withheld_because {problem}.")
+        flags = filter(None, (screen(line[name] or "") for name in texts))
+        if verification != "verified":
+            return verification, reason or next(flags, None)
+        if self._keep_approvals:
+            return verification, None
+        by_setting = WITHHELD_BY_SETTING if self._withholds_everything else None
+        return "unverified", next(flags, by_setting)
+
+    def _declare(self, what: str, name: str) -> None:
+        if (what, name) in self._names:
+            raise invalid(None, f"The {what} {printable(name)!r} is in the file twice.")
+        self._names.add((what, name))
+
+    def _require(self, what: str, name: str) -> None:
+        if (what, name) not in self._names:
+            raise invalid(None, f"No earlier line has the {what} {printable(name)!r}.")
