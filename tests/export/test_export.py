@@ -10,6 +10,7 @@ import trio
 
 from greenroom import GreenroomError
 from greenroom.actors.export.tuning import ExportTuning
+from greenroom.actors.knowledge.tuning import KnowledgeTuning
 from greenroom.actors.runtime import open_without_models
 from tests.access.test_keys import VERBS, Issuer, refusal, sqlite_only
 from tests.support.checkouts import stock_shop, together
@@ -364,7 +365,7 @@ async def test_the_commands_leave_a_stopped_servers_tasks_waiting(sqlite_url):
     overdue = "('ws', 'user', 'ann', 1, 'task', true, 0, NULL, 1, '{}')"
     sql(sqlite_url, f"INSERT INTO task_queue VALUES {overdue}")
     async with open_without_models(sqlite_url):
-        await trio.sleep(1.2)  # More than two polls of the queue.
+        await trio.sleep(2.5 * KnowledgeTuning().poll_seconds)
     assert sql(sqlite_url, "SELECT attempts FROM task_queue") == [(0,)]
     async with opened(sqlite_url):  # A server does take this task up.
         with trio.fail_after(10):
