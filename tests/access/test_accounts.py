@@ -3,11 +3,11 @@
 import pytest
 import trio
 
-import greenroom
-from greenroom.actors.access import credentials
-from greenroom.actors.handle import accounts
+from greenroom.actors.access.tuning import AccessTuning
+from greenroom.runtime.access.accounts import LOGIN_MS, THROTTLE_MS
 from greenroom.runtime.ids import now_ms
 from tests.access.test_keys import data_of, refusal, sqlite_only
+from tests.support.seams import open_in
 from tests.support.servers import client, server_process, serving
 
 SIGNUP, LOGIN = "/api/v2/account/signup", "/api/v2/account/login"
@@ -109,7 +109,7 @@ async def test_a_write_with_the_cookie_needs_that_logins_token(browser):
 
 
 @sqlite_only
-async def test_a_login_ends_on_the_server_at_logout_or_expiry(browser, monkeypatch):
+async def test_a_login_ends_on_the_server_at_logout_or_expiry(browser, clock):
     other = {"cookie": f"greenroom_login={browser.cookies['greenroom_login']}"}
     await data_of(browser, "account/login", **ANN)
     copied = {"cookie": f"greenroom_login={browser.cookies['greenroom_login']}"}
@@ -117,12 +117,15 @@ async def test_a_login_ends_on_the_server_at_logout_or_expiry(browser, monkeypat
     assert not browser.cookies
     assert (await browser.get(CSRF, headers=copied)).status_code == 401
     assert (await browser.get(CSRF, headers=other)).status_code == 200
-    monkeypatch.setattr(credentials, "now_ms", lambda: now_ms() + accounts.LOGIN_MS)
+    clock.at_ms = now_ms() + LOGIN_MS
     assert (await browser.get(CSRF, headers=other)).status_code == 401
 
 
-async def test_failed_logins_are_throttled_across_servers(browser, database_url, monkeypatch):
-    monkeypatch.setattr(accounts, "FAILED_LOGINS", 2)  # Each one costs a hash.
+FEW_GUESSES = AccessTuning(failed_logins=2)  # Each one costs a hash.
+
+
+@pytest.mark.environment(access=FEW_GUESSES)
+async def test_failed_logins_are_throttled_across_servers(browser, database_url, clock):
     answers = {"ann@example.com": [], "nobody@example.com": []}
 
     async def guess(email):
@@ -141,9 +144,9 @@ async def test_failed_logins_are_throttled_across_servers(browser, database_url,
     assert failure(locked) == (429, "rate_limited")
     assert 0 < int(locked.headers["retry-after"]) <= 300
     assert (await browser.get(CSRF)).is_success
-    async with greenroom.open_runtime(database_url) as other:
+    async with open_in(database_url, access=FEW_GUESSES) as other:
         assert await refusal(other.accounts.login(**ANN)) == "rate_limited"
-    monkeypatch.setattr(accounts, "now_ms", lambda: now_ms() + accounts.THROTTLE_MS)
+    clock.at_ms = now_ms() + THROTTLE_MS
     await data_of(browser, "account/login", **ANN)
 
 

@@ -4,18 +4,18 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+import trio
 from prometheus_client.parser import text_string_to_metric_families
 
 from greenroom.actors import housekeeping
-from greenroom.actors.transactions.programs import ProgramCache
-from greenroom.runtime import ids
-from greenroom.runtime.ids import now_ms
+from greenroom.actors.housekeeping import SweepTuning
+from greenroom.runtime.ids import DAY_MS, now_ms
 from tests.access.test_keys import Issuer, data_of, refusal, register, sqlite_only
 from tests.access.test_policy import put
 from tests.support.checkouts import register_tally, until
 from tests.support.databases import sql
 from tests.support.guests import answering, echo, exiting, puppet
-from tests.support.remembering import opened
+from tests.support.seams import open_in, storage_that
 from tests.support.servers import client, server_process
 
 MARKER = "zebra7marker"
@@ -135,7 +135,7 @@ async def test_every_revoked_key_has_an_entry(runtime, keys, shop):
 
 @sqlite_only
 @pytest.mark.parametrize("table", ["audit", "usage"])
-async def test_nothing_commits_without_its_trail(shop, api, database_url, table):
+async def test_nothing_commits_without_its_audit_and_usage(shop, api, database_url, table):
     await shop.datastores.create("stock")
     writing = {"result": {}, "operations": [put("stock", "a")]}
     await register(shop, "f", answering(writing), writes=["stock"])
@@ -232,7 +232,7 @@ async def say_the_marker_everywhere(api, secrets):
     return responses
 
 
-async def test_what_users_say_reaches_no_trail_metric_or_log(keys, shop, database_url):
+async def test_what_users_say_reaches_no_audit_metric_or_log(keys, shop, database_url):
     await shop.datastores.create("notes")
     read = {"kind": "record", "as": "note", "datastore": "notes", "key": "arguments.key"}
     await register(shop, "f", puppet(), reads=[read], writes=["notes"], context=["subject"])
@@ -274,20 +274,29 @@ async def test_what_users_say_reaches_no_trail_metric_or_log(keys, shop, databas
 
 
 @pytest.mark.parametrize("days, kept", [(None, 6), (30, 1)])
-async def test_retention_deletes_only_rows_past_it(database_url, monkeypatch, days, kept):
-    monkeypatch.setattr(housekeeping, "ROWS_PER_SWEEP", 2)
-    async with opened(database_url) as runtime:
+async def test_retention_deletes_only_rows_past_it(database_url, clock, days, kept):
+    async with open_in(database_url) as runtime:
         shop = await runtime.workspace()
         await register_tally(shop)
-        for days_ago in (40, 39, 38, 37, 31, 29):
-            with monkeypatch.context() as past:
-                past.setattr(ids, "now_ms", lambda ago=days_ago: now_ms() - ago * ids.DAY_MS)
-                await shop.call("function__tally")
+        for _ in range(5):
+            await shop.call("function__tally")
+        await trio.sleep(0.002)  # Ids tell the time to the millisecond.
+        clock.at_ms = now_ms() + 30 * DAY_MS
+        await shop.call("function__tally")
 
     sweeps = []
-    monkeypatch.setattr(housekeeping, "SWEEP_SECONDS", 0.01)
-    monkeypatch.setattr(ProgramCache, "expire", lambda _: sweeps.append("begun"))
-    async with opened(database_url, retention_days=days) as runtime:
+
+    async def count_sweeps(step, *arguments):
+        if step == "fetch" and arguments[0].statement is housekeeping.SQL.sweep_answers:
+            sweeps.append("begun")
+
+    async with open_in(
+        database_url,
+        settings={"retention_days": days},
+        clock=clock,
+        sweep=SweepTuning(seconds=0.01, rows=2),
+        storage=storage_that(count_sweeps),
+    ) as runtime:
         await until(lambda: len(sweeps) >= 2)
         shop = await runtime.workspace()
         assert len((await shop.audit.list(event="function.called")).data) == kept

@@ -4,11 +4,11 @@ import pytest
 import trio
 
 from greenroom import GreenroomError
-from greenroom.actors.access import credentials
+from greenroom.actors.access.tuning import AccessTuning
 from greenroom.runtime.ids import now_ms
-from greenroom.storage.engine.database import Database
 from tests.support.databases import sql
 from tests.support.guests import answering
+from tests.support.seams import open_in, storage_that
 from tests.support.servers import client, server_process
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -129,7 +129,8 @@ async def test_a_key_counts_only_as_a_bearer_header(url, keys):
             {"headers": {"cookie": f"greenroom_login={secret}"}},
         ]:
             assert (await stranger.get("/tools", **request)).status_code == 401, request
-        assert (await stranger.get("/tools", headers={"authorization": f"bearer {secret}"})).json()
+        accepted = await stranger.get("/tools", headers={"authorization": f"bearer {secret}"})
+        assert accepted.status_code == 200
 
 
 @sqlite_only
@@ -200,7 +201,7 @@ async def test_a_token_has_its_parents_rights_and_at_most_those_of_a_member(runt
 
 
 @sqlite_only
-async def test_tokens_and_keys_end_when_they_expire(runtime, keys, api, monkeypatch):
+async def test_tokens_and_keys_end_when_they_expire(runtime, keys, api, clock):
     for asked, seconds in [({}, 900), ({"expires_in": 86_400}, 86_400)]:
         before = now_ms()
         response = await api.post("/subject-tokens", json={"subject": "ann"} | asked)
@@ -216,39 +217,32 @@ async def test_tokens_and_keys_end_when_they_expire(runtime, keys, api, monkeypa
     long = await parent.subjects.create_token("ann", expires_in=86_400)
     assert long.expires_at == end
     brief, lasting = [await runtime.authenticate(each.token) for each in (short, long)]
-    monkeypatch.setattr(credentials, "now_ms", lambda: end - 1)
+    clock.at_ms = end - 1
     assert await refusal(brief.whoami()) == "unauthenticated"
     assert (await lasting.whoami()).role == "member"
-    monkeypatch.setattr(credentials, "now_ms", lambda: end)
+    clock.at_ms = end
     for expired in (parent, lasting):
         assert await refusal(expired.whoami()) == "unauthenticated"
 
 
 @sqlite_only
 async def test_a_warm_call_asks_the_database_nothing_about_its_key(
-    runtime, keys, shop, database_url, monkeypatch
+    runtime, keys, shop, database_url
 ):
-    monkeypatch.setattr(credentials, "TRUST_SECONDS", 600)  # A stalled machine polls late.
     await register(shop, "pure")
     policy = [{"effect": "allow", "resource": "tool", "pattern": "function__p*"}]
     key = await Issuer(runtime, keys).key(policy=policy)
     token = await (await runtime.authenticate(key.secret)).subjects.create_token("ann")
     requester, asked = trio.lowlevel.current_task(), []
 
-    def watch(name):
-        real = getattr(Database, name)
+    async def watch(step, *arguments):
+        if trio.lowlevel.current_task() is requester:  # The commit is an actor's.
+            asked.append(step)
 
-        def watched(*arguments):
-            if trio.lowlevel.current_task() is requester:  # The commit is an actor's.
-                asked.append(arguments)
-            return real(*arguments)
-
-        monkeypatch.setattr(Database, name, watched)
-
-    async def round_trips_of_calls():
+    async def round_trips_of_calls(watched):
         asked.clear()
         for secret in (key.secret, token.token) * 5:
-            call = await (await runtime.authenticate(secret)).call("function__pure")
+            call = await (await watched.authenticate(secret)).call("function__pure")
             assert call.status == "succeeded"
         return len(asked)
 
@@ -256,12 +250,12 @@ async def test_a_warm_call_asks_the_database_nothing_about_its_key(
         tables = ("accounts", "workspaces", "keys", "subject_tokens", "revocations", "functions")
         return [sql(database_url, f"SELECT * FROM {table}") for table in tables]
 
-    watch("rows")
-    watch("transaction")
-    before = bookkeeping()
-    assert await round_trips_of_calls() > 0
-    assert await round_trips_of_calls() == 0
-    assert bookkeeping() == before
+    trusting = AccessTuning(trust_seconds=600)  # A stalled machine polls late.
+    async with open_in(database_url, storage=storage_that(watch), access=trusting) as watched:
+        before = bookkeeping()
+        assert await round_trips_of_calls(watched) > 0
+        assert await round_trips_of_calls(watched) == 0
+        assert bookkeeping() == before
 
 
 async def test_a_second_process_stops_credentials_within_a_second(

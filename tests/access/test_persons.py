@@ -7,17 +7,28 @@ import pytest
 import trio
 
 from greenroom import GreenroomError
-from greenroom.runtime.sandbox import Program
 from tests.access.test_keys import Issuer, refusal, register, sqlite_only
 from tests.access.test_policy import put, rule
 from tests.support.databases import sql
 from tests.support.guests import example, puppet
+from tests.support.seams import sandbox_that
 
 CART = {"lines": [{"sku": "MUG", "quantity": 3, "price_cents": 850}]}
 READS = [
     {"kind": "record", "as": "cart", "datastore": "carts", "key": "arguments.cart"},
     {"kind": "record", "as": "mug", "datastore": "stock", "key": "'MUG'"},
 ]
+
+
+@pytest.fixture
+def before_runs():
+    """Functions to call ahead of each run of a module, on its thread."""
+    return []
+
+
+@pytest.fixture
+def environment(environment, before_runs):
+    return environment | {"sandbox": sandbox_that(lambda _: [hook() for hook in before_runs])}
 
 
 @pytest.fixture
@@ -150,7 +161,7 @@ async def test_callers_who_share_a_wave_see_nothing_of_each_other(issuer, shop, 
         for turn in range(4):
             for name in callers:
                 nursery.start_soon(shop_once, name, turn)
-    assert waves() - before < 40
+    assert 0 < waves() - before < 40
 
     for name, own in calls.items():
         reads = [call.result["reads"] for call in own]
@@ -181,6 +192,16 @@ async def test_erasure_empties_the_persons_cached_answers(issuer, shop, runtime)
         assert not (await ann.call("function__pure", {"illness": "gout"})).cached
         await shop.subjects.erase("ann")
 
+    # A new token never finds an old one's answers. This handle does, as it outlives an erasure.
+    ann, bob = parent.for_person("ann"), parent.for_person("bob")
+
+    async def cached():
+        return [(await each.call("function__pure")).cached for each in (ann, bob)]
+
+    assert [await cached(), await cached()] == [[False, False], [True, True]]
+    await shop.subjects.erase("ann")
+    assert await cached() == [False, True]
+
 
 async def test_erasure_takes_all_that_is_the_persons_and_nothing_else(
     issuer, shop, runtime, api, database_url
@@ -205,8 +226,11 @@ async def test_erasure_takes_all_that_is_the_persons_and_nothing_else(
     for caller in others:
         assert (await contents(caller, "carts")).keys() >= {"a", "b"}
     assert await agent.records.get("carts", "shared")
-    assert "example.com" not in str(sql(database_url, "SELECT * FROM erasures"))
-    assert "example.com" not in (await api.get("/audit")).text
+    (mark,) = sql(database_url, "SELECT * FROM erasures")
+    assert "example.com" not in str(mark)
+    audit = (await api.get("/audit")).text
+    assert "subject.erased" in audit
+    assert "example.com" not in audit
 
     returned = await issuer.visitor(person)
     await returned.records.put("carts", "new", {})
@@ -225,7 +249,7 @@ async def test_a_person_can_return_through_a_server_whose_clock_is_behind(
 
 
 async def test_work_accepted_before_an_erasure_does_not_commit_after_it(
-    issuer, shop, database_url, monkeypatch
+    issuer, shop, database_url, before_runs
 ):
     await register_browse(shop)
     callers = {
@@ -236,13 +260,12 @@ async def test_work_accepted_before_an_erasure_does_not_commit_after_it(
     }
     for caller in callers.values():  # Warm, so that nothing but the module holds a call up.
         await caller.call("function__browse")
-    entered, released, real_run = threading.Event(), threading.Event(), Program.run
+    entered, released = threading.Event(), threading.Event()
     outcomes = {}
 
-    def held_run(*arguments):
+    def hold():
         entered.set()
         released.wait(60)
-        return real_run(*arguments)
 
     async def write(name):
         arguments = {"operations": [put("carts", name)]}
@@ -252,7 +275,7 @@ async def test_work_accepted_before_an_erasure_does_not_commit_after_it(
         except GreenroomError as error:
             outcomes[name] = error.code
 
-    monkeypatch.setattr(Program, "run", held_run)
+    before_runs.append(hold)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(write, "running")
         await trio.to_thread.run_sync(entered.wait, 60)

@@ -104,6 +104,7 @@ async def test_what_is_hidden_answers_exactly_as_what_is_missing(runtime, keys, 
         f"Bearer {key.secret}",
     )
     hidden = await answers()
+    assert {status for status, _ in hidden} == {200, 404, 422}
     await shop.datastores.delete("wages")
     await shop.records.delete("stock", "b1")
     await shop.functions.delete(function.id)
