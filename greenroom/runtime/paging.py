@@ -1,18 +1,21 @@
 """Lists are paged by the last item's sort key, so changes elsewhere never shift a page."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import Annotated, Generic, TypeVar
 
 from msgspec import Struct
 from pydantic import Field
 
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.limits import MIB
 
 T = TypeVar("T")
 
 DEFAULT_PAGE_SIZE = 50
 PageSize = Annotated[int, Field(ge=1, le=200)]
+PAGE_BYTES = MIB  # A page of large records ends early, so that making it does not stall the loop.
 
 _MARK = "after:"
 
@@ -28,6 +31,12 @@ def page_of(items: Sequence[T], limit: int, sort_key: Callable[[T], str]) -> Pag
         return Page(list(items))
     position = (_MARK + sort_key(items[limit - 1])).encode()
     return Page(list(items[:limit]), base64.urlsafe_b64encode(position).decode().rstrip("="))
+
+
+def within_bytes(page: Page[T], sizes: Iterable[int], sort_key: Callable[[T], str]) -> Page[T]:
+    """The page, cut to `PAGE_BYTES`. Its first item stays whatever its size."""
+    fitting = max(1, sum(total <= PAGE_BYTES for total in accumulate(sizes)))
+    return page_of(page.data, fitting, sort_key) if fitting < len(page.data) else page
 
 
 def position_of(cursor: str | None) -> str | None:

@@ -5,7 +5,8 @@ caller is trusted only while no higher serial is known and the last look is rece
 key stops within a second everywhere, also where the database has become unreachable.
 """
 
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
 from greenroom.storage.access.accounts import ACCOUNTS
 from greenroom.storage.access.accounts import KEYS as SQL
-from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.database import Database, Locks, Transaction
 from greenroom.storage.engine.waiting import SlotsByKey
 
 POLL_SECONDS = 0.25
@@ -83,7 +84,15 @@ class Credentials:
             raise GreenroomError("unauthenticated", "You are not logged in.")
         return Caller(account_id, "master", secret_hash=secret_hash, by_login=True)
 
-    def note_revocation(self, serial: int) -> None:
+    @asynccontextmanager
+    async def revoking(self, names: Locks) -> AsyncIterator[Transaction]:
+        """A transaction that takes credentials away: at once here, and soon in every process."""
+        async with self._database.transaction(names) as transaction:
+            yield transaction
+            serial = await transaction.value(SQL.announce_revocation())
+        self._note_revocation(serial)
+
+    def _note_revocation(self, serial: int) -> None:
         self._serial = max(self._serial, serial)
 
     async def watch(self) -> None:
@@ -91,7 +100,7 @@ class Credentials:
             await trio.sleep(POLL_SECONDS)
             if (now := self._clock.monotonic()) - self._used_at < WARM_SECONDS:
                 with suppress(GreenroomError):  # Then trust runs out, and requests say why.
-                    self.note_revocation(await self._database.value(SQL.revocation_serial()))
+                    self._note_revocation(await self._database.value(SQL.revocation_serial()))
                     self._polled_at = now
 
     async def _caller(self, secret_hash: str) -> Caller:

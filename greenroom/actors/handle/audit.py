@@ -1,18 +1,11 @@
-"""Reading the audit trail and usage."""
+"""Reading the audit and usage."""
 
 from collections.abc import Sequence
-from datetime import date, timedelta
-from itertools import islice
-from typing import Any
 
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.audit import (
-    AUDIT_PREFIX,
     RECENT_CALLS,
-    RECORD_EVENTS,
-    USAGE_PREFIX,
     AuditEntry,
-    AuditRow,
     CallTotals,
     UsageEntry,
     UsageTotal,
@@ -20,21 +13,20 @@ from greenroom.runtime.access.audit import (
 )
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.fields import Timestamp
-from greenroom.runtime.ids import earliest_id
 from greenroom.runtime.knowledge.memories import is_owner
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.storage.access.audit import SQL
+from greenroom.storage.access.audit import (
+    SQL,
+    AuditFilter,
+    UsageFilter,
+    audit_entries,
+    list_usage,
+    total_usage,
+)
 from greenroom.storage.knowledge.memories import concealing_withheld
+from greenroom.storage.paging import paged
 
 ADMIN = Needs("admin")
-
-
-def _between(
-    prefix: str, since: int | None, until: int | None, after: str | None
-) -> dict[str, Any]:
-    """The range of ids for a period that includes both its ends."""
-    ends = [end for end in (after, until and earliest_id(prefix, until + 1)) if end]
-    return {"earliest": since and earliest_id(prefix, since), "before": min(ends, default=None)}
 
 
 class Audit(Service):
@@ -50,21 +42,11 @@ class Audit(Service):
         cursor: str | None = None,
     ) -> Page[AuditEntry]:
         """Lists audit entries, newest first."""
-        where = {"workspace_id": self._workspace_id, "request_id": request_id}
-        where["record_event" if event in RECORD_EVENTS else "event"] = event
+        wanted = AuditFilter(self._workspace_id, event, request_id, since, until)
         hidden: set[str] = set()
 
         async def fetch(after: str | None, most: int) -> Sequence[AuditEntry]:
-            # One more, since the row in which the last page ended may have nothing left.
-            query = SQL.list_audit(
-                **where, **_between(AUDIT_PREFIX, since, until, after), limit=most + 1
-            )
-            rows = await self._core.database.all(query, AuditRow)
-            entries = (entry for row in rows for entry in row.entries())
-            wanted = (
-                e for e in entries if event in (None, e.event) and (not after or e.id < after)
-            )
-            found = [*islice(wanted, most)]
+            found = await audit_entries(self._core.database, wanted, after, most)
             if is_owner(self._caller):
                 return found
             shown = await concealing_withheld(self._core.database, self._workspace_id, found)
@@ -94,16 +76,8 @@ class Usage(Service):
         cursor: str | None = None,
     ) -> Page[UsageEntry]:
         """Lists usage records, newest first."""
-        where = {"workspace_id": self._workspace_id, "kind": kind, "name": name}
-        return await paged(
-            lambda after, most: self._core.database.all(
-                SQL.list_usage(**where, **_between(USAGE_PREFIX, since, until, after), limit=most),
-                UsageEntry,
-            ),
-            lambda entry: entry.id,
-            limit,
-            cursor,
-        )
+        wanted = UsageFilter(self._workspace_id, kind, name, since, until)
+        return await list_usage(self._core.database, wanted, limit, cursor)
 
     @operation(ADMIN)
     async def summary(
@@ -117,17 +91,5 @@ class Usage(Service):
         cursor: str | None = None,
     ) -> Page[UsageTotal]:
         """Totals usage by kind, name and UTC day, the latest day first."""
-        where = {"workspace_id": self._workspace_id, "kind": kind, "name": name}
-        query = SQL.total_usage(**where, **_between(USAGE_PREFIX, since, until, None))
-        totals = [
-            UsageTotal(of_kind, named, str(date(1970, 1, 1) + timedelta(day)), count)
-            for day, of_kind, named, count in await self._core.database.rows(query)
-        ]
-
-        def place(total: UsageTotal) -> str:
-            return f"{total.day} {total.kind} {total.name}"
-
-        async def fetch(after: str | None, most: int) -> Sequence[UsageTotal]:
-            return [total for total in totals if after is None or place(total) < after][:most]
-
-        return await paged(fetch, place, limit, cursor)
+        wanted = UsageFilter(self._workspace_id, kind, name, since, until)
+        return await total_usage(self._core.database, wanted, limit, cursor)

@@ -1,19 +1,15 @@
 """Uploaded files: the way to register a module that is too large for a JSON body."""
 
-import hashlib
+from functools import partial
 
-from msgspec.structs import asdict
-
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import Needs
-from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Label
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.transactions.functions import File
-from greenroom.storage.engine.statements import Statements
-
-SQL = Statements("transactions/files")
+from greenroom.runtime.transactions.functions import File, check_file_size, describe_file
+from greenroom.storage.paging import paged_rows
+from greenroom.storage.transactions.files import FILES, delete_file, insert_file, require_file
 
 # Files belong to the whole workspace, so a visitor has no business with them.
 READER = Needs("reader", "files", no_persons=True)
@@ -24,44 +20,29 @@ class Files(Service):
     @operation(MEMBER)
     async def create(self, file: bytes, filename: Label = "upload") -> File:
         """Stores a file."""
-        if len(file) > (limit := self._core.limits.file_bytes):
-            message = f"The file is larger than {limit} bytes (the limit file_bytes)."
-            raise GreenroomError("too_large", message, field="file")
-        sha256 = await self._core.checkers.run(lambda: hashlib.sha256(file).hexdigest())
-        stored = File(new_id("file"), filename, len(file), sha256, now_ms())
+        check_file_size(file, self._core.limits)
+        stored = await self._core.checkers.run(
+            describe_file, file, filename, new_id("file"), now_ms()
+        )
         async with self._core.database.transaction() as transaction:
-            await transaction.execute(
-                SQL.insert(workspace_id=self._workspace_id, content=file, **asdict(stored)),
-                self._audit("file.created", {"file_id": stored.id, "size_bytes": len(file)}),
-            )
+            await insert_file(transaction, self._caller, stored, file)
         return stored
 
     @operation(READER)
     async def get(self, id: str) -> File:
         """Describes a file."""
-        query = SQL.find(workspace_id=self._workspace_id, id=id, limit=1)
-        if (file := await self._core.database.first(query, File)) is None:
-            raise not_found("file")
-        return file
+        return await require_file(self._core.database, self._workspace_id, id)
 
     @operation(READER)
     async def list(
         self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
     ) -> Page[File]:
         """Lists files, oldest first."""
-        return await paged(
-            lambda after, most: self._core.database.all(
-                SQL.find(workspace_id=self._workspace_id, after=after, limit=most), File
-            ),
-            lambda file: file.id,
-            limit,
-            cursor,
-        )
+        find = partial(FILES.find, workspace_id=self._workspace_id)
+        return await paged_rows(self._core.database, find, File, lambda f: f.id, limit, cursor)
 
     @operation(MEMBER)
     async def delete(self, id: str) -> None:
         """Deletes a file. Versions that were made from it stay whole."""
         async with self._core.database.transaction() as transaction:
-            if not await transaction.value(SQL.delete(workspace_id=self._workspace_id, id=id)):
-                raise not_found("file")
-            await transaction.execute(self._audit("file.deleted", {"file_id": id}))
+            await delete_file(transaction, self._caller, id)

@@ -1,13 +1,14 @@
 """Registering functions and managing their versions."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Unpack
 
 from msgspec import convert
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import Needs
-from greenroom.runtime.documents import encode_sorted
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name, Ordinal
 from greenroom.runtime.ids import new_id, now_ms
@@ -19,20 +20,23 @@ from greenroom.runtime.transactions.functions import (
     UnchangedFunction,
     VersionFields,
     define,
+    first_version,
+    next_version,
 )
 from greenroom.runtime.transactions.waves.plans import ModuleRef
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
-from greenroom.storage.engine.database import Reader, Transaction
-from greenroom.storage.engine.statements import Statements
-from greenroom.storage.transactions.definitions import (
-    DATASTORES,
-    function_query,
-    stamped_function,
-    version_queries,
-)
+from greenroom.storage.engine.statements import Query
+from greenroom.storage.paging import paged_rows
 from greenroom.storage.transactions.definitions import FUNCTIONS as SQL
+from greenroom.storage.transactions.definitions import (
+    add_version,
+    delete_function,
+    require_function,
+    stamped_function,
+    update_function,
+)
+from greenroom.storage.transactions.files import FILES
 
-FILES = Statements("transactions/files")
 READER = Needs("reader", "tooling", no_persons=True)  # Persons have the list of tools.
 ADMIN = Needs("admin", "tooling")
 
@@ -41,25 +45,14 @@ class Functions(Service):
     @operation(ADMIN)
     async def create(self, name: Name, **fields: Unpack[VersionFields]) -> Function:
         """Registers a function and its version 1."""
-        self._require_write(name)
+        self._caller.policy.require_change("tool", TOOL_PREFIX + name)
         definition, module = await self._define(fields)
         async with self._redefining(DefinitionKey("function", name)) as transaction:
             if await stamped_function(transaction, self._workspace_id, name):
                 message = f"A function named {name!r} exists already. Add a version to it."
                 raise GreenroomError("already_exists", message, field="name")
-            now = now_ms()
-            function = Function(
-                **asdict(definition),
-                id=new_id("fn"),
-                name=name,
-                tool_name=TOOL_PREFIX + name,
-                version=1,
-                live_version=1,
-                enabled=True,
-                created_at=now,
-                updated_at=now,
-            )
-            await self._add_version(transaction, function, module, "function.created")
+            function = first_version(new_id("fn"), name, definition, now_ms())
+            await add_version(transaction, self._caller, function, module)
             return function
 
     @operation(ADMIN)
@@ -70,20 +63,11 @@ class Functions(Service):
         key = await self._changeable(id)
         definition, module = await self._define(fields)
         async with self._redefining(key) as transaction:
-            latest = await self._find(transaction, id)
-            if encode_sorted(latest.definition) == encode_sorted(definition):
+            latest = await require_function(transaction, self._caller, id)
+            if latest.has_definition(definition):
                 return convert(asdict(latest), UnchangedFunction)
-            if definition.writes:
-                await self._refuse_if_guard(transaction, key.name, "so it cannot declare writes")
-            version = latest.version + 1
-            function = replace(
-                latest,
-                **asdict(definition),
-                version=version,
-                live_version=version if activate else latest.live_version,
-                updated_at=now_ms(),
-            )
-            await self._add_version(transaction, function, module, "function.version_created")
+            function = next_version(latest, definition, now_ms(), activate=activate)
+            await add_version(transaction, self._caller, function, module)
             return function
 
     @operation(ADMIN)
@@ -101,112 +85,60 @@ class Functions(Service):
     @operation(READER)
     async def get(self, id: str) -> Function:
         """Reads a function at its latest version."""
-        return await self._find(self._core.database, id)
+        return await require_function(self._core.database, self._caller, id)
 
     @operation(READER)
     async def list(
         self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
     ) -> Page[Function]:
         """Lists functions by name, each at its latest version."""
-        where = {"workspace_id": self._workspace_id, "version": None, "live": False}
-        return await paged(
-            lambda after, most: self._core.database.all(
-                SQL.find(**where, after=after, limit=most), Function
-            ),
-            lambda function: function.name,
-            limit,
-            cursor,
-            self._is_visible,
-        )
+        find = partial(SQL.find, workspace_id=self._workspace_id, version=None, live=False)
+        return await self._page(find, lambda function: function.name, limit, cursor)
 
     @operation(READER)
     async def versions(
         self, id: str, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
     ) -> Page[Function]:
         """Lists a function's versions, oldest first."""
-        await self._find(self._core.database, id)
-        where = {"workspace_id": self._workspace_id, "id": id}
-        return await paged(
-            lambda after, most: self._core.database.all(
-                SQL.versions(**where, after=number_in(after), limit=most), Function
-            ),
-            lambda function: str(function.version),
-            limit,
-            cursor,
-            self._is_visible,
-        )
+        await require_function(self._core.database, self._caller, id)
+
+        def find(after: str | None, limit: int) -> Query:
+            return SQL.versions(
+                workspace_id=self._workspace_id, id=id, after=number_in(after), limit=limit
+            )
+
+        return await self._page(find, lambda function: str(function.version), limit, cursor)
 
     @operation(ADMIN)
     async def update(
         self, id: str, *, live_version: Ordinal | None = None, enabled: bool | None = None
     ) -> Function:
         """Rolls forward or back to a version, or takes the tool out of service and back."""
-        key = await self._changeable(id)
-        async with self._redefining(key) as transaction:
-            function = replace(await self._find(transaction, id), updated_at=now_ms())
-            if live_version is not None:
-                found = await stamped_function(
-                    transaction, self._workspace_id, key.name, live_version
-                )
-                if found is None:
-                    raise invalid("live_version", f"The versions are 1 to {function.version}.")
-                if found[0].writes:
-                    await self._refuse_if_guard(transaction, key.name, "and that version writes")
-                function = replace(function, live_version=live_version)
-            if enabled is not None:
-                function = replace(function, enabled=enabled)
-            state = {"live_version": function.live_version, "enabled": function.enabled}
-            await transaction.execute(
-                function_query(self._workspace_id, function),
-                self._audit("function.updated", {"name": key.name} | state),
-            )
-            return function
+        async with self._redefining(await self._changeable(id)) as transaction:
+            return await update_function(transaction, self._caller, id, live_version, enabled)
 
     @operation(ADMIN)
     async def delete(self, id: str) -> None:
         """Deletes a function with all its versions."""
-        key = await self._changeable(id)
-        where = {"workspace_id": self._workspace_id, "id": id}
-        async with self._redefining(key) as transaction:
-            await self._find(transaction, id)
-            await self._refuse_if_guard(transaction, key.name, "so it cannot be deleted")
-            await transaction.execute(
-                SQL.delete(**where),
-                SQL.delete_versions(**where),
-                SQL.delete_datastores(**where),
-                self._audit("function.deleted", {"name": key.name}),
-            )
-            await transaction.execute(SQL.delete_unused_modules(workspace_id=self._workspace_id))
+        async with self._redefining(await self._changeable(id)) as transaction:
+            await delete_function(transaction, self._caller, id)
 
-    def _is_visible(self, function: Function) -> bool:
-        if self._caller.role == "admin":
-            return self._caller.policy.allows("read", "tool", function.tool_name)
-        return function.offered_to(self._caller)
-
-    async def _find(self, reader: Reader, id: str) -> Function:
-        query = SQL.find(workspace_id=self._workspace_id, id=id, version=None, live=False, limit=1)
-        function = await reader.first(query, Function)
-        if function is None or not self._is_visible(function):
-            raise not_found("function")
-        return function
+    async def _page(
+        self,
+        find: Callable[..., Query],
+        sort_key: Callable[[Function], str],
+        limit: int,
+        cursor: str | None,
+    ) -> Page[Function]:
+        visible = partial(Function.visible_to, caller=self._caller)
+        return await paged_rows(
+            self._core.database, find, Function, sort_key, limit, cursor, visible
+        )
 
     async def _changeable(self, id: str) -> DefinitionKey:
-        name = (await self._find(self._core.database, id)).name
-        self._require_write(name)
+        name = (await require_function(self._core.database, self._caller, id)).name
+        self._caller.policy.require_change("tool", TOOL_PREFIX + name)
         return DefinitionKey("function", name)
-
-    def _require_write(self, name: str) -> None:
-        allows, tool = self._caller.policy.allows, TOOL_PREFIX + name
-        if not (allows("read", "tool", tool) and allows("write", "tool", tool)):
-            raise GreenroomError("denied_by_policy", f"This key may not change {tool!r}.")
-
-    async def _refuse_if_guard(self, reader: Reader, name: str, consequence: str) -> None:
-        query = DATASTORES.find(workspace_id=self._workspace_id, write_function=name, limit=1)
-        if datastore := await reader.value(query):
-            raise GreenroomError(
-                "in_use",
-                f"This is the write function of the datastore {datastore!r}, {consequence}.",
-            )
 
     async def _define(self, fields: VersionFields) -> tuple[Definition, bytes]:
         module, file_id = fields.get("module"), fields.get("module_file_id")
@@ -221,16 +153,3 @@ class Functions(Service):
         ref = ModuleRef(definition.module_sha256, definition.wasi, definition.memory_limit_bytes)
         await self._core.programs.admit(self._workspace_id, ref, module)
         return definition, module
-
-    async def _add_version(
-        self, transaction: Transaction, function: Function, module: bytes, event: str
-    ) -> None:
-        sha256 = function.module_sha256
-        await transaction.execute(
-            function_query(self._workspace_id, function),
-            *version_queries(self._workspace_id, function),
-            SQL.insert_module(workspace_id=self._workspace_id, sha256=sha256, content=module),
-            self._audit(
-                event, {"name": function.name, "version": function.version, "module_sha256": sha256}
-            ),
-        )

@@ -10,16 +10,15 @@ from greenroom.actors.core import Core
 from greenroom.runtime.access.callers import Caller, Needs
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import unavailable
-from greenroom.runtime.paging import Page, page_of, position_of
 from greenroom.runtime.signatures import Signature
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
-from greenroom.storage.access.accounts import KEYS, workspaces_of
+from greenroom.storage.access.accounts import workspaces_of
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine import locks
-from greenroom.storage.engine.database import Locks, Transaction
+from greenroom.storage.engine.database import Transaction
 from greenroom.storage.engine.statements import Query
+from greenroom.storage.paging import paged as paged
 
-T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
 
 
@@ -47,14 +46,6 @@ class Service:
         return [
             found.id for found in await workspaces_of(self._core.database, self._caller.account_id)
         ]
-
-    @asynccontextmanager
-    async def _revoking(self, names: Locks) -> AsyncIterator[Transaction]:
-        """A transaction that takes credentials away: at once here, and soon in every process."""
-        async with self._core.database.transaction(names) as transaction:
-            yield transaction
-            serial = await transaction.value(KEYS.announce_revocation())
-        self._core.credentials.note_revocation(serial)
 
     @asynccontextmanager
     async def _redefining(self, definition: DefinitionKey) -> AsyncIterator[Transaction]:
@@ -126,21 +117,3 @@ def operation(needs: Needs) -> Callable[[Method], Method]:
 
 def operation_of(method: Callable[..., Awaitable[Any]]) -> Operation:
     return cast(Operation, method.operation)  # type: ignore[attr-defined]
-
-
-async def paged(
-    fetch: Callable[[str | None, int], Awaitable[Sequence[T]]],
-    sort_key: Callable[[T], str],
-    limit: int,
-    cursor: str | None,
-    visible: Callable[[T], bool] = lambda _: True,
-) -> Page[T]:
-    """Reads on past hidden items, so that neither a short page nor a cursor betrays them."""
-    items: list[T] = []
-    after, chunk_size = position_of(cursor), limit + 1
-    while True:
-        chunk = await fetch(after, chunk_size)
-        items += filter(visible, chunk)
-        if len(items) > limit or len(chunk) < chunk_size:
-            return page_of(items, limit, sort_key)
-        after, chunk_size = sort_key(chunk[-1]), 256

@@ -1,24 +1,21 @@
 """An account's workspaces."""
 
+from functools import partial
 from typing import Unpack
 
-from msgspec.structs import asdict, replace
-
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.accounts import Quota, Workspace, WorkspaceFields
 from greenroom.runtime.access.callers import Needs
-from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import Label
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.access.accounts import ACCOUNTS as SQL
 from greenroom.storage.access.accounts import (
     insert_workspace,
-    require_workspace,
-    workspace_named,
+    require_new_workspace_name,
+    update_workspace,
 )
-from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine import locks
-from greenroom.storage.engine.database import Reader
+from greenroom.storage.paging import paged_rows
 
 MASTER = Needs("master")
 
@@ -28,7 +25,7 @@ class Workspaces(Service):
     async def create(self, name: Label, *, search_quota_per_day: Quota | None = None) -> Workspace:
         """Creates a workspace."""
         async with self._core.database.transaction(self._lock) as transaction:
-            await self._require_unused(transaction, name)
+            await require_new_workspace_name(transaction, self._caller.account_id, name)
             return (
                 await insert_workspace(transaction, self._caller, name, search_quota_per_day)
             ).public
@@ -37,38 +34,16 @@ class Workspaces(Service):
     async def update(self, workspace_id: str, **fields: Unpack[WorkspaceFields]) -> Workspace:
         """Changes the fields given."""
         async with self._core.database.transaction(self._lock) as transaction:
-            before = await require_workspace(transaction, self._caller.account_id, workspace_id)
-            workspace = replace(before.public, **fields)
-            if workspace.name != before.name:
-                await self._require_unused(transaction, workspace.name)
-            await transaction.execute(
-                SQL.update_workspace.picking(asdict(workspace)),
-                audit_query(
-                    before.entered_by(self._caller), "workspace.updated", {"fields": sorted(fields)}
-                ),
-            )
-            return workspace
+            return await update_workspace(transaction, self._caller, workspace_id, fields)
 
     @operation(MASTER)
     async def list(
         self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
     ) -> Page[Workspace]:
         """Lists the account's workspaces, oldest first."""
-        return await paged(
-            lambda after, most: self._core.database.all(
-                SQL.find_workspaces(account_id=self._caller.account_id, after=after, limit=most),
-                Workspace,
-            ),
-            lambda workspace: workspace.id,
-            limit,
-            cursor,
-        )
+        find = partial(SQL.find_workspaces, account_id=self._caller.account_id)
+        return await paged_rows(self._core.database, find, Workspace, lambda w: w.id, limit, cursor)
 
     @property
     def _lock(self) -> dict[str, bool]:
         return {locks.account(self._caller.account_id): True, locks.ACCOUNTS: False}
-
-    async def _require_unused(self, reader: Reader, name: str) -> None:
-        if await workspace_named(reader, self._caller.account_id, name):
-            message = "The account has a workspace of that name already."
-            raise GreenroomError("already_exists", message, field="name")

@@ -12,12 +12,15 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import ALL_VERBS, Caller, Reads, Role, Subject, Verb
 from greenroom.runtime.access.policy import Rule
-from greenroom.runtime.errors import invalid
+from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 from greenroom.runtime.fields import Label, Timestamp
 
 KEY_PREFIX = "mk_live_"
 TOKEN_PREFIX = "st_live_"
 LOGIN_PREFIX = "login_"
+
+LOGIN_MS = 14 * 24 * 60 * 60 * 1000
+THROTTLE_MS = 5 * 60 * 1000  # The window in which an address's failed logins are counted.
 
 
 def new_secret(prefix: str) -> str:
@@ -128,6 +131,12 @@ class SubjectToken(Struct, frozen=True):
     expires_at: int
 
 
+def new_token(parent: Caller, now: int, expires_in: int) -> SubjectToken:
+    """A token never outlives its parent."""
+    expires_at = now + 1000 * expires_in
+    return SubjectToken(new_secret(TOKEN_PREFIX), min(expires_at, parent.expires_at or expires_at))
+
+
 class Identity(Struct, frozen=True):
     account_id: str
     workspace_id: str | None
@@ -139,6 +148,16 @@ class Identity(Struct, frozen=True):
 class Account(Struct, frozen=True):
     account_id: str
     email: str
+
+
+class StoredAccount(Struct, frozen=True):
+    id: str
+    email: str | None  # None for the operator's account before `init`.
+    password_hash: str | None
+
+
+def signup_closed() -> GreenroomError:
+    return forbidden("Sign-up is closed. The operator can make an account with `greenroom init`.")
 
 
 class Login(Struct, frozen=True):

@@ -2,17 +2,26 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject, as_text, decode
-from greenroom.runtime.ids import dated_id
+from greenroom.runtime.ids import dated_id, earliest_id
 
 # An entry's id begins with its time, so that one index serves both order and time filters.
 AUDIT_PREFIX = "aud"
 USAGE_PREFIX = "use"
 RECENT_CALLS = 10_000
+
+
+def id_range(
+    prefix: str, since: int | None, until: int | None, after: str | None = None
+) -> dict[str, object]:
+    """The ids of a period that includes both its ends, and that come below a page's last."""
+    ends = [end for end in (after, until and earliest_id(prefix, until + 1)) if end]
+    return {"earliest": since and earliest_id(prefix, since), "before": min(ends, default=None)}
 
 
 class AuditEntry(Struct, frozen=True):
@@ -37,6 +46,10 @@ class UsageTotal(Struct, frozen=True):
     name: str
     day: str
     count: int
+
+
+def usage_order(total: UsageTotal) -> str:
+    return f"{total.day} {total.kind} {total.name}"
 
 
 class CallTotals(Struct, frozen=True):
@@ -89,6 +102,15 @@ class AuditRow(Struct, frozen=True):
         for place, (event, detail) in reversed(list(enumerate(events))):
             entry_id = f"{self.id}{place:05}"
             yield AuditEntry(entry_id, event, self.at, self.key_id, self.request_id, detail)
+
+
+def entries_in(
+    rows: Iterable[AuditRow], event: str | None, after: str | None, most: int
+) -> list[AuditEntry]:
+    """A row can hold entries of other events, and some that the last page showed."""
+    entries = (entry for row in rows for entry in row.entries())
+    wanted = (e for e in entries if event in (None, e.event) and (not after or e.id < after))
+    return list(islice(wanted, most))
 
 
 class AuditBuffer:

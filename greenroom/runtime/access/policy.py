@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NotRequired, get_args
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import strict
 
 Resource = Literal["tool", "datastore", "record"]
@@ -55,6 +56,11 @@ class Policy:
             self.allows(action, "datastore", datastore)
             and self._allows(action, "record", f"{datastore}/{key}")
         )
+
+    def require_change(self, resource: Resource, name: str) -> None:
+        """To change a definition, a key must be able both to read and to write it."""
+        if not (self.allows("read", resource, name) and self.allows("write", resource, name)):
+            raise GreenroomError("denied_by_policy", f"This key may not change {name!r}.")
 
     def _allows(self, action: Action, resource: Resource, name: str) -> bool:
         for pattern in self._denied.get((action, resource), ()):

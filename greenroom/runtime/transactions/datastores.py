@@ -1,14 +1,18 @@
 """Datastores, records and operations, as callers send and see them."""
 
+import sys
 from typing import Annotated, Any, Literal, NotRequired
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.fields import Identifier, Key, Name, limits_of, strict
+from greenroom.runtime.errors import invalid, not_found
+from greenroom.runtime.fields import NAME, Identifier, Key, Name, limits_of, strict
+from greenroom.runtime.transactions.functions import Function
 
 
 class Datastore(Struct, frozen=True):
@@ -32,6 +36,40 @@ class DatastoreFields(TypedDict):
     schema: NotRequired[JsonObject | None]
     write_function: NotRequired[Name | None]
     open_to_persons: NotRequired[bool | None]
+
+
+def changed(before: Datastore, fields: DatastoreFields) -> Datastore:
+    """Null clears a field, which for `open_to_persons` means false."""
+    datastore = replace(before, **fields)
+    return replace(datastore, open_to_persons=bool(datastore.open_to_persons))
+
+
+def check_write_function(name: str, function: Function | None, caller: Caller) -> None:
+    if function is None or not caller.policy.allows("read", "tool", function.tool_name):
+        raise invalid("write_function", f"There is no function named {name!r}.")
+    if function.writes:
+        raise invalid("write_function", f"{name!r} declares writes, so it cannot be one.")
+
+
+def possible_name(datastore: str) -> str:
+    """A name that no datastore can have is answered like one that none has."""
+    if not NAME.fullmatch(datastore):
+        raise not_found("datastore")
+    return datastore
+
+
+def key_range(prefix: str, after: str | None) -> tuple[str, str | None]:
+    """The keys with this prefix that follow `after`: the first possible, and the first beyond."""
+    # Keys hold no control characters, so none lies between `after` and this.
+    return (prefix if after is None else max(prefix, after + "\x01")), _end_of(prefix)
+
+
+def _end_of(prefix: str) -> str | None:
+    """The least text that sorts after everything with this prefix."""
+    if not (stem := prefix.rstrip(chr(sys.maxunicode))):
+        return None
+    following = ord(stem[-1]) + 1
+    return stem[:-1] + chr(0xE000 if following == 0xD800 else following)  # Past the surrogates.
 
 
 class Record(Struct, frozen=True):

@@ -5,14 +5,14 @@ import hashlib
 from typing import Annotated, Any, Literal, NotRequired
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple, replace
 from pydantic import Field, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.errors import invalid
+from greenroom.runtime.documents import JsonObject, encode_sorted
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Label, Name, strict
 from greenroom.runtime.limits import DECLARED_READS, MODULE_BYTES, WRITTEN_DATASTORES, Limits
 from greenroom.runtime.schemas import check_schema
@@ -124,6 +124,15 @@ class Function(Definition, frozen=True):
     def definition(self) -> Definition:
         return Definition(*astuple(self)[: len(Definition.__struct_fields__)])
 
+    def has_definition(self, definition: Definition) -> bool:
+        return encode_sorted(self.definition) == encode_sorted(definition)
+
+    def visible_to(self, caller: Caller) -> bool:
+        """An admin also sees what it cannot call, such as a function that is disabled."""
+        if caller.role == "admin":
+            return caller.policy.allows("read", "tool", self.tool_name)
+        return self.offered_to(caller)
+
     def offered_to(self, caller: Caller) -> bool:
         verbs = ("tooling", "datastores") if self.uses_datastores else ("tooling",)
         return (
@@ -131,6 +140,31 @@ class Function(Definition, frozen=True):
             and all(verb in caller.verbs for verb in verbs)
             and may_use_tool(caller, self.tool_name, writes=bool(self.writes))
         )
+
+
+def first_version(id: str, name: str, definition: Definition, now: int) -> Function:
+    return Function(
+        **asdict(definition),
+        id=id,
+        name=name,
+        tool_name=TOOL_PREFIX + name,
+        version=1,
+        live_version=1,
+        enabled=True,
+        created_at=now,
+        updated_at=now,
+    )
+
+
+def next_version(latest: Function, definition: Definition, now: int, *, activate: bool) -> Function:
+    version = latest.version + 1
+    return replace(
+        latest,
+        **asdict(definition),
+        version=version,
+        live_version=version if activate else latest.live_version,
+        updated_at=now,
+    )
 
 
 def may_use_tool(caller: Caller, name: str, *, writes: bool) -> bool:
@@ -150,6 +184,16 @@ class File(Struct, frozen=True):
     size_bytes: int
     sha256: str
     created_at: int
+
+
+def check_file_size(content: bytes, limits: Limits) -> None:
+    if len(content) > limits.file_bytes:
+        message = f"The file is larger than {limits.file_bytes} bytes (the limit file_bytes)."
+        raise GreenroomError("too_large", message, field="file")
+
+
+def describe_file(content: bytes, filename: str, id: str, now: int) -> File:
+    return File(id, filename, len(content), hashlib.sha256(content).hexdigest(), now)
 
 
 def define(fields: VersionFields, module: bytes, limits: Limits) -> Definition:

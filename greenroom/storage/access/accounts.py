@@ -1,23 +1,28 @@
-"""Workspaces and keys, as sign-up, `init` and the master key's routes all make them."""
+"""Accounts, workspaces, keys and tokens as rows. A change writes its audit entry with it."""
 
 import secrets
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from greenroom.runtime.access.accounts import (
     KEY_PREFIX,
     MASTER_RIGHTS,
+    Account,
     Key,
     NewKey,
     Rights,
+    StoredAccount,
     StoredWorkspace,
+    SubjectToken,
+    Workspace,
+    WorkspaceFields,
     hash_of,
     new_secret,
 )
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import ErasureKey
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.errors import not_found
+from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.ids import new_id, now_ms, now_us
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Reader, Transaction
@@ -25,6 +30,30 @@ from greenroom.storage.engine.statements import Statements
 
 ACCOUNTS = Statements("access/accounts")
 KEYS = Statements("access/keys")
+
+
+async def has_accounts(reader: Reader) -> bool:
+    return await reader.value(ACCOUNTS.any()) is not None
+
+
+async def account_of(reader: Reader, owner: Caller) -> Account:
+    found = await reader.first(ACCOUNTS.find(id=owner.account_id), StoredAccount)
+    assert found and found.email  # Nobody can log in to an account without an address.
+    return Account(found.id, found.email)
+
+
+async def require_new_email(reader: Reader, email: str, advice: str) -> None:
+    if await reader.value(ACCOUNTS.find(email=email)):
+        message = f"An account with this e-mail address exists already. {advice}"
+        raise GreenroomError("already_exists", message, field="email")
+
+
+async def save_account(
+    transaction: Transaction, account: StoredAccount, *, is_operator: bool
+) -> None:
+    await transaction.execute(
+        ACCOUNTS.put(**asdict(account), is_operator=is_operator, created_at=now_ms())
+    )
 
 
 async def workspaces_of(reader: Reader, account_id: str) -> list[StoredWorkspace]:
@@ -43,6 +72,12 @@ async def require_workspace(reader: Reader, account_id: str | None, id: str) -> 
     return workspace
 
 
+async def require_new_workspace_name(reader: Reader, account_id: str, name: str) -> None:
+    if await workspace_named(reader, account_id, name):
+        message = "The account has a workspace of that name already."
+        raise GreenroomError("already_exists", message, field="name")
+
+
 async def insert_workspace(
     transaction: Transaction, owner: Caller, name: str, quota: int | None = None
 ) -> StoredWorkspace:
@@ -52,6 +87,20 @@ async def insert_workspace(
     await transaction.execute(
         ACCOUNTS.insert_workspace(**asdict(workspace)),
         audit_query(workspace.entered_by(owner), "workspace.created", {}),
+    )
+    return workspace
+
+
+async def update_workspace(
+    transaction: Transaction, owner: Caller, id: str, fields: WorkspaceFields
+) -> Workspace:
+    before = await require_workspace(transaction, owner.account_id, id)
+    workspace = replace(before.public, **fields)
+    if workspace.name != before.name:
+        await require_new_workspace_name(transaction, owner.account_id, workspace.name)
+    await transaction.execute(
+        ACCOUNTS.update_workspace.picking(asdict(workspace)),
+        audit_query(before.entered_by(owner), "workspace.updated", {"fields": sorted(fields)}),
     )
     return workspace
 
@@ -72,6 +121,21 @@ async def insert_key(transaction: Transaction, admin: Caller, name: str, rights:
     return NewKey(key, secret)
 
 
+async def revoke_key(transaction: Transaction, owner: Caller, id: str) -> Key:
+    """The caller announces the revocation. A key that is revoked already stays as it is."""
+    key = await transaction.first(KEYS.find(account_id=owner.account_id, id=id, limit=1), Key)
+    if key is None:
+        raise not_found("key")
+    if key.revoked_at is None:
+        key = replace(key, revoked_at=now_ms())
+        workspace = await require_workspace(transaction, owner.account_id, key.workspace_id)
+        await transaction.execute(
+            KEYS.revoke(id=id, now=key.revoked_at),
+            audit_query(workspace.entered_by(owner), "key.revoked", {"key_id": id}),
+        )
+    return key
+
+
 async def replace_master_key(transaction: Transaction, owner: Caller) -> str:
     """The caller announces the revocation of the previous one."""
     key_id, secret = new_id("key"), new_secret(KEY_PREFIX)
@@ -86,6 +150,20 @@ async def replace_master_key(transaction: Transaction, owner: Caller) -> str:
             audit_query(admin, "key.created", {"key_id": key_id, "role": "master"}),
         )
     return secret
+
+
+async def insert_token(
+    transaction: Transaction, parent: Caller, person: str, token: SubjectToken
+) -> None:
+    row = KEYS.insert_token(
+        workspace_id=parent.workspace_id,
+        person=person,
+        secret_hash=hash_of(token.token),
+        parent_id=parent.key_id,
+        issued_at_us=await issue_time_us(transaction, parent, person),
+        expires_at=token.expires_at,
+    )
+    await transaction.execute(row)
 
 
 async def issue_time_us(reader: Reader, issuer: Caller, person: str | None) -> int:

@@ -1,10 +1,29 @@
-"""Writing audit and usage rows, always in the transaction of the change that they describe."""
+"""Audit and usage rows. They are written in the transaction of the change that they describe."""
 
-from greenroom.runtime.access.audit import AuditBuffer
+from collections.abc import Sequence
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from greenroom.runtime.access.audit import (
+    AUDIT_PREFIX,
+    RECORD_EVENTS,
+    USAGE_PREFIX,
+    AuditBuffer,
+    AuditEntry,
+    AuditRow,
+    UsageEntry,
+    UsageTotal,
+    entries_in,
+    id_range,
+    usage_order,
+)
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.ids import current_request_id
+from greenroom.runtime.paging import Page
+from greenroom.storage.engine.database import Reader
 from greenroom.storage.engine.statements import Query, Statements
+from greenroom.storage.paging import paged, paged_rows
 
 SQL = Statements("access/audit")
 
@@ -18,3 +37,61 @@ def audit_query(caller: Caller, event: str, detail: JsonObject) -> Query:
     audit = AuditBuffer()
     audit.record(caller, current_request_id(), event, detail)
     return SQL.insert_audit(rows=audit.entries)
+
+
+class AuditFilter(NamedTuple):
+    workspace_id: str
+    event: str | None
+    request_id: str | None
+    since: int | None
+    until: int | None
+
+
+async def audit_entries(
+    reader: Reader, wanted: AuditFilter, after: str | None, most: int
+) -> list[AuditEntry]:
+    of_records = wanted.event in RECORD_EVENTS
+    query = SQL.list_audit(
+        workspace_id=wanted.workspace_id,
+        request_id=wanted.request_id,
+        event=None if of_records else wanted.event,
+        record_event=wanted.event if of_records else None,
+        **id_range(AUDIT_PREFIX, wanted.since, wanted.until, after),
+        limit=most + 1,  # The row in which the last page ended may have nothing left.
+    )
+    return entries_in(await reader.all(query, AuditRow), wanted.event, after, most)
+
+
+class UsageFilter(NamedTuple):
+    workspace_id: str
+    kind: str | None
+    name: str | None
+    since: int | None
+    until: int | None
+
+    def parameters(self, after: str | None = None) -> dict[str, object]:
+        ids = id_range(USAGE_PREFIX, self.since, self.until, after)
+        return {"workspace_id": self.workspace_id, "kind": self.kind, "name": self.name, **ids}
+
+
+async def list_usage(
+    reader: Reader, wanted: UsageFilter, limit: int, cursor: str | None
+) -> Page[UsageEntry]:
+    def find(after: str | None, limit: int) -> Query:
+        return SQL.list_usage(**wanted.parameters(after), limit=limit)
+
+    return await paged_rows(reader, find, UsageEntry, lambda entry: entry.id, limit, cursor)
+
+
+async def total_usage(
+    reader: Reader, wanted: UsageFilter, limit: int, cursor: str | None
+) -> Page[UsageTotal]:
+    totals = [
+        UsageTotal(kind, name, str(date(1970, 1, 1) + timedelta(day)), count)
+        for day, kind, name, count in await reader.rows(SQL.total_usage(**wanted.parameters()))
+    ]
+
+    async def fetch(after: str | None, most: int) -> Sequence[UsageTotal]:
+        return [total for total in totals if after is None or usage_order(total) < after][:most]
+
+    return await paged(fetch, usage_order, limit, cursor)

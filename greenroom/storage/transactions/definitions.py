@@ -1,13 +1,25 @@
-"""Functions and datastores as rows."""
+"""Functions and datastores as rows.
+
+Whoever changes one holds its definition's lock. A change writes its audit entry with it, and a
+new stamp, by which a commit finds that the definition that it rests on has changed.
+"""
 
 from msgspec import convert
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.ids import new_id
-from greenroom.runtime.transactions.datastores import Datastore
+from greenroom.runtime.errors import GreenroomError, invalid, not_found
+from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.transactions.datastores import (
+    Datastore,
+    DatastoreFields,
+    changed,
+    check_write_function,
+)
 from greenroom.runtime.transactions.functions import Function
-from greenroom.storage.engine.database import Reader, members
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.engine.database import Reader, Transaction, members
 from greenroom.storage.engine.statements import Query, Statements
 
 DATASTORES = Statements("transactions/datastores")
@@ -34,6 +46,110 @@ async def stamped_function(
         found = members(row)
         return convert(found, Function, strict=False), found["stamp"]
     return None
+
+
+async def require_datastore(reader: Reader, caller: Caller, name: str) -> Datastore:
+    found = await stamped_datastore(reader, caller.workspace_id, name)
+    if found is None or not found[0].visible_to(caller):
+        raise not_found("datastore")
+    return found[0]
+
+
+async def save_datastore(
+    transaction: Transaction, admin: Caller, before: Datastore, fields: DatastoreFields, event: str
+) -> Datastore:
+    if name := fields.get("write_function"):
+        found = await stamped_function(transaction, admin.workspace_id, name)
+        check_write_function(name, found[0] if found else None, admin)
+    datastore = changed(before, fields)
+    await transaction.execute(
+        datastore_query(admin.workspace_id, datastore),
+        audit_query(admin, event, {"name": datastore.name, "fields": sorted(fields)}),
+    )
+    return datastore
+
+
+async def delete_datastore(transaction: Transaction, admin: Caller, name: str) -> None:
+    where = {"workspace_id": admin.workspace_id, "name": name}
+    if user := await transaction.value(DATASTORES.live_user(**where)):
+        message = f"The live version of the function {user!r} uses this datastore."
+        raise GreenroomError("in_use", message)
+    await transaction.execute(
+        DATASTORES.delete(**where),
+        DATASTORES.delete_records(**where),
+        DATASTORES.delete_counters(**where),
+        audit_query(admin, "datastore.deleted", {"name": name}),
+    )
+
+
+async def require_function(reader: Reader, caller: Caller, id: str) -> Function:
+    """At its latest version."""
+    query = FUNCTIONS.find(
+        workspace_id=caller.workspace_id, id=id, version=None, live=False, limit=1
+    )
+    function = await reader.first(query, Function)
+    if function is None or not function.visible_to(caller):
+        raise not_found("function")
+    return function
+
+
+async def add_version(
+    transaction: Transaction, admin: Caller, function: Function, module: bytes
+) -> None:
+    workspace_id, sha256 = admin.workspace_id, function.module_sha256
+    is_first = function.version == 1
+    if function.writes and not is_first:
+        await _refuse_if_attached(transaction, admin, function, "so it cannot declare writes")
+    detail = {"name": function.name, "version": function.version, "module_sha256": sha256}
+    await transaction.execute(
+        function_query(workspace_id, function),
+        *version_queries(workspace_id, function),
+        FUNCTIONS.insert_module(workspace_id=workspace_id, sha256=sha256, content=module),
+        audit_query(admin, "function.created" if is_first else "function.version_created", detail),
+    )
+
+
+async def update_function(
+    transaction: Transaction, admin: Caller, id: str, live_version: int | None, enabled: bool | None
+) -> Function:
+    function = replace(await require_function(transaction, admin, id), updated_at=now_ms())
+    if live_version is not None:
+        found = await stamped_function(transaction, admin.workspace_id, function.name, live_version)
+        if found is None:
+            raise invalid("live_version", f"The versions are 1 to {function.version}.")
+        if found[0].writes:
+            await _refuse_if_attached(transaction, admin, function, "and that version writes")
+        function = replace(function, live_version=live_version)
+    if enabled is not None:
+        function = replace(function, enabled=enabled)
+    state = {"live_version": function.live_version, "enabled": function.enabled}
+    await transaction.execute(
+        function_query(admin.workspace_id, function),
+        audit_query(admin, "function.updated", {"name": function.name} | state),
+    )
+    return function
+
+
+async def delete_function(transaction: Transaction, admin: Caller, id: str) -> None:
+    function = await require_function(transaction, admin, id)
+    await _refuse_if_attached(transaction, admin, function, "so it cannot be deleted")
+    where = {"workspace_id": admin.workspace_id, "id": id}
+    await transaction.execute(
+        FUNCTIONS.delete(**where),
+        FUNCTIONS.delete_versions(**where),
+        FUNCTIONS.delete_datastores(**where),
+        audit_query(admin, "function.deleted", {"name": function.name}),
+    )
+    await transaction.execute(FUNCTIONS.delete_unused_modules(workspace_id=admin.workspace_id))
+
+
+async def _refuse_if_attached(
+    reader: Reader, admin: Caller, function: Function, consequence: str
+) -> None:
+    query = DATASTORES.find(workspace_id=admin.workspace_id, write_function=function.name, limit=1)
+    if datastore := await reader.value(query):
+        message = f"This is the write function of the datastore {datastore!r}, {consequence}."
+        raise GreenroomError("in_use", message)
 
 
 def datastore_query(workspace_id: str, datastore: Datastore) -> Query:

@@ -1,0 +1,101 @@
+"""Signing up and logging in. Passwords are hashed on threads, and never inside a transaction."""
+
+import math
+from dataclasses import dataclass
+
+from argon2.exceptions import VerificationError
+
+from greenroom.actors.access.tuning import AccessTuning
+from greenroom.runtime.access.accounts import (
+    LOGIN_MS,
+    LOGIN_PREFIX,
+    THROTTLE_MS,
+    Account,
+    Login,
+    StoredAccount,
+    hash_of,
+    new_secret,
+    signup_closed,
+)
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.ids import new_id
+from greenroom.storage.access.accounts import ACCOUNTS as SQL
+from greenroom.storage.access.accounts import (
+    has_accounts,
+    insert_workspace,
+    require_new_email,
+    save_account,
+)
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Database, Transaction
+from greenroom.storage.engine.waiting import Threads
+
+
+@dataclass(frozen=True)
+class Logins:
+    database: Database
+    hashers: Threads
+    clock: Clock
+    tuning: AccessTuning
+
+    async def sign_up(self, email: str, password: str, *, first_only: bool) -> Login:
+        if first_only and await has_accounts(self.database):  # Before a hash is paid for.
+            raise signup_closed()
+        account = StoredAccount(new_id("acct"), email, await self.hash_password(password))
+        async with self.database.transaction({locks.ACCOUNTS: True}) as transaction:
+            if first_only and await has_accounts(transaction):
+                raise signup_closed()
+            await require_new_email(transaction, email, "Log in instead.")
+            await save_account(transaction, account, is_operator=False)
+            await insert_workspace(transaction, Caller(account.id, "master"), "default")
+            return await self._start(transaction, Account(account.id, email))
+
+    async def log_in(self, email: str, password: str) -> Login:
+        source = hash_of(email)
+        await self._count_attempt(source)  # First, so that racing guesses all count.
+        account = await self.database.first(SQL.find(email=email), StoredAccount)
+        stored = account.password_hash if account else None
+        if not await self.hashers.run(self._verify, stored, password) or account is None:
+            raise GreenroomError("unauthenticated", "The e-mail address or the password is wrong.")
+        async with self.database.transaction() as transaction:
+            await transaction.execute(SQL.forgive_attempt(source=source))
+            return await self._start(transaction, Account(account.id, email))
+
+    async def log_out(self, owner: Caller) -> None:
+        async with self.database.transaction() as transaction:
+            await transaction.execute(SQL.delete_login(secret_hash=owner.secret_hash))
+
+    async def hash_password(self, password: str) -> str:
+        return await self.hashers.run(self.tuning.passwords.hash, password)
+
+    def _verify(self, password_hash: str | None, password: str) -> bool:
+        if password_hash is None:
+            self.tuning.passwords.hash(password)  # As slow as for a real account.
+            return False
+        try:
+            return self.tuning.passwords.verify(password_hash, password)
+        except VerificationError:
+            return False
+
+    async def _count_attempt(self, source: str) -> None:
+        now = self.clock.now_ms()
+        async with self.database.transaction() as transaction:
+            counted = SQL.count_attempt(source=source, now=now, expires_at=now + THROTTLE_MS)
+            ((attempts, expires_at),) = await transaction.rows(counted)
+        if attempts > self.tuning.failed_logins:
+            wait = math.ceil((expires_at - now) / 1000)
+            message = f"Too many failed logins. Try again in {wait} seconds."
+            raise GreenroomError("rate_limited", message, retry_after=wait)
+
+    async def _start(self, transaction: Transaction, account: Account) -> Login:
+        login = Login(account, new_secret(LOGIN_PREFIX), self.clock.now_ms() + LOGIN_MS)
+        await transaction.execute(
+            SQL.insert_login(
+                secret_hash=hash_of(login.secret),
+                account_id=account.account_id,
+                expires_at=login.expires_at,
+            )
+        )
+        return login

@@ -1,0 +1,1 @@
+"""Removing all that is one person's own."""
