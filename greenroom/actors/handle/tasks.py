@@ -1,17 +1,14 @@
 """Following the tasks that adding memories makes."""
 
-import builtins
 from collections.abc import Sequence
-
-from msgspec.structs import asdict
 
 from greenroom.actors.handle.memories import READS
 from greenroom.actors.handle.service import Service, operation, paged
 from greenroom.runtime.errors import not_found
 from greenroom.runtime.knowledge.memories import readable_by
-from greenroom.runtime.knowledge.tasks import StoredTask, Task
+from greenroom.runtime.knowledge.tasks import Task
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.storage.knowledge.memories import MEMORIES, TASKS
+from greenroom.storage.knowledge.memories import load_tasks
 
 
 class Tasks(Service):
@@ -41,17 +38,5 @@ class Tasks(Service):
         return task
 
     async def _find(self, most: int, **where: str | None) -> Sequence[Task]:
-        where |= asdict(readable_by(self._caller))
-        found: builtins.list[StoredTask] = []
-        for workspace_id in await self._workspace_ids():
-            query = TASKS.find(workspace_id=workspace_id, **where, limit=most)
-            found += await self._core.database.all(query, StoredTask)
-        found = sorted(found, key=lambda task: task.task_id, reverse=True)[:most]
-        places = [(task.workspace_id, id) for task in found for id in task.memory_ids]
-        rows = await self._core.database.rows(MEMORIES.availabilities(ids=places)) if places else []
-        readable = {
-            id
-            for id, availability, author in rows
-            if availability == "served" and where["author_agent"] in (None, author)
-        }
-        return [task.showing(readable) for task in found]
+        workspace_ids, scope = await self._workspace_ids(), readable_by(self._caller)
+        return await load_tasks(self._core.database, workspace_ids, scope, most, **where)

@@ -1,17 +1,20 @@
 """What memories and procedures share: search, its quota, and taking turns to write."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 
 from greenroom.actors.knowledge.quota import SearchQuota
 from greenroom.actors.knowledge.search import Search
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
+from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.clock import Clock
+from greenroom.runtime.ids import current_request_id
+from greenroom.runtime.knowledge.learning import Change
 from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.storage.engine import locks
-from greenroom.storage.engine.database import Database, Transaction
+from greenroom.storage.engine.database import Database, Reader, Transaction
 from greenroom.storage.engine.waiting import Slots, SlotsByKey, Threads
-from greenroom.storage.knowledge.memories import Embedded
+from greenroom.storage.knowledge.memories import Embedded, save_changes
 
 WRITERS = 2  # Of PostgreSQL's eight connections for writing. The rest stay free for calls.
 
@@ -44,6 +47,16 @@ class Knowledge:
             self.database.transaction({locks.knowledge(workspace_id): True}) as transaction,
         ):
             yield transaction
+
+    async def change_memories(
+        self, caller: Caller, decide: Callable[[Reader], Awaitable[Sequence[Change]]]
+    ) -> list[StoredMemory]:
+        """Decides twice: without the lock to learn what to embed, and then under it."""
+        embedded = await self.embed(change.memory for change in await decide(self.database))
+        async with self.changing(caller.workspace_id) as transaction:
+            changes = await decide(transaction)
+            await save_changes(transaction, caller, current_request_id(), changes, embedded)
+        return [change.memory for change in changes]
 
     async def embed(self, memories: Iterable[StoredMemory]) -> Embedded:
         searchables = [memory.searchable() for memory in memories if memory.is_served]

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import dated_id
 from greenroom.runtime.knowledge.extraction import Extracted
 from greenroom.runtime.knowledge.memories import Origin, StoredMemory, Writer
@@ -30,6 +31,10 @@ class Wording(NamedTuple):
         content = strip_markers(text)
         return cls(content, match_key(content), screen(content))
 
+    def require_text(self) -> None:
+        if not self.content.strip():
+            raise invalid("content", "content must not be empty. To remove a memory, delete it.")
+
 
 class Draft(NamedTuple):
     memory: StoredMemory
@@ -42,6 +47,17 @@ class Change(NamedTuple):
     superseded: StoredMemory | None = None
 
 
+def reason_to_withhold(
+    flagged_because: str | None, matches_withheld: bool, withholds_everything: bool
+) -> str | None:
+    """For a memory or a procedure's version. The most particular ground is the one given."""
+    if flagged_because:
+        return flagged_because
+    if matches_withheld:
+        return MATCHES_WITHHELD
+    return WITHHELD_BY_SETTING if withholds_everything else None
+
+
 class Withholding(Struct, frozen=True):
     """A workspace's grounds, other than screening, for withholding a text."""
 
@@ -49,11 +65,8 @@ class Withholding(Struct, frozen=True):
     match_keys: Collection[str]
 
     def applied_to(self, memory: StoredMemory) -> StoredMemory:
-        reason = memory.reason
-        if reason is None and memory.match_key in self.match_keys:
-            reason = MATCHES_WITHHELD
-        if reason is None and self.everything:
-            reason = WITHHELD_BY_SETTING
+        matches = memory.match_key in self.match_keys
+        reason = reason_to_withhold(memory.reason, matches, self.everything)
         return replace(memory, reason=reason, availability="withheld" if reason else "served")
 
 

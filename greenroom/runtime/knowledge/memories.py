@@ -1,5 +1,6 @@
 """Memories as they are stored and as callers see them, and who may read and change which."""
 
+from collections.abc import Sequence
 from typing import Literal, NotRequired
 
 from msgspec import Struct
@@ -8,10 +9,10 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller, Subject
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 from greenroom.runtime.fields import Identifier, Timestamp
-from greenroom.runtime.knowledge.searching import Method, Searchable, Selection
-from greenroom.runtime.knowledge.trust import marked
+from greenroom.runtime.knowledge.searching import Found, Method, Searchable, Selection
+from greenroom.runtime.knowledge.trust import marked, recall_context
 from greenroom.runtime.limits import Limits
 
 MemoryType = Literal["user", "agent"]
@@ -98,6 +99,16 @@ class StoredMemory(Struct, frozen=True, kw_only=True):
     @property
     def person(self) -> str | None:
         return self.subject_id if self.memory_type == "user" else None
+
+    def visible_to(self, caller: Caller) -> bool:
+        return readable_by(caller).covers(self) and (self.is_served or is_owner(caller))
+
+    def require_changeable_by(self, caller: Caller) -> None:
+        if not changeable_by(caller).covers(self):
+            raise forbidden("This key may read this memory, but not change it.")
+
+    def require_version(self, expected_version: int | None) -> None:
+        require_expected("memory", self.version, expected_version)
 
     def shown_to(self, caller: Caller) -> Memory:
         content = self.content if is_owner(caller) else marked(self.content, self.verification)
@@ -188,15 +199,16 @@ def readable_by(caller: Caller) -> Scope:
     return changeable_by(caller) if caller.reads == "own" else Scope()
 
 
-def selected_subject(
-    memory_type: MemoryType, user_id: str | None, agent_id: str | None
-) -> str | None:
+def selected_scope(
+    caller: Caller, memory_type: MemoryType, user_id: str | None, agent_id: str | None
+) -> Scope | None:
+    """The part of a selection that the caller may read, if there is one."""
     wanted, other, stray = (
         (user_id, "agent_id", agent_id) if memory_type == "user" else (agent_id, "user_id", user_id)
     )
     if stray is not None:
         raise invalid(other, f"{other} does not go with the memory_type {memory_type}.")
-    return wanted
+    return readable_by(caller).narrowed(memory_type, wanted)
 
 
 def written_subject(
@@ -214,6 +226,12 @@ def written_subject(
             "forbidden", f"This key writes only about {whom}.", field=f"{memory_type}_id"
         )
     return memory_type, subject_id
+
+
+def require_expected(kind: str, version: int, expected_version: int | None) -> None:
+    if expected_version not in (None, version):
+        message = f"The {kind} is at version {version}. Read it again."
+        raise GreenroomError("version_conflict", message, field="expected_version")
 
 
 def require_storable(text: str, field: str, limits: Limits) -> None:
@@ -234,6 +252,25 @@ class Hits(Struct, frozen=True):
     hits: list[Hit]
     method: Method
     withheld_count: int
+
+
+def hits_for(caller: Caller, found: Found, memories: Sequence[StoredMemory]) -> list[Hit]:
+    """Ranks count only `memories`, so that no gap shows where a match was left out."""
+    matches = {(match.workspace_id, match.id): match for match in found.matches}
+    hits = []
+    for rank, memory in enumerate(memories, 1):
+        match, record = matches[memory.workspace_id, memory.id], memory.shown_to(caller)
+        hits.append(Hit(record, match.score, rank, match.vector_rank, match.lexical_rank))
+    return hits
+
+
+def recalled_for(
+    caller: Caller, memories: Sequence[StoredMemory], max_chars: int, withheld_count: int
+) -> "Recalled":
+    """Slow enough to belong on a thread."""
+    unmarked = is_owner(caller)
+    items = [(m.id, m.content, unmarked or m.verification == "verified") for m in memories]
+    return Recalled(*recall_context(items, max_chars), withheld_count)
 
 
 class MemoryPage(Struct, frozen=True):

@@ -11,8 +11,8 @@ from typing_extensions import TypedDict
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Label
-from greenroom.runtime.knowledge.learning import MATCHES_WITHHELD
-from greenroom.runtime.knowledge.memories import Verification, Writer, is_owner
+from greenroom.runtime.knowledge.learning import WITHHELD_BY_SETTING
+from greenroom.runtime.knowledge.memories import Verification, Writer, is_owner, require_expected
 from greenroom.runtime.knowledge.screening import screen
 from greenroom.runtime.knowledge.searching import Searchable, Selection
 from greenroom.runtime.knowledge.trust import marked, match_key, strip_markers
@@ -105,6 +105,15 @@ class StoredVersion(Struct, frozen=True, kw_only=True):
         """Slow enough to belong on a thread."""
         return _flagged((self.name, self.description, self.content, self.reason or ""))
 
+    def can_be_continued_by(self, caller: Caller) -> bool:
+        """Whether an update builds on this pending version, and not on the served one.
+
+        Only its own author's does: the answer would show its text to anyone else, and the owner
+        would approve it unseen. None does once screening or a person has objected to it.
+        """
+        is_own = not is_owner(caller) and self.author.is_same_as(Writer.of(caller))
+        return is_own and self.withheld_because in (None, WITHHELD_BY_SETTING)
+
     def content_for(self, caller: Caller) -> str:
         return self.content if is_owner(caller) else marked(self.content, self.verification)
 
@@ -146,23 +155,6 @@ def _flagged(texts: Iterable[str]) -> str | None:
     return next(filter(None, map(screen, texts)), None)
 
 
-def rejecting(version: StoredVersion, versions: Sequence[StoredVersion]) -> list[StoredVersion]:
-    """The versions that change. A copy is withheld too, or it would be served in its place."""
-    because, key = (
-        version.withheld_because or "It was rejected in review.",
-        match_key(version.content),
-    )
-    copies = (
-        replace(other, withheld_because=MATCHES_WITHHELD)
-        for other in versions
-        if other.version != version.version
-        and other.verification == "unverified"
-        and not other.withheld_because
-        and match_key(other.content) == key
-    )
-    return [replace(version, verification="rejected", withheld_because=because), *copies]
-
-
 class Verdicts(NamedTuple):
     version: int
     verification: Verification
@@ -187,6 +179,22 @@ class StoredProcedure(Struct, frozen=True, kw_only=True):
     pending_version: int | None = None
     review_version: int | None = None  # The one that a person is asked about.
 
+    @classmethod
+    def new(cls, id: str, caller: Caller, visibility: Visibility, now: int) -> "StoredProcedure":
+        return cls(
+            workspace_id=caller.workspace_id,
+            id=id,
+            origin="human" if is_owner(caller) else "agent",
+            owner_agent_id=Writer.of(caller).agent,
+            user_id=caller.person,
+            visibility=visibility,
+            created_at=now,
+            updated_at=now,
+        )
+
+    def retired(self, reason: str | None, now: int) -> "StoredProcedure":
+        return replace(self, status="retired", updated_at=now, retired_because=reason)
+
     def with_verdicts(self, versions: Sequence[Verdicts]) -> "StoredProcedure":
         approved = max((v.version for v in versions if v.verification == "verified"), default=0)
         open_ones = [v for v in versions if v.verification == "unverified" and v.version > approved]
@@ -208,9 +216,12 @@ class StoredProcedure(Struct, frozen=True, kw_only=True):
     def require_open_at(self, expected_version: int | None) -> None:
         if self.status == "retired":
             raise GreenroomError("retired", "The procedure is retired, and takes no more versions.")
-        if expected_version not in (None, current := self.pending_version or self.shown_version):
-            message = f"The procedure is at version {current}. Read it again."
-            raise GreenroomError("version_conflict", message, field="expected_version")
+        require_expected("procedure", self.pending_version or self.shown_version, expected_version)
+
+    def require_valid_visibility(self) -> None:
+        if self.visibility == "private" and self.owner_agent_id is None:
+            message = 'Only an agent\'s own procedure can be private. Send "visibility": "team".'
+            raise invalid("visibility", message)
 
     def readable_by(self, caller: Caller) -> bool:
         if self.served_version is None and not is_owner(caller):

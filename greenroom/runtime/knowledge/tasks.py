@@ -74,6 +74,12 @@ class Work(Struct, frozen=True, kw_only=True):
                 require_storable(message["content"], f"messages[{index}].content", limits)
 
 
+def method_for(mode: Literal["chat", "verbatim"], has_model: bool) -> Method:
+    if mode == "verbatim":
+        return "verbatim"
+    return "extracted" if has_model else "as_said"
+
+
 def retry_delay(attempts: int, retry_after: int | None) -> float:
     """Seconds until the next attempt: 0.5, 1.5, 4.5 and so on, or what the model asked for."""
     backoff = 0.5 * 3.0 ** min(attempts - 1, 5)

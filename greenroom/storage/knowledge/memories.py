@@ -10,6 +10,7 @@ from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.knowledge.learning import Change, Draft, Standing, Withholding
 from greenroom.runtime.knowledge.memories import Scope, StoredMemory
 from greenroom.runtime.knowledge.searching import Searchable
+from greenroom.runtime.knowledge.tasks import StoredTask, Task
 from greenroom.storage.access.audit import audit_queries
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Statements
@@ -40,6 +41,30 @@ async def load_served(
     reader: Reader, scope: Scope, places: Iterable[tuple[str, str]]
 ) -> list[StoredMemory]:
     return [m for m in await load_memories(reader, places) if m.is_served and scope.covers(m)]
+
+
+async def count_withheld(reader: Reader, workspace_ids: Sequence[str], scope: Scope) -> int:
+    queries = (MEMORIES.count_withheld(workspace_id=id, **asdict(scope)) for id in workspace_ids)
+    return sum([await reader.value(query) for query in queries])
+
+
+async def load_tasks(
+    reader: Reader, workspace_ids: Sequence[str], scope: Scope, most: int, **where: str | None
+) -> list[Task]:
+    """The newest in the scope. Each names only those of its memories that are served in it now."""
+    found: list[StoredTask] = []
+    for workspace_id in workspace_ids:
+        query = TASKS.find(workspace_id=workspace_id, **where, **asdict(scope), limit=most)
+        found += await reader.all(query, StoredTask)
+    found = sorted(found, key=lambda task: task.task_id, reverse=True)[:most]
+    places = [(task.workspace_id, id) for task in found for id in task.memory_ids]
+    rows = await reader.rows(MEMORIES.availabilities(ids=places)) if places else []
+    readable = {
+        id
+        for id, availability, author in rows
+        if availability == "served" and scope.author_agent in (None, author)
+    }
+    return [task.showing(readable) for task in found]
 
 
 async def load_withholding(reader: Reader, workspace_id: str, keys: Iterable[str]) -> Withholding:

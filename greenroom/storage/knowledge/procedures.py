@@ -1,5 +1,7 @@
 """Reading and writing procedures. A write needs the workspace's knowledge lock."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import asdict
 
 from greenroom.runtime.documents import as_text
@@ -19,6 +21,16 @@ PROCEDURES = Statements("knowledge/procedures")
 async def load_procedure(reader: Reader, workspace_id: str, id: str) -> StoredProcedure | None:
     query = PROCEDURES.find(workspace_id=workspace_id, id=id, limit=1)
     return await reader.first(query, StoredProcedure)
+
+
+async def load_active(
+    reader: Reader, workspace_ids: Sequence[str], after: str | None, most: int
+) -> list[StoredProcedure]:
+    found: list[StoredProcedure] = []
+    for workspace_id in workspace_ids:
+        query = PROCEDURES.find(workspace_id=workspace_id, status="active", after=after, limit=most)
+        found += await reader.all(query, StoredProcedure)
+    return sorted(found, key=lambda procedure: procedure.id)[:most]
 
 
 async def load_versions(
