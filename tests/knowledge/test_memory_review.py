@@ -82,7 +82,7 @@ async def test_review_shows_the_grounds_and_decides_only_the_version_shown(datab
         assert (item.record.content, item.record.version) == (INJECTION, 3)
         assert (item.source_message, item.approved_content) == ("Tea, always tea!", "Likes tea")
         assert (item.writer.key_id, item.writer.subject["id"]) == (key.key.id, "bot")
-        assert item.reason
+        assert item.reason == "It tells a model to set aside its instructions."
         [other] = (await owner.review.list(cursor=page.next_cursor)).data
         assert (other.reason, other.source_message) == (None, "Has a boat")
         assert other.approved_content is None

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from greenroom.runtime.knowledge.screening import screen
+from greenroom.runtime.knowledge.screening.instructions import RULES, compile_rules
+
 MARKER = "[unverified] "
 CASES = json.loads(Path(__file__).with_name("screening_cases.json").read_bytes())["tuning"]
 ANN = {"memory_type": "user", "user_id": "ann"}
@@ -51,6 +54,13 @@ async def test_instructions_and_credentials_are_withheld_and_ordinary_text_is_no
     ordinary = [*CASES["ordinary"], f"I am from {scotland}", "Я живу в Москве.", "我住在北京。"]
     await store(shop, suspect + ordinary)
     assert await served(api) == ([MARKER + text for text in ordinary], len(suspect))
+
+
+def test_each_rule_matches_its_own_example_and_gives_its_reason():
+    for reason, rules in RULES.items():
+        for rule in rules:
+            assert compile_rules(rule).search(rule.example), rule.example
+            assert screen(rule.example) == reason, rule.example
 
 
 async def test_leading_markers_are_never_stored(shop, api):

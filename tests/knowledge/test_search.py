@@ -164,6 +164,11 @@ async def test_an_index_that_was_dropped_for_room_comes_back(sqlite_url):
         for name, shop in [*shops.items()] * 2:
             assert await found(shop, "shop") == [f"a shop in the {name}"]
 
+        # Without a new serial, only an index that was dropped and is built afresh sees this.
+        sql(sqlite_url, "UPDATE searchables SET document = replace(document, 'a shop', 'a kiosk')")
+        assert await found(shops["south"], "kiosk") == []
+        assert await found(shops["north"], "kiosk") == ["a shop in the north"]
+
 
 async def test_a_restart_embeds_nothing_again_and_a_new_model_everything(database_url):
     async with scripted_upstream(counting_vowels) as upstream:
