@@ -58,6 +58,17 @@ async def http(cluster, rounds):
         show_ratio("against its best pool size", ours / max(theirs), 1.25)
 
 
+async def express(cluster, rounds):
+    """HTTP, checkouts for each second of the server's processor time, with the lane and without"""
+    async with (
+        run.processor_meter(cluster, lane="express") as with_lane,
+        run.processor_meter(cluster, lane="hypercorn") as without,
+    ):
+        entrants = {"The express lane": with_lane, "Hypercorn alone": without}
+        ours, plain = await medians(rounds, entrants)
+    print(f"  => with against without: {ours / plain:.2f}x")
+
+
 async def skus(cluster, rounds):
     """Embedded, one SKU against 1,000"""
     entrants = {f"SKUs: {n:,}": partial(run.embedded, cluster, skus=n) for n in (1, 1000)}
@@ -120,7 +131,8 @@ async def memory(cluster, rounds):
 
 
 BENCHMARKS = {
-    each.__name__: each for each in (sql, http, skus, fight, pure, generator, size, latency, memory)
+    each.__name__: each
+    for each in (sql, http, express, skus, fight, pure, generator, size, latency, memory)
 }
 
 if __name__ == "__main__":

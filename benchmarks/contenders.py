@@ -11,6 +11,7 @@ from rig import (
     HERE,
     fresh_database,
     peer_server,
+    processor_seconds,
     requests_per_second,
     resident_mb,
     server_process,
@@ -47,8 +48,12 @@ async def _race(shop, checkouts=CHECKOUTS, concurrency=64, skus=1, rate=None):
     race = Race(checkouts, concurrency, skus, stock=checkouts, rate=rate)
     async with stocked(shop, race):
         attempts = await run_race(shop, race, progress=lambda _: None)
-        summary = summarise(attempts, await check_books(shop, race, attempts))
-    assert summary.books_balance and summary.placed == checkouts, summary
+        return await _checked(shop, race, attempts)
+
+
+async def _checked(shop, race, attempts):
+    summary = summarise(attempts, await check_books(shop, race, attempts))
+    assert summary.books_balance and summary.placed == race.checkouts, summary
     return summary
 
 
@@ -97,6 +102,32 @@ async def over_http(cluster, *, servers=1, workers=1, **shape):
     async with _served(cluster, servers=servers, workers=workers) as (shop, _, _):
         await _race(shop, checkouts=128)  # Each process compiles the module on its first call.
         return await _race(shop, **shape)
+
+
+@asynccontextmanager
+async def processor_meter(cluster, *, lane, checkouts=1920):
+    """Yields a measurement to repeat: checkouts for each second of the server's processor time."""
+    with fresh_database(cluster) as database:
+        async with greenroom.open_runtime(database) as runtime:
+            _, key = await _key_with_policy(runtime)
+        settings = os.environ | {"SHOP_DATABASE": database, "SHOP_LANE": lane}
+        async with (
+            peer_server("greenroom_lane {port}", env=settings) as server,
+            connect(server.url, key) as client,
+        ):
+            shop = RemoteShop(client)
+
+            async def measure():
+                race = Race(checkouts, 64, 1, stock=checkouts, rate=None)
+                async with stocked(shop, race):
+                    before = processor_seconds(server.pid)
+                    attempts = await run_race(shop, race, progress=lambda _: None)
+                    used = processor_seconds(server.pid) - before
+                    await _checked(shop, race, attempts)
+                return checkouts / used
+
+            await _race(shop, checkouts=128)  # The first call compiles the module.
+            yield measure
 
 
 def _tier_price():
@@ -188,13 +219,13 @@ async def fastapi(cluster, *, workers=1, pool=4):
     command = f"uvicorn fastapi_shop:app --port {{port}} --workers {workers} --no-access-log"
     async with _hand_written_shop(cluster) as database:
         settings = os.environ | {"SHOP_DATABASE": database, "SHOP_POOL": str(pool)}
-        async with peer_server(command, env=settings) as url:
+        async with peer_server(command, env=settings) as peer:
             carts = [{"cart": number} for number in range(PEER_CHECKOUTS)]
-            return await requests_per_second(f"{url}/checkout", carts)
+            return await requests_per_second(f"{peer.url}/checkout", carts)
 
 
 async def quart_echo():
     command = "hypercorn quart_echo:app --worker-class trio --bind 127.0.0.1:{port}"
-    async with peer_server(command) as url:
+    async with peer_server(command) as peer:
         bodies = [{"arguments": {"quantity": quantity}} for quantity in range(PEER_CHECKOUTS)]
-        return await requests_per_second(f"{url}/echo", bodies)
+        return await requests_per_second(f"{peer.url}/echo", bodies)

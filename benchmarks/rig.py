@@ -1,5 +1,6 @@
 """What the benchmarks stand on: fresh databases, server processes and a closed loop of requests."""
 
+import os
 import secrets
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 import time
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import trio
@@ -37,9 +39,14 @@ def fresh_database(cluster):
     sql(cluster.url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
+class Peer(NamedTuple):
+    url: str
+    pid: int
+
+
 @asynccontextmanager
 async def peer_server(command, **settings):
-    """Runs a Python module whose arguments hold `{port}`, and yields its URL once it answers."""
+    """Runs a Python module whose arguments hold `{port}`, and yields it once it answers."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     arguments = [sys.executable, "-m", *command.format(port=port).split()]
@@ -51,7 +58,7 @@ async def peer_server(command, **settings):
             while not await _answers(f"http://127.0.0.1:{port}"):  # noqa: ASYNC110
                 await trio.sleep(0.2)
         await trio.sleep(2)  # For the other workers.
-        yield f"http://127.0.0.1:{port}"
+        yield Peer(f"http://127.0.0.1:{port}", process.pid)
     finally:
         process.terminate()
         await process.wait()
@@ -79,6 +86,12 @@ async def requests_per_second(url, bodies, *, key="none", check=lambda answer: T
         for _ in range(64):
             nursery.start_soon(connection)
     return len(bodies) / (time.perf_counter() - started)
+
+
+def processor_seconds(pid):
+    """What all of a process's threads have used so far, in user and in kernel mode."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def resident_mb(pid):

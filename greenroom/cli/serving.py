@@ -19,6 +19,7 @@ import trio
 from prometheus_client.multiprocess import mark_process_dead
 
 from greenroom.actors.runtime import Runtime, open_runtime
+from greenroom.actors.supervisor import supervised
 from greenroom.cli.collector import tune_collector
 from greenroom.cli.logs import json_logs
 from greenroom.http.app import App
@@ -96,7 +97,7 @@ async def _stopped_by(*causes: Callable[[], Awaitable[object]]) -> AsyncIterator
 
     async with trio.open_nursery() as nursery:
         for cause in causes:
-            nursery.start_soon(watch, cause)
+            nursery.start_soon(supervised, "waiting for a stop", partial(watch, cause))
         yield stop
         nursery.cancel_scope.cancel()
 
@@ -104,25 +105,39 @@ async def _stopped_by(*causes: Callable[[], Awaitable[object]]) -> AsyncIterator
 async def _keep_workers(settings: Settings, listening: socket.socket, count: int) -> None:
     async with open_runtime(**settings.runtime) as runtime:  # Migrates, and finds mistakes once.
         await _greet(runtime, settings, listening)
+    with tempfile.TemporaryDirectory(prefix="greenroom-metrics-") as folder:
+        async with _stopped_by(_a_signal) as stop, trio.open_nursery() as nursery:
+            run_worker = partial(_run_worker, settings, listening, stop, folder)
+            nursery.start_soon(keep_running, run_worker, count, stop)
+            await stop.wait()
+            listening.close()
+
+
+async def keep_running(
+    run_worker: Callable[[], Awaitable[int]], count: int, stop: trio.Event
+) -> None:
+    """Replaces each worker that ends. Failing to start one leaves the others serving."""
     exits: deque[float] = deque(maxlen=RESTARTS)
 
-    async def keep_one(stop: trio.Event, metrics_folder: str) -> None:
+    async def run_one() -> None:
+        if not stop.is_set():
+            status = await run_worker()
+            if not stop.is_set():
+                log.error("A worker ended with status %d", status)
+
+    async def keep_one() -> None:
         while True:
-            status = await _run_worker(settings, listening, stop, metrics_folder)
+            await supervised("running a worker", run_one)
             if stop.is_set():
                 return
-            log.error("A worker ended with status %d", status)
             exits.append(now := trio.current_time())
             if len(exits) == RESTARTS and now - exits[0] < RESTART_WINDOW_SECONDS:
                 raise unavailable("The workers keep ending; see the log.")
             await trio.sleep(0.5)
 
-    with tempfile.TemporaryDirectory(prefix="greenroom-metrics-") as folder:
-        async with _stopped_by(_a_signal) as stop, trio.open_nursery() as nursery:
-            for _ in range(count):
-                nursery.start_soon(keep_one, stop, folder)
-            await stop.wait()
-            listening.close()
+    async with trio.open_nursery() as nursery:
+        for _ in range(count):
+            nursery.start_soon(keep_one)
 
 
 async def _run_worker(

@@ -3,22 +3,30 @@
 from functools import cache
 
 from greenroom.http.exchange import Exchange
+from greenroom.http.mcp.route import MCP_ROUTE
 from greenroom.http.openapi import openapi_document
 from greenroom.http.replies import Reply, json_reply
 from greenroom.http.route import Endpoint, Plain
 from greenroom.http.routes.accounts import ACCOUNT_ROUTES
+from greenroom.http.routes.audit import AUDIT_ROUTES
+from greenroom.http.routes.chat import CHAT_ROUTE
+from greenroom.http.routes.datastores import DATASTORE_ROUTES
 from greenroom.http.routes.export import EXPORT_ROUTES
+from greenroom.http.routes.files import FILE_ROUTES
+from greenroom.http.routes.functions import FUNCTION_ROUTES
 from greenroom.http.routes.memories import MEMORY_ROUTES
 from greenroom.http.routes.procedures import PROCEDURE_ROUTES
 from greenroom.http.routes.server import SERVER_ROUTES
+from greenroom.http.routes.subjects import SUBJECT_ROUTES
 from greenroom.http.routes.tools import TOOL_ROUTES
+from greenroom.http.routes.toolsets import TOOLSET_ROUTES
 from greenroom.http.site import Site
 from greenroom.runtime.documents import JsonObject
 
 
 async def give_openapi(site: Site, exchange: Exchange) -> Reply:
     """The OpenAPI document of this server."""
-    document = await site.runtime._core.checkers.run(api_document)
+    document = await site.in_thread(api_document)
     return json_reply(document | {"servers": [{"url": exchange.scope.get("root_path") or "/"}]})
 
 
@@ -29,6 +37,14 @@ def api_document() -> JsonObject:
 
 ENDPOINTS: list[Endpoint] = [
     *TOOL_ROUTES,
+    *FUNCTION_ROUTES,
+    *FILE_ROUTES,
+    *DATASTORE_ROUTES,
+    *TOOLSET_ROUTES,
+    CHAT_ROUTE,
+    MCP_ROUTE,
+    *SUBJECT_ROUTES,
+    *AUDIT_ROUTES,
     *ACCOUNT_ROUTES,
     *MEMORY_ROUTES,
     *PROCEDURE_ROUTES,

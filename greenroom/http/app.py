@@ -1,4 +1,8 @@
-"""The ASGI application."""
+"""The ASGI application.
+
+It wraps each request in an `Exchange`, finds its endpoint, turns whatever that raises into an error
+response, and writes one line to the log. Quart finds the endpoint, except for a tool call.
+"""
 
 import logging
 import re
@@ -8,58 +12,37 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from quart import Response, request
 from quart_trio import QuartTrio
-from werkzeug.exceptions import HTTPException, MethodNotAllowed
-from werkzeug.routing import BaseConverter
 
 from greenroom.actors.runtime import Runtime
 from greenroom.http.api import ENDPOINTS
 from greenroom.http.dashboard import PAGES
 from greenroom.http.exchange import BodyBudget, Exchange, Receive, Send
+from greenroom.http.quart_internals import Router
 from greenroom.http.replies import Reply, error_reply, internal_error
 from greenroom.http.route import Endpoint
 from greenroom.http.routes.tools import TOOL_CALL
 from greenroom.http.site import Signup, Site
 from greenroom.runtime import ids
-from greenroom.runtime.errors import GreenroomError, invalid, not_found
+from greenroom.runtime.errors import GreenroomError, invalid
 
 log = logging.getLogger("greenroom.http")
 
-EXCHANGE = "greenroom.exchange"
 _TOOL_CALL_PATH = re.compile(TOOL_CALL.path.format(name="(?P<name>[^/]+)"))
 
 
-class _Rest(BaseConverter):
-    """Any text, slashes anywhere included."""
-
-    regex = "(?s:.+)"
-    part_isolating = False
-    weight = 200
-
-
-class App(QuartTrio):
+class App(Router):
     def __init__(self, site: Site) -> None:
-        super().__init__("greenroom.http", static_folder=None)
+        super().__init__()
         self.site = site
-        self.config.update(RESPONSE_TIMEOUT=None, PROVIDE_AUTOMATIC_OPTIONS=False)
-        self.url_map.merge_slashes = False
-        self.url_map.converters["rest"] = _Rest
         self._budget = BodyBudget()
         self._budget.left += site.runtime.limits.file_bytes + site.runtime.limits.body_bytes
         for endpoint in (*ENDPOINTS, *PAGES):
-            rule = re.sub(r"{(\w+)}", r"<\1>", re.sub(r"{(\w+)\*}", r"<rest:\1>", endpoint.path))
-            name = f"{endpoint.method} {endpoint.path}"
-            self.add_url_rule(rule, name, partial(self._view, endpoint), methods=[endpoint.method])
-        self.register_error_handler(HTTPException, _unrouted)
+            self.add_view(endpoint.method, endpoint.path, partial(self._answer, endpoint))
 
-    async def asgi_app(self, scope: Any, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
-            return await send({"type": "websocket.close"})
-        if scope["type"] != "http":
-            return await super().asgi_app(scope, receive, send)
+    async def serve_request(self, scope: Any, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
-        exchange = Exchange(scope, receive, send, self._budget)
+        exchange = Exchange(scope, receive, send, self._budget, self.site.tuning)
         token = ids.request_id.set(exchange.request_id)
         try:
             # The one hot route skips Quart's contexts and signals, a third of its whole cost.
@@ -67,10 +50,7 @@ class App(QuartTrio):
             if scope["method"] == "POST" and (called := _TOOL_CALL_PATH.fullmatch(path)):
                 await exchange.reply(await self._answer(TOOL_CALL, exchange, called.groupdict()))
             else:
-                routed: Any = scope | {EXCHANGE: exchange}
-                await super().asgi_app(
-                    routed, exchange.disconnection, exchange.send_unless_answered
-                )
+                await self.dispatch(exchange)
         finally:
             exchange.release()
             summary = {
@@ -81,13 +61,6 @@ class App(QuartTrio):
             }
             log.info("request", extra={"fields": summary})
             ids.request_id.reset(token)
-
-    async def _view(self, endpoint: Endpoint, /, **path: str) -> Response:
-        scope: Any = request.scope
-        reply = await self._answer(endpoint, scope[EXCHANGE], path)
-        if reply.stream:  # Not as a generator for Quart: trio's scopes cannot span a `yield`.
-            await scope[EXCHANGE].reply(reply)
-        return _as_response(reply)
 
     async def _answer(
         self, endpoint: Endpoint, exchange: Exchange, path: Mapping[str, str]
@@ -112,25 +85,6 @@ def _require_utf8_path(exchange: Exchange) -> None:
             unquote_to_bytes(exchange.scope.get("raw_path") or b"").decode()
         except UnicodeDecodeError:
             raise invalid(None, "The path must be percent-encoded UTF-8.") from None
-
-
-async def _unrouted(error: Exception) -> Response:
-    if isinstance(error, MethodNotAllowed):
-        allowed = ", ".join(sorted(error.valid_methods or ()))
-        reply = error_reply(GreenroomError("method_not_allowed", f"This route takes {allowed}."))
-        reply.headers["allow"] = allowed
-    elif getattr(error, "code", 500) >= 500:
-        reply = error_reply(internal_error())
-    else:
-        reply = error_reply(not_found("route"))
-    return _as_response(reply)
-
-
-def _as_response(reply: Reply) -> Response:
-    response = Response(reply.body, reply.status, reply.headers)
-    if reply.status == 204:
-        del response.headers["content-length"], response.headers["content-type"]
-    return response
 
 
 def create_app(

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 import trio
 
 from greenroom.http.replies import Reply
+from greenroom.http.tuning import HttpTuning
 from greenroom.runtime.errors import GreenroomError, invalid, overloaded
 from greenroom.runtime.ids import new_request_id
 from greenroom.runtime.limits import MIB
@@ -21,8 +22,6 @@ Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 
-BODY_SECONDS = 60
-LINGER_SECONDS = 2
 STRANGER_BYTES = 4096
 # Set in the connection's state by a server in which one connection's failure harms no other.
 ISOLATED = "greenroom.isolated"
@@ -36,7 +35,9 @@ class BodyBudget:
 
 
 class Exchange:
-    def __init__(self, scope: Any, receive: Receive, send: Send, budget: BodyBudget) -> None:
+    def __init__(
+        self, scope: Any, receive: Receive, send: Send, budget: BodyBudget, tuning: HttpTuning
+    ) -> None:
         self.scope = scope
         self.request_id = new_request_id()
         self.route = ""  # The template, never the path, which can hold a key or a person's id.
@@ -45,6 +46,7 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._budget = budget
+        self._tuning = tuning
         self._held = 0
         self._body_ended = trio.Event()
         self._disconnected = False
@@ -72,7 +74,7 @@ class Exchange:
         if (declared := self._headers.get(b"content-length", b"")).isdigit():
             check(int(declared[:20]))
         chunks = []
-        with trio.move_on_after(BODY_SECONDS):
+        with trio.move_on_after(self._tuning.body_seconds):
             while not self._body_ended.is_set():
                 chunks.append(chunk := await self._next_chunk())
                 self._held += len(chunk)
@@ -157,7 +159,7 @@ class Exchange:
         async with trio.open_nursery() as nursery:
             # On through the last message too: Hypercorn blocks for ever on a full queue.
             nursery.start_soon(self._discard_body)
-            with trio.move_on_after(LINGER_SECONDS if is_safe else math.inf):
+            with trio.move_on_after(self._tuning.linger_seconds if is_safe else math.inf):
                 await self._body_ended.wait()
             await self._send({"type": "http.response.body", "body": b""})
             nursery.cancel_scope.cancel()

@@ -20,6 +20,7 @@ from greenroom.runtime.paging import Page
 Credential = Literal["key", "cookie", "metrics_key", "none"]
 
 LARGE_BODY = 32 * KIB  # Checking more than this would hold up the loop for milliseconds.
+IDEMPOTENT = {"idempotency_key": "Idempotency-Key"}  # The `headers` of a route that takes one.
 
 
 @dataclass(frozen=True)

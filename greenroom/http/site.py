@@ -2,8 +2,9 @@
 
 import hmac
 import ipaddress
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar, TypeVarTuple
 from urllib.parse import urlsplit
 
 from werkzeug.http import dump_cookie, parse_cookie
@@ -11,6 +12,7 @@ from werkzeug.http import dump_cookie, parse_cookie
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Runtime
 from greenroom.http.exchange import Exchange
+from greenroom.http.tuning import HttpTuning
 from greenroom.runtime.access.accounts import Login, hash_of
 from greenroom.runtime.errors import GreenroomError
 
@@ -18,6 +20,8 @@ LOGIN_COOKIE = "greenroom_login"
 CSRF_HEADER = "x-csrf-token"
 
 Signup = Literal["closed", "first", "open"]
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,11 @@ class Site:
     runtime: Runtime
     signup: Signup
     metrics_key: str | None
+    tuning: HttpTuning = field(default_factory=HttpTuning)
+
+    async def in_thread(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """For work that would hold up the loop. The threads are the runtime's, and end with it."""
+        return await self.runtime._core.checkers.run(work, *arguments)
 
     async def by_key(self, exchange: Exchange) -> Handle:
         return await self.runtime.authenticate(bearer(exchange))

@@ -7,12 +7,11 @@ import trio
 import trio.testing
 
 from greenroom.actors.core import RUN_THREADS
-from greenroom.http import exchange, server
 from tests.http.test_server import connect, head
 from tests.support import guests
 from tests.support.checkouts import register, register_tally
 from tests.support.remembering import opened
-from tests.support.servers import client
+from tests.support.servers import client, serving_tuned
 
 
 @pytest.fixture
@@ -20,11 +19,15 @@ def database_url(sqlite_url):
     return sqlite_url
 
 
-async def test_hundreds_of_stalled_clients_hold_up_nobody(shop, url, keys, monkeypatch):
-    # No time-out comes to the rescue.
-    monkeypatch.setattr(server, "IDLE_SECONDS", 3600)
-    monkeypatch.setattr(server, "WRITE_SECONDS", 3600)
-    monkeypatch.setattr(exchange, "BODY_SECONDS", 3600)
+@pytest.fixture
+async def url(runtime):
+    """No time-out comes to the rescue."""
+    patient = dict.fromkeys(("idle_seconds", "write_seconds", "body_seconds"), 3600)
+    async with serving_tuned(runtime, **patient) as address:
+        yield address
+
+
+async def test_hundreds_of_stalled_clients_hold_up_nobody(shop, url, keys):
     await register_tally(shop)
     for number in range(24):
         await shop.records.put("tally", f"large-{number}", {"text": "x" * 250_000})

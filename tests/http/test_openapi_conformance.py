@@ -20,10 +20,10 @@ import schemathesis
 import trio
 from schemathesis import GenerationMode, checks
 
-from greenroom.actors.handle import accounts
+from greenroom.actors.access.tuning import AccessTuning
 from tests.access.test_access_table import COOKIE, MASTERS, METRICS, OURS, ROWS, Things
 from tests.access.test_keys import Issuer, register
-from tests.support.remembering import opened
+from tests.support.seams import open_in
 from tests.support.servers import serving
 from tests.support.upstream import scripted_upstream
 
@@ -175,15 +175,14 @@ class Visitor:
 
 
 @pytest.fixture
-async def runtime(database_url, monkeypatch):
-    monkeypatch.setattr(accounts, "PASSWORDS", argon2.PasswordHasher(1, 8, 1))  # For speed.
-    async with (
-        scripted_upstream(lambda _: '{"facts": []}') as upstream,
-        opened(database_url, upstream) as started,
-    ):
-        yield started
+async def runtime(database_url, environment):
+    async with scripted_upstream(lambda _: '{"facts": []}') as upstream:
+        model = {"model_url": upstream.url, "model": "scripted"}
+        async with open_in(database_url, settings=model, **environment) as started:
+            yield started
 
 
+@pytest.mark.environment(access=AccessTuning(passwords=argon2.PasswordHasher(1, 8, 1)))  # Quick.
 async def test_every_answer_is_one_that_the_document_describes(runtime, keys, shop):
     await shop.datastores.create(OURS)
     await register(shop, OURS)

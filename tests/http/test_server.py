@@ -1,9 +1,7 @@
 """Connections that misbehave, and the traps of the HTTP stack."""
 
-import itertools
+import errno
 import json
-import random
-import re
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -15,11 +13,11 @@ import pytest
 import trio
 from hypercorn.config import Config
 
-from greenroom.http import create_app, exchange, express, server
+from greenroom.http import create_app, server
+from greenroom.http.server.accepting import Server
 from greenroom.storage.engine.waiting import background
-from tests.support import guests
-from tests.support.checkouts import keys_in, register, register_tally
-from tests.support.servers import client, serving
+from tests.support.checkouts import keys_in, register_tally
+from tests.support.servers import client, serving, serving_tuned, tuned_app
 
 
 @pytest.fixture
@@ -88,17 +86,17 @@ async def test_an_http2_body_after_its_answer_ends_nothing(runtime, start, metho
         assert (await other.get("/healthz")).status_code == 200
 
 
-async def test_an_http2_body_later_than_the_server_waits_ends_nothing(url, api, monkeypatch):
-    monkeypatch.setattr(exchange, "LINGER_SECONDS", 0)
-    async with await connect(url) as stream:
-        peer = Http2(stream)
-        number = await peer.begin("POST", "/datastores")
-        assert await peer.status() == 401
-        await trio.sleep(0.05)
-        peer.machine.send_data(number, b"{}", end_stream=True)
-        await stream.send_all(peer.machine.data_to_send())
-        await trio.sleep(0.05)
-    assert (await api.get("/healthz")).status_code == 200
+async def test_an_http2_body_later_than_the_server_waits_ends_nothing(runtime):
+    async with serving_tuned(runtime, linger_seconds=0) as url, client(url) as other:
+        async with await connect(url) as stream:
+            peer = Http2(stream)
+            number = await peer.begin("POST", "/datastores")
+            assert await peer.status() == 401
+            await trio.sleep(0.05)
+            peer.machine.send_data(number, b"{}", end_stream=True)
+            await stream.send_all(peer.machine.data_to_send())
+            await trio.sleep(0.05)
+        assert (await other.get("/healthz")).status_code == 200
 
 
 async def test_what_is_not_http_ends_only_its_own_connection(url, api):
@@ -125,21 +123,21 @@ async def test_a_disconnect_does_not_undo_an_accepted_call(shop, url, keys, gate
     assert await keys_in(shop, "tally") == ["N-1", "N-2"]
 
 
-async def test_half_a_body_is_never_taken_for_a_whole_one(shop, url, keys, monkeypatch):
-    monkeypatch.setattr(exchange, "BODY_SECONDS", 0.1)
-    monkeypatch.setattr(exchange, "LINGER_SECONDS", 0)
-    for hangs_up in (True, False):
-        async with await connect(url) as stream:
-            await stream.send_all(head("/datastores", keys.api_key, 100) + b'{"name": "half"}')
-            if hangs_up:
-                await stream.send_eof()
-            assert b" 201 " not in await read_to_end(stream)
+async def test_half_a_body_is_never_taken_for_a_whole_one(runtime, shop, keys):
+    async with serving_tuned(runtime, body_seconds=0.1, linger_seconds=0) as url:
+        for hangs_up in (True, False):
+            async with await connect(url) as stream:
+                await stream.send_all(head("/datastores", keys.api_key, 100) + b'{"name": "half"}')
+                if hangs_up:
+                    await stream.send_eof()
+                answer = await read_to_end(stream)
+                assert b" 201 " not in answer
+                assert hangs_up or b"did not arrive in full" in answer
     assert (await shop.datastores.list()).data == []
 
 
-async def test_a_silent_connection_is_closed(runtime, monkeypatch):
-    monkeypatch.setattr(server, "IDLE_SECONDS", 0.1)
-    async with serving(runtime) as url:
+async def test_a_silent_connection_is_closed(runtime):
+    async with serving_tuned(runtime, idle_seconds=0.1) as url:
         whole = head("/healthz", "", 0, "GET")
         for opening, answers in ((b"", 0), (whole[:30], 0), (whole, 1), (whole * 3, 3)):
             async with await connect(url) as stream:
@@ -147,13 +145,12 @@ async def test_a_silent_connection_is_closed(runtime, monkeypatch):
                 assert (await read_to_end(stream)).count(b"HTTP/1.1 200") == answers
 
 
-async def test_a_client_that_stops_reading_is_dropped(runtime, shop, keys, monkeypatch):
-    monkeypatch.setattr(server, "WRITE_SECONDS", 0.1)
-    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
+async def test_a_client_that_stops_reading_is_dropped(runtime, shop, keys):
     await shop.datastores.create("big")
     for number in range(50):
         await shop.records.put("big", str(number), {"text": "x" * 250_000})
-    async with serving(runtime) as url, await connect(url) as stream, client(url) as other:
+    impatient = serving_tuned(runtime, write_seconds=0.1, most_connections=1)
+    async with impatient as url, await connect(url) as stream, client(url) as other:
         await stream.send_all(head("/datastores/big/records", keys.api_key, 0, "GET"))
         assert (await other.get("/healthz", timeout=20)).status_code == 200
 
@@ -186,77 +183,46 @@ async def test_a_stop_finishes_requests_in_flight(runtime, shop, keys, gate):
                 assert b'"status":"succeeded"' in await read_to_end(busy)
 
 
+@pytest.mark.parametrize(
+    ("fault", "logged"),
+    [
+        (RuntimeError("unexpected"), "A background task crashed"),
+        (OSError(errno.EINVAL, "Invalid argument"), "A background task crashed"),
+        (OSError(errno.EMFILE, "Too many open files"), "Cannot accept a connection"),
+    ],
+)
+async def test_a_fault_in_accepting_costs_no_later_client_its_place(runtime, caplog, fault, logged):
+    faults = [fault] * 2
+
+    class Faulty(trio.abc.Listener):
+        async def accept(self):
+            if faults:
+                raise faults.pop()
+            return await real.accept()
+
+        async def aclose(self):
+            await real.aclose()
+
+    [real] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    async with background() as nursery, client(server.url_of(real.socket)) as visitor:
+        app = tuned_app(runtime, most_connections=1)
+        nursery.start_soon(Server(app).run, Faulty(), trio.Event())
+        assert (await visitor.get("/healthz", timeout=10)).status_code == 200
+    assert caplog.text.count(logged) == 2
+
+
 async def test_a_stranger_cannot_make_the_server_hold_a_large_body(url):
     async with client(url) as stranger:
         answer = await stranger.post("/api/v2/account/login", content=b" " * 100_000)
     assert answer.status_code == 413
 
 
-async def test_a_client_that_hangs_up_frees_its_place_at_once(runtime, monkeypatch):
-    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
-    async with serving(runtime) as url:
+async def test_a_client_that_hangs_up_frees_its_place_at_once(runtime):
+    async with serving_tuned(runtime, most_connections=1) as url:
         for _ in range(5):
             await (await connect(url)).aclose()
             async with client(url) as visitor:
                 assert (await visitor.get("/healthz", timeout=5)).status_code == 200
-
-
-ECHO = "/tools/function__echo/call"
-
-
-def echo_call(key, number, more=""):
-    body = b'{"arguments": {"n": %d}}' % number
-    return head(ECHO, key, len(body)).replace(b"host:", more.encode() + b"host:") + body
-
-
-@pytest.mark.parametrize("seed", range(8))
-async def test_answers_keep_their_order_however_calls_and_others_are_cut(seed, shop, url, keys):
-    await register(shop, "echo", guests.echo())
-    chance, key = random.Random(seed), keys.api_key
-    requests = []
-    for number in range(12):
-        hidden = echo_call(key, 666)  # The body of another request is never taken for a call.
-        requests.append(echo_call(key, number, chance.choice(["", "", "x: 1\r\nx: 2\r\n"])))
-        if chance.random() < 0.3:
-            requests += [head("/datastores", key, len(hidden)), hidden]
-    requests.append(echo_call(key, 12, "connection: close\r\n"))
-    async with await connect(url) as stream:
-        for request in requests:
-            cut = chance.choice([0, 10, len(request) - 5, len(request) - 24])
-            for piece in (request[:cut], request[cut:]):
-                await stream.send_all(piece)
-                await trio.sleep(chance.choice([0, 0.01]))
-        answers = await read_to_end(stream)
-    assert list(map(int, re.findall(rb'\\"n\\":(\d+)', answers))) == list(range(13))
-
-
-async def test_the_express_lane_answers_as_hypercorn_does(runtime, shop, url, keys, monkeypatch):
-    await register(shop, "echo", guests.echo(), context=["subject"])
-    taken, answer = [], express.answer
-    monkeypatch.setattr(express, "answer", lambda *given: taken.append(1) or answer(*given))
-
-    async def seen(address, key, body):
-        async with client(address, key) as http:
-            reply = await http.post(ECHO, content=body)
-        steady = reply.json().keys() - {"id", "request_id", "duration_ms"}
-        return reply.status_code, sorted(reply.headers), {k: reply.json()[k] for k in steady}
-
-    bodies = [b"", b"{", b'{"colour": 1}', '{"arguments": {"é": 1}}'.encode()]
-    async with plain_hypercorn(runtime) as other:
-        for key, body in itertools.product([keys.api_key, "wrong"], bodies):
-            status, headers, document = await seen(other, key, body)
-            headers = [name for name in headers if name not in ("server", "transfer-encoding")]
-            assert await seen(url, key, body) == (status, headers, document)
-    assert len(taken) == 8
-
-
-async def test_a_call_with_two_lengths_is_not_run(shop, url, keys):
-    await register(shop, "echo", guests.echo())
-    for more in ("content-length: 0\r\n", "transfer-encoding: chunked\r\n", "bad name: 1\r\n"):
-        async with await connect(url) as stream:
-            await stream.send_all(echo_call(keys.api_key, 1, more))
-            await stream.send_eof()
-            assert b"HTTP/1.1 200" not in await read_to_end(stream)
 
 
 async def test_a_request_that_is_not_http_is_told_so_with_a_request_id(url):

@@ -10,6 +10,7 @@ import pytest
 import trio
 
 import greenroom
+from greenroom.cli.serving import RESTARTS, keep_running
 from tests.support import guests
 from tests.support.servers import client, server_process, serving
 
@@ -79,6 +80,28 @@ async def test_sigterm_stops_all_workers_cleanly(database_url, keys):
         server.process.terminate()
         assert await server.process.wait() == 0
         assert "Traceback" not in server.log.read_text()
+
+
+async def test_a_worker_that_cannot_be_started_is_tried_again(autojump_clock, caplog):
+    stop, faults = trio.Event(), [BlockingIOError("fork")] * 2 * RESTARTS
+
+    async def run_worker():
+        if faults:
+            raise faults.pop()
+        stop.set()
+        return 0
+
+    await keep_running(run_worker, 2, stop)
+    assert caplog.text.count("A background task crashed") == 2 * RESTARTS
+
+
+async def test_workers_that_keep_ending_stop_the_server(autojump_clock, caplog):
+    async def run_worker():
+        return 1
+
+    with pytest.RaisesGroup(pytest.RaisesExc(greenroom.GreenroomError, match="keep ending")):
+        await keep_running(run_worker, 1, trio.Event())
+    assert caplog.text.count("A worker ended with status 1") == RESTARTS
 
 
 async def test_a_changed_definition_holds_at_once_in_another_process(database_url, keys, shop):

@@ -8,12 +8,11 @@ import pytest
 import trio
 
 import greenroom
-from greenroom.http.routes import server as server_routes
 from greenroom.storage.engine.opening import open_database
 from greenroom.storage.engine.waiting import background
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.databases import sql
-from tests.support.servers import client, serving
+from tests.support.servers import client, serving, serving_tuned
 
 
 class Relay:
@@ -103,7 +102,7 @@ async def test_a_lost_reply_says_whether_anything_can_be_written(
     assert await keys_in(shop, "tally") == ["N-1"]
 
 
-async def test_health_follows_the_database(relay, relayed, monkeypatch):
+async def test_health_follows_the_database(relay, relayed):
     key = (await relayed.init()).api_key
     async with serving(relayed) as url, client(url, key) as api:
         assert (await api.get("/healthz")).status_code == 200
@@ -116,7 +115,7 @@ async def test_health_follows_the_database(relay, relayed, monkeypatch):
         assert (await api.get("/healthz")).status_code == 200
         assert (await api.post("/tools/function__tally/call")).json()["status"] == "succeeded"
 
-        monkeypatch.setattr(server_routes, "HEALTH_SECONDS", 0.1)
+    async with serving_tuned(relayed, health_seconds=0.1) as url, client(url) as api:
         relay.is_silent = True
         assert (await api.get("/healthz")).status_code == 503
         relay.is_silent = False

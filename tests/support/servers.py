@@ -4,14 +4,16 @@ import subprocess
 import sys
 import tempfile
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import httpx
 import trio
 
 from greenroom.http import create_app
+from greenroom.http.app import App
 from greenroom.http.server import listen, serve, url_of
+from greenroom.http.tuning import HttpTuning
 from greenroom.storage.engine.waiting import background
 
 GREENROOM = [sys.executable, "-m", "greenroom"]
@@ -25,12 +27,25 @@ def client(url, key=None, **settings):
     )
 
 
+def tuned_app(runtime, kind=App, **tuning):
+    """The app of `create_app`, with these fields of `HttpTuning`."""
+    return kind(replace(create_app(runtime).site, tuning=HttpTuning(**tuning)))
+
+
+def serving(runtime, **settings):
+    """Yields the URL of a server for `runtime`. `settings` are those of `create_app`."""
+    return serving_app(create_app(runtime, **settings))
+
+
+def serving_tuned(runtime, **tuning):
+    return serving_app(tuned_app(runtime, **tuning))
+
+
 @asynccontextmanager
-async def serving(runtime, **settings):
-    """Yields the URL of a server for `runtime`."""
+async def serving_app(app):
     with listen("127.0.0.1:0") as listening:
         async with background() as nursery:
-            nursery.start_soon(serve, create_app(runtime, **settings), listening, trio.Event())
+            nursery.start_soon(serve, app, listening, trio.Event())
             yield url_of(listening)
 
 

@@ -57,7 +57,7 @@ async def asset(visit: Visit) -> Reply:
     if (name := visit.path["name"]) not in ASSETS:
         raise not_found("page")
     headers = {"content-type": f"{ASSETS[name]}; charset=utf-8", "cache-control": "max-age=300"}
-    return Reply(200, headers, await visit.site.runtime._core.checkers.run(_read, name))
+    return Reply(200, headers, await visit.site.in_thread(_read, name))
 
 
 async def missing(visit: Visit) -> Reply:

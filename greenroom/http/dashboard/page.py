@@ -64,7 +64,7 @@ class Page(Endpoint):
         if self.public:
             return _fields(await exchange.stranger_body())
         body = await exchange.body(runtime.limits.body_bytes, "body_bytes")
-        form = await runtime._core.checkers.run(_fields, body)
+        form = await visit.site.in_thread(_fields, body)
         require_csrf_token(exchange, form.get("csrf_token"))
         return form
 

@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 
 async def reference(visit: Visit) -> Reply:
-    topics = await visit.site.runtime._core.checkers.run(_topics)
+    topics = await visit.site.in_thread(_topics)
     return await visit.show("reference.html", topics=topics)
 
 

@@ -75,7 +75,7 @@ class Visit:
             "asked": self.asked,
             "csrf_token": csrf_token(self.exchange),
         }
-        html = await self.site.runtime._core.checkers.run(render, template, values)
+        html = await self.site.in_thread(render, template, values)
         status = STATUSES[self.error.code] if self.error else 200
         return Reply(status, {"content-type": "text/html; charset=utf-8"}, html)
 

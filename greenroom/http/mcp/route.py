@@ -29,7 +29,7 @@ async def speak_mcp(site: Site, exchange: Exchange) -> Reply:
         raise GreenroomError("malformed_json", "Send the header Content-Type: application/json.")
     body = await exchange.body(site.runtime.limits.body_bytes, "body_bytes")
 
-    await site.runtime._core.checkers.run(import_module, "greenroom.http.mcp.server")  # Slow, once.
+    await site.in_thread(import_module, "greenroom.http.mcp.server")  # Slow, once.
     from greenroom.http.mcp.server import answer_request, tool_server
 
     tools = caller.tools

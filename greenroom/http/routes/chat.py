@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from greenroom.actors.handle.chat import Chat
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply, error_document, error_reply, json_reply
-from greenroom.http.route import Route
+from greenroom.http.route import IDEMPOTENT, Route
 from greenroom.http.site import Site
 from greenroom.runtime.chat.conversations import TurnFailed
 from greenroom.runtime.documents import JsonObject, encode
@@ -60,6 +60,6 @@ CHAT_ROUTE = ChatRoute(
     "POST",
     "/v1/chat/completions",
     Chat.complete,
-    headers={"idempotency_key": "Idempotency-Key"},
+    headers=IDEMPOTENT,
     errors=("idempotency_conflict", "upstream_failed"),
 )

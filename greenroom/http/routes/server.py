@@ -14,8 +14,6 @@ from greenroom.http.route import Plain
 from greenroom.http.site import Site, bearer, same_secret
 from greenroom.runtime.errors import GreenroomError, unavailable
 
-HEALTH_SECONDS = 3
-
 
 class Health(Struct):
     status: str
@@ -24,7 +22,7 @@ class Health(Struct):
 async def check_health(site: Site, exchange: Exchange) -> Reply:
     """Answers 200 while the server takes calls, and 503 while the database is unreachable."""
     # The cause can name the database's host and user, which are not for strangers.
-    with trio.move_on_after(HEALTH_SECONDS), suppress(GreenroomError):
+    with trio.move_on_after(site.tuning.health_seconds), suppress(GreenroomError):
         await site.runtime.check_health()
         return json_reply(Health("ok"))
     raise unavailable("The database is unreachable.")

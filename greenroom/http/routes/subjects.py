@@ -1,0 +1,9 @@
+"""A person's tokens, and their erasure."""
+
+from greenroom.actors.handle.subjects import Subjects
+from greenroom.http.route import Endpoint, Route
+
+SUBJECT_ROUTES: list[Endpoint] = [
+    Route("POST", "/subject-tokens", Subjects.create_token, status=201),
+    Route("DELETE", "/subjects/{id*}", Subjects.erase),
+]
