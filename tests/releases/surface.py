@@ -14,9 +14,7 @@ from greenroom.runtime.limits import Limits
 MODULES = ("greenroom", "greenroom.http", "greenroom.testing")
 UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
-DEMANDS = (
-    " :: "  # Before what a caller must do. ToolResolver may be added, and demands only dropped.
-)
+DEMANDS = " :: "  # Before what a caller must do. Offers may be added, and demands only dropped.
 
 
 def breaks(released, current):

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from greenroom.actors import supervisor
-from greenroom.actors.transactions import committer as committing
+from greenroom.actors.transactions.committer import Committer
 from greenroom.runtime.errors import unavailable
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.wave import Again, Overlay
 from greenroom.storage.engine import sqlite
+from greenroom.storage.transactions.read_set import load_read_set
 from tests.support.histories.checker import Event, Violation, check
 from tests.support.histories.faults import Faults
 from tests.support.histories.simulation import simulate
@@ -43,32 +44,30 @@ def test_one_seed_gives_one_trace_in_any_process():
 
 
 def skip_the_read_check(patch):
-    validate_or_replay = committing.Committer._validate_or_replay
+    validate_or_replay = Committer._validate_or_replay
 
     async def trusting(committer, transaction, wave, *rest):
         return wave or await validate_or_replay(committer, transaction, wave, *rest)
 
-    patch.setattr(committing.Committer, "_validate_or_replay", trusting)
+    patch.setattr(Committer, "_validate_or_replay", trusting)
 
 
 def check_only_what_is_written(patch):
-    validate_or_replay = committing.Committer._validate_or_replay
+    validate_or_replay = Committer._validate_or_replay
 
     async def skewing(committer, transaction, wave, *rest):
         if wave:
             only_read = wave.read_set.keys() - wave.changes.keys() - wave.assumed
-            wave.read_set |= await committing.load_read_set(
-                transaction, committer._workspace_id, only_read
-            )
+            wave.read_set |= await load_read_set(transaction, committer._workspace_id, only_read)
         return await validate_or_replay(committer, transaction, wave, *rest)
 
-    patch.setattr(committing.Committer, "_validate_or_replay", skewing)
+    patch.setattr(Committer, "_validate_or_replay", skewing)
 
 
 def reply_before_the_commit(patch):
     commit, validate_or_replay = (
-        committing.Committer.commit,
-        committing.Committer._validate_or_replay,
+        Committer.commit,
+        Committer._validate_or_replay,
     )
 
     async def remembering(committer, envelopes):
@@ -82,8 +81,8 @@ def reply_before_the_commit(patch):
                 envelope.answer(outcome)
         return wave
 
-    patch.setattr(committing.Committer, "commit", remembering)
-    patch.setattr(committing.Committer, "_validate_or_replay", hasty)
+    patch.setattr(Committer, "commit", remembering)
+    patch.setattr(Committer, "_validate_or_replay", hasty)
 
 
 def forget_idempotency_keys(patch):

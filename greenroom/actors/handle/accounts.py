@@ -11,7 +11,6 @@ from greenroom.runtime.access.accounts import (
     NewPassword,
     Password,
 )
-from greenroom.runtime.access.accounts import signup_closed as signup_closed
 from greenroom.runtime.access.callers import Needs
 from greenroom.storage.access.accounts import (
     account_of,

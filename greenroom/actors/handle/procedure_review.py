@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from greenroom.actors.handle.review import OWNER
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.knowledge.review import decide_procedures, version_to_review
 from greenroom.runtime.knowledge.procedures import StoredProcedure
 from greenroom.runtime.knowledge.review import (
@@ -15,6 +15,7 @@ from greenroom.runtime.knowledge.review import (
 )
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.knowledge.procedures import load_active
+from greenroom.storage.paging import paged
 
 
 class ProcedureReview(Service):

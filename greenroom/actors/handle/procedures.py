@@ -7,7 +7,7 @@ from typing import Annotated, Unpack
 from pydantic import Field
 
 from greenroom.actors.access.idempotent_write import IdempotentWrite
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.knowledge.procedure_store import ProcedureStore
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.fields import Label, Ordinal
@@ -29,6 +29,7 @@ from greenroom.storage.knowledge.procedures import (
     load_active,
     load_version,
 )
+from greenroom.storage.paging import paged
 
 READS = Needs("any_key", "procedures")
 WRITES = Needs("member", "procedures", no_visitors=True)

@@ -3,7 +3,7 @@
 import builtins
 from functools import partial
 
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.knowledge.review import decide_memories, memories_to_review
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.knowledge.memories import Memory
@@ -17,6 +17,7 @@ from greenroom.runtime.knowledge.review import (
 )
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.knowledge.memories import MEMORIES as SQL
+from greenroom.storage.paging import paged
 
 OWNER = Needs("admin", login=True)
 

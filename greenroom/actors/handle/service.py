@@ -17,7 +17,6 @@ from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Transaction
 from greenroom.storage.engine.statements import Query
-from greenroom.storage.paging import paged as paged
 
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from greenroom.actors.handle.memories import READS
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.errors import not_found
 from greenroom.runtime.knowledge.memories import readable_by
 from greenroom.runtime.knowledge.tasks import Task
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.knowledge.memories import load_tasks
+from greenroom.storage.paging import paged
 
 
 class Tasks(Service):

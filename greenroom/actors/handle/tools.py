@@ -12,7 +12,7 @@ from greenroom.actors.chat.tool_runner import ToolRunner
 from greenroom.actors.core import Core
 from greenroom.actors.handle.memories import Memories
 from greenroom.actors.handle.procedures import Procedures
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.handle.tasks import Tasks
 from greenroom.runtime.access.callers import Caller, Needs
 from greenroom.runtime.chat.calls import (
@@ -25,6 +25,7 @@ from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.transactions.tools import CallRequest, Tool, ToolCall
+from greenroom.storage.paging import paged
 
 CALLER = Needs("reader")  # The verb depends on the tool.
 

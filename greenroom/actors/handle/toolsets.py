@@ -5,7 +5,7 @@ from typing import Any, Generic, Unpack
 from msgspec.structs import replace
 
 from greenroom.actors.chat.tool_resolver import ToolResolver
-from greenroom.actors.handle.service import Service, operation, paged
+from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.chat.toolsets import Agent, AgentFields, Entries, Toolset
 from greenroom.runtime.errors import GreenroomError, not_found
@@ -16,6 +16,7 @@ from greenroom.storage.chat.toolsets import TOOLSETS as SQL
 from greenroom.storage.chat.toolsets import AnyToolset, find_toolset, kind_of, toolset_query
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Reader
+from greenroom.storage.paging import paged
 
 # Persons use them, but do not get to read an agent's instructions.
 READER = Needs("reader", "tooling", no_persons=True)

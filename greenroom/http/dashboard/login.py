@@ -3,12 +3,11 @@
 from functools import cache
 from importlib.resources import files
 
-from greenroom.actors.handle.accounts import signup_closed
 from greenroom.http.dashboard.page import Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.http.site import login_cookie
-from greenroom.runtime.access.accounts import Login
+from greenroom.runtime.access.accounts import Login, signup_closed
 from greenroom.runtime.errors import not_found
 
 ASSETS = {

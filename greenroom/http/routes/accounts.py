@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from greenroom.actors.handle import Handle
-from greenroom.actors.handle.accounts import Accounts, signup_closed
+from greenroom.actors.handle.accounts import Accounts
 from greenroom.actors.handle.keys import Keys
 from greenroom.actors.handle.service import Operation, Service, operation_of
 from greenroom.actors.handle.workspaces import Workspaces
@@ -20,7 +20,7 @@ from greenroom.http.site import (
     require_csrf_token,
     require_same_origin,
 )
-from greenroom.runtime.access.accounts import Account, Login
+from greenroom.runtime.access.accounts import Account, Login, signup_closed
 
 
 class LoginRoute(Route):

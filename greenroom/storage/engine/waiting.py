@@ -64,7 +64,7 @@ class Threads:
         self._closed = False
 
     async def run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """IdempotentWrite the work has started, cancellation waits for it."""
+        """Once the work has started, cancellation waits for it."""
         async with self._slots:
             if self._closed:
                 raise unavailable("The runtime has stopped.")

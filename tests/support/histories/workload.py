@@ -72,7 +72,7 @@ class Workload:
             await self._perform(Swap(next(self._ids), transaction.place, transaction.record))
 
     async def judge(self, shop):
-        """IdempotentWrite no server is at work any more."""
+        """Once no server is at work any more."""
         final = {
             place: (await Get(0, place).send(shop, None))["entries"] for place in ACCOUNTS + LISTS
         }
