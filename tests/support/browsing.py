@@ -1,0 +1,97 @@
+"""An owner in a browser, and an agent with one of the owner's keys."""
+
+import base64
+import secrets
+import time
+
+import httpx
+from playwright.sync_api import expect
+
+from tests.support import guests
+
+MARKUP = "<img src=x onerror=alert(1)><mark>\"'</textarea><script>alert(2)</script>{{7*7}}"
+PASSWORD = "a long password"
+
+
+class Owner:
+    """A person with a new account, in a browser of their own."""
+
+    def __init__(self, browser, address):
+        self.address, self.email = address, f"{secrets.token_hex(4)}@example.com"
+        self.page = page = browser.new_context().new_page()
+        self.alerts, self.complaints = [], []
+        page.on("dialog", self._answer)
+        page.on("pageerror", lambda error: self.complaints.append(str(error)))
+        page.on("console", lambda said: "Policy" in said.text and self.complaints.append(said.text))
+        page.goto(f"{address}/dashboard/signup")
+        self.submit("Create account", email=self.email, password=PASSWORD)
+        self.home = page.url.removesuffix("/review")
+
+    def _answer(self, dialog):
+        if dialog.type != "confirm":
+            self.alerts.append(dialog.message)
+        dialog.accept()
+
+    def slow_down(self, page=None, delay_ms=300):
+        """From now on every request of the page takes this much longer."""
+        link = self.page.context.new_cdp_session(page or self.page)
+        link.send("Network.enable")
+        link.send(
+            "Network.emulateNetworkConditions",
+            {
+                "offline": False,
+                "latency": delay_ms,
+                "downloadThroughput": -1,
+                "uploadThroughput": -1,
+            },
+        )
+
+    def open(self, name):
+        return self.page.goto(f"{self.home}/{name}")
+
+    def submit(self, button, **fields):
+        for name, value in fields.items():
+            self.page.locator(f"main [name={name}]").fill(value)
+        with self.page.expect_navigation():
+            self.page.get_by_role("button", name=button, exact=True).first.click()
+
+    def new_agent(self, name="support-bot", role="member", agent=None):
+        self.open("keys")
+        self.page.select_option("[name=role]", role)
+        if agent:
+            self.page.click("summary")
+            self.page.select_option("[name=subject_type]", "agent")
+            self.page.fill("[name=subject_id]", agent)
+        self.submit("Create key", name=name)
+        return Agent(self.address, self.page.inner_text("#secret"))
+
+    def sees(self, text):
+        expect(self.page.locator("main")).to_contain_text(text)
+
+
+class Agent:
+    def __init__(self, address, secret):
+        self.http = httpx.Client(base_url=address, headers={"authorization": f"Bearer {secret}"})
+
+    def ask(self, route, **body):
+        return self.http.post(f"/api/v2/{route}", json=body).raise_for_status().json()["data"]
+
+    def remember(self, *texts, user_id="ann", **fields):
+        messages = [{"role": "user", "content": text} for text in texts]
+        added = self.ask(
+            "memories/add", mode="verbatim", user_id=user_id, messages=messages, **fields
+        )
+        while True:
+            task = self.http.get(f"/api/v2/tasks/{added['task_id']}").json()["data"]["task"]
+            if task["status"] not in ("queued", "running"):
+                return task["memory_ids"]
+            time.sleep(0.02)
+
+    def memories(self):
+        listed = self.ask("memories/list", memory_type="user")
+        return [record["content"] for record in listed["records"]]
+
+    def register(self, name, **changes):
+        fields = guests.example(name) | changes
+        fields["module"] = base64.b64encode(fields["module"]).decode()
+        self.http.post("/functions", json=fields).raise_for_status()
