@@ -2,6 +2,7 @@
 
 from greenroom.http.dashboard import (
     activity,
+    keys,
     login,
     memories,
     procedures,
@@ -17,6 +18,7 @@ PAGES: list[Endpoint] = [
     *memories.PAGES,
     *procedures.PAGES,
     *activity.PAGES,
+    *keys.PAGES,
     *settings.PAGES,
     *reference.PAGES,
 ]
