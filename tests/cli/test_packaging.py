@@ -28,7 +28,7 @@ def test_the_wheel_holds_the_whole_package_and_runs_the_demo(tmp_path):
 
 
 def test_the_demo_runs_the_checkout_of_the_examples():
-    demo, example = ROOT / "greenroom/cli/race", ROOT / "examples/checkout"
+    demo, example = ROOT / "greenroom/cli/loadtest", ROOT / "examples/checkout"
     assert (demo / "checkout.wasm").read_bytes() == (example / "checkout.wasm").read_bytes()
     assert (demo / "checkout.toml").read_bytes() == (example / "function.toml").read_bytes()
 
@@ -42,7 +42,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_the_docs_name_only_pages_headings_and_tests_that_exist():
-    tests = "".join(f"{file.name} {file.read_text()}" for file in ROOT.glob("tests/test_*.py"))
+    tests = "".join(f"{file.name} {file.read_text()}" for file in ROOT.glob("tests/**/test_*.py"))
     for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")):
         prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
