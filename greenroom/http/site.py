@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from werkzeug.http import dump_cookie, parse_cookie
 
+from greenroom.actors.access.submissions import Submissions
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Runtime
 from greenroom.http.exchange import Exchange
@@ -30,6 +31,10 @@ class Site:
     signup: Signup
     metrics_key: str | None
     tuning: HttpTuning = field(default_factory=HttpTuning)
+
+    @property
+    def submissions(self) -> Submissions:
+        return Submissions(self.runtime._core.database, self.runtime._core.clock)
 
     async def in_thread(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """For work that would hold up the loop. The threads are the runtime's, and end with it."""

@@ -6,6 +6,8 @@ from urllib.parse import parse_qsl
 
 from werkzeug.datastructures import MultiDict
 
+from greenroom.http.dashboard.edits import with_line_feeds
+from greenroom.http.dashboard.once import once
 from greenroom.http.dashboard.visit import Visit, first_pages
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply
@@ -31,6 +33,7 @@ class Page(Endpoint):
     _: KW_ONLY
     otherwise: View | None = None  # Shows a refused form again, with what was typed.
     public: bool = False
+    repeatable: bool = False  # A form that changes nothing, and is answered anew each time.
 
     async def serve(self, site: Site, exchange: Exchange, path: Mapping[str, str]) -> Reply:
         visit = Visit(site, exchange, path)
@@ -51,6 +54,8 @@ class Page(Endpoint):
         if self.method == "POST":
             visit.form = await self._receive_form(visit)
         try:
+            if "form_id" in visit.form and not self.repeatable:
+                return await once(visit, self.view)
             return await self.view(visit)
         except GreenroomError as error:
             if self.otherwise is None:
@@ -71,6 +76,7 @@ class Page(Endpoint):
 
 def _fields(body: bytes) -> MultiDict[str, str]:
     try:
-        return MultiDict(parse_qsl(body.decode(), errors="strict", max_num_fields=MOST_FIELDS))
+        fields = parse_qsl(body.decode(), errors="strict", max_num_fields=MOST_FIELDS)
     except ValueError:
         raise invalid(None, "The form did not arrive as a browser sends it.") from None
+    return MultiDict((name, with_line_feeds(value)) for name, value in fields)

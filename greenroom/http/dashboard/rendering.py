@@ -9,6 +9,7 @@ import regex
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from greenroom.http.dashboard.edits import fingerprints
 from greenroom.runtime.errors import GreenroomError
 
 MOST_PIECES = 3000  # Comparing takes quadratic time at worst.
@@ -78,6 +79,7 @@ _TEMPLATES.filters |= {
     "compared_with": compared_with,
     "highlighted": highlighted,
     "moment": moment,
+    "fingerprints": fingerprints,
     "in_plain_words": in_plain_words,
     "grouped": "{:,}".format,
 }

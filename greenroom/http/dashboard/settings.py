@@ -3,6 +3,7 @@
 from greenroom.http.dashboard.page import HEADERS, WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
+from greenroom.runtime.access.accounts import WorkspaceFields
 
 
 async def workspaces(visit: Visit, secret: str | None = None) -> Reply:
@@ -24,12 +25,15 @@ async def settings(visit: Visit) -> Reply:
 
 
 async def save_settings(visit: Visit) -> Reply:
-    await visit.account.workspaces.update(
-        visit.path["workspace"],
-        name=visit.typed("name"),
-        search_quota_per_day=visit.typed_number("search_quota_per_day"),
-    )
-    await visit.admin.review.configure(withhold_everything="withhold_everything" in visit.form)
+    changes = WorkspaceFields()
+    if visit.changed("name"):
+        changes["name"] = visit.typed("name")
+    if visit.changed("search_quota_per_day"):
+        changes["search_quota_per_day"] = visit.typed_number("search_quota_per_day")
+    if changes:
+        await visit.account.workspaces.update(visit.path["workspace"], **changes)
+    if visit.changed("withhold_everything"):
+        await visit.admin.review.configure(withhold_everything="withhold_everything" in visit.form)
     return visit.go_to("settings", done="saved")
 
 
@@ -50,5 +54,5 @@ PAGES = [
     Page("POST", "/dashboard/master-key", create_master_key),
     Page("GET", f"{WORKSPACE}/settings", settings),
     Page("POST", f"{WORKSPACE}/settings", save_settings, otherwise=settings),
-    Page("POST", f"{WORKSPACE}/export", export),
+    Page("POST", f"{WORKSPACE}/export", export, repeatable=True),
 ]

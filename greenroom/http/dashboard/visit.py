@@ -1,5 +1,6 @@
 """What a page is given: who is looking, at which workspace, and what they sent."""
 
+import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ from urllib.parse import urlencode
 from werkzeug.datastructures import MultiDict
 
 from greenroom.actors.handle import Handle
+from greenroom.http.dashboard.edits import fingerprint, with_line_ends_of
 from greenroom.http.dashboard.rendering import render
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import STATUSES, Reply
@@ -44,7 +46,16 @@ class Visit:
         return self.exchange.query().get(name) or None
 
     def typed(self, name: str) -> str:
-        return self.form.get(name, "").replace("\r\n", "\n")  # As browsers send line ends.
+        return self.form.get(name, "")
+
+    def edited(self, name: str, original: str) -> str:
+        """The text of a textarea that was filled with `original`."""
+        return with_line_ends_of(original, self.typed(name))
+
+    def changed(self, name: str) -> bool:
+        """Whether a form was sent in which this field is not as `parts.shown` recorded it."""
+        sent = fingerprint(name, self.form.getlist(name))
+        return bool(self.form) and sent not in self.form.getlist("shown")
 
     def typed_number(self, name: str) -> int | None:
         text = self.typed(name).strip()
@@ -74,6 +85,7 @@ class Visit:
             "link": self.link,
             "asked": self.asked,
             "csrf_token": csrf_token(self.exchange),
+            "form_id": secrets.token_urlsafe(24),
         }
         html = await self.site.in_thread(render, template, values)
         status = STATUSES[self.error.code] if self.error else 200
