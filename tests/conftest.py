@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from contextlib import contextmanager
 
 import pytest
 
@@ -29,13 +30,19 @@ def postgres_server():
         yield cluster.url
 
 
-@pytest.fixture
-def postgres_url(postgres_server):
+@contextmanager
+def new_schema(postgres_server):
     """A schema of its own is as empty as a database, and much quicker to make."""
     schema = f"test_{secrets.token_hex(6)}"
     sql(postgres_server, f"CREATE SCHEMA {schema}")
     yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
     sql(postgres_server, f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    with new_schema(postgres_server) as url:
+        yield url
 
 
 @pytest.fixture

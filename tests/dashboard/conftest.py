@@ -1,34 +1,64 @@
-"""Real Chromium, against `greenroom serve`."""
+"""Real Chromium, against `greenroom serve`.
 
+With GREENROOM_TEST_DEPLOYED, which `make deployed` sets, the server has two workers on PostgreSQL
+behind nginx, and the browser reaches it over a slow link. Agents keep a fast one.
+"""
+
+import os
 import shutil
 import subprocess
+from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.conftest import unavailable
+from tests.conftest import new_schema, unavailable
 from tests.support.browsing import Owner
+from tests.support.proxies import behind_nginx, slow_link
 from tests.support.servers import GREENROOM
 
+IS_DEPLOYED = bool(os.environ.get("GREENROOM_TEST_DEPLOYED"))
+
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(address):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         unavailable("install Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+    with ExitStack() as stack:
+        flags = []
+        if IS_DEPLOYED:
+            server = urlsplit(address)
+            port = stack.enter_context(slow_link(server.port, round_trip_seconds=0.3))
+            flags = [f"--host-resolver-rules=MAP {server.netloc} 127.0.0.1:{port}"]
+        playwright = stack.enter_context(sync_playwright())
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    database = f"sqlite:///{tmp_path_factory.mktemp('dashboard')}/greenroom.db"
+def database(request, tmp_path_factory):
+    """The URL of the database behind `address`."""
+    if IS_DEPLOYED:
+        with new_schema(request.getfixturevalue("postgres_server")) as url:
+            yield url
+    else:
+        yield f"sqlite:///{tmp_path_factory.mktemp('dashboard')}/greenroom.db"
+
+
+@pytest.fixture(scope="module")
+def address(database):
     flags = ["--bind", "127.0.0.1:0", "--open-signup", "--embedding-model", "none"]
+    flags += ["--workers", "2" if IS_DEPLOYED else "1"]
     command = [*GREENROOM, "serve", "--database", database, "--log-level", "error", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().split()[-1]
-        finally:
-            server.terminate()
+    with ExitStack() as stack:
+        server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        stack.callback(server.terminate)
+        url = server.stdout.readline().split()[-1]
+        if IS_DEPLOYED:
+            if not (nginx := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")):
+                pytest.fail("install nginx")
+            url = stack.enter_context(behind_nginx(nginx, url))
+        yield url
 
 
 @pytest.fixture
