@@ -3,12 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint templates simulate crash bench constraints
+.PHONY: help demo test lint deployed answers templates simulate crash bench constraints
 
 help:
 	@echo "make demo         run the demo"
 	@echo "make test         run the tests"
 	@echo "make lint         check style, types and the direction of imports"
+	@echo "make deployed     test the dashboard on PostgreSQL, behind nginx, over a slow link"
+	@echo "make answers      record the answers to the examples in /docs"
 	@echo "make templates    build and run each language's template; needs their toolchains"
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
@@ -26,6 +28,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+deployed: $(INSTALLED)
+	GREENROOM_TEST_DEPLOYED=1 $(BIN)/pytest --timeout 600 tests/dashboard
+
+answers: $(INSTALLED)
+	GREENROOM_TEST_RECORD=1 $(BIN)/pytest tests/http/test_examples.py -k real_answer
 
 templates: $(INSTALLED)
 	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/cli/test_authoring.py -k builds

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 from pydantic import TypeAdapter
 
+from greenroom.http.examples import Example, all_examples
 from greenroom.http.mcp.route import MCP_ROUTE
 from greenroom.http.replies import STATUSES
 from greenroom.http.route import Endpoint, Plain, Route
@@ -66,11 +67,13 @@ class JsonRpcRequest(msgspec.Struct):
 def openapi_document(endpoints: Sequence[Endpoint]) -> JsonObject:
     describer = _Describer()
     paths: JsonObject = {}
+    examples = all_examples()
     for endpoint in endpoints:
         assert isinstance(endpoint, Route | Plain)
-        paths.setdefault(endpoint.template, {})[endpoint.method.lower()] = describer.describe(
-            endpoint
-        )
+        operation = describer.describe(endpoint)
+        if example := examples.get(f"{endpoint.method} {endpoint.template}"):
+            _add_example(operation, endpoint, example)
+        paths.setdefault(endpoint.template, {})[endpoint.method.lower()] = operation
     return {
         "openapi": "3.1.0",
         "info": {"title": "Greenroom", "version": version("greenroom")},
@@ -186,6 +189,27 @@ class _Describer:
         for name, part in parts.items():
             if self.components.setdefault(name, part) != part:
                 raise TypeError(f"Two different types are named {name}")
+
+
+def _add_example(operation: JsonObject, endpoint: Route | Plain, example: Example) -> None:
+    command = example.command(endpoint.method, endpoint.template, endpoint.credential)
+    operation["x-codeSamples"] = [{"lang": "Shell", "label": "curl", "source": command}]
+    given = example.path | example.query
+    for parameter in operation.get("parameters", ()):
+        if parameter["name"] in given:
+            parameter["example"] = given[parameter["name"]]
+    if (sent := example.sent()) is not None:
+        _show(operation["requestBody"], sent)
+    answer = example.answer
+    # A recording that is out of date must not stop the server that is to renew it.
+    if answer and "content" in (response := operation["responses"].get(str(answer.status), {})):
+        _show(response, answer.body)
+
+
+def _show(message: JsonObject, value: Any) -> None:
+    """Replaces the content, which several statuses may share."""
+    media_type, media = next(iter(message["content"].items()))
+    message["content"] = message["content"] | {media_type: media | {"example": value}}
 
 
 def _parameter(name: str, place: str, schema: JsonObject, required: bool = False) -> JsonObject:

@@ -1,5 +1,7 @@
 """`/docs`: the OpenAPI document as a page, which needs no script and no other host."""
 
+import json
+import shlex
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -7,6 +9,7 @@ from typing import NamedTuple
 from greenroom.http.api import api_document
 from greenroom.http.dashboard.page import Page
 from greenroom.http.dashboard.visit import Visit
+from greenroom.http.examples import SUBJECTS, Example, examples_of
 from greenroom.http.replies import Reply
 from greenroom.runtime.documents import JsonObject, as_text
 
@@ -39,23 +42,39 @@ class Entry(NamedTuple):
     request: list[Field]
     answer: list[Field]
     statuses: dict[str, str]
+    example: Example
+    command: str
+    printed: str
 
 
 async def reference(visit: Visit) -> Reply:
     topics = await visit.site.in_thread(_topics)
-    return await visit.show("reference.html", topics=topics)
+    return await visit.show("reference.html", topics=topics, url=_own_url(visit))
+
+
+async def drop_slash(visit: Visit) -> Reply:
+    return Reply(308, {"location": f"{visit.exchange.scope.get('root_path', '')}/docs"})
+
+
+def _own_url(visit: Visit) -> str:
+    """As the reader reached the server, and as one word for a shell."""
+    header, scope = visit.exchange.header, visit.exchange.scope
+    scheme = "https" if header("x-forwarded-proto") == "https" else scope["scheme"]
+    return shlex.quote(f"{scheme}://{header('host')}{scope.get('root_path', '')}")
 
 
 @cache
 def _topics() -> dict[str, list[Entry]]:
-    topics: dict[str, list[Entry]] = {}
-    for path, operations in api_document()["paths"].items():
-        for method, operation in operations.items():
-            topics.setdefault(operation["tags"][0], []).append(_entry(method, path, operation))
-    return topics
+    """In the order of the examples, so that they can be pasted from top to bottom."""
+    return {
+        subject: [_entry(route, example) for route, example in examples_of(subject).items()]
+        for subject in SUBJECTS
+    }
 
 
-def _entry(method: str, path: str, operation: JsonObject) -> Entry:
+def _entry(route: str, example: Example) -> Entry:
+    method, path = route.split()
+    operation = api_document()["paths"][path][method.lower()]
     parameters = [
         _field(f"{each['name']} ({each['in']})", each["schema"], each["required"])
         for each in operation.get("parameters", ())
@@ -64,14 +83,24 @@ def _entry(method: str, path: str, operation: JsonObject) -> Entry:
     credentials = [_CREDENTIALS[name] for each in operation["security"] for name in each]
     return Entry(
         id=operation["operationId"],
-        method=method.upper(),
+        method=method,
         path=path,
         summary=operation["summary"],
         credential=" or ".join(credentials) or "no credential",
         request=[*parameters, *_content(operation.get("requestBody", {}))],
         answer=list(_content(responses[min(responses)])),
         statuses={status: each["description"] for status, each in sorted(responses.items())},
+        example=example,
+        command=operation["x-codeSamples"][0]["source"],
+        printed=_printed(example),
     )
+
+
+def _printed(example: Example) -> str:
+    if example.answer is None or example.answer.body is None:
+        return ""
+    body = example.answer.body
+    return body if isinstance(body, str) else json.dumps(body, indent=2, ensure_ascii=False)
 
 
 def _content(message: JsonObject) -> Iterator[Field]:
@@ -124,4 +153,7 @@ def _choices(schema: JsonObject) -> list[JsonObject]:
     return [schema]
 
 
-PAGES = [Page("GET", "/docs", reference, public=True)]
+PAGES = [
+    Page("GET", "/docs", reference, public=True),
+    Page("GET", "/docs/", drop_slash, public=True),
+]
