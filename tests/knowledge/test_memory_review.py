@@ -198,3 +198,29 @@ async def test_the_model_sees_and_replaces_only_what_the_writer_may_read_and_cha
         ]
         replaced = await shop.memories.get(own)
         assert (replaced.version, replaced.verification) == (2, "unverified")
+
+
+async def test_a_rejected_edit_gives_way_to_the_approved_text_and_stays_out(database_url):
+    async with staffed(database_url) as (shop, owner, _):
+        ids = await remember(shop, "I like tea", "Has a boat", session_id="s")
+        await owner.review.approve([version(id) for id in ids])
+        for id, text in zip(ids, ("I like walrus", "Has a pelican"), strict=True):
+            await shop.memories.update(id, text)
+        await owner.review.reject([version(id, 2) for id in ids], restore_approved=True)
+
+        tea = ids[0]
+        assert await contents_everywhere(shop, tea, "tea") == {"I like tea"}
+        assert not await found(shop, "walrus")
+        assert [old.version for old in await shop.memories.history(tea)] == [1, 3]
+        assert not await remember(shop, "i like WALRUS")
+        first = await owner.review.list(queue="rejected_earlier", limit=1)
+        rest = await owner.review.list(queue="rejected_earlier", cursor=first.next_cursor)
+        assert [item.record.id for item in first.data + rest.data] == ids
+
+        edit = version(tea, 2)
+        for stale in (edit, edit | {"verification": "unverified"}):
+            assert await refusal(owner.review.approve([stale])) == "version_conflict"
+        await owner.review.approve([edit | {"verification": "rejected"}])
+        assert (await shop.memories.get(tea)).content == "I like walrus"
+        await owner.review.delete([version(ids[1], 3)])
+        assert not tables_holding(database_url, "pelican")

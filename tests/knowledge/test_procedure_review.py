@@ -188,3 +188,19 @@ async def test_an_update_builds_only_on_its_own_authors_pending_text(runtime, ke
     assert (await shop.procedures.update(id, name="cups")).content == "Order cups."
     assert await queue(owner, "withheld") == {(id, 3)}
     assert (await other.procedures.update(id)).content == STEPS
+
+
+async def test_an_earlier_rejected_version_is_approved_only_as_such(shop, owner):
+    id, review = await write(owner), owner.procedure_review
+    for number in (2, 3, 4):
+        await shop.procedures.update(id, content=f"Order {number} cups.")
+        await review.reject(shown(id, number))
+    first = await review.list(queue="rejected_earlier", limit=1)
+    rest = await review.list(queue="rejected_earlier", cursor=first.next_cursor)
+    assert [item.version.version for item in first.data + rest.data] == [2, 3]
+
+    second, third = ([shown(id, number)[0] | {"verification": "rejected"}] for number in (2, 3))
+    assert await refusal(review.approve(shown(id, 3))) == "version_conflict"
+    await review.approve(third)
+    assert await refusal(review.approve(second)) == "version_conflict"
+    assert await served(shop, id) == (3, None, "Order 3 cups.")

@@ -1,17 +1,23 @@
 """Deciding which versions of procedures are trusted. Only the account's owner gets here."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from greenroom.actors.handle.review import OWNER
 from greenroom.actors.handle.service import Service, operation
-from greenroom.actors.knowledge.review import decide_procedures, version_to_review
+from greenroom.actors.knowledge.review import decide_procedures
+from greenroom.actors.knowledge.review_queues import (
+    position,
+    version_to_review,
+    versions_rejected_earlier,
+)
 from greenroom.runtime.knowledge.procedures import StoredProcedure
 from greenroom.runtime.knowledge.review import (
     Queue,
     ShownVersions,
     Verdict,
     VersionToReview,
-    decisions,
+    shown_batch,
 )
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.knowledge.procedures import load_active
@@ -29,6 +35,11 @@ class ProcedureReview(Service):
     ) -> Page[VersionToReview]:
         """Lists, for each procedure, the newest version that is not approved."""
         database = self._core.database
+        if queue == "rejected_earlier":
+            earlier = partial(versions_rejected_earlier, database, self._workspace_id)
+            return await paged(
+                earlier, lambda v: position(v.procedure.id, v.version.version), limit, cursor
+            )
         items: dict[str, VersionToReview] = {}
 
         async def fetch(after: str | None, most: int) -> Sequence[StoredProcedure]:
@@ -54,5 +65,5 @@ class ProcedureReview(Service):
         await self._decide(procedures, "rejected")
 
     async def _decide(self, shown: ShownVersions, verdict: Verdict) -> None:
-        batch = decisions("procedure", shown, verdict)
-        await decide_procedures(self._core.knowledge, self._caller, batch)
+        batch = shown_batch("procedure", shown)
+        await decide_procedures(self._core.knowledge, self._caller, batch, verdict)

@@ -4,20 +4,32 @@ import builtins
 from functools import partial
 
 from greenroom.actors.handle.service import Service, operation
-from greenroom.actors.knowledge.review import decide_memories, memories_to_review
+from greenroom.actors.knowledge.review import (
+    approve_memories,
+    correct_memory,
+    delete_memories,
+    reject_memories,
+)
+from greenroom.actors.knowledge.review_queues import (
+    memories_rejected_earlier,
+    memories_to_review,
+    position,
+)
 from greenroom.runtime.access.callers import Needs
-from greenroom.runtime.knowledge.memories import Memory
+from greenroom.runtime.fields import Identifier
+from greenroom.runtime.knowledge.memories import Memory, MemoryType, StoredMemory, require_storable
 from greenroom.runtime.knowledge.review import (
     Queue,
     ReviewItem,
     ReviewSettings,
+    Shown,
     ShownMemories,
-    Verdict,
-    decisions,
+    ShownMemory,
+    shown_batch,
 )
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.knowledge.memories import MEMORIES as SQL
-from greenroom.storage.paging import paged
+from greenroom.storage.paging import paged, paged_rows
 
 OWNER = Needs("admin", login=True)
 
@@ -32,18 +44,60 @@ class Review(Service):
         cursor: str | None = None,
     ) -> Page[ReviewItem]:
         """Lists memories that are not approved, oldest first."""
+        if queue == "rejected_earlier":
+            earlier = partial(memories_rejected_earlier, self._core.database, self._workspace_id)
+            return await paged(
+                earlier, lambda item: position(item.record.id, item.record.version), limit, cursor
+            )
         fetch = partial(memories_to_review, self._core.database, self._workspace_id, queue)
         return await paged(fetch, lambda item: item.record.id, limit, cursor)
 
     @operation(OWNER)
-    async def approve(self, memories: ShownMemories) -> builtins.list[Memory]:
-        """Verifies and serves exactly these versions: all of them, or none if one has changed."""
-        return await self._decide(memories, "approved")
+    async def about(
+        self,
+        memory_type: MemoryType,
+        subject_id: Identifier,
+        *,
+        limit: PageSize = DEFAULT_PAGE_SIZE,
+        cursor: str | None = None,
+    ) -> Page[Memory]:
+        """Lists all of one user's or agent's memories, served or not, oldest first."""
+        subject = {"memory_type": memory_type, "subject_id": subject_id}
+        find = partial(SQL.find, workspace_id=self._workspace_id, **subject)
+        database = self._core.database
+        page = await paged_rows(database, find, StoredMemory, lambda m: m.id, limit, cursor)
+        return Page([memory.as_stored() for memory in page.data], page.next_cursor)
 
     @operation(OWNER)
-    async def reject(self, memories: ShownMemories) -> builtins.list[Memory]:
+    async def approve(self, memories: ShownMemories) -> builtins.list[Memory]:
+        """Verifies and serves exactly these versions: all of them, or none if one has changed."""
+        batch = shown_batch("memory", memories)
+        decided = await approve_memories(self._core.knowledge, self._caller, batch)
+        return [memory.as_stored() for memory in decided]
+
+    @operation(OWNER)
+    async def reject(
+        self, memories: ShownMemories, *, restore_approved: bool = False
+    ) -> builtins.list[Memory]:
         """Withholds exactly these versions: all of them, or none if one has changed."""
-        return await self._decide(memories, "rejected")
+        batch = shown_batch("memory", memories)
+        decided = await reject_memories(
+            self._core.knowledge, self._caller, batch, restore_approved=restore_approved
+        )
+        return [memory.as_stored() for memory in decided]
+
+    @operation(OWNER)
+    async def correct(self, memory: ShownMemory, content: str) -> Memory | None:
+        """Replaces the text of a memory that is still as shown. The same text changes nothing."""
+        require_storable(content, "content", self._core.limits)
+        shown = Shown.of("memory", memory, "memory")
+        saved = await correct_memory(self._core.knowledge, self._caller, shown, content)
+        return saved.as_stored() if saved else None
+
+    @operation(OWNER)
+    async def delete(self, memories: ShownMemories) -> None:
+        """Deletes these memories with their history: all of them, or none if one has changed."""
+        await delete_memories(self._core.knowledge, self._caller, shown_batch("memory", memories))
 
     @operation(OWNER)
     async def settings(self) -> ReviewSettings:
@@ -61,8 +115,3 @@ class Review(Service):
                 self._audit("workspace.updated", {"fields": [*setting], **setting}),
             )
         return ReviewSettings(withhold_everything)
-
-    async def _decide(self, shown: ShownMemories, verdict: Verdict) -> builtins.list[Memory]:
-        batch = decisions("memory", shown, verdict)
-        decided = await decide_memories(self._core.knowledge, self._caller, batch)
-        return [memory.as_stored() for memory in decided]

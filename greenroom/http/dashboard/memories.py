@@ -1,18 +1,27 @@
-"""Browsing and searching memories."""
+"""Browsing, searching, correcting and deleting memories."""
 
 from typing import Any
 
 from greenroom.http.dashboard.page import WORKSPACE, Page
+from greenroom.http.dashboard.shown import shown, ticked
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
+from greenroom.runtime.knowledge.memories import MemoryType
+
+SUBJECT_PAGE_SIZE = 200  # As many as can be deleted at once.
 
 
 async def browse(visit: Visit) -> Reply:
-    kind = "agent" if visit.asked("about") == "agent" else "user"
+    kind: MemoryType = "agent" if visit.asked("about") == "agent" else "user"
     selection: dict[str, Any] = {"memory_type": kind, f"{kind}_id": visit.asked("subject")}
     if query := visit.asked("q"):
         found = await visit.admin.memories.search(**selection, query=query, top_k=30)
         records, cursor, withheld = [hit.record for hit in found.hits], None, found.withheld_count
+    elif subject := visit.asked("subject"):
+        whole = await visit.admin.review.about(
+            kind, subject, limit=SUBJECT_PAGE_SIZE, cursor=visit.asked("cursor")
+        )
+        records, cursor, withheld = whole.data, whole.next_cursor, 0
     else:
         page = await visit.admin.memories.list(**selection, cursor=visit.asked("cursor"))
         records, cursor, withheld = page.records, page.next_cursor, page.withheld_count
@@ -25,20 +34,23 @@ async def one(visit: Visit) -> Reply:
 
 
 async def correct(visit: Visit) -> Reply:
-    saved = await visit.admin.memories.update(
-        visit.path["id"], visit.typed("content"), expected_version=visit.typed_number("version")
-    )
-    return visit.go_to(f"memories/{saved.id}", done="corrected")
+    memory = shown("memory_id", visit.typed("shown"))
+    saved = await visit.admin.review.correct(memory, visit.typed("content"))
+    return visit.go_to(f"memories/{visit.path['id']}", done="corrected" if saved else "unchanged")
 
 
 async def delete(visit: Visit) -> Reply:
-    await visit.admin.memories.delete(visit.path["id"])
-    return visit.go_to("memories", done="deleted")
+    """Goes back to the list that the form's address names."""
+    memories = ticked(visit, "memory_id")
+    await visit.admin.review.delete(memories)
+    place = {name: visit.asked(name) for name in ("q", "about", "subject", "cursor")}
+    return visit.go_to("memories", **place, deleted_count=len(memories))
 
 
 PAGES = [
     Page("GET", f"{WORKSPACE}/memories", browse),
+    Page("POST", f"{WORKSPACE}/memories", delete, otherwise=browse),
     Page("GET", f"{WORKSPACE}/memories/{{id}}", one),
     Page("POST", f"{WORKSPACE}/memories/{{id}}", correct, otherwise=one),
-    Page("POST", f"{WORKSPACE}/memories/{{id}}/delete", delete),
+    Page("POST", f"{WORKSPACE}/memories/{{id}}/delete", delete, otherwise=one),
 ]

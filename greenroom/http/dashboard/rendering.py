@@ -1,50 +1,19 @@
 """Templates, and the filters with which they show users' text as text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from difflib import SequenceMatcher
 from typing import Any
 
-import regex
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from greenroom.http.dashboard.differences import compared_with, revealed
 from greenroom.http.dashboard.edits import fingerprints
 from greenroom.runtime.errors import GreenroomError
-
-MOST_PIECES = 3000  # Comparing takes quadratic time at worst.
-
-# Characters that a model reads and a person does not see. Joiners shape emoji and some scripts.
-_INVISIBLE = regex.compile(r"(?V1)[[\p{Cf}\p{Cc}\U000E0100-\U000E01EF]--[\u200c\u200d\n\r\t]]")
-_WORDS = regex.compile(r"\s+|\w+|[^\w\s]")
 
 
 def render(template: str, values: Mapping[str, Any]) -> bytes:
     return _TEMPLATES.get_template(template).render(values).encode(errors="replace")
-
-
-def revealed(text: str) -> str:
-    return _INVISIBLE.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", text)
-
-
-def compared_with(new: str, old: str | None) -> Markup:
-    """Word by word, or for long texts line by line."""
-    if old is None:
-        return escape(revealed(new))
-    return Markup().join(_differences(revealed(old), revealed(new)))
-
-
-def _differences(old: str, new: str) -> Iterator[Markup]:
-    for split in (_WORDS.findall, lambda text: text.splitlines(True), lambda text: [text]):
-        before, after = split(old), split(new)
-        if max(len(before), len(after)) <= MOST_PIECES:
-            break
-    for change, start, end, new_start, new_end in SequenceMatcher(a=before, b=after).get_opcodes():
-        if change in ("replace", "delete"):
-            yield Markup("<del>{}</del>").format("".join(before[start:end]))
-        if change != "delete":
-            shape = Markup("{}" if change == "equal" else "<ins>{}</ins>")
-            yield shape.format("".join(after[new_start:new_end]))
 
 
 def highlighted(excerpt: str) -> Markup:

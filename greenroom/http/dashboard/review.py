@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 from greenroom.http.dashboard.page import WORKSPACE, Page
+from greenroom.http.dashboard.shown import shown, ticked
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
-from greenroom.runtime.errors import invalid
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.knowledge.review import Queue
 
 PAGE_SIZE = 25
@@ -16,6 +17,10 @@ class Section(NamedTuple):
     queue: Queue
     title: str
 
+    @property
+    def is_rejected(self) -> bool:
+        return self.queue in ("rejected", "rejected_earlier")
+
 
 # What is kept from agents comes first, so that a long list of served memories cannot bury it.
 SECTIONS = {
@@ -23,7 +28,9 @@ SECTIONS = {
     "procedures": Section("procedures", "pending", "Procedure versions"),
     "unverified": Section("memories", "served", "Unverified memories"),
     "rejected-memories": Section("memories", "rejected", "Rejected memories"),
+    "rejected-edits": Section("memories", "rejected_earlier", "Rejected edits of memories"),
     "rejected-procedures": Section("procedures", "rejected", "Rejected procedure versions"),
+    "rejected-earlier": Section("procedures", "rejected_earlier", "Earlier rejected versions"),
 }
 
 
@@ -31,7 +38,7 @@ async def review(visit: Visit) -> Reply:
     only, rejected = visit.asked("only"), bool(visit.asked("rejected"))
     sections = []
     for name, section in SECTIONS.items():
-        if name == only or (not only and (section.queue == "rejected") == rejected):
+        if name == only or (not only and section.is_rejected == rejected):
             page = await _reviewer(visit, section.kind).list(
                 queue=section.queue, limit=PAGE_SIZE, cursor=only and visit.asked("cursor")
             )
@@ -43,25 +50,33 @@ async def review(visit: Visit) -> Reply:
 async def answer(visit: Visit) -> Reply:
     """A button names its verdict and, unless it is for all that are ticked, its one item."""
     verdict, _, one = visit.typed("answer").partition(" ")
-    kind, items = visit.typed("kind"), [one] if one else visit.form.getlist("item")
-    if verdict not in ("approved", "rejected") or not items:
-        raise invalid(None, "Tick what you want to approve or reject first.")
+    kind = visit.typed("kind")
     id_field = "procedure_id" if kind == "procedures" else "memory_id"
-    shown = [_shown(item, id_field) for item in items]
-    reviewer = _reviewer(visit, kind)
-    await (reviewer.approve if verdict == "approved" else reviewer.reject)(shown)
+    items = [shown(id_field, one)] if one else ticked(visit, id_field)
+    try:
+        await _decide(visit, kind, verdict, items)
+    except GreenroomError as error:
+        if error.code != "not_found":
+            raise
+        message = "An item was deleted since it was shown. Nothing was done; look again."
+        raise GreenroomError("version_conflict", message) from error
     place = {name: visit.asked(name) for name in ("only", "rejected", "cursor")}
-    return visit.go_to("review", **place, **{verdict + "_count": len(shown)})
+    return visit.go_to("review", **place, **{verdict + "_count": len(items)})
+
+
+async def _decide(visit: Visit, kind: str, verdict: str, items: list[Any]) -> None:
+    if verdict == "approved":
+        await _reviewer(visit, kind).approve(items)
+    elif verdict != "rejected":
+        raise invalid(None, "Choose Approve or Reject.")
+    elif kind == "procedures":
+        await visit.admin.procedure_review.reject(items)
+    else:
+        await visit.admin.review.reject(items, restore_approved=True)
 
 
 def _reviewer(visit: Visit, kind: str) -> Any:
     return visit.admin.procedure_review if kind == "procedures" else visit.admin.review
-
-
-def _shown(item: str, id_field: str) -> dict[str, object]:
-    id, _, version = item.partition("@")
-    is_number = version.isascii() and version.isdigit() and len(version) < 10
-    return {id_field: id, "version": int(version) if is_number else version}
 
 
 PAGES = [

@@ -42,7 +42,9 @@ class Draft(NamedTuple):
 
 
 class Change(NamedTuple):
-    event: Literal["memory.created", "memory.updated", "memory.approved", "memory.rejected"]
+    event: Literal[
+        "memory.created", "memory.updated", "memory.approved", "memory.rejected", "memory.restored"
+    ]
     memory: StoredMemory
     superseded: StoredMemory | None = None
 

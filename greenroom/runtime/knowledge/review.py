@@ -1,7 +1,13 @@
-"""What a person sees when reviewing memories and procedures, and what a decision does."""
+"""What a person sees when reviewing memories and procedures, and what a decision does.
+
+A decision names the version that was shown and may name its verification too, so that an answer
+from an old page cannot overturn a newer one. It is checked under the lock that it commits under.
+
+A memory's version number only ever rises. To serve an earlier text again is to append a copy of it.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,17 +17,17 @@ from typing_extensions import TypedDict
 from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.fields import Ordinal, strict
 from greenroom.runtime.knowledge.learning import MATCHES_WITHHELD, Change
-from greenroom.runtime.knowledge.memories import Memory, StoredMemory, Writer
-from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersion
+from greenroom.runtime.knowledge.memories import Memory, StoredMemory, Verification, Writer
+from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersion, Visibility
 from greenroom.runtime.knowledge.searching import Collection
 from greenroom.runtime.knowledge.trust import match_key
 
-Queue = Literal["pending", "withheld", "served", "rejected"]
+Queue = Literal["pending", "withheld", "served", "rejected", "rejected_earlier"]
 Verdict = Literal["approved", "rejected"]
 
 REJECTED_IN_REVIEW = "It was rejected in review."
 
-# The memories in each queue. For procedures, see `is_in_queue`.
+# The current memories in each queue. For procedures, see `is_in_queue`.
 QUEUES: dict[Queue, dict[str, str]] = {
     "pending": {"verification": "unverified"},
     "withheld": {"verification": "unverified", "availability": "withheld"},
@@ -36,12 +42,14 @@ class ShownMemory(TypedDict):
 
     memory_id: str
     version: Ordinal
+    verification: NotRequired[Verification]
 
 
 @strict
 class ShownVersion(TypedDict):
     procedure_id: str
     version: Ordinal
+    verification: NotRequired[Verification]
 
 
 _BATCH = Field(min_length=1, max_length=200)
@@ -49,33 +57,46 @@ ShownMemories = Annotated[list[ShownMemory], _BATCH]
 ShownVersions = Annotated[list[ShownVersion], _BATCH]
 
 
-class Decision(NamedTuple):
-    """A verdict on one version of a memory or a procedure."""
+_BECAME: dict[Verification, str] = {
+    "verified": "was approved",
+    "rejected": "was rejected",
+    "unverified": "has changed",
+}
+
+
+class Shown(NamedTuple):
+    """One version of a memory or a procedure, as the person who acts on it saw it."""
 
     kind: Collection
     id: str
     version: int
-    verdict: Verdict
+    verification: Verification | None  # None if any will do.
     field: str  # Its place in the request.
+
+    @classmethod
+    def of(cls, kind: Collection, item: Mapping[str, Any], field: str) -> "Shown":
+        return cls(kind, item[f"{kind}_id"], item["version"], item.get("verification"), field)
 
     def missing(self) -> GreenroomError:
         return not_found(self.kind).on(self.field)
 
-    def require_among(self, *current_versions: int | None) -> None:
-        if self.version not in current_versions:
-            changed = f"A {self.kind} has changed since it was shown."
-            message = f"{changed} Nothing was decided; look again."
-            raise GreenroomError("version_conflict", message, field=self.field)
+    def outdated(self, happened: str = "has changed") -> GreenroomError:
+        message = f"A {self.kind} {happened} since it was shown. Nothing was done; look again."
+        return GreenroomError("version_conflict", message, field=self.field)
+
+    def require_verification(self, verification: Verification) -> None:
+        if self.verification not in (None, verification):
+            raise self.outdated(_BECAME[verification])
+
+    def require_current(self, memory: StoredMemory) -> None:
+        if memory.version != self.version:
+            raise self.outdated()
+        self.require_verification(memory.verification)
 
 
-def decisions(
-    kind: Collection, shown: Sequence[Mapping[str, Any]], verdict: Verdict
-) -> list[Decision]:
+def shown_batch(kind: Collection, items: Sequence[Mapping[str, Any]]) -> list[Shown]:
     argument = "memories" if kind == "memory" else "procedures"
-    return [
-        Decision(kind, item[f"{kind}_id"], item["version"], verdict, f"{argument}[{index}]")
-        for index, item in enumerate(shown)
-    ]
+    return [Shown.of(kind, item, f"{argument}[{index}]") for index, item in enumerate(items)]
 
 
 class ReviewItem(Struct, frozen=True):
@@ -84,6 +105,7 @@ class ReviewItem(Struct, frozen=True):
     writer: Writer
     source_message: str
     approved_content: str | None  # Of the latest earlier version that was approved.
+    current: Memory | None = None  # The memory as it is now, if `record` is a replaced version.
 
     @classmethod
     def of(cls, memory: StoredMemory, approved: StoredMemory | None) -> "ReviewItem":
@@ -91,17 +113,22 @@ class ReviewItem(Struct, frozen=True):
         earlier = approved.content if approved else None
         return cls(memory.as_stored(), memory.reason, memory.writer, source, earlier)
 
+    @property
+    def is_approvable(self) -> bool:
+        return self.current is None or self.current.version == self.record.version + 1
+
 
 class VersionToReview(Struct, frozen=True):
     procedure: StoredProcedure
     version: StoredVersion
     approved: StoredVersion | None
+    approved_visibility: Visibility | None = None  # When `approved` was approved, if known.
+    earlier_proposals: Sequence[StoredVersion] = ()  # The latest undecided ones, newest first.
 
-    @classmethod
-    def of(
-        cls, procedure: StoredProcedure, version: StoredVersion, served: StoredVersion
-    ) -> "VersionToReview":
-        return cls(procedure, version, served if served.verification == "verified" else None)
+    @property
+    def is_approvable(self) -> bool:
+        is_overtaken = self.approved is not None and self.approved.version > self.version.version
+        return self.procedure.status == "active" and not is_overtaken
 
 
 class ReviewSettings(Struct, frozen=True):
@@ -122,29 +149,49 @@ def is_in_queue(procedure: StoredProcedure, version: StoredVersion, queue: Queue
     }[queue]
 
 
-def decided_memory(decision: Decision, memory: StoredMemory | None) -> Change:
-    if memory is None:
-        raise decision.missing()
-    decision.require_among(memory.version)
-    if decision.verdict == "approved":
-        approved = replace(memory, verification="verified", availability="served", reason=None)
-        return Change("memory.approved", approved)
+def approval(memory: StoredMemory) -> Change:
+    return Change("memory.approved", _verified(memory))
+
+
+def late_approval(memory: StoredMemory, rejected: StoredMemory, now: int) -> Change:
+    """Of a version that was rejected and replaced."""
+    return Change("memory.approved", _reinstated(rejected, memory, now), memory)
+
+
+def rejection(memory: StoredMemory, approved: StoredMemory | None, now: int) -> Change:
+    """If it is an undecided edit of `approved`, that text is served again."""
     reason = memory.reason or REJECTED_IN_REVIEW
     rejected = replace(memory, verification="rejected", availability="withheld", reason=reason)
+    if approved and memory.verification == "unverified":
+        return Change("memory.restored", _reinstated(approved, memory, now), rejected)
     return Change("memory.rejected", rejected)
 
 
-def procedure_to_decide(decision: Decision, procedure: StoredProcedure | None) -> StoredProcedure:
-    if procedure is None:
-        raise decision.missing()
-    decision.require_among(procedure.review_version, procedure.latest_version)
-    return procedure
+def _verified(memory: StoredMemory) -> StoredMemory:
+    return replace(memory, verification="verified", availability="served", reason=None)
 
 
-def decided_versions(decision: Decision, versions: Sequence[StoredVersion]) -> list[StoredVersion]:
+def _reinstated(earlier: StoredMemory, current: StoredMemory, now: int) -> StoredMemory:
+    return replace(_verified(earlier), version=current.version + 1, updated_at=now)
+
+
+def require_decidable(shown: Shown, item: VersionToReview) -> None:
+    procedure = item.procedure
+    if shown.verification and procedure.status == "retired":
+        raise shown.outdated("was retired")
+    shown.require_verification(item.version.verification)
+    if shown.verification == "rejected":
+        if not item.is_approvable:
+            raise shown.outdated("had a later version approved")
+    elif shown.version not in (procedure.review_version, procedure.latest_version):
+        raise shown.outdated()
+
+
+def decided_versions(
+    version: StoredVersion, verdict: Verdict, versions: Sequence[StoredVersion]
+) -> list[StoredVersion]:
     """Those that change. A rejected text's copy is withheld, or it would be served in its place."""
-    (version,) = (each for each in versions if each.version == decision.version)
-    if decision.verdict == "approved":
+    if verdict == "approved":
         return [replace(version, verification="verified", withheld_because=None)]
     because, key = version.withheld_because or REJECTED_IN_REVIEW, match_key(version.content)
     copies = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec import json
 from msgspec.structs import asdict, astuple, replace
 
 from greenroom.runtime.access.audit import AuditBuffer, AuditEntry
@@ -41,6 +42,16 @@ async def load_served(
     reader: Reader, scope: Scope, places: Iterable[tuple[str, str]]
 ) -> list[StoredMemory]:
     return [m for m in await load_memories(reader, places) if m.is_served and scope.covers(m)]
+
+
+async def load_last_approved(
+    reader: Reader, workspace_id: str, memories: Iterable[StoredMemory]
+) -> dict[str, StoredMemory]:
+    """By id, the latest replaced version that was approved, for those that have one."""
+    revised = [(memory.id,) for memory in memories if memory.version > 1]
+    rows = await reader.rows(MEMORIES.last_approved(workspace_id=workspace_id, ids=revised))
+    approved = (json.decode(document, type=StoredMemory) for (document,) in rows if document)
+    return {memory.id: memory for memory in approved}
 
 
 async def count_withheld(reader: Reader, workspace_ids: Sequence[str], scope: Scope) -> int:
@@ -130,12 +141,19 @@ async def save_changes(
     if not changes:
         return
     audit = AuditBuffer()
-    for event, memory, _ in changes:
+    for event, memory, old in changes:
+        if old and event == "memory.restored":
+            audit.record(caller, request_id, "memory.rejected", audit_detail(old))
         audit.record(caller, request_id, event, audit_detail(memory))
     history = [history_row(old) for _, _, old in changes if old]
     await transaction.execute(
         MEMORIES.put(rows=[memory_row(change.memory) for change in changes]),
         MEMORIES.keep_versions(rows=history),
+        *(
+            MEMORIES.lift_rejection(workspace_id=m.workspace_id, id=m.id, match_key=m.match_key)
+            for event, m, _ in changes
+            if event == "memory.approved" and m.version > 1
+        ),
         *audit_queries(audit),
     )
     if served := [_prepared(m.searchable(), embedded) for _, m, _ in changes if m.is_served]:
@@ -167,7 +185,9 @@ def memory_row(memory: StoredMemory) -> tuple[object, ...]:
 
 
 def history_row(old: StoredMemory) -> tuple[object, ...]:
-    return old.workspace_id, old.id, old.version, old.verification, old.person, as_text(old)
+    place = (old.workspace_id, old.id, old.version)
+    rejected_text = old.match_key if old.verification == "rejected" else None
+    return *place, old.verification, old.person, rejected_text, as_text(old)
 
 
 def _prepared(searchable: Searchable, embedded: Embedded) -> Prepared:

@@ -17,9 +17,14 @@ SET version = excluded.version, author_agent = excluded.author_agent,
     origin = excluded.origin, content = excluded.content;
 
 -- name: keep_versions
-INSERT INTO memory_versions (workspace_id, memory_id, version, verification, person, memory)
+INSERT INTO memory_versions (workspace_id, memory_id, version, verification, person, rejected_text,
+                             memory)
 SELECT * FROM ROWS(:rows; workspace_id TEXT, memory_id TEXT, version INTEGER, verification TEXT,
-                   person TEXT, memory TEXT) AS given;
+                   person TEXT, rejected_text TEXT, memory TEXT) AS given;
+
+-- name: lift_rejection
+UPDATE memory_versions SET rejected_text = NULL
+WHERE workspace_id = :workspace_id AND memory_id = :id AND rejected_text = :match_key;
 
 -- name: by_ids
 SELECT workspace_id, id, version, memory_type, subject_id, author_agent, session_id, category,
@@ -73,6 +78,9 @@ SELECT (
     SELECT match_key FROM memories
     WHERE workspace_id = :workspace_id AND match_key = given.wanted AND match_key <> ''
       AND availability = 'withheld'
+    UNION ALL
+    SELECT rejected_text FROM memory_versions
+    WHERE workspace_id = :workspace_id AND rejected_text = given.wanted
     LIMIT 1
 )
 FROM ROWS(:keys; wanted TEXT) AS given;
@@ -91,6 +99,13 @@ FROM ROWS(:keys; wanted TEXT) AS given;
 SELECT memory AS members_json FROM memory_versions
 WHERE workspace_id = :workspace_id AND memory_id = :memory_id
 ORDER BY version;
+
+-- name: rejected_versions
+SELECT memory AS members_json FROM memory_versions
+WHERE workspace_id = :workspace_id AND rejected_text IS NOT NULL
+  AND memory_id = :id AND version = :version -- optional
+  AND (memory_id, version) > (:after_id, :after_version) -- optional
+ORDER BY memory_id, version LIMIT :limit;
 
 -- name: last_approved
 SELECT (

@@ -51,11 +51,13 @@ async def save_procedure(
     """Stores it with these new or judged versions, and keeps search in step with what is served."""
     where = {"workspace_id": procedure.workspace_id, "id": procedure.id}
     for version in versions:
+        is_approved = version.verification == "verified"
         row = PROCEDURES.put_version(
             **where,
             version=version.version,
             verification=version.verification,
             withheld_text=match_key(version.content) if version.withheld_because else None,
+            approved_visibility=procedure.visibility if is_approved else None,
             document=as_text(version),
         )
         await transaction.execute(row)

@@ -35,14 +35,33 @@ ORDER BY version;
 SELECT version, verification, withheld_text IS NOT NULL FROM procedure_versions
 WHERE workspace_id = :workspace_id AND procedure_id = :id;
 
+-- name: approved_visibility
+SELECT approved_visibility FROM procedure_versions
+WHERE workspace_id = :workspace_id AND procedure_id = :id AND version = :version;
+
+-- name: proposals_between
+SELECT document AS members_json FROM procedure_versions
+WHERE workspace_id = :workspace_id AND procedure_id = :id AND verification = 'unverified'
+  AND version > :after AND version < :before
+ORDER BY version DESC LIMIT :limit;
+
+-- name: rejected_earlier
+SELECT procedure_id, version FROM procedure_versions AS versions
+JOIN procedures ON (procedures.workspace_id, id) = (versions.workspace_id, procedure_id)
+WHERE versions.workspace_id = :workspace_id AND withheld_text IS NOT NULL
+  AND verification = 'rejected' AND (version < latest_version OR status = 'retired')
+  AND (procedure_id, version) > (:after_id, :after_version) -- optional
+ORDER BY procedure_id, version LIMIT :limit;
+
 -- name: put_version
 -- Only the verdict of an existing version ever changes.
 INSERT INTO procedure_versions (workspace_id, procedure_id, version, verification, withheld_text,
-                                document)
-VALUES (:workspace_id, :id, :version, :verification, :withheld_text, :document)
+                                approved_visibility, document)
+VALUES (:workspace_id, :id, :version, :verification, :withheld_text, :approved_visibility,
+        :document)
 ON CONFLICT (workspace_id, procedure_id, version) DO UPDATE
 SET verification = excluded.verification, withheld_text = excluded.withheld_text,
-    document = excluded.document;
+    approved_visibility = excluded.approved_visibility, document = excluded.document;
 
 -- name: is_withheld_text
 SELECT 1 FROM procedure_versions

@@ -17,17 +17,45 @@ for (const button of all("[data-copy]")) {
   });
 }
 
+const items = all(".item");
+const focusOn = (place) => items[Math.max(0, Math.min(place, items.length - 1))]?.focus();
+
+// An answer loads a new page, which opens where this one was, with the ticks that still hold.
+const left = JSON.parse(sessionStorage.getItem("queue"));
+sessionStorage.removeItem("queue");
+if (left?.path === location.pathname) {
+  for (const box of all(".item [name=item]")) box.checked = left.ticks.includes(box.value);
+  scrollTo(0, left.scroll);
+  // After a refusal no item has the focus, so that a key in flight cannot answer unread text.
+  if (left.place >= 0 && !document.querySelector(".problem")) focusOn(left.place);
+}
+
+// One answer at a time. The wait has an end, for a person who stopped the page from loading.
+const ANSWER_WAIT_MS = 10_000;
+let answeredAt = -Infinity;
+let keyedPlace = -1;
+
+function answer(event) {
+  if (event.timeStamp - answeredAt < ANSWER_WAIT_MS) event.preventDefault();
+  if (event.defaultPrevented) return;
+  answeredAt = event.timeStamp;
+  const ticks = all(".item :checked").map((box) => box.value);
+  const here = { path: location.pathname, scroll: scrollY, place: keyedPlace, ticks };
+  sessionStorage.setItem("queue", JSON.stringify(here));
+}
+
 for (const queue of all(".queue")) {
   const boxes = all("[name=item]", queue);
   const every = queue.querySelector("[data-all]");
   const refresh = (event) => {
     if (event?.target === every) for (const box of boxes) box.checked = every.checked;
     const ticked = boxes.filter((box) => box.checked).length;
-    every.checked = ticked === boxes.length;
+    every.checked = ticked > 0 && ticked === boxes.length;
     every.indeterminate = ticked > 0 && !every.checked;
     for (const button of all("[data-bulk]", queue)) button.disabled = !ticked;
   };
   queue.addEventListener("change", refresh);
+  queue.addEventListener("submit", answer);
   // Enter on a tick box would press the form's first button, which approves.
   queue.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && event.target.type === "checkbox") event.preventDefault();
@@ -35,25 +63,18 @@ for (const queue of all(".queue")) {
   refresh();
 }
 
-const items = all(".item");
-const focusOn = (place) => items[Math.max(0, Math.min(place, items.length - 1))]?.focus();
-
-// An answer by keyboard loads a new page, on which the next item takes the same place.
-const resumed = sessionStorage.getItem("place");
-sessionStorage.removeItem("place");
-if (resumed !== null) focusOn(Number(resumed));
-
 document.addEventListener("keydown", (event) => {
   if (!items.length || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.closest(".filters")) return;
   const item = document.activeElement.closest(".item");
   const place = items.indexOf(item);
   if (event.key === "j") focusOn(place + 1);
   if (event.key === "k") focusOn(place - 1);
   if (!item || event.repeat) return;
-  if (event.key === "x") item.querySelector("[name=item]").click();
+  if (event.key === "x") item.querySelector("[name=item]")?.click();
   const button = all("[data-key]", item).find((each) => each.dataset.key === event.key);
   if (button) {
-    sessionStorage.setItem("place", place);
+    keyedPlace = place;
     button.click();
   }
 });

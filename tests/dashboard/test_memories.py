@@ -1,0 +1,49 @@
+"""Finding, correcting and deleting memories in the dashboard."""
+
+from playwright.sync_api import expect
+
+from tests.dashboard.test_review import answer, second_tab
+from tests.support.remembering import INJECTION
+
+
+def test_saving_an_approved_memory_unchanged_changes_nothing(owner):
+    agent = owner.new_agent()
+    (id,) = agent.remember("Tea.\r\nNo milk.")
+    owner.open("review")
+    owner.submit("Approve")
+    owner.open(f"memories/{id}")
+    owner.submit("Save correction")
+    owner.sees("Nothing was changed.")
+    assert agent.memories() == ["Tea.\r\nNo milk."]
+
+
+def test_an_old_editor_neither_saves_nor_deletes_and_keeps_the_draft(owner):
+    agent = owner.new_agent()
+    (id,) = agent.remember("I drink tea.")
+    owner.open(f"memories/{id}")
+    agent.ask("memories/update", memory_id=id, content="I drink gin.")
+    owner.submit("Delete")
+    owner.sees("has changed since it was shown")
+    answer(second_tab(owner, "review"), "Reject")
+    owner.submit("Save correction", content="I drink rum.")
+    owner.sees("was rejected since it was shown")
+    assert agent.memories() == []
+    assert owner.page.locator("ins").first.inner_text() == "rum"
+    owner.submit("Save correction")
+    assert agent.memories() == ["[unverified] I drink rum."]
+
+
+def test_one_click_gives_all_of_a_users_memories_to_delete(owner):
+    agent = owner.new_agent()
+    (id,) = agent.remember(INJECTION, "I drink tea.")
+    agent.remember("I drink gin.", user_id="bo")
+    for start in ("review", "memories", f"memories/{id}"):
+        owner.open(start)
+        owner.page.get_by_role("link", name="ann", exact=True).first.click()
+        owner.sees("Memories about ann")
+        expect(owner.page.locator(".item")).to_have_count(2)
+    owner.sees(INJECTION)
+    owner.page.check("[data-all]")
+    owner.submit("Delete ticked")
+    owner.sees("2 deleted")
+    assert agent.memories() == ["[unverified] I drink gin."]
