@@ -1,6 +1,7 @@
 """The marker, withholding and review."""
 
 from tests.access.test_keys import refusal
+from tests.support.furnishing import load, written
 from tests.support.remembering import (
     ANN,
     INJECTION,
@@ -8,6 +9,7 @@ from tests.support.remembering import (
     bound,
     found,
     listed,
+    opened,
     remember,
     staffed,
     tables_holding,
@@ -56,6 +58,9 @@ async def test_no_key_reaches_review(sqlite_url):
                 review.list(),
                 review.approve(tea),
                 review.reject(tea),
+                review.about("user", "ann"),
+                review.correct(tea[0], "I like gin"),
+                review.delete(tea),
                 review.settings(),
                 review.configure(withhold_everything=False),
             ):
@@ -224,3 +229,20 @@ async def test_a_rejected_edit_gives_way_to_the_approved_text_and_stays_out(data
         assert (await shop.memories.get(tea)).content == "I like walrus"
         await owner.review.delete([version(ids[1], 3)])
         assert not tables_holding(database_url, "pelican")
+
+
+async def test_a_rejected_edit_is_exported_as_such_and_erased(sqlite_url, tmp_path):
+    async with staffed(sqlite_url) as (shop, owner, _):
+        [tea] = await remember(shop, "I like tea")
+        await owner.review.approve([version(tea)])
+        await shop.memories.update(tea, "I like walrus")
+        await owner.review.reject([version(tea, 2)], restore_approved=True)
+        assert b"walrus" not in await written(shop.export.write)
+        whole = await written(owner.export.write)
+        await shop.subjects.erase("ann")
+        assert not tables_holding(sqlite_url, "walrus")
+    async with opened(f"sqlite:///{tmp_path}/copy.db") as runtime:
+        await load(runtime, whole, keep_approvals=True)
+        copy = await runtime.workspace()
+        assert not await remember(copy, "I like walrus")
+        assert await listed(copy) == ["I like tea"]

@@ -25,9 +25,10 @@ const left = JSON.parse(sessionStorage.getItem("queue"));
 sessionStorage.removeItem("queue");
 if (left?.path === location.pathname) {
   for (const box of all(".item [name=item]")) box.checked = left.ticks.includes(box.value);
-  scrollTo(0, left.scroll);
+  const refused = document.querySelector(".problem");
+  if (refused || !left.bulk) scrollTo(0, left.scroll); // A new batch is read from its start.
   // After a refusal no item has the focus, so that a key in flight cannot answer unread text.
-  if (left.place >= 0 && !document.querySelector(".problem")) focusOn(left.place);
+  if (left.place >= 0 && !refused) focusOn(left.place);
 }
 
 // One answer at a time. The wait has an end, for a person who stopped the page from loading.
@@ -40,7 +41,8 @@ function answer(event) {
   if (event.defaultPrevented) return;
   answeredAt = event.timeStamp;
   const ticks = all(".item :checked").map((box) => box.value);
-  const here = { path: location.pathname, scroll: scrollY, place: keyedPlace, ticks };
+  const bulk = event.submitter?.matches("[data-bulk]");
+  const here = { path: location.pathname, scroll: scrollY, place: keyedPlace, ticks, bulk };
   sessionStorage.setItem("queue", JSON.stringify(here));
 }
 
@@ -56,6 +58,10 @@ for (const queue of all(".queue")) {
   };
   queue.addEventListener("change", refresh);
   queue.addEventListener("submit", answer);
+  // The second half of a double click would answer the item that moved up.
+  queue.addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.name === "answer") event.preventDefault();
+  });
   // Enter on a tick box would press the form's first button, which approves.
   queue.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && event.target.type === "checkbox") event.preventDefault();
