@@ -118,6 +118,7 @@ async def open_core(
         )
         sweeper = Sweeper(database, core.programs, core.clock, environment.sweep, retention_days)
         supervisor.start_task("revocations", core.credentials.watch)
+        supervisor.start_task("key uses", core.credentials.uses.run)
         supervisor.start_task("sweep", sweeper.run)
         supervisor.start_task("metrics", lambda: sample_mailboxes(core.metrics, supervisor))
         try:

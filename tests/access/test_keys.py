@@ -8,7 +8,7 @@ from greenroom.actors.access.tuning import AccessTuning
 from greenroom.runtime.ids import now_ms
 from tests.support.databases import sql
 from tests.support.guests import answering
-from tests.support.seams import open_in, storage_that
+from tests.support.seams import SetClock, open_in, storage_that
 from tests.support.servers import client, server_process
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -295,3 +295,14 @@ async def test_a_second_process_stops_credentials_within_a_second(
             assert "kept" in await working()
             await trio.sleep(0.1)
         assert await working() == {"kept"}
+
+
+async def test_a_last_use_is_saved_at_shutdown_and_never_moves_back(database_url, runtime, keys):
+    master, clock = await runtime.authenticate(keys.master_key), SetClock()
+    (key,) = (await master.keys.list()).data
+    assert (key.secret_end, key.last_used_at) == (keys.api_key[-4:], None)
+    for later in (9, 5):
+        clock.at_ms = key.created_at + later
+        async with open_in(database_url, clock=clock) as other:
+            await other.authenticate(keys.api_key)
+        assert (await master.keys.list()).data[0].last_used_at == key.created_at + 9

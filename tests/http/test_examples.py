@@ -28,6 +28,7 @@ IDS_AND_TIMES = {
     r"\b([a-z]+_)([0-9A-Z]{26,}|[0-9a-f-]{36})\b": r"\1…",
     r"\b([ms][kt]_live_)[\w-]+": r"\1…",
     r'"(request_id|csrf_token|next_cursor|etag)": ?"(\\.|[^"])+"': r'"\1": "…"',
+    r'("secret_end": ?)"\w{4}"': r'\1"7caa"',
     r'("(\w+_at|at)": ?)\d{13}\b': r"\g<1>1767225600000",
     r'("created": ?)\d{10}\b': r"\g<1>1767225600",
     r'"(\w*duration_[mu]s)": ?[\d.]+': r'"\1": 1',

@@ -14,6 +14,7 @@ import trio
 from cachetools import LRUCache
 from msgspec import Struct
 
+from greenroom.actors.access.key_uses import KeyUses
 from greenroom.actors.access.tuning import AccessTuning
 from greenroom.runtime.access.accounts import (
     ADMIN_RIGHTS,
@@ -56,6 +57,7 @@ class _Known(NamedTuple):
 
 class Credentials:
     def __init__(self, database: Database, clock: Clock, tuning: AccessTuning) -> None:
+        self.uses = KeyUses(database, clock)
         self._clock = clock
         self._tuning = tuning
         self._database = database
@@ -109,6 +111,8 @@ class Credentials:
                 caller = self._trusted(secret_hash) or await self._load(secret_hash)
         if caller.expires_at is not None and caller.expires_at <= self._clock.now_ms():
             raise _unauthenticated()
+        if caller.key_id:
+            self.uses.note(caller.key_id)
         return caller
 
     def _trusted(self, secret_hash: str) -> Caller | None:

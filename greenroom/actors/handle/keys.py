@@ -38,6 +38,7 @@ class Keys(Service):
         """Lists workspace keys, revoked ones too, oldest first."""
         if workspace_id is not None:
             await require_workspace(self._core.database, self._caller.account_id, workspace_id)
+        await self._core.credentials.uses.save()
         find = partial(SQL.find, account_id=self._caller.account_id, workspace_id=workspace_id)
         return await paged_rows(self._core.database, find, Key, lambda key: key.id, limit, cursor)
 

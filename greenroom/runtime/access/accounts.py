@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import ALL_VERBS, Caller, Reads, Role, Subject, Verb
-from greenroom.runtime.access.policy import Rule
+from greenroom.runtime.access.policy import MOST_RULES, Rule
 from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 from greenroom.runtime.fields import Label, Timestamp
 
@@ -25,6 +25,15 @@ THROTTLE_MS = 5 * 60 * 1000  # The window in which an address's failed logins ar
 
 def new_secret(prefix: str) -> str:
     return prefix + secrets.token_hex(24)
+
+
+def new_password() -> str:
+    return secrets.token_urlsafe(18)
+
+
+def end_of(secret: str) -> str:
+    """Enough to recognise a key by. It gives away 16 of the 192 bits."""
+    return secret[-4:]
 
 
 def hash_of(secret: str) -> str:
@@ -89,7 +98,7 @@ class KeyFields(TypedDict):
     verbs: NotRequired[Annotated[list[Verb], Field(json_schema_extra={"default": [*ALL_VERBS]})]]
     subject: NotRequired[Subject | None]
     reads: NotRequired[Reads | None]
-    policy: NotRequired[Annotated[list[Rule], Field(max_length=100)]]
+    policy: NotRequired[Annotated[list[Rule], Field(max_length=MOST_RULES)]]
     expires_at: NotRequired[Timestamp | None]
 
 
@@ -115,6 +124,8 @@ class Key(Rights, frozen=True):
     name: str
     created_at: int
     revoked_at: int | None
+    secret_end: str | None = None  # None for a key that 0.1.0 made.
+    last_used_at: int | None = None
 
 
 class NewKey(Struct, frozen=True):

@@ -10,6 +10,8 @@ from typing_extensions import TypedDict
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import strict
 
+MOST_RULES = 100  # Of one key.
+
 Resource = Literal["tool", "datastore", "record"]
 Action = Literal["read", "write"]
 

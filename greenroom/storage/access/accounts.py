@@ -16,6 +16,7 @@ from greenroom.runtime.access.accounts import (
     SubjectToken,
     Workspace,
     WorkspaceFields,
+    end_of,
     hash_of,
     new_secret,
 )
@@ -106,6 +107,7 @@ async def update_workspace(
 
 
 async def insert_key(transaction: Transaction, admin: Caller, name: str, rights: Rights) -> NewKey:
+    secret = new_secret(KEY_PREFIX)
     key = Key(
         **asdict(rights),
         id=new_id("key"),
@@ -113,8 +115,8 @@ async def insert_key(transaction: Transaction, admin: Caller, name: str, rights:
         name=name,
         created_at=now_ms(),
         revoked_at=None,
+        secret_end=end_of(secret),
     )
-    secret = new_secret(KEY_PREFIX)
     await _insert(transaction, admin, key.id, name, rights, secret)
     detail = {"key_id": key.id, "role": key.role}
     await transaction.execute(audit_query(admin, "key.created", detail))
@@ -189,6 +191,7 @@ async def _insert(
         account_id=issuer.account_id,
         workspace_id=issuer.workspace_id or None,
         secret_hash=hash_of(secret),
+        secret_end=end_of(secret),
         name=name,
         person=person,
         rights=as_text(rights),

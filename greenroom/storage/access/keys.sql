@@ -1,17 +1,24 @@
 -- name: insert
 INSERT INTO keys (id, account_id, workspace_id, secret_hash, name, person, rights, issued_at_us,
-                  created_at)
+                  created_at, secret_end)
 VALUES (:id, :account_id, :workspace_id, :secret_hash, :name, :person, :rights, :issued_at_us,
-        :created_at);
+        :created_at, :secret_end);
 
 -- name: find
-SELECT rights AS members_json, id, workspace_id, name, created_at, revoked_at
-FROM keys
+SELECT rights AS members_json, id, workspace_id, name, created_at, revoked_at, secret_end,
+       used_at AS last_used_at
+FROM keys LEFT JOIN key_uses ON key_id = id
 WHERE account_id = :account_id AND workspace_id IS NOT NULL
   AND workspace_id = :workspace_id -- optional
   AND id = :id -- optional
   AND id > :after -- optional
 ORDER BY id LIMIT :limit;
+
+-- name: note_uses
+INSERT INTO key_uses (key_id, used_at)
+SELECT * FROM ROWS(:rows; key_id TEXT, used_at BIGINT) AS given WHERE true
+ON CONFLICT (key_id) DO UPDATE SET used_at = excluded.used_at
+WHERE key_uses.used_at < excluded.used_at;
 
 -- name: revoke
 UPDATE keys SET revoked_at = :now WHERE id = :id;

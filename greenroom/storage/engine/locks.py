@@ -37,3 +37,4 @@ def account(account_id: str) -> str:
 
 
 ACCOUNTS = "accounts"  # Which accounts exist.
+KEY_USES = "key uses"  # Processes save the same rows in different orders, and would deadlock.
