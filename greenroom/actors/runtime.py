@@ -45,6 +45,10 @@ class Runtime:
         """Makes an account with a workspace `default`, a master key and an admin key."""
         return await self._operator.init("admin@localhost" if email is None else email)
 
+    async def reset_password(self, email: str) -> str:
+        """Gives the account a new password, which it returns, and ends all its logins."""
+        return await self._operator.reset_password(email)
+
     async def workspace(self, name: str = "default") -> Handle:
         """Acts as the admin of the operator's workspace of this name, which is made if absent."""
         return Handle(self._core, await self._operator.workspace(name))

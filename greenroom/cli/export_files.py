@@ -91,7 +91,10 @@ async def run_import(
 ) -> Transfer:
     async with open_without_models(database, limits) as runtime:
         pieces = _Pieces(file)
-        return await runtime.import_workspace(workspace, pieces, keep_approvals=keep_approvals)
+        transfer = await runtime.import_workspace(workspace, pieces, keep_approvals=keep_approvals)
+        if await runtime.accounts.awaits_init():
+            click.echo("Run `greenroom init` on this database for a login and keys.", err=True)
+        return transfer
 
 
 def report(done: str, transfer: Transfer) -> None:

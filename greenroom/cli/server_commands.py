@@ -63,4 +63,22 @@ def init(database: str, email: str, as_json: bool) -> None:
     )
 
 
-COMMANDS = [serve, init]
+@click.command("reset-password")
+@database_option
+@option("--email", required=True, metavar="ADDRESS", help="The account's login.")
+def reset_password(database: str, email: str) -> None:
+    """Print a new password for an account, and end its logins."""
+    import trio
+
+    from greenroom.actors.runtime import open_without_models
+    from greenroom.storage.engine.opening import require_existing
+
+    async def reset() -> str:
+        async with open_without_models(database) as runtime:
+            return await runtime.reset_password(email)
+
+    require_existing(database)
+    click.echo(trio.run(reset))
+
+
+COMMANDS = [serve, init, reset_password]

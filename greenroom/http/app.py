@@ -19,7 +19,7 @@ from greenroom.http.api import ENDPOINTS
 from greenroom.http.dashboard import PAGES
 from greenroom.http.exchange import BodyBudget, Exchange, Receive, Send
 from greenroom.http.quart_internals import Router
-from greenroom.http.replies import Reply, error_reply, internal_error
+from greenroom.http.replies import Reply, internal_error
 from greenroom.http.route import Endpoint
 from greenroom.http.routes.tools import TOOL_CALL
 from greenroom.http.site import Signup, Site
@@ -72,10 +72,10 @@ class App(Router):
         except GreenroomError as error:
             if error.code in ("unavailable", "outcome_unknown"):
                 log.warning("%s", error)
-            return error_reply(error)
+            return await endpoint.refuse(self.site, exchange, error)
         except Exception:
             log.exception("A request hit an internal fault")
-            return error_reply(internal_error())
+            return await endpoint.refuse(self.site, exchange, internal_error())
 
 
 def _require_utf8_path(exchange: Exchange) -> None:

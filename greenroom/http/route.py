@@ -10,10 +10,10 @@ from msgspec import defstruct
 
 from greenroom.actors.handle.service import Operation, Service, operation_of
 from greenroom.http.exchange import Exchange
-from greenroom.http.replies import Reply, enveloped, json_reply
+from greenroom.http.replies import Reply, enveloped, error_reply, json_reply
 from greenroom.http.site import Site
 from greenroom.runtime.documents import JsonObject, parse, printable
-from greenroom.runtime.errors import ErrorCode, invalid
+from greenroom.runtime.errors import ErrorCode, GreenroomError, invalid
 from greenroom.runtime.limits import KIB
 from greenroom.runtime.paging import Page
 
@@ -40,6 +40,10 @@ class Endpoint:
 
     async def serve(self, site: Site, exchange: Exchange, path: Mapping[str, str]) -> Reply:
         raise NotImplementedError
+
+    async def refuse(self, site: Site, exchange: Exchange, error: GreenroomError) -> Reply:
+        """The reply to an error that `serve` has not answered."""
+        return error_reply(error)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Signing up and logging in. Passwords are hashed on threads, and never inside a transaction."""
+"""Signing up, logging in and replacing a password.
+
+Passwords are hashed on threads, and never inside a transaction. So whatever rests on a password
+looks again, under the account's lock, that it has not been replaced since it was checked.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,17 +18,20 @@ from greenroom.runtime.access.accounts import (
     Login,
     StoredAccount,
     hash_of,
+    new_password,
     new_secret,
     signup_closed,
 )
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.clock import Clock
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.storage.access.accounts import ACCOUNTS as SQL
 from greenroom.storage.access.accounts import (
+    account_of,
     has_accounts,
     insert_workspace,
+    replace_password,
     require_new_email,
     save_account,
 )
@@ -53,15 +60,34 @@ class Logins:
             return await self._start(transaction, Account(account.id, email))
 
     async def log_in(self, email: str, password: str) -> Login:
-        source = hash_of(email)
-        await self._count_attempt(source)  # First, so that racing guesses all count.
-        account = await self.database.first(SQL.find(email=email), StoredAccount)
-        stored = account.password_hash if account else None
-        if not await self.hashers.run(self._verify, stored, password) or account is None:
-            raise GreenroomError("unauthenticated", "The e-mail address or the password is wrong.")
-        async with self.database.transaction() as transaction:
-            await transaction.execute(SQL.forgive_attempt(source=source))
+        wrong = GreenroomError("unauthenticated", "The e-mail address or the password is wrong.")
+        if (account := await self._opened_by(email, password)) is None:
+            raise wrong
+        async with self.database.transaction({locks.account(account.id): False}) as transaction:
+            if await transaction.first(SQL.find(id=account.id), StoredAccount) != account:
+                raise wrong
+            await transaction.execute(SQL.forgive_attempt(source=hash_of(email)))
             return await self._start(transaction, Account(account.id, email))
+
+    async def change_password(self, owner: Caller, current: str, new: str) -> None:
+        wrong = invalid("current_password", "The current password is wrong.")
+        email = (await account_of(self.database, owner)).email
+        if (account := await self._opened_by(email, current)) is None:
+            raise wrong
+        password_hash = await self.hash_password(new)
+        async with self.database.transaction({locks.account(account.id): True}) as transaction:
+            if await transaction.first(SQL.find(id=account.id), StoredAccount) != account:
+                raise wrong
+            await replace_password(transaction, owner, email, password_hash)
+
+    async def reset_password(self, email: str) -> str:
+        if (account_id := await self.database.value(SQL.find(email=email))) is None:
+            raise GreenroomError("not_found", f"No account has the address {email}.", field="email")
+        password = new_password()
+        password_hash = await self.hash_password(password)
+        async with self.database.transaction({locks.account(account_id): True}) as transaction:
+            await replace_password(transaction, Caller(account_id, "master"), email, password_hash)
+        return password
 
     async def log_out(self, owner: Caller) -> None:
         async with self.database.transaction() as transaction:
@@ -69,6 +95,12 @@ class Logins:
 
     async def hash_password(self, password: str) -> str:
         return await self.hashers.run(self.tuning.passwords.hash, password)
+
+    async def _opened_by(self, email: str, password: str) -> StoredAccount | None:
+        await self._count_attempt(hash_of(email))  # First, so that racing guesses all count.
+        account = await self.database.first(SQL.find(email=email), StoredAccount)
+        stored = account.password_hash if account else None
+        return account if await self.hashers.run(self._verify, stored, password) else None
 
     def _verify(self, password_hash: str | None, password: str) -> bool:
         if password_hash is None:

@@ -4,7 +4,6 @@ The account is made, without an address, when an embedding program first asks fo
 The first `init` gives it an address and a password. Each later `init` makes another account.
 """
 
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -14,6 +13,7 @@ from greenroom.runtime.access.accounts import (
     FirstKeys,
     StoredAccount,
     StoredWorkspace,
+    new_password,
 )
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError
@@ -35,7 +35,7 @@ LISTED_WORKSPACES = 10  # In the answer to a wrong name.
 
 
 async def init_account(database: Database, logins: Logins, email: str) -> FirstKeys:
-    password = secrets.token_urlsafe(18)
+    password = new_password()
     password_hash = await logins.hash_password(password)
     async with database.transaction({locks.ACCOUNTS: True}) as transaction:
         await require_new_email(transaction, email, "Log in to make more keys, or give another.")

@@ -1,4 +1,4 @@
-"""Signing up and logging in."""
+"""Signing up, logging in, and the account's own secrets."""
 
 from greenroom.actors.access.logins import Logins
 from greenroom.actors.core import Core
@@ -14,6 +14,7 @@ from greenroom.runtime.access.accounts import (
 from greenroom.runtime.access.callers import Needs
 from greenroom.storage.access.accounts import (
     account_of,
+    awaits_init,
     has_accounts,
     replace_master_key,
 )
@@ -41,6 +42,10 @@ class Accounts(Service):
     async def any_exist(self) -> bool:
         return await has_accounts(self._core.database)
 
+    async def awaits_init(self) -> bool:
+        """Whether there are workspaces that nobody can log in to until `init` is run."""
+        return await awaits_init(self._core.database)
+
     @operation(ANYONE)
     async def login(self, email: Email, password: Password) -> Login:
         """Logs in. Failed logins are throttled."""
@@ -55,6 +60,11 @@ class Accounts(Service):
     async def logout(self) -> None:
         """Ends this login."""
         await logins_of(self._core).log_out(self._caller)
+
+    @operation(OWNER)
+    async def change_password(self, current_password: Password, new_password: NewPassword) -> None:
+        """Ends the account's other logins. A wrong password counts as a failed login."""
+        await logins_of(self._core).change_password(self._caller, current_password, new_password)
 
     @operation(OWNER)
     async def create_master_key(self) -> MasterKey:

@@ -25,6 +25,10 @@ class Operator(Service):
         return await init_account(self._core.database, logins_of(self._core), email)
 
     @operation(ANYONE)
+    async def reset_password(self, email: Email) -> str:
+        return await logins_of(self._core).reset_password(email)
+
+    @operation(ANYONE)
     async def workspace(self, name: Label) -> Caller:
         return await enter_workspace(self._core.database, name)
 

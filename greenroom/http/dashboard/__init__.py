@@ -1,6 +1,7 @@
 """The dashboard: pages rendered on the server, for an account's owner in a browser."""
 
 from greenroom.http.dashboard import (
+    account,
     activity,
     keys,
     login,
@@ -14,6 +15,7 @@ from greenroom.http.route import Endpoint
 
 PAGES: list[Endpoint] = [
     *login.PAGES,
+    *account.PAGES,
     *review.PAGES,
     *memories.PAGES,
     *procedures.PAGES,

@@ -4,6 +4,7 @@ from functools import cache
 from importlib.resources import files
 
 from greenroom.http.dashboard.page import Page
+from greenroom.http.dashboard.returning import from_login
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.http.site import login_cookie
@@ -36,7 +37,7 @@ async def log_in(visit: Visit) -> Reply:
 async def signup_form(visit: Visit) -> Reply:
     if not await _can_sign_up(visit):
         raise signup_closed()
-    return await visit.show("login.html", signing_up=True)
+    return await visit.show("login.html", signing_up=True, awaits_init=await _awaits_init(visit))
 
 
 async def sign_up(visit: Visit) -> Reply:
@@ -69,8 +70,14 @@ async def _can_sign_up(visit: Visit) -> bool:
     return signup == "open" or is_first
 
 
+async def _awaits_init(visit: Visit) -> bool:
+    """Data without an owner goes to who has the database, and not to who reaches the port first."""
+    accounts = visit.site.runtime.accounts
+    return await accounts.awaits_init() and not await accounts.any_exist()
+
+
 def _with_login(visit: Visit, login: Login | None) -> Reply:
-    reply = visit.go_to("/" if login else "/login")
+    reply = from_login(visit) if login else visit.go_to("/login")
     reply.headers["set-cookie"] = login_cookie(visit.exchange, login)
     return reply
 
@@ -91,4 +98,5 @@ PAGES = [
     Page("POST", "/dashboard/logout", log_out),
     Page("GET", "/dashboard/static/{name}", asset, public=True),
     Page("GET", "/dashboard/{page*}", missing),
+    Page("POST", "/dashboard/{page*}", missing),
 ]

@@ -8,6 +8,7 @@ from werkzeug.datastructures import MultiDict
 
 from greenroom.http.dashboard.edits import with_line_feeds
 from greenroom.http.dashboard.once import once
+from greenroom.http.dashboard.returning import to_login
 from greenroom.http.dashboard.visit import Visit, first_pages
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply
@@ -42,7 +43,11 @@ class Page(Endpoint):
         except GreenroomError as error:
             visit.error = error
             is_stranger = error.code == "unauthenticated"
-            reply = visit.go_to("/login") if is_stranger else await visit.show("error.html")
+            reply = to_login(visit) if is_stranger else await visit.show("error.html")
+        return reply._replace(headers=HEADERS | reply.headers)
+
+    async def refuse(self, site: Site, exchange: Exchange, error: GreenroomError) -> Reply:
+        reply = await Visit(site, exchange, {}, error=error).show("error.html")
         return reply._replace(headers=HEADERS | reply.headers)
 
     async def _answer(self, visit: Visit) -> Reply:

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 
 from greenroom.http.dashboard.differences import compared_with, revealed
 from greenroom.http.dashboard.edits import fingerprints
-from greenroom.runtime.errors import GreenroomError
+from greenroom.http.dashboard.wording import in_plain_notation, in_plain_words
 
 
 def render(template: str, values: Mapping[str, Any]) -> bytes:
@@ -29,12 +29,6 @@ def moment(at_ms: int) -> str:
     return f"{at.day} {at:%b %Y, %H:%M} UTC"
 
 
-def in_plain_words(error: GreenroomError) -> str:
-    if error.code == "csrf_failed":
-        return "This form is out of date, or came from another site. Reload it and try again."
-    return error.message[0].upper() + error.message[1:]
-
-
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -49,6 +43,7 @@ _TEMPLATES.filters |= {
     "highlighted": highlighted,
     "moment": moment,
     "fingerprints": fingerprints,
+    "in_plain_notation": in_plain_notation,
     "in_plain_words": in_plain_words,
     "grouped": "{:,}".format,
 }

@@ -37,6 +37,12 @@ async def has_accounts(reader: Reader) -> bool:
     return await reader.value(ACCOUNTS.any()) is not None
 
 
+async def awaits_init(reader: Reader) -> bool:
+    """Whether an import or an embedding program has made workspaces that nobody can log in to."""
+    operator = await reader.first(ACCOUNTS.find(is_operator=True), StoredAccount)
+    return operator is not None and operator.email is None
+
+
 async def account_of(reader: Reader, owner: Caller) -> Account:
     found = await reader.first(ACCOUNTS.find(id=owner.account_id), StoredAccount)
     assert found and found.email  # Nobody can log in to an account without an address.
@@ -55,6 +61,20 @@ async def save_account(
     await transaction.execute(
         ACCOUNTS.put(**asdict(account), is_operator=is_operator, created_at=now_ms())
     )
+
+
+async def replace_password(
+    transaction: Transaction, owner: Caller, email: str, password_hash: str
+) -> None:
+    """Ends every login but that of `owner`, and lifts the throttle on the address."""
+    await transaction.execute(
+        ACCOUNTS.set_password(id=owner.account_id, password_hash=password_hash),
+        ACCOUNTS.delete_logins(account_id=owner.account_id, spared=owner.secret_hash),
+        ACCOUNTS.forget_attempts(source=hash_of(email)),
+    )
+    event = "password.changed" if owner.by_login else "password.reset"
+    for workspace in await workspaces_of(transaction, owner.account_id):
+        await transaction.execute(audit_query(workspace.entered_by(owner), event, {}))
 
 
 async def workspaces_of(reader: Reader, account_id: str) -> list[StoredWorkspace]:

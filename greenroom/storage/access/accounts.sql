@@ -16,6 +16,9 @@ INSERT INTO accounts (id, email, password_hash, is_operator, created_at)
 VALUES (:id, :email, :password_hash, :is_operator, :created_at)
 ON CONFLICT (id) DO UPDATE SET email = excluded.email, password_hash = excluded.password_hash;
 
+-- name: set_password
+UPDATE accounts SET password_hash = :password_hash WHERE id = :id;
+
 -- name: insert_login
 INSERT INTO logins (secret_hash, account_id, expires_at)
 VALUES (:secret_hash, :account_id, :expires_at);
@@ -25,6 +28,12 @@ SELECT account_id FROM logins WHERE secret_hash = :secret_hash AND expires_at > 
 
 -- name: delete_login
 DELETE FROM logins WHERE secret_hash = :secret_hash;
+
+-- name: delete_logins
+DELETE FROM logins
+WHERE account_id = :account_id
+  AND secret_hash <> :spared -- optional
+;
 
 -- name: count_attempt
 INSERT INTO login_attempts (source, attempts, expires_at) VALUES (:source, 1, :expires_at)
@@ -37,6 +46,9 @@ RETURNING attempts, expires_at;
 
 -- name: forgive_attempt
 UPDATE login_attempts SET attempts = attempts - 1 WHERE source = :source AND attempts > 0;
+
+-- name: forget_attempts
+DELETE FROM login_attempts WHERE source = :source;
 
 -- name: insert_workspace
 INSERT INTO workspaces (id, account_id, name, search_quota_per_day, fingerprint_key, created_at)
