@@ -93,3 +93,9 @@ class Usage(Service):
         """Totals usage by kind, name and UTC day, the latest day first."""
         wanted = UsageFilter(self._workspace_id, kind, name, since, until)
         return await total_usage(self._core.database, wanted, limit, cursor)
+
+    @operation(ADMIN)
+    async def calls(self) -> dict[str, int]:
+        """Counts the calls of each tool: what `summary` gives, over all days."""
+        rows = await self._core.database.rows(SQL.count_calls(workspace_id=self._workspace_id))
+        return {row[0]: row[1] for row in rows}

@@ -96,6 +96,14 @@ class Functions(Service):
         return await self._page(find, lambda function: function.name, limit, cursor)
 
     @operation(READER)
+    async def list_live(
+        self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
+    ) -> Page[Function]:
+        """Lists functions by name, each at the version that a call runs."""
+        find = partial(SQL.find, workspace_id=self._workspace_id, version=None, live=True)
+        return await self._page(find, lambda function: function.name, limit, cursor)
+
+    @operation(READER)
     async def versions(
         self, id: str, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
     ) -> Page[Function]:

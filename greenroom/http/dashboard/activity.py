@@ -1,15 +1,20 @@
 """The overview of functions, and the audit trail."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
-from greenroom.runtime.access.audit import RECENT_CALLS
+from greenroom.runtime.access.audit import RECENT_CALLS, AuditEntry
+from greenroom.runtime.errors import GreenroomError
 
 
 async def functions(visit: Visit) -> Reply:
     return await visit.show(
         "functions.html",
-        page=await visit.admin.functions.list(cursor=visit.asked("cursor")),
+        page=await visit.admin.functions.list_live(cursor=visit.asked("cursor")),
+        calls=await visit.admin.usage.calls(),
         totals=await visit.admin.audit.recent_calls(),
         window=RECENT_CALLS,
     )
@@ -30,7 +35,23 @@ async def audit(visit: Visit) -> Reply:
         request_id=(visit.asked("request_id") or "").strip() or None,
         cursor=visit.asked("cursor"),
     )
-    return await visit.show("audit.html", page=page, key_names=await visit.key_names())
+    return await visit.show("audit.html", page=page, names=await _names(visit, page.data))
+
+
+async def _names(visit: Visit, entries: Sequence[AuditEntry]) -> dict[str, str]:
+    """By id. What has since been deleted has none."""
+    names = await visit.key_names()
+    for id in _ids(entries, "procedure_id"):
+        with suppress(GreenroomError):
+            names[id] = (await visit.admin.procedures.get(id)).name
+    for id in _ids(entries, "file_id"):
+        with suppress(GreenroomError):
+            names[id] = (await visit.admin.files.get(id)).filename
+    return names
+
+
+def _ids(entries: Sequence[AuditEntry], field: str) -> set[str]:
+    return {entry.detail[field] for entry in entries if field in entry.detail}
 
 
 PAGES = [

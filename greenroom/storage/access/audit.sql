@@ -45,6 +45,11 @@ WHERE workspace_id = :workspace_id
 GROUP BY 1, 2, 3
 ORDER BY 1 DESC, 2 DESC, 3 DESC;
 
+-- name: count_calls
+SELECT name, count(*) FROM usage
+WHERE workspace_id = :workspace_id AND kind = 'tool_invocation'
+GROUP BY name;
+
 -- name: sweep_audit
 DELETE FROM audit
 WHERE workspace_id = :workspace_id AND id < :before AND id <= (
