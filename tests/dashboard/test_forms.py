@@ -36,6 +36,7 @@ def test_a_key_is_made_once_and_its_secret_is_seen(owner):
 
 def test_a_reload_leaves_the_master_key_that_was_copied_alive(owner):
     owner.open("../../workspaces")
+    owner.slow_down()
     owner.submit("Make a new master key")
     copied = Agent(owner.address, owner.page.inner_text("#secret"))
     owner.page.reload()
@@ -66,6 +67,7 @@ def test_settings_keep_what_was_changed_elsewhere(owner, refused_first):
     with other.expect_navigation():
         other.get_by_role("button", name="Save", exact=True).click()
 
+    owner.slow_down()
     if refused_first:
         owner.submit("Save", name="taken")
         expect(owner.page.get_by_role("alert")).to_be_visible()

@@ -12,9 +12,20 @@ def test_saving_an_approved_memory_unchanged_changes_nothing(owner):
     owner.open("review")
     owner.submit("Approve")
     owner.open(f"memories/{id}")
+    owner.slow_down()
     owner.submit("Save correction")
     owner.sees("Nothing was changed.")
     assert agent.memories() == ["Tea.\r\nNo milk."]
+
+
+def test_a_correction_keeps_the_line_ends_and_the_history_names_each_writer(owner):
+    agent = owner.new_agent()
+    (id,) = agent.remember("Tea.\r\nNo milk.")
+    owner.open(f"memories/{id}")
+    owner.submit("Save correction", content="Tea.\nNo sugar.")
+    owner.sees("Version 2 by you")
+    owner.sees("Version 1 by the key support-bot")
+    assert agent.memories() == ["[unverified] Tea.\r\nNo sugar."]
 
 
 def test_an_old_editor_neither_saves_nor_deletes_and_keeps_the_draft(owner):
@@ -22,6 +33,7 @@ def test_an_old_editor_neither_saves_nor_deletes_and_keeps_the_draft(owner):
     (id,) = agent.remember("I drink tea.")
     owner.open(f"memories/{id}")
     agent.ask("memories/update", memory_id=id, content="I drink gin.")
+    owner.slow_down()
     owner.submit("Delete")
     owner.sees("has changed since it was shown")
     answer(second_tab(owner, "review"), "Reject")
@@ -44,6 +56,7 @@ def test_one_click_gives_all_of_a_users_memories_to_delete(owner):
         expect(owner.page.locator(".item")).to_have_count(2)
     owner.sees(INJECTION)
     owner.page.check("[data-all]")
+    owner.slow_down()
     owner.submit("Delete ticked")
     owner.sees("2 deleted")
     assert agent.memories() == ["[unverified] I drink gin."]

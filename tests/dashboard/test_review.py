@@ -42,6 +42,7 @@ def test_an_old_tab_cannot_approve_what_was_rejected_but_the_rejected_tab_can(ow
     agent.remember("I drink tea.")
     owner.open("review")
     answer(second_tab(owner, "review"), "Reject")
+    owner.slow_down()
     owner.submit("Approve")
     owner.sees("A memory was rejected since it was shown.")
     assert agent.memories() == []
@@ -60,6 +61,7 @@ def test_an_old_tab_cannot_approve_a_procedure(owner, happened):
         answer(second_tab(owner, "review"), "Reject")
     else:
         agent.ask("procedures/retire", **this)
+    owner.slow_down()
     owner.submit("Approve")
     owner.sees(f"A procedure was {happened} since it was shown.")
     assert agent.ask("procedures/get", **this)["procedure"]["content"] == "Count."
@@ -103,6 +105,7 @@ def test_rejecting_an_edit_serves_the_approved_text_again(owner):
     agent.ask("memories/update", memory_id=id, content="I drink gin.")
     owner.open("review")
     owner.sees("the approved text is served again")
+    owner.slow_down()
     owner.submit("Reject")
     assert agent.memories() == ["I drink tea."]
     owner.open("review?rejected=1")
@@ -119,6 +122,7 @@ def test_a_refusal_is_in_sight_and_keeps_the_ticks_that_hold(owner):
     agent.ask("memories/update", memory_id=ids[20], content="I own none.")
     last = owner.page.locator(".item").last
     last.scroll_into_view_if_needed()
+    owner.slow_down()
     owner.submit("Approve ticked")
     expect(owner.page.get_by_role("alert")).to_be_in_viewport()
     expect(last).to_be_in_viewport()

@@ -20,7 +20,7 @@ from greenroom.runtime.knowledge.review import (
     shown_batch,
 )
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.storage.knowledge.procedures import load_active
+from greenroom.storage.knowledge.procedures import load_procedures
 from greenroom.storage.paging import paged
 
 
@@ -43,7 +43,9 @@ class ProcedureReview(Service):
         items: dict[str, VersionToReview] = {}
 
         async def fetch(after: str | None, most: int) -> Sequence[StoredProcedure]:
-            procedures = await load_active(database, [self._workspace_id], after, most)
+            procedures = await load_procedures(
+                database, [self._workspace_id], "active", after, most
+            )
             for procedure in procedures:
                 if len(items) <= limit and (
                     item := await version_to_review(database, procedure, queue)

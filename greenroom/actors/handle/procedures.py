@@ -22,17 +22,19 @@ from greenroom.runtime.knowledge.procedures import (
     ProcedurePage,
     Reason,
     Revision,
+    Seen,
     Visibility,
 )
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, PageSize
 from greenroom.storage.knowledge.procedures import (
-    load_active,
+    load_procedures,
     load_version,
 )
 from greenroom.storage.paging import paged
 
 READS = Needs("any_key", "procedures")
 WRITES = Needs("member", "procedures", no_visitors=True)
+OWNER = Needs("admin", login=True)
 
 
 class Procedures(Service):
@@ -74,11 +76,32 @@ class Procedures(Service):
         store = await self._store()
         return await store.update(procedure_id, edit, visibility, expected_version)
 
+    @operation(OWNER)
+    async def revise(
+        self,
+        procedure_id: str,
+        *,
+        seen: Seen,
+        visibility: Visibility | None = None,
+        reason: Reason = None,
+        **changes: Unpack[ProcedureChanges],
+    ) -> Procedure:
+        """As `update`, but only if the procedure still stands as the owner saw it."""
+        edit = await self._edit(changes, reason)
+        store = await self._store()
+        return await store.revise(procedure_id, edit, visibility, seen)
+
     @operation(WRITES)
     async def retire(self, procedure_id: str, *, reason: Reason = None) -> Procedure:
         """Takes a procedure out of lists and search, for good."""
         store = await self._store()
         return await store.retire(procedure_id, reason)
+
+    @operation(OWNER)
+    async def retire_as_seen(self, procedure_id: str, seen: Seen) -> Procedure:
+        """As `retire`, but only if the procedure still stands as the owner saw it."""
+        store = await self._store()
+        return await store.retire(procedure_id, None, seen)
 
     @operation(READS)
     async def get(self, procedure_id: str) -> Procedure:
@@ -97,13 +120,14 @@ class Procedures(Service):
         self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
     ) -> ProcedurePage:
         """Lists the procedures that are not retired."""
-        database, store = self._core.database, await self._store()
-        fetch = partial(load_active, database, store.workspace_ids)
-        page = await paged(
-            fetch, lambda p: p.id, limit, cursor, lambda p: p.readable_by(self._caller)
-        )
-        summaries = [p.summary(await load_version(database, p, p.shown_version)) for p in page.data]
-        return ProcedurePage(summaries, page.next_cursor, await store.withheld_count())
+        return await self._page("active", limit, cursor)
+
+    @operation(OWNER)
+    async def list_retired(
+        self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
+    ) -> ProcedurePage:
+        """Lists the procedures that are retired."""
+        return await self._page("retired", limit, cursor)
 
     @operation(READS)
     async def search(
@@ -112,6 +136,15 @@ class Procedures(Service):
         """Finds procedures by meaning and by words, the best first."""
         store = await self._store()
         return await store.search(query, top_k)
+
+    async def _page(self, status: str, limit: int, cursor: str | None) -> ProcedurePage:
+        database, store = self._core.database, await self._store()
+        fetch = partial(load_procedures, database, store.workspace_ids, status)
+        page = await paged(
+            fetch, lambda p: p.id, limit, cursor, lambda p: p.readable_by(self._caller)
+        )
+        summaries = [p.summary(await load_version(database, p, p.shown_version)) for p in page.data]
+        return ProcedurePage(summaries, page.next_cursor, await store.withheld_count())
 
     async def _edit(self, changes: ProcedureChanges, reason: str | None) -> Edit:
         most_bytes = self._core.limits.procedure_bytes

@@ -4,6 +4,7 @@ import builtins
 from functools import partial
 
 from greenroom.actors.handle.service import Service, operation
+from greenroom.actors.knowledge.memory_store import MemoryStore
 from greenroom.actors.knowledge.review import (
     approve_memories,
     correct_memory,
@@ -67,6 +68,12 @@ class Review(Service):
         database = self._core.database
         page = await paged_rows(database, find, StoredMemory, lambda m: m.id, limit, cursor)
         return Page([memory.as_stored() for memory in page.data], page.next_cursor)
+
+    @operation(OWNER)
+    async def history(self, memory_id: str) -> builtins.list[ReviewItem]:
+        """Lists a memory's versions with their writers, oldest first."""
+        store = MemoryStore(self._core.knowledge, self._caller, await self._workspace_ids())
+        return [ReviewItem.of(version, None) for version in await store.history(memory_id)]
 
     @operation(OWNER)
     async def approve(self, memories: ShownMemories) -> builtins.list[Memory]:

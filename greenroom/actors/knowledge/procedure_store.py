@@ -11,7 +11,7 @@ from greenroom.actors.access.idempotent_write import IdempotentWrite
 from greenroom.actors.knowledge.knowledge import Knowledge
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.errors import invalid, not_found
+from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.learning import reason_to_withhold
 from greenroom.runtime.knowledge.memories import Writer, is_owner
@@ -22,9 +22,11 @@ from greenroom.runtime.knowledge.procedures import (
     ProcedureHit,
     ProcedureHits,
     Revision,
+    Seen,
     StoredProcedure,
     StoredVersion,
     Visibility,
+    has_moved_on,
     selection_for,
 )
 from greenroom.runtime.knowledge.trust import marked
@@ -66,10 +68,26 @@ class ProcedureStore:
             procedure = replace(procedure, visibility=visibility or procedure.visibility)
             return await self._append(transaction, procedure, base, edit, now_ms())
 
-    async def retire(self, id: str, reason: str | None) -> Procedure:
+    async def revise(
+        self, id: str, edit: Edit, visibility: Visibility | None, seen: Seen
+    ) -> Procedure:
+        async with self.knowledge.changing(self.caller.workspace_id) as transaction:
+            procedure = await self._changeable(transaction, id)
+            procedure.require_open_at(None)
+            base = await load_version(transaction, procedure, procedure.shown_version)
+            if has_moved_on(procedure.summary(base), seen):
+                message = "The procedure changed while you were editing it, so nothing was saved."
+                raise GreenroomError("version_conflict", message)
+            procedure = replace(procedure, visibility=visibility or procedure.visibility)
+            return await self._append(transaction, procedure, base, edit, now_ms())
+
+    async def retire(self, id: str, reason: str | None, seen: Seen | None = None) -> Procedure:
         async with self.knowledge.changing(self.caller.workspace_id) as transaction:
             procedure = await self._changeable(transaction, id)
             if procedure.status == "active":
+                if seen and has_moved_on(await self._shown(transaction, procedure), seen):
+                    message = "The procedure has changed since it was shown, so it was not retired."
+                    raise GreenroomError("version_conflict", message)
                 procedure = await save_procedure(transaction, procedure.retired(reason, now_ms()))
                 entry = audit_query(self.caller, "procedure.retired", {"procedure_id": id})
                 await transaction.execute(entry)

@@ -29,13 +29,16 @@ async def browse(visit: Visit) -> Reply:
 
 
 async def one(visit: Visit) -> Reply:
-    versions = await visit.admin.memories.history(visit.path["id"])
-    return await visit.show("memory.html", versions=versions, record=versions[-1])
+    history = await visit.admin.review.history(visit.path["id"])
+    return await visit.show(
+        "memory.html", history=history, record=history[-1].record, key_names=await visit.key_names()
+    )
 
 
 async def correct(visit: Visit) -> Reply:
     memory = shown("memory_id", visit.typed("shown"))
-    saved = await visit.admin.review.correct(memory, visit.typed("content"))
+    stored = await visit.admin.memories.get(visit.path["id"])
+    saved = await visit.admin.review.correct(memory, visit.edited("content", stored.content))
     return visit.go_to(f"memories/{visit.path['id']}", done="corrected" if saved else "unchanged")
 
 

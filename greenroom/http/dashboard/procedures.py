@@ -5,7 +5,23 @@ from typing import Any
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
-from greenroom.runtime.knowledge.procedures import ProcedureHit
+from greenroom.runtime.knowledge.procedures import (
+    Procedure,
+    ProcedureHit,
+    Revision,
+    Seen,
+    has_moved_on,
+)
+
+HISTORY_PAGE = 50
+# The editor's fields, as a new procedure has them.
+BLANK: dict[str, Any] = {
+    "name": "",
+    "description": "",
+    "content": "",
+    "visibility": "team",
+    "includes": [],
+}
 
 
 async def browse(visit: Visit) -> Reply:
@@ -15,7 +31,9 @@ async def browse(visit: Visit) -> Reply:
         rows = [(hit.procedure, await _unambiguous_excerpt(visit, hit)) for hit in found.hits]
         cursor, withheld = None, found.withheld_count
     else:
-        page = await visit.admin.procedures.list(cursor=visit.asked("cursor"))
+        procedures = visit.admin.procedures
+        fetch = procedures.list_retired if visit.asked("retired") else procedures.list
+        page = await fetch(cursor=visit.asked("cursor"))
         rows = [(procedure, None) for procedure in page.procedures]
         cursor, withheld = page.next_cursor, page.withheld_count
     return await visit.show("procedures.html", rows=rows, cursor=cursor, withheld=withheld)
@@ -24,11 +42,18 @@ async def browse(visit: Visit) -> Reply:
 async def one(visit: Visit) -> Reply:
     procedures = visit.admin.procedures
     procedure = await procedures.get(visit.path["id"])
+    versions = await procedures.history(procedure.procedure_id)
+    numbers = [str(version.version) for version in versions]
+    end = numbers.index(before) if (before := visit.asked("before")) in numbers else len(versions)
+    start = max(end - HISTORY_PAGE, 0)
+    with_previous = list(zip(versions, [None, *versions], strict=False))
     return await visit.show(
         "procedure.html",
         procedure=procedure,
         included=[await procedures.get(id) for id in procedure.includes],
-        versions=await procedures.history(procedure.procedure_id),
+        history=with_previous[start:end][::-1],
+        has_older=start > 0,
+        has_newer=end < len(versions),
         key_names=await visit.key_names(),
     )
 
@@ -40,29 +65,68 @@ async def editor(visit: Visit) -> Reply:
     for id in procedure.includes if procedure else ():
         includable[id] = (await procedures.get(id)).name
     includable.pop(visit.path.get("id", ""), None)
-    return await visit.show("procedure_editor.html", procedure=procedure, includable=includable)
+    stored = _fields_of(procedure)
+    return await visit.show(
+        "procedure_editor.html",
+        procedure=procedure,
+        includable=includable,
+        stored=stored,
+        draft=stored | _changes(visit, stored),
+        rivals=await _rivals(visit, procedure) if procedure and visit.form else [],
+        key_names=await visit.key_names(),
+    )
+
+
+async def create(visit: Visit) -> Reply:
+    fields = BLANK | _changes(visit, BLANK)
+    created = await visit.admin.procedures.create(**fields)
+    return visit.go_to(f"procedures/{created.procedure_id}", done="published")
 
 
 async def save(visit: Visit) -> Reply:
-    fields: dict[str, Any] = {
-        name: visit.typed(name) for name in ("name", "description", "content")
-    }
-    fields |= {
-        "includes": visit.form.getlist("includes"),
-        "reason": visit.typed("reason") or None,
-        "visibility": visit.typed("visibility") or "team",
-    }
-    if id := visit.path.get("id"):
-        expected = visit.typed_number("version")
-        saved = await visit.admin.procedures.update(id, **fields, expected_version=expected)
-    else:
-        saved = await visit.admin.procedures.create(**fields)
-    return visit.go_to(f"procedures/{saved.procedure_id}", done="published")
+    procedure = await visit.admin.procedures.get(id := visit.path["id"])
+    changes, reason = _changes(visit, _fields_of(procedure)), visit.typed("reason") or None
+    is_settled = procedure.verification == "verified" and not procedure.pending_version
+    if is_settled and not (changes or reason or has_moved_on(procedure, _seen(visit))):
+        return visit.go_to(f"procedures/{id}", done="unchanged")
+    await visit.admin.procedures.revise(id, seen=_seen(visit), reason=reason, **changes)
+    return visit.go_to(f"procedures/{id}", done="published")
 
 
 async def retire(visit: Visit) -> Reply:
-    retired = await visit.admin.procedures.retire(visit.path["id"])
+    retired = await visit.admin.procedures.retire_as_seen(visit.path["id"], _seen(visit))
     return visit.go_to(f"procedures/{retired.procedure_id}", done="retired")
+
+
+def _fields_of(procedure: Procedure | None) -> dict[str, Any]:
+    return {name: getattr(procedure, name) for name in BLANK} if procedure else BLANK
+
+
+def _changes(visit: Visit, stored: dict[str, Any]) -> dict[str, Any]:
+    sent = {
+        "name": visit.typed("name"),
+        "description": visit.edited("description", stored["description"]),
+        "content": visit.edited("content", stored["content"]),
+        "visibility": visit.typed("visibility") or stored["visibility"],
+        "includes": visit.form.getlist("includes"),
+    }
+    return {name: value for name, value in sent.items() if visit.changed(name)}
+
+
+def _seen(visit: Visit) -> Seen:
+    return Seen(
+        version=visit.typed_number("version"),
+        pending_version=visit.typed_number("pending_version"),
+        is_rejected=visit.typed("verification") == "rejected",
+    )
+
+
+async def _rivals(visit: Visit, procedure: Procedure) -> list[Revision]:
+    """The versions that the draft would replace, if they are not as the editor showed them."""
+    if not has_moved_on(procedure, _seen(visit)):
+        return []
+    versions = await visit.admin.procedures.history(procedure.procedure_id)
+    return [v for v in versions if v.version in (procedure.version, procedure.pending_version)]
 
 
 async def _unambiguous_excerpt(visit: Visit, hit: ProcedureHit) -> str | None:
@@ -74,9 +138,9 @@ async def _unambiguous_excerpt(visit: Visit, hit: ProcedureHit) -> str | None:
 PAGES = [
     Page("GET", f"{WORKSPACE}/procedures", browse),
     Page("GET", f"{WORKSPACE}/procedures/new", editor),
-    Page("POST", f"{WORKSPACE}/procedures/new", save, otherwise=editor),
+    Page("POST", f"{WORKSPACE}/procedures/new", create, otherwise=editor),
     Page("GET", f"{WORKSPACE}/procedures/{{id}}", one),
     Page("GET", f"{WORKSPACE}/procedures/{{id}}/edit", editor),
     Page("POST", f"{WORKSPACE}/procedures/{{id}}/edit", save, otherwise=editor),
-    Page("POST", f"{WORKSPACE}/procedures/{{id}}/retire", retire),
+    Page("POST", f"{WORKSPACE}/procedures/{{id}}/retire", retire, otherwise=one),
 ]

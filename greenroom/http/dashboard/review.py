@@ -7,7 +7,7 @@ from greenroom.http.dashboard.shown import shown, ticked
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.knowledge.review import Queue
+from greenroom.runtime.knowledge.review import Queue, VersionToReview
 
 PAGE_SIZE = 25
 
@@ -44,7 +44,15 @@ async def review(visit: Visit) -> Reply:
             )
             if page.data:
                 sections.append((name, section, page))
-    return await visit.show("review.html", sections=sections, key_names=await visit.key_names())
+    proposals = [
+        item for _, section, page in sections if section.kind == "procedures" for item in page.data
+    ]
+    return await visit.show(
+        "review.html",
+        sections=sections,
+        key_names=await visit.key_names(),
+        procedure_names=await _names_of_included(visit, proposals),
+    )
 
 
 async def answer(visit: Visit) -> Reply:
@@ -73,6 +81,18 @@ async def _decide(visit: Visit, kind: str, verdict: str, items: list[Any]) -> No
         await visit.admin.procedure_review.reject(items)
     else:
         await visit.admin.review.reject(items, restore_approved=True)
+
+
+async def _names_of_included(visit: Visit, items: list[VersionToReview]) -> dict[str, str]:
+    versions = (v for i in items for v in (i.version, i.approved, *i.earlier_proposals) if v)
+    names = {}
+    for id in {id for version in versions for id in version.includes}:
+        try:
+            names[id] = (await visit.admin.procedures.get(id)).name
+        except GreenroomError as error:
+            if error.code != "not_found":  # It may have been erased with its user.
+                raise
+    return names
 
 
 def _reviewer(visit: Visit, kind: str) -> Any:

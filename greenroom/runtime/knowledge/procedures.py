@@ -59,6 +59,23 @@ class Procedure(Summary, frozen=True, kw_only=True):
     includes: list[str]
 
 
+class Seen(TypedDict):
+    """How a procedure stood on the page from which a person edits or retires it."""
+
+    version: int | None
+    pending_version: int | None
+    is_rejected: bool
+
+
+def has_moved_on(now: Summary, seen: Seen) -> bool:
+    """One number cannot say: approving a pending version changes the text and adds no version."""
+    return (
+        now.version != seen["version"]
+        or now.pending_version not in (None, seen["pending_version"])
+        or (now.verification == "rejected" and not seen["is_rejected"])
+    )
+
+
 class ProcedurePage(Struct, frozen=True):
     procedures: list[Summary]
     next_cursor: str | None

@@ -23,12 +23,12 @@ async def load_procedure(reader: Reader, workspace_id: str, id: str) -> StoredPr
     return await reader.first(query, StoredProcedure)
 
 
-async def load_active(
-    reader: Reader, workspace_ids: Sequence[str], after: str | None, most: int
+async def load_procedures(
+    reader: Reader, workspace_ids: Sequence[str], status: str, after: str | None, most: int
 ) -> list[StoredProcedure]:
     found: list[StoredProcedure] = []
     for workspace_id in workspace_ids:
-        query = PROCEDURES.find(workspace_id=workspace_id, status="active", after=after, limit=most)
+        query = PROCEDURES.find(workspace_id=workspace_id, status=status, after=after, limit=most)
         found += await reader.all(query, StoredProcedure)
     return sorted(found, key=lambda procedure: procedure.id)[:most]
 
