@@ -6,6 +6,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from greenroom.actors.access.key_uses import SAVE_SECONDS
 from greenroom.http.dashboard.rights import Catalog
 from tests.support import guests
 from tests.support.browsing import Agent
@@ -89,6 +90,11 @@ def test_keys_of_one_name_are_told_apart_and_the_revoked_one_is_named(owner):
     owner.open("keys")
     used_row, idle_row = owner.page.locator("tr", has_text="twin").all()
     expect(used_row).to_contain_text(f"ends in {used.http.headers['authorization'][-4:]}")
+    for _ in range(2 * SAVE_SECONDS):  # Another worker may have yet to save the use.
+        if "Never" not in used_row.inner_text():
+            break
+        owner.page.wait_for_timeout(1000)
+        owner.page.reload()
     expect(used_row).not_to_contain_text("Never")
     expect(idle_row).to_contain_text("Never")
 
