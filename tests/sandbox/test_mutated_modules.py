@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from greenroom import GreenroomError
-from greenroom.runtime.sandbox.binary import HEADER, _sections, _sized
+from greenroom.runtime.sandbox import binary
 from tests.support import guests
 from tests.support.checkouts import register
 from tests.support.guests import wasi_import
@@ -52,16 +52,16 @@ def flipped(module, chance):
 
 def truncated(module, chance):
     """Anywhere, or after a whole section, where what is left may still be valid."""
-    sections = list(_sections(module))
+    sections = list(binary.sections(module))
     whole = joined(sections[: chance.randint(0, len(sections))])
     return chance.choice([whole, module[: chance.randrange(len(module))]])
 
 
 def spliced(module, chance):
     """A section is dropped, doubled or moved, or comes from another module."""
-    sections = list(_sections(module))
+    sections = list(binary.sections(module))
     own = sections.pop(at := chance.randrange(len(sections)))
-    foreign = dict(_sections(chance.choice(SMALL)))
+    foreign = dict(binary.sections(chance.choice(SMALL)))
     replacement = [(own[0], foreign.get(own[0], b"\0"))]
     stranger = [own, chance.choice(list(foreign.items()))]
     at = chance.choice([at, at, at, chance.randint(0, len(sections))])
@@ -71,7 +71,7 @@ def spliced(module, chance):
 
 def rewritten(module, chance):
     """One section's content changes, and its length is put right, to get past the framing."""
-    sections = list(_sections(module))
+    sections = list(binary.sections(module))
     kind, body = sections[index := chance.randrange(len(sections))]
     at = chance.randrange(len(body))
     telling = bytes([chance.choice(TELLING_BYTES)])
@@ -83,7 +83,7 @@ def rewritten(module, chance):
 
 
 def joined(sections):
-    return HEADER + b"".join(bytes([kind]) + _sized(body) for kind, body in sections)
+    return binary.HEADER + b"".join(bytes([kind]) + binary.sized(body) for kind, body in sections)
 
 
 async def fate(shop, module, wasi="frozen"):

@@ -10,19 +10,58 @@ from greenroom.runtime.sandbox.settings import PAGE_BYTES
 HEADER = b"\0asm\x01\0\0\0"
 DEFERRED_START = b"greenroom:start"
 
-_MEMORY, _EXPORT, _START = 5, 7, 8
+_MEMORY, _EXPORT, _START, CODE = 5, 7, 8, 10
 _FUNCTION_KIND = b"\0"
+
+
+class Reader:
+    def __init__(self, data: bytes, at: int = 0) -> None:
+        self._data = data
+        self.at = at
+
+    def byte(self) -> int:
+        self.at += 1
+        return self._data[self.at - 1]
+
+    def number(self) -> int:
+        """Unsigned, in LEB128."""
+        value = shift = 0
+        while (byte := self.byte()) & 0x80:
+            value |= (byte & 0x7F) << shift
+            shift += 7
+        return value | byte << shift
+
+    def sized(self) -> bytes:
+        size = self.number()
+        self.at += size
+        return self._data[self.at - size : self.at]
+
+    def name(self) -> str:
+        return self.sized().decode()
+
+    def items(self) -> range:
+        """One turn for each item of the vector that starts here."""
+        return range(self.number())
+
+
+def sections(module: bytes) -> Iterator[tuple[int, bytes]]:
+    """Of a component too."""
+    reader = Reader(module, len(HEADER))
+    while reader.at < len(module):
+        yield reader.byte(), reader.sized()
 
 
 def essential_sections(module: bytes) -> dict[int, bytes]:
     """The sections by id, in order, without the custom ones (names and debugging information)."""
-    return {section: body for section, body in _sections(module) if section}
+    return {section: body for section, body in sections(module) if section}
 
 
 def initial_memory_bytes(sections: dict[int, bytes]) -> int:
-    body = sections.get(_MEMORY, b"\0")
-    count, at = _read_number(body, 0)
-    return _read_number(body, at + 1)[0] * PAGE_BYTES if count else 0
+    reader = Reader(sections.get(_MEMORY, b"\0"))
+    if not reader.items():
+        return 0
+    reader.byte()  # Whether there is a maximum.
+    return reader.number() * PAGE_BYTES
 
 
 def defer_start(sections: dict[int, bytes]) -> bool:
@@ -33,36 +72,20 @@ def defer_start(sections: dict[int, bytes]) -> bool:
     function = sections.pop(_START, None)
     if function is None or _EXPORT not in sections:
         return False
-    count, at = _read_number(sections[_EXPORT], 0)
-    export = _sized(DEFERRED_START) + _FUNCTION_KIND + function
-    sections[_EXPORT] = _number(count + 1) + sections[_EXPORT][at:] + export
+    reader = Reader(sections[_EXPORT])
+    count = reader.number()
+    export = sized(DEFERRED_START) + _FUNCTION_KIND + function
+    sections[_EXPORT] = number(count + 1) + sections[_EXPORT][reader.at :] + export
     return True
 
 
 def assemble(sections: dict[int, bytes]) -> bytes:
-    return HEADER + b"".join(bytes([section]) + _sized(body) for section, body in sections.items())
+    return HEADER + b"".join(bytes([section]) + sized(body) for section, body in sections.items())
 
 
-def _sections(module: bytes) -> Iterator[tuple[int, bytes]]:
-    at = len(HEADER)
-    while at < len(module):
-        size, start = _read_number(module, at + 1)
-        yield module[at], module[start : start + size]
-        at = start + size
+def number(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + number(value >> 7)
 
 
-def _read_number(data: bytes, at: int) -> tuple[int, int]:
-    """An unsigned LEB128 number, and where it ends."""
-    value = shift = 0
-    while data[at] & 0x80:
-        value |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-    return value | data[at] << shift, at + 1
-
-
-def _number(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _number(value >> 7)
-
-
-def _sized(data: bytes) -> bytes:
-    return _number(len(data)) + data
+def sized(data: bytes) -> bytes:
+    return number(len(data)) + data

@@ -12,7 +12,7 @@ import ctypes
 import mmap
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any, Protocol
 
@@ -20,6 +20,7 @@ import wasmtime
 from wasmtime import _ffi as ffi
 
 from greenroom.runtime.sandbox import settings
+from greenroom.runtime.sandbox.layout import HOST, Export, Layout
 
 _keeping_gil = ctypes.PyDLL(str(ffi.filename))
 _releasing_gil = ctypes.CDLL(str(ffi.filename))
@@ -42,12 +43,15 @@ _set_epoch_deadline = _bind("wasmtime_context_set_epoch_deadline", None, _P, c_u
 _set_fuel = _bind("wasmtime_context_set_fuel", _P, _P, c_uint64)
 _get_fuel = _bind("wasmtime_context_get_fuel", _P, _P, _P)
 _instantiate = _bind("wasmtime_instance_pre_instantiate", _P, _P, _P, _P, _P)
+_instance_new = _bind("wasmtime_instance_new", _P, _P, _P, _P, c_size_t, _P, _P)
+_func_new = _bind("wasmtime_func_new_unchecked", None, *[_P] * 6)
 _export = _bind("wasmtime_instance_export_get", c_bool, _P, _P, c_char_p, c_size_t, _P)
 _CALL = ("wasmtime_func_call_unchecked", _P, _P, _P, _P, c_size_t, _P)
 _call = _bind(*_CALL)
 _call_releasing = _bind(*_CALL, library=_releasing_gil)
 _memory_data = _bind("wasmtime_memory_data", _P, _P, _P)
 _memory_size = _bind("wasmtime_memory_data_size", c_size_t, _P, _P)
+_memory_grow = _bind("wasmtime_memory_grow", _P, _P, _P, c_uint64, _P)
 _trap_new = _bind("wasmtime_trap_new", _P, c_char_p, c_size_t)
 _trap_code = _bind("wasmtime_trap_code", c_bool, _P, _P)
 _trap_delete = _bind("wasm_trap_delete", None, _P)
@@ -94,9 +98,7 @@ class Host(Protocol):
 
 
 def new_engine(*, slots: int, memory_bytes: int) -> wasmtime.Engine:
-    config = wasmtime.Config()
-    for name, value in settings.ENGINE.items():
-        getattr(ffi, f"wasmtime_config_{name}_set")(config.ptr(), value)
+    config = _config(settings.ENGINE)
     # wasmtime aborts the process if it cannot reserve the pool, and only speed depends on it.
     if _can_reserve((slots + 1) * settings.ADDRESSES_PER_RUN):
         pool = ffi.wasmtime_pooling_allocation_config_new()
@@ -105,6 +107,19 @@ def new_engine(*, slots: int, memory_bytes: int) -> wasmtime.Engine:
         ffi.wasmtime_pooling_allocation_strategy_set(config.ptr(), pool)
         ffi.wasmtime_pooling_allocation_config_delete(pool)
     return wasmtime.Engine(config)
+
+
+def new_interpreter_engine(*, parallel_compilation: bool = False) -> wasmtime.Engine:
+    """Without a pool: an interpreter is dozens of instances, and they outlive a run."""
+    chosen = settings.INTERPRETER_ENGINE | {"parallel_compilation": parallel_compilation}
+    return wasmtime.Engine(_config(chosen))
+
+
+def _config(chosen: Mapping[str, int]) -> wasmtime.Config:
+    config = wasmtime.Config()
+    for name, value in chosen.items():
+        getattr(ffi, f"wasmtime_config_{name}_set")(config.ptr(), value)
+    return config
 
 
 def _can_reserve(addresses: int) -> bool:
@@ -132,41 +147,29 @@ def link(
     space = namespace.encode()
     with wasmtime.Linker(engine) as linker:
         for name, signature in imports.items():
-            callback = _callbacks.setdefault(name, _callback(name, len(signature.params)))
+            callback = _callback(name, len(signature.params))
             path = (space, len(space), name.encode(), len(name))
             _check(_define(linker.ptr(), *path, signature.ptr(), callback, None, None))
         linked: wasmtime.InstancePre = linker.instantiate_pre(module)
         return linked
 
 
-class Instance:
-    """A fresh instance in a store of its own, for one thread and one run. It must be closed."""
+class _Store:
+    """A memory and the instances around it, for one thread at a time. It must be closed."""
 
-    __slots__ = ("_base", "_context", "_handle", "_host", "_memory", "_raised", "_store")
+    __slots__ = ("_context", "_host", "_memory", "_raised", "_store", "address")
+    _host: Host
 
-    def __init__(
-        self, engine: wasmtime.Engine, linked: wasmtime.InstancePre, memory_bytes: int
-    ) -> None:
+    def __init__(self, engine: wasmtime.Engine) -> None:
         self._raised: BaseException | None = None
-        self._store = store = _store_new(engine.ptr(), None, None)
-        self._context = context = _store_context(store)
-        try:
-            _store_limiter(store, memory_bytes, settings.TABLE_ELEMENTS, 1, settings.TABLES, 1)
-            # What instantiation burns depends on the platform, so it is not the guest's to pay.
-            # No guest code runs yet: see `binary.defer_start`.
-            _set_fuel(context, _PLENTY)
-            _set_epoch_deadline(context, _PLENTY)
-            self._handle = byref(ffi.wasmtime_instance_t())
-            trap = c_void_p()
-            _check(_instantiate(linked.ptr(), context, self._handle, byref(trap)), trap.value)
-            self._memory = self._find(b"memory")
-            self._base = _memory_data(context, self._memory)
-        except BaseException:
-            _store_delete(store)
-            raise
+        self._store = _store_new(engine.ptr(), None, None)
+        self._context = _store_context(self._store)
+        # What instantiation burns depends on the platform, so it is not the guest's to pay.
+        _set_fuel(self._context, _PLENTY)
+        self.ignore_epochs()
 
     def close(self, *, release_gil: bool) -> None:
-        store, self._store = self._store, None
+        store, self._store, self._context = self._store, None, None
         if store:
             (_store_delete_releasing if release_gil else _store_delete)(store)
 
@@ -174,6 +177,11 @@ class Instance:
     def memory_bytes(self) -> int:
         size: int = _memory_size(self._context, self._memory)
         return size
+
+    def view(self) -> memoryview:
+        """Use it in a `with`, so that no traceback keeps a view that outlives the store."""
+        view: memoryview = _view(self.address, self.memory_bytes, _WRITABLE)
+        return view
 
     @property
     def fuel(self) -> int:
@@ -190,26 +198,123 @@ class Instance:
         _on_epoch(self._store, _epoch_callback, None, None)
         _set_epoch_deadline(self._context, 1)
 
-    def call(self, name: bytes, host: Host, *, release_gil: bool) -> None:
-        """Calls an export that is known to be a function without parameters or results."""
-        self._host = host
+    def ignore_epochs(self) -> None:
+        _set_epoch_deadline(self._context, _PLENTY)
+
+    def _adopt_memory(self, extern: ffi.wasmtime_extern_t) -> None:
+        self._memory = byref(extern, _EXTERN_VALUE)
+        self.address: int = _memory_data(self._context, self._memory)
+
+    def _find(self, instance: object, name: bytes) -> ffi.wasmtime_extern_t:
+        extern = ffi.wasmtime_extern_t()
+        if not _export(self._context, instance, name, len(name), byref(extern)):
+            raise LookupError(name)
+        return extern
+
+    def _invoke(
+        self, function: ffi.wasmtime_extern_t, values: Any, host: Host, release_gil: bool
+    ) -> None:
         call = _call_releasing if release_gil else _call
+        count = len(values) // _WORDS_PER_VALUE if values else 0
         trap = c_void_p()
-        _running.instance = self
+        outer, _running.store, self._host = _running.store, self, host
         try:
-            _check(call(self._context, self._find(name), None, 0, byref(trap)), trap.value)
+            error = call(self._context, byref(function, _EXTERN_VALUE), values, count, byref(trap))
+            _check(error, trap.value)
         except (Trapped, wasmtime.WasmtimeError):
             if self._raised is None:
                 raise
             raise self._raised from None
         finally:
-            _running.instance = self._raised = None
+            _running.store, self._raised = outer, None
+            if outer is not self:  # Else a host function has called back into the guest.
+                del self._host
 
-    def _find(self, name: bytes) -> object:
-        extern = ffi.wasmtime_extern_t()
-        if not _export(self._context, self._handle, name, len(name), byref(extern)):
-            raise LookupError(name)
-        return byref(extern, _EXTERN_VALUE)
+
+class Instance(_Store):
+    """A fresh instance of a user's module, for one run."""
+
+    __slots__ = ("_handle",)
+
+    def __init__(
+        self, engine: wasmtime.Engine, linked: wasmtime.InstancePre, memory_bytes: int
+    ) -> None:
+        super().__init__(engine)
+        try:
+            _store_limiter(
+                self._store, memory_bytes, settings.TABLE_ELEMENTS, 1, settings.TABLES, 1
+            )
+            self._handle = byref(ffi.wasmtime_instance_t())
+            trap = c_void_p()
+            # No guest code runs yet: see `binary.defer_start`.
+            _check(_instantiate(linked.ptr(), self._context, self._handle, byref(trap)), trap.value)
+            self._adopt_memory(self._find(self._handle, b"memory"))
+        except BaseException:
+            self.close(release_gil=False)
+            raise
+
+    def call(self, name: bytes, host: Host, *, release_gil: bool) -> None:
+        """Calls an export that is known to be a function without parameters or results."""
+        self._invoke(self._find(self._handle, name), None, host, release_gil)
+
+
+class Machine(_Store):
+    """An interpreter's modules, instantiated and linked. It can serve many runs."""
+
+    __slots__ = ("_functions",)
+
+    def __init__(
+        self,
+        engine: wasmtime.Engine,
+        modules: Sequence[wasmtime.Module],
+        layout: Layout,
+        host_functions: Mapping[str, wasmtime.FuncType],
+    ) -> None:
+        super().__init__(engine)
+        instances: list[object] = []
+        found = {(HOST, name): self._offer(name, kind) for name, kind in host_functions.items()}
+
+        def resolve(export: Export) -> ffi.wasmtime_extern_t:
+            if export not in found:
+                found[export] = self._find(instances[export[0]], export[1].encode())
+            return found[export]
+
+        try:
+            for module, imports in zip(modules, layout.imports, strict=True):
+                externs = (ffi.wasmtime_extern_t * len(imports))(*map(resolve, imports))
+                instance, trap = byref(ffi.wasmtime_instance_t()), c_void_p()
+                place = (externs, len(imports), instance, byref(trap))
+                _check(_instance_new(self._context, module.ptr(), *place), trap.value)
+                instances.append(instance)
+            self._adopt_memory(resolve(layout.memory))
+            self._functions = {name: resolve(export) for name, export in layout.functions.items()}
+        except BaseException:
+            self.close(release_gil=False)
+            raise
+
+    def __del__(self) -> None:
+        self.close(release_gil=False)
+
+    def limit_memory(self, memory_bytes: int) -> None:
+        _store_limiter(self._store, memory_bytes, -1, -1, -1, -1)
+
+    def grow_to(self, memory_bytes: int) -> None:
+        pages = (memory_bytes - self.memory_bytes) // settings.PAGE_BYTES
+        _check(_memory_grow(self._context, self._memory, pages, byref(c_uint64())))
+
+    def call(self, name: str, arguments: Sequence[int], host: Host, *, release_gil: bool) -> int:
+        """Calls a function that is known to take that many i32, and to return at most one."""
+        values = (c_uint32 * (_WORDS_PER_VALUE * max(len(arguments), 1)))()
+        values[: _WORDS_PER_VALUE * len(arguments) : _WORDS_PER_VALUE] = arguments
+        self._invoke(self._functions[name], values, host, release_gil)
+        return int(values[0])
+
+    def _offer(self, name: str, signature: wasmtime.FuncType) -> ffi.wasmtime_extern_t:
+        extern = ffi.wasmtime_extern_t(kind=ffi.WASMTIME_EXTERN_FUNC.value)
+        callback = _callback(name, len(signature.params))
+        function = byref(extern, _EXTERN_VALUE)
+        _func_new(self._context, signature.ptr(), callback, None, None, function)
+        return extern
 
 
 def _check(error: int | None, trap: int | None = None) -> None:
@@ -223,10 +328,14 @@ def _check(error: int | None, trap: int | None = None) -> None:
 
 
 # A guest calls back on the thread that called it. An exception cannot cross its frames, so it waits
-# in that run's own instance while a trap unwinds them.
-_running = threading.local()
+# in that run's own store while a trap unwinds them.
+class _Running(threading.local):
+    store: Any = None
 
-# Kept for good, since compiled code holds their addresses. There is one for each WASI function.
+
+_running = _Running()
+
+# Kept for good, since compiled code holds their addresses. There is one for each host function.
 _callbacks: dict[str, object] = {}
 
 
@@ -234,27 +343,25 @@ def _callback(name: str, arity: int) -> object:
     words = slice(0, arity * _WORDS_PER_VALUE, _WORDS_PER_VALUE)
 
     def callback(_data: int, _caller: int, values: Any, _count: int) -> Any:
-        instance: Instance = _running.instance
+        store: _Store = _running.store
         try:
-            memory = _view(instance._base, instance.memory_bytes, _WRITABLE)
-            try:
-                values[0] = instance._host.serve(name, memory, values[words])
-            finally:
-                memory.release()  # A traceback must not keep a view that outlives the store.
+            with store.view() as memory:
+                values[0] = store._host.serve(name, memory, values[words])
         except BaseException as error:
-            instance._raised = error
+            store._raised = error
             return _trap_new(b"stopped", 7)
         return None
 
-    return ctypes.CFUNCTYPE(_P, _P, _P, POINTER(c_uint32), c_size_t)(callback)
+    kind = ctypes.CFUNCTYPE(_P, _P, _P, POINTER(c_uint32), c_size_t)
+    return _callbacks.setdefault(name, kind(callback))
 
 
 def _new_epoch(_context: int, _data: int, epochs_until_next: Any, _kind: int) -> Any:
-    instance: Instance = _running.instance
+    store: _Store = _running.store
     try:
-        instance._host.check_deadline()
+        store._host.check_deadline()
     except BaseException as error:
-        instance._raised = error
+        store._raised = error
         return _error_new(b"stopped")
     epochs_until_next[0] = 1
     return None

@@ -52,6 +52,9 @@ ENGINE: dict[str, int] = {
     "parallel_compilation": False,
 }
 
+# An interpreter's frames are large, and a guest's recursion is often the interpreter's own.
+INTERPRETER_ENGINE = ENGINE | {"max_wasm_stack": 768 * KIB}
+
 
 def pool(*, slots: int, memory_bytes: int) -> dict[str, int]:
     """Instances reuse prepared slots, which saves mapping and unmapping memory for each run."""

@@ -110,7 +110,7 @@ class Process:
 
     def serve(self, name: str, memory: memoryview, arguments: list[int]) -> int:
         self.check_deadline()
-        self._spend(1)
+        self.spend(1)
         return _FUNCTIONS.get(name, _no_such_file)(self, memory, *arguments)
 
     def check_deadline(self) -> None:
@@ -118,6 +118,14 @@ class Process:
             raise outcome.interrupted()
         if time.monotonic() >= self._deadline:
             raise outcome.timed_out(self._budget)
+
+    def log(self, text: bytes | memoryview) -> None:
+        self.stderr += text[: STDERR_BYTES - len(self.stderr)]
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > HOST_STEPS:
+            raise outcome.too_many_host_steps(HOST_STEPS)
 
     def fd_read(self, memory: memoryview, fd: int, iovecs: int, count: int, result: int) -> int:
         if fd != _STDIN:
@@ -136,7 +144,7 @@ class Process:
         for at, length in self._buffers(memory, iovecs, count):
             written += length
             if fd == _STDERR:
-                self.stderr += memory[at : at + min(length, STDERR_BYTES - len(self.stderr))]
+                self.log(memory[at : at + length])
             elif len(self.stdout) + length <= self._budget.output_bytes:
                 self.stdout += memory[at : at + length]
             else:
@@ -168,8 +176,8 @@ class Process:
                 "it asked for random bytes, as Rust's default HashMap does (BTreeMap does not). "
                 'Pass a seed as an argument, or register it with "wasi": "frozen" for fixed bytes'
             )
-        _check_bounds(memory, at, length)
-        self._spend(length // _RANDOM_BYTES_PER_STEP)
+        check_bounds(memory, at, length)
+        self.spend(length // _RANDOM_BYTES_PER_STEP)
         self._draws += 1
         return _store(memory, at, hashlib.shake_128(_U64.pack(self._draws)).digest(length))
 
@@ -196,26 +204,21 @@ class Process:
         return _EINVAL if clock > _LAST_CLOCK else _store(memory, result, _U64.pack(nanoseconds))
 
     def _buffers(self, memory: memoryview, iovecs: int, count: int) -> list[tuple[int, int]]:
-        _check_bounds(memory, iovecs, count * _IOVEC.size)
-        self._spend(count)
+        check_bounds(memory, iovecs, count * _IOVEC.size)
+        self.spend(count)
         buffers = list(_IOVEC.iter_unpack(memory[iovecs : iovecs + count * _IOVEC.size]))
         for at, length in buffers:
-            _check_bounds(memory, at, length)
+            check_bounds(memory, at, length)
         return buffers
 
-    def _spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > HOST_STEPS:
-            raise outcome.too_many_host_steps(HOST_STEPS)
 
-
-def _check_bounds(memory: memoryview, at: int, length: int) -> None:
+def check_bounds(memory: memoryview, at: int, length: int) -> None:
     if at + length > len(memory):
         raise outcome.trapped("it gave a WASI call an address outside its memory")
 
 
 def _store(memory: memoryview, at: int, data: bytes) -> int:
-    _check_bounds(memory, at, len(data))
+    check_bounds(memory, at, len(data))
     memory[at : at + len(data)] = data
     return _OK
 

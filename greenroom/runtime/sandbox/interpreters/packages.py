@@ -1,0 +1,42 @@
+"""The installed packages that interpreters come from. They are never imported here."""
+
+import hashlib
+import platform
+from importlib import metadata, util
+from pathlib import Path
+
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.sandbox import settings
+from greenroom.runtime.sandbox.source import Language
+
+_PACKAGES = {"python": "componentize_py", "javascript": "quickjs_rs", "typescript": "quickjs_rs"}
+_HERE = Path(__file__).parent
+
+
+def folder(package: str) -> Path:
+    spec = util.find_spec(package)
+    assert spec and spec.origin
+    return Path(spec.origin).parent
+
+
+def require(language: Language) -> None:
+    if util.find_spec(package := _PACKAGES[language]) is None:
+        raise invalid(
+            "source",
+            f"This machine cannot run {language} functions: the package "
+            f"{package.replace('_', '-')} is not installed, or has no build for this platform.",
+        )
+
+
+def fingerprint(language: Language) -> str:
+    """Changes with anything that a built interpreter depends on."""
+    versions = metadata.version(_PACKAGES[language]), metadata.version("wasmtime")
+    digest = hashlib.sha256(
+        repr((versions, platform.machine(), settings.INTERPRETER_ENGINE)).encode()
+    )
+    files = [_HERE / "building.py", _HERE.with_name("layout.py")]
+    if language == "python":
+        files += [_HERE / "build_python.py", *sorted(_HERE.glob("python_guest/*.*"))]
+    for file in files:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,211 @@
+// What runs inside QuickJS, around a function's own code. `replies.py` describes what it returns.
+// Nothing here guards the host: a function can undo all of it, and is still in the sandbox.
+(function prelude(log) {
+  "use strict";
+  const { parse, stringify } = JSON;
+  const { isFinite } = Number;
+  const { push } = Array.prototype;
+  const { toString } = Object.prototype;
+
+  let settings;
+  let main;
+
+  // JSON
+
+  // JSON.parse and JSON.stringify know no BigInt, so one crosses them as its digits after half a
+  // surrogate pair, which no valid text begins with. A space before the JSON says that it has some.
+  const MARK = "\ud800";
+  const MARKED = /"\\ud800(-?\d+)"/g;
+
+  // Its message names a type and never a value, so callers may see it.
+  class NotJson extends TypeError {}
+
+  let sawBigInt = false;
+
+  function checked(key, value) {
+    switch (typeof value) {
+      case "string":
+      case "boolean":
+      case "undefined":
+        return value;
+      case "number":
+        if (isFinite(value)) return value;
+        throw new NotJson("NaN or infinity");
+      case "bigint":
+        sawBigInt = true;
+        return MARK + value;
+      case "object":
+        if (value === null) {
+          if (this[key] instanceof Date) throw new NotJson("an invalid Date");
+          return value;
+        }
+        const kind = toString.call(value);
+        if (kind === "[object Object]" || kind === "[object Array]") return value;
+        throw new NotJson(`a value of type ${kind.slice(8, -1)}`);
+      default:
+        throw new NotJson(`a value of type ${typeof value}`);
+    }
+  }
+
+  function marked(value) {
+    sawBigInt = false;
+    try {
+      return stringify(value, checked) ?? "null";
+    } catch (error) {
+      if (error?.message === "circular reference") throw new NotJson("a circular reference");
+      throw error;
+    }
+  }
+
+  function revived(_key, value) {
+    return typeof value === "string" && value[0] === MARK ? BigInt(value.slice(1)) : value;
+  }
+
+  function asJson(value) {
+    const text = marked(value);
+    return sawBigInt ? text.replace(MARKED, "$1") : text;
+  }
+
+  function copy(value) {
+    const text = marked(value);
+    return sawBigInt ? parse(text, revived) : parse(text);
+  }
+
+  // The call
+
+  class CounterNotRead extends ReferenceError {}
+
+  function pushCopies(...operations) {
+    return push.apply(this, operations.map(copy));
+  }
+
+  function firstNumber(reads, datastore, counter) {
+    for (const [name, source] of Object.entries(settings.counters)) {
+      if (source !== datastore) continue;
+      if (reads[name] === null) return 0; // Policy forbids it, so the operation will be refused.
+      if (reads[name].counter === counter) return reads[name].next;
+    }
+    const read = { kind: "counter", as: "number", datastore, counter: `'${counter}'` };
+    throw new CounterNotRead(`call.counter needs this among the function's reads: ${stringify(read)}`);
+  }
+
+  // Its methods are closures, so that they still work when taken out of it.
+  function newCall(input) {
+    const operations = Object.defineProperty([], "push", { value: pushCopies });
+    const call = {
+      arguments: input.arguments ?? {},
+      reads: input.reads ?? {},
+      context: input.context ?? {},
+      operations,
+      put(datastore, key, data, options) {
+        call.operations.push({ ...options, op: "put", datastore, key, data });
+      },
+      delete(datastore, key, options) {
+        call.operations.push({ ...options, op: "delete", datastore, key });
+      },
+      counter(datastore, counter) {
+        const first = firstNumber(call.reads, datastore, counter);
+        const taken = call.operations.filter(
+          (other) => other.op === "counter" && other.datastore === datastore && other.counter === counter,
+        ).length;
+        call.operations.push({ op: "counter", datastore, counter });
+        return typeof first === "bigint" ? first + BigInt(taken) : first + taken;
+      },
+    };
+    return call;
+  }
+
+  // The world
+
+  class NoClock extends Error {}
+  class NoRandomness extends Error {}
+
+  function noClock() {
+    throw new NoClock(
+      'A function has no clock. Declare "context": ["now"] and use call.context.now, ' +
+        "or pass the time as an argument.",
+    );
+  }
+
+  function removeClockAndRandomness() {
+    globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
+      apply: noClock,
+      construct: (target, parts, kind) =>
+        parts.length ? Reflect.construct(target, parts, kind) : noClock(),
+    });
+    Date.now = noClock;
+    globalThis.performance = { now: noClock };
+    Math.random = () => {
+      throw new NoRandomness("A function has no randomness. Pass a random value as an argument.");
+    };
+  }
+
+  let logRoom = 64 * 1024; // The host keeps no more, so printing more would only waste time.
+  const LEAST_LOG_COST = 8; // Each line is a call to the host, however short.
+
+  function shown(value) {
+    if (value instanceof Error) return `${value}\n${value.stack}`;
+    if (typeof value !== "object") return String(value);
+    try {
+      return asJson(value instanceof Map || value instanceof Set ? [...value] : value);
+    } catch {
+      return toString.call(value);
+    }
+  }
+
+  function print(...values) {
+    if (logRoom <= 0) return;
+    const line = `${values.map(shown).join(" ")}\n`.slice(0, logRoom);
+    logRoom -= Math.max(line.length, LEAST_LOG_COST);
+    log(line.toWellFormed());
+  }
+
+  globalThis.console = { log: print, info: print, warn: print, error: print, debug: print };
+
+  // Entries
+
+  function hint(error) {
+    if (error instanceof NotJson) return "json";
+    if (error instanceof NoClock) return "clock";
+    if (error instanceof NoRandomness) return "randomness";
+    return error instanceof CounterNotRead ? "counter" : null;
+  }
+
+  // The host finds the file and the line in the stack.
+  function report(error) {
+    if (error instanceof InternalError && /^(out of memory|string too long)$/.test(error.message)) {
+      return "M";
+    }
+    const isError = error instanceof Error;
+    const text = (value, most) => String(value).slice(0, most).toWellFormed();
+    const type = text(isError ? error.constructor.name : typeof error, 100);
+    const message = text(isError ? error.message : shown(error), 1000);
+    const traceback = `${type}: ${message}\n`;
+    const stack = text(isError ? (error.stack ?? "") : "", 16000);
+    return "E" + stringify({ type, message, hint: hint(error), traceback, stack });
+  }
+
+  async function load(request) {
+    settings = parse(request);
+    if (!settings.frozen) removeClockAndRandomness();
+    const exported = await import(settings.entry);
+    const found = exported.default ?? exported.run;
+    if (typeof found !== "function") {
+      throw new SyntaxError("it must have `export default function run(call)`");
+    }
+    main = found;
+    return "R";
+  }
+
+  return async function enter(request) {
+    try {
+      if (!main) return await load(request);
+      const call = newCall(request[0] === " " ? parse(request, revived) : parse(request));
+      const result = await main(call);
+      if (settings.transactional) return "R" + asJson({ result, operations: call.operations });
+      return call.operations.length ? "W" : "R" + asJson(result);
+    } catch (error) {
+      return report(error);
+    }
+  };
+});

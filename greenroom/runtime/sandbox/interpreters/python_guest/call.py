@@ -1,0 +1,118 @@
+"""What a function in Python is given. The host has this class too, for editors and checkers."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+
+class NotJson(TypeError):
+    """Its message names a type and never a value, so callers may see it."""
+
+
+class CounterNotRead(LookupError):
+    pass
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal | UUID):
+        return str(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise NotJson(f"a value of type {type(value).__name__}")
+
+
+_ENCODER = json.JSONEncoder(
+    allow_nan=False, separators=(",", ":"), ensure_ascii=False, default=_plain
+)
+
+
+def as_json(value: Any) -> str:
+    try:
+        return _ENCODER.encode(value)
+    except NotJson:
+        raise
+    except TypeError:
+        raise NotJson("a key that is not text") from None
+    except ValueError:
+        raise NotJson("NaN, infinity or a circular reference") from None
+
+
+class _Operations(list[dict[str, Any]]):
+    """Keeps a copy of what is added, so that a later change to the original has no effect."""
+
+    def append(self, operation: dict[str, Any]) -> None:
+        super().append(json.loads(as_json(operation)))
+
+    def extend(self, operations: Iterable[dict[str, Any]]) -> None:
+        super().extend(json.loads(as_json(list(operations))))
+
+
+class Call:
+    """One call of a function: what it is told, and the writes that it asks for."""
+
+    arguments: dict[str, Any]
+    reads: dict[str, Any]
+    context: dict[str, Any]
+    operations: list[dict[str, Any]]
+
+    def __init__(self, document: Mapping[str, Any], counters: Mapping[str, str]) -> None:
+        """The runtime makes these. `counters` has the datastore of each read of a counter."""
+        self.arguments = document.get("arguments", {})
+        self.reads = document.get("reads", {})
+        self.context = document.get("context", {})
+        self.operations = _Operations()
+        self._counters = [(counters[name], self.reads.get(name)) for name in counters]
+
+    def put(
+        self,
+        datastore: str,
+        key: str,
+        data: Any,
+        *,
+        if_match: str | None = None,
+        if_absent: bool = False,
+    ) -> None:
+        """Stores `data`, as it is now, if the call succeeds."""
+        operation = {"op": "put", "datastore": datastore, "key": key, "data": data}
+        if if_match is not None:
+            operation["if_match"] = if_match
+        if if_absent:
+            operation["if_absent"] = True
+        self.operations.append(operation)
+
+    def delete(self, datastore: str, key: str, *, if_match: str | None = None) -> None:
+        """Removes the record, if the call succeeds."""
+        operation = {"op": "delete", "datastore": datastore, "key": key}
+        if if_match is not None:
+            operation["if_match"] = if_match
+        self.operations.append(operation)
+
+    def counter(self, datastore: str, counter: str) -> int:
+        """Takes the counter's next number. The function must declare a read of that counter."""
+        operation = {"op": "counter", "datastore": datastore, "counter": counter}
+        number = self._first_number(datastore, counter) + self.operations.count(operation)
+        self.operations.append(operation)
+        return number
+
+    def _first_number(self, datastore: str, counter: str) -> int:
+        for name, entry in self._counters:
+            if name == datastore and entry is None:
+                return 0  # Policy forbids it, so the operation will be refused.
+            if name == datastore and entry["counter"] == counter:
+                return int(entry["next"])
+        read = {
+            "kind": "counter",
+            "as": "number",
+            "datastore": datastore,
+            "counter": f"'{counter}'",
+        }
+        raise CounterNotRead(f"call.counter needs this among the function's reads: {as_json(read)}")

@@ -1,0 +1,82 @@
+"""Imports without a disk: from the function's files, and from a packed standard library."""
+
+import linecache
+import sys
+import zipfile
+import zlib
+from collections.abc import Collection
+from importlib.machinery import ModuleSpec
+from importlib.util import decode_source
+from types import CodeType, ModuleType
+
+_STANDARD_LIBRARY = "/0/library.zip"  # There only while the interpreter is built.
+
+
+class _Importer:
+    """Finds and loads modules among `paths`."""
+
+    paths: Collection[str]
+
+    def code(self, path: str) -> CodeType:
+        raise NotImplementedError
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        stem = name.replace(".", "/")
+        for path in f"{stem}/__init__.py", f"{stem}.py":
+            if path in self.paths:
+                spec = ModuleSpec(name, self, origin=path, is_package=path != f"{stem}.py")  # type: ignore[arg-type]
+                spec.has_location = True
+                return spec
+        if any(path.startswith(f"{stem}/") for path in self.paths):
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, _spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__spec__ and (path := module.__spec__.origin):
+            exec(self.code(path), vars(module))
+
+
+class StandardLibrary(_Importer):
+    """The modules that are not loaded ahead. Each is compiled when a function first wants it."""
+
+    def __init__(self) -> None:
+        self.paths: dict[str, bytes] = {}
+        with zipfile.ZipFile(_STANDARD_LIBRARY) as library:
+            for path in library.namelist():
+                if path.removesuffix(".py").replace("/", ".") not in sys.modules:
+                    self.paths[path] = zlib.compress(library.read(path))
+
+    def code(self, path: str) -> CodeType:
+        source = decode_source(zlib.decompress(self.paths[path]))
+        return compile(source, f"{_STANDARD_LIBRARY}/{path}", "exec", dont_inherit=True)
+
+
+class FunctionFiles(_Importer):
+    def __init__(self) -> None:
+        self.paths: dict[str, str] = {}
+        self._code: dict[str, CodeType] = {}
+
+    def add(self, path: str, text: str) -> None:
+        """Compiles at once, so that a file which is imported late cannot hide a syntax error."""
+        self.paths[path] = text
+        if not path.endswith(".py"):
+            return
+        name = path.removesuffix(".py").partition("/")[0]
+        if name in sys.stdlib_module_names or name in sys.modules:
+            problem = f"Python already has a module named {name!r}, so this needs another name"
+            raise SyntaxError(problem, (path, None, None, None))
+        # How linecache is told to ask for a file's text only when a traceback quotes it.
+        linecache.cache[path] = (lambda: text,)
+        self._code[path] = compile(text, path, "exec", dont_inherit=True)
+
+    def code(self, path: str) -> CodeType:
+        return self._code[path]
+
+    def get_data(self, path: str) -> bytes:
+        """For `pkgutil.get_data`, by which libraries read the tables that come with them."""
+        if path not in self.paths:
+            raise FileNotFoundError(path)
+        return self.paths[path].encode()

@@ -1,0 +1,96 @@
+"""What a guest answers to a load or a run, and how a failure is told to each audience.
+
+A reply is one letter, and what belongs to it:
+
+    R  the output          E  a `Report` of an exception, as JSON
+    M  out of memory       W  operations, from a function that declares no writes
+    P  a promise that nothing can settle
+
+An exception's message may quote records, so only the logs get it. A caller is told the type and the
+place. Whoever saves the source is told all, since its top level has seen no records.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.sandbox import outcome
+from greenroom.runtime.sandbox.interpreters.typescript import LineMap
+from greenroom.runtime.sandbox.outcome import Budget
+from greenroom.runtime.sandbox.source import Source
+
+_FRAME = re.compile(
+    r"    at (?:(?P<name>.*?) \()?(?P<file>.+):(?P<line>\d{1,9}):(?P<column>\d{1,9})\)?"
+)
+_FRAMES = 10
+
+_HINTS = {
+    "clock": 'It asked for the time: declare "context": ["now"], or pass the time as an argument.',
+    "randomness": "It asked for randomness: pass a seed as an argument.",
+}
+
+
+class Report(Struct):
+    type: str
+    message: str
+    traceback: str
+    hint: Literal["clock", "randomness", "counter", "json"] | None
+    file: str | None = None
+    line: int | None = None
+    stack: str = ""  # From JavaScript, in place of the file, the line and the traceback's frames.
+
+    @property
+    def place(self) -> str | None:
+        return f"{self.file}, line {self.line}" if self.file and self.line else self.file
+
+
+def read_report(reply: bytes, source: Source, scripts: Mapping[str, str]) -> Report:
+    try:
+        report = msgspec.json.decode(reply[1:], type=Report)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return Report("an error that cannot be described", "", "", None)
+    if not re.fullmatch(r"[\w$]{1,100}", report.type):
+        report.type = "an error"
+    if report.file not in source.files:
+        report.file = report.line = None
+    maps: dict[str, LineMap] = {}
+    frames = (_FRAME.fullmatch(line[:1000]) for line in report.stack.splitlines())
+    for frame in [frame for frame in frames if frame and frame["file"] in scripts][:_FRAMES]:
+        file, line = frame["file"], int(frame["line"])
+        if scripts[file] != source.files[file]:
+            maps[file] = maps.get(file) or LineMap(source.files[file], scripts[file])
+            line = maps[file].original_line(line, int(frame["column"]))
+        if report.file is None:
+            report.file, report.line = file, line
+        report.traceback += f"    at {frame['name'] or '<anonymous>'} ({file}:{line})\n"
+    return report
+
+
+def raised(report: Report) -> CallFailed:
+    if report.hint == "json":
+        text = f"The function's output is not JSON: it has {report.message[:200]}."
+        return CallFailed("invalid_output", text)
+    where = f" in {report.place}" if report.place else ""
+    if report.hint == "counter":
+        advice = "It called call.counter without a read of kind counter for it among its reads."
+    else:
+        advice = _HINTS.get(report.hint or "", "Check the arguments before trying again.")
+    return CallFailed("executor_failed", f"The function raised {report.type}{where}. {advice}")
+
+
+def failure(reply: bytes, budget: Budget) -> CallFailed:
+    """For a reply that is neither output nor a report."""
+    match reply:
+        case b"M":
+            return outcome.out_of_memory(budget)
+        case b"W":
+            text = "The function made operations, and its definition declares no writes."
+        case b"P":
+            text = "The function awaited a promise that nothing can settle."
+        case _:
+            text = "The function broke the code that reports its result."
+    return CallFailed("executor_failed", text)
