@@ -69,6 +69,10 @@ def printable(text: str) -> str:
     return text if len(text) <= 80 else text[:80] + "…"
 
 
+def is_storable(text: str) -> bool:
+    return not _UNSTORABLE.search(text)
+
+
 def decode_clean(text: str, depth_limit: int) -> Any:
     """`cleaned(decode(text))`, without the walk where a glance shows that it would find nothing."""
     value = decode(text)  # Which refuses NaN, infinities and lone surrogates.

@@ -24,6 +24,8 @@ class Limits:
 
     body_bytes: int = 1 * MIB
     file_bytes: int = 16 * MIB
+    source_bytes: int = 768 * KIB
+    source_files: int = 256
     fuel: int = 100_000_000
     max_fuel: int = 5_000_000_000
     memory_bytes: int = 64 * MIB

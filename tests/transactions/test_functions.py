@@ -69,6 +69,7 @@ async def test_a_new_function_has_version_1_and_the_defaults(shop):
         "context": [],
         "runs_as": "caller",
         "module_sha256": hashlib.sha256(module).hexdigest(),
+        "language": "wasm",
         "created_at": function.created_at,
         "updated_at": function.created_at,
     }

@@ -15,7 +15,7 @@ from greenroom.runtime.export.items import Item
 from greenroom.runtime.export.lines import Transfer
 from greenroom.runtime.export.reading import ExportReader, at_line
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.transactions.waves.plans import ModuleRef
+from greenroom.runtime.transactions.programs import module_ref
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Database, Transaction
 from greenroom.storage.engine.waiting import Threads
@@ -97,7 +97,7 @@ async def _require_runnable(
     resources: TransferResources, transaction: Transaction, workspace_id: str, item: Item
 ) -> None:
     function, _ = item.value
-    ref = ModuleRef(function.module_sha256, function.wasi, function.memory_limit_bytes)
+    ref = module_ref(function, function.memory_limit_bytes)
     module = await transaction.value(FUNCTIONS.module(workspace_id=workspace_id, sha256=ref.sha256))
     with at_line(item.line):
         await resources.programs.admit(workspace_id, ref, module)

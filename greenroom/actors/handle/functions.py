@@ -19,11 +19,12 @@ from greenroom.runtime.transactions.functions import (
     Function,
     UnchangedFunction,
     VersionFields,
+    code_in,
     define,
     first_version,
     next_version,
 )
-from greenroom.runtime.transactions.waves.plans import ModuleRef
+from greenroom.runtime.transactions.programs import module_ref
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.engine.statements import Query
 from greenroom.storage.paging import paged_rows
@@ -46,13 +47,13 @@ class Functions(Service):
     async def create(self, name: Name, **fields: Unpack[VersionFields]) -> Function:
         """Registers a function and its version 1."""
         self._caller.policy.require_change("tool", TOOL_PREFIX + name)
-        definition, module = await self._define(fields)
+        definition, code = await self._define(fields)
         async with self._redefining(DefinitionKey("function", name)) as transaction:
             if await stamped_function(transaction, self._workspace_id, name):
                 message = f"A function named {name!r} exists already. Add a version to it."
                 raise GreenroomError("already_exists", message, field="name")
             function = first_version(new_id("fn"), name, definition, now_ms())
-            await add_version(transaction, self._caller, function, module)
+            await add_version(transaction, self._caller, function, code)
             return function
 
     @operation(ADMIN)
@@ -61,13 +62,13 @@ class Functions(Service):
     ) -> Function:
         """Adds the next version, unless it differs in nothing from the latest."""
         key = await self._changeable(id)
-        definition, module = await self._define(fields)
+        definition, code = await self._define(fields)
         async with self._redefining(key) as transaction:
             latest = await require_function(transaction, self._caller, id)
             if latest.has_definition(definition):
                 return convert(asdict(latest), UnchangedFunction)
             function = next_version(latest, definition, now_ms(), activate=activate)
-            await add_version(transaction, self._caller, function, module)
+            await add_version(transaction, self._caller, function, code)
             return function
 
     @operation(ADMIN)
@@ -149,15 +150,13 @@ class Functions(Service):
         return DefinitionKey("function", name)
 
     async def _define(self, fields: VersionFields) -> tuple[Definition, bytes]:
-        module, file_id = fields.get("module"), fields.get("module_file_id")
-        if (module is None) == (file_id is None):
-            raise invalid("module", "Give exactly one of module and module_file_id.")
-        if module is None:
+        checkers, limits = self._core.checkers, self._core.limits
+        if (code := await checkers.run(code_in, fields, limits)) is None:
             Needs("admin", "files").check(self._caller)
-            content = FILES.content(workspace_id=self._workspace_id, id=file_id)
-            if (module := await self._core.database.value(content)) is None:
+            content = FILES.content(workspace_id=self._workspace_id, id=fields["module_file_id"])
+            if (code := await self._core.database.value(content)) is None:
                 raise invalid("module_file_id", "There is no such file.")
-        definition = await self._core.checkers.run(define, fields, module, self._core.limits)
-        ref = ModuleRef(definition.module_sha256, definition.wasi, definition.memory_limit_bytes)
-        await self._core.programs.admit(self._workspace_id, ref, module)
-        return definition, module
+        definition = await checkers.run(define, fields, code, limits)
+        ref = module_ref(definition, definition.memory_limit_bytes)
+        await self._core.programs.admit(self._workspace_id, ref, code)
+        return definition, code

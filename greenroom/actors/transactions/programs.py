@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.sandbox import Program, Sandbox
-from greenroom.runtime.transactions.waves.plans import ModuleRef
+from greenroom.runtime.transactions.programs import ModuleRef, load_program
 from greenroom.runtime.transactions.waves.wave import Programs
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.statements import Statements
@@ -38,7 +38,7 @@ class ProgramCache:
         """Raises what an upload of this module is refused with."""
         async with self._compiling[workspace_id]:  # So that one workspace cannot use them all.
             program = self._programs.get(ref) or await self._compilers.run(
-                lambda: self._sandbox.compile(module, wasi=ref.wasi, memory_bytes=ref.memory_bytes)
+                load_program, self._sandbox, ref, module
             )
         return self._keep(ref, program)
 

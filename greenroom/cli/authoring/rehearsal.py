@@ -28,7 +28,7 @@ from greenroom.runtime.transactions.waves.read_set import (
     StoredRecord,
     WriteSet,
 )
-from greenroom.runtime.transactions.waves.reads import Lookup
+from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup
 from greenroom.runtime.transactions.waves.wave import Again, Wave
 
 STAMP = "rehearsal"
@@ -157,6 +157,9 @@ def _as_read_set(records: JsonObject) -> ReadSet:
 
 def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) -> Iterator[str]:
     for read, lookup in zip(function.reads, lookups, strict=False):
+        if isinstance(lookup, CounterLookup):
+            yield f"{read['as']}: the counter {lookup.key.name} of {lookup.key.datastore}"
+            continue
         if lookup.keys is None:
             yield f"{read['as']}: nothing, since `{read[expression_field(read)]}` gave null"
         for key in lookup.keys or ():

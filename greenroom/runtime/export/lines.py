@@ -19,7 +19,14 @@ from greenroom.runtime.knowledge.procedures import (
     Visibility,
 )
 from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
-from greenroom.runtime.transactions.functions import ContextField, Module, Read, RunsAs, Wasi
+from greenroom.runtime.transactions.functions import (
+    ContextField,
+    FunctionLanguage,
+    Module,
+    Read,
+    RunsAs,
+    Wasi,
+)
 
 FORMAT = "greenroom-workspace"
 VERSION = 1
@@ -103,6 +110,7 @@ class FunctionVersionLine(TypedDict):
     context: list[ContextField]
     runs_as: RunsAs
     module_sha256: str
+    language: NotRequired[FunctionLanguage]
 
 
 class DatastoreLine(_Dated):

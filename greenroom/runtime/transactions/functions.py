@@ -5,7 +5,7 @@ import hashlib
 from typing import Annotated, Any, Literal, NotRequired
 
 from msgspec import Struct
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import asdict, replace
 from pydantic import Field, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 from typing_extensions import TypedDict
@@ -15,11 +15,17 @@ from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Label, Name, strict
 from greenroom.runtime.limits import DECLARED_READS, MODULE_BYTES, WRITTEN_DATASTORES, Limits
+from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.expressions import Expression
+from greenroom.runtime.transactions.sources import SourceFields, pack_source
 
 TOOL_PREFIX = "function__"
 
+# How many times a module's default fuel and memory a source gets, since it is interpreted.
+SOURCE_FUEL, SOURCE_MEMORY = 20, 2
+
+FunctionLanguage = Literal["wasm", Language]
 Wasi = Literal["strict", "frozen"]
 ContextField = Literal["subject", "now"]
 RunsAs = Literal["caller", "backend"]
@@ -42,7 +48,15 @@ class RecordsRead(_Named):
     keys: str
 
 
-Read = Annotated[RecordRead | RecordsRead, Field(discriminator="kind")]
+@strict
+class CounterRead(_Named):
+    kind: Literal["counter"]
+    datastore: Name
+    counter: str
+
+
+Read = Annotated[RecordRead | RecordsRead | CounterRead, Field(discriminator="kind")]
+_EXPRESSION_FIELDS = {"record": "key", "records": "keys", "counter": "counter"}
 
 
 def _module_bytes(module: Any) -> bytes:
@@ -71,6 +85,7 @@ class VersionFields(TypedDict):
     output_schema: NotRequired[JsonObject | None]
     module: NotRequired[Module | None]
     module_file_id: NotRequired[str | None]
+    source: NotRequired[SourceFields | None]
     fuel_limit: NotRequired[Annotated[int, Field(ge=1)] | None]
     memory_limit_bytes: NotRequired[Annotated[int, Field(ge=1)] | None]
     wasi: NotRequired[Annotated[Wasi, _default("strict")]]
@@ -80,7 +95,13 @@ class VersionFields(TypedDict):
     runs_as: NotRequired[Annotated[RunsAs, _default("caller")]]
 
 
-class Definition(Struct, frozen=True):
+class _LaterFields(Struct, frozen=True, kw_only=True):
+    """By keyword and with defaults, so that earlier programs and stored definitions still fit."""
+
+    language: FunctionLanguage = "wasm"
+
+
+class Definition(_LaterFields, frozen=True):
     """All that one version of a function says, with the defaults filled in."""
 
     description: str
@@ -122,7 +143,7 @@ class Function(Definition, frozen=True):
 
     @property
     def definition(self) -> Definition:
-        return Definition(*astuple(self)[: len(Definition.__struct_fields__)])
+        return Definition(**{name: getattr(self, name) for name in Definition.__struct_fields__})
 
     def has_definition(self, definition: Definition) -> bool:
         return encode_sorted(self.definition) == encode_sorted(definition)
@@ -196,10 +217,20 @@ def describe_file(content: bytes, filename: str, id: str, now: int) -> File:
     return File(id, filename, len(content), hashlib.sha256(content).hexdigest(), now)
 
 
-def define(fields: VersionFields, module: bytes, limits: Limits) -> Definition:
-    """Checks everything about a version except that its module compiles."""
-    if len(module) > MODULE_BYTES:
-        raise invalid("module", f"The module has {len(module)} bytes; the limit is 4 MiB.")
+def code_in(fields: VersionFields, limits: Limits) -> bytes | None:
+    """The module or the checked source, as it is stored. None if `module_file_id` has it."""
+    if sum(fields.get(name) is not None for name in ("module", "module_file_id", "source")) != 1:
+        field = "module" if fields.get("source") is None else "source"
+        raise invalid(field, "Give exactly one of module, module_file_id and source.")
+    source = fields.get("source")
+    return fields.get("module") if source is None else pack_source(source, limits)
+
+
+def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
+    """Checks all else about a version, except that its code loads."""
+    source = fields.get("source")
+    if source is None and len(code) > MODULE_BYTES:
+        raise invalid("module", f"The module has {len(code)} bytes; the limit is 4 MiB.")
     if fields["parameters"].get("type") != "object":
         raise invalid("parameters", 'parameters must be a JSON Schema with "type": "object".')
     check_schema(fields["parameters"], "parameters")
@@ -210,10 +241,13 @@ def define(fields: VersionFields, module: bytes, limits: Limits) -> Definition:
     writes = fields.get("writes", [])
     if len(set(writes)) < len(writes):
         raise invalid("writes", "writes names a datastore more than once.")
-    fuel = fields.get("fuel_limit") or min(limits.fuel, limits.max_fuel)
+    fuel, memory = limits.fuel, limits.memory_bytes
+    if source is not None:
+        fuel, memory = fuel * SOURCE_FUEL, memory * SOURCE_MEMORY
+    fuel = fields.get("fuel_limit") or min(fuel, limits.max_fuel)
     if fuel > limits.max_fuel:
         raise invalid("fuel_limit", f"fuel_limit is above {limits.max_fuel} (the limit max_fuel).")
-    memory = fields.get("memory_limit_bytes") or min(limits.memory_bytes, limits.max_memory_bytes)
+    memory = fields.get("memory_limit_bytes") or min(memory, limits.max_memory_bytes)
     if memory > limits.max_memory_bytes:
         raise invalid(
             "memory_limit_bytes",
@@ -230,12 +264,13 @@ def define(fields: VersionFields, module: bytes, limits: Limits) -> Definition:
         writes=writes,
         context=list(dict.fromkeys(fields.get("context", []))),
         runs_as=fields.get("runs_as", "caller"),
-        module_sha256=hashlib.sha256(module).hexdigest(),
+        module_sha256=hashlib.sha256(code).hexdigest(),
+        language="wasm" if source is None else source["language"],
     )
 
 
 def expression_field(read: JsonObject) -> str:
-    return "key" if read["kind"] == "record" else "keys"
+    return _EXPRESSION_FIELDS[read["kind"]]
 
 
 def _check_reads(reads: list[JsonObject]) -> None:

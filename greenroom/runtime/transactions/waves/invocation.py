@@ -79,7 +79,7 @@ class Invocation:
             if step == len(self.lookups):
                 self.lookups.append(read.look_up(document, visibility, overlay.limits))
             lookup = self.lookups[step]
-            if lookup.refresh(overlay.records(lookup.places), overlay.limits):
+            if lookup.refresh(overlay):
                 del self.lookups[step + 1 :]  # Their keys may have come from what has changed.
             reads[read.alias] = lookup.entry
         return document

@@ -3,22 +3,15 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from msgspec import Struct
-
 from greenroom.runtime.documents import encode
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget
 from greenroom.runtime.schemas import Schema
 from greenroom.runtime.transactions.datastores import Datastore
-from greenroom.runtime.transactions.functions import Function, Wasi
+from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.programs import module_ref
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
-from greenroom.runtime.transactions.waves.reads import DeclaredRead
-
-
-class ModuleRef(Struct, frozen=True, cache_hash=True):
-    sha256: str
-    wasi: Wasi
-    memory_bytes: int
+from greenroom.runtime.transactions.waves.reads import declared_read
 
 
 class DatastorePlan:
@@ -34,7 +27,7 @@ class FunctionPlan:
         self.stamp = stamp
         self.parameters = Schema(function.parameters)
         self.output = None if function.output_schema is None else Schema(function.output_schema)
-        self.reads = [DeclaredRead(read) for read in function.reads]
+        self.reads = [declared_read(read) for read in function.reads]
         # The operator may have lowered a ceiling since the version was registered.
         self.budget = Budget(
             fuel=min(function.fuel_limit, limits.max_fuel),
@@ -42,7 +35,7 @@ class FunctionPlan:
             output_bytes=limits.output_bytes,
             seconds=limits.run_ms / 1000,
         )
-        self.module = ModuleRef(function.module_sha256, function.wasi, self.budget.memory_bytes)
+        self.module = module_ref(function, self.budget.memory_bytes)
 
 
 @dataclass(eq=False)

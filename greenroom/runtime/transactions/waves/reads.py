@@ -1,18 +1,24 @@
 """A version's declared reads, and which record a key means for a given caller."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from greenroom.runtime.access.policy import Policy
-from greenroom.runtime.documents import JsonObject, canonical, decode
+from greenroom.runtime.documents import JsonObject, canonical, decode, is_storable
 from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.fields import key_problem
 from greenroom.runtime.limits import KEYS_PER_READ, Limits
 from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.functions import expression_field
-from greenroom.runtime.transactions.waves.read_set import SHARED, RecordKey, StoredRecord
+from greenroom.runtime.transactions.waves.read_set import (
+    SHARED,
+    CounterKey,
+    RecordKey,
+    StoredRecord,
+)
 
 
 class Visibility(Struct, frozen=True):
@@ -27,25 +33,47 @@ class Visibility(Struct, frozen=True):
         return (shared, RecordKey(datastore, self.person, key)) if self.person else (shared,)
 
 
-class DeclaredRead:
+class Stored(Protocol):
+    """What a read needs of its job's overlay."""
+
+    limits: Limits
+
+    def records(self, lookups: Sequence[Sequence[RecordKey]]) -> list[StoredRecord | None]: ...
+
+    def counter(self, key: CounterKey) -> int: ...
+
+
+class DeclaredRead(ABC):
     def __init__(self, read: JsonObject) -> None:
         self.alias: str = read["as"]
         self.datastore: str = read["datastore"]
-        self._single = read["kind"] == "record"
+        self._kind: str = read["kind"]
         self._source: str = read[expression_field(read)]
         self._expression = Expression(self._source)
 
-    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
-        return Lookup(self.datastore, self._keys(document, limits), self._single, visibility)
+    @abstractmethod
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup": ...
 
-    def _keys(self, document: JsonObject, limits: Limits) -> list[str] | None:
+    def _evaluate(self, document: JsonObject) -> Any:
         try:
-            found = self._expression.search(document)
+            return self._expression.search(document)
         except ValueError as error:
             raise self._failure(f"could not be evaluated: {error}") from None
-        if found is None:
-            return None
-        keys = [found] if self._single else found
+
+    def _failure(self, problem: str) -> CallFailed:
+        return CallFailed(
+            "invalid_arguments", f"The read {self.alias!r} (`{self._source}`) {problem}."
+        )
+
+
+class _ReadOfRecords(DeclaredRead):
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        single = self._kind == "record"
+        if (keys := self._evaluate(document)) is not None:
+            keys = self._checked([keys] if single else keys, limits)
+        return RecordLookup(self.datastore, keys, single, visibility)
+
+    def _checked(self, keys: Any, limits: Limits) -> list[str]:
         if not isinstance(keys, list):
             raise self._failure("must give a list of keys")
         if len(keys) > KEYS_PER_READ:
@@ -56,14 +84,51 @@ class DeclaredRead:
                 raise self._failure(f"gave an unusable key: it {problem}")
         return keys
 
-    def _failure(self, problem: str) -> CallFailed:
-        return CallFailed(
-            "invalid_arguments", f"The read {self.alias!r} (`{self._source}`) {problem}."
-        )
+
+class _ReadOfCounter(DeclaredRead):
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        name = self._evaluate(document)
+        if not isinstance(name, str) or not name:
+            raise self._failure("must give a counter's name, as text; a fixed one goes in 'quotes'")
+        if len(name) > limits.id_chars:
+            raise self._failure(
+                f"gave a name of over {limits.id_chars} characters (the limit id_chars)"
+            )
+        if not is_storable(name):  # Arguments are, but a literal in the expression need not be.
+            raise self._failure("gave a name with a NUL character or a lone surrogate")
+        may_count = visibility.policy.allows("write", "datastore", self.datastore)
+        return CounterLookup(CounterKey(self.datastore, name), may_count)
 
 
-class Lookup:
-    """One call's read, once its keys are known. It is kept from one play to the next."""
+def declared_read(read: JsonObject) -> DeclaredRead:
+    return (_ReadOfCounter if read["kind"] == "counter" else _ReadOfRecords)(read)
+
+
+class CounterLookup:
+    """One call's read of a counter, once its name is known."""
+
+    __slots__ = ("_may_count", "entry", "key")
+    hidden = ()
+
+    def __init__(self, key: CounterKey, may_count: bool) -> None:
+        self.entry: JsonObject | None = None
+        self.key = key
+        self._may_count = may_count
+
+    def refresh(self, stored: Stored) -> bool:
+        if not self._may_count:
+            return False
+        key, before = self.key, self.entry
+        self.entry = {
+            "counter": key.name,
+            "datastore": key.datastore,
+            "next": stored.counter(key) + 1,
+        }
+        return self.entry != before
+
+
+class RecordLookup:
+    """One call's read of records, once its keys are known. It is kept from one play to the next."""
 
     __slots__ = ("_records", "_single", "entry", "hidden", "keys", "places")
 
@@ -81,8 +146,9 @@ class Lookup:
             if not places:
                 self.hidden.append((datastore, key))
 
-    def refresh(self, records: list[StoredRecord | None], limits: Limits) -> bool:
+    def refresh(self, stored: Stored) -> bool:
         """Brings `entry` up to date with the records at `places`, and says whether it changed."""
+        records, limits = stored.records(self.places), stored.limits
         if self.keys is None or records == self._records:
             return False
         items: list[JsonObject | None] = []
@@ -95,6 +161,9 @@ class Lookup:
             items.append({"data": data, "etag": record.etag, "key": key} if record else None)
         self._records, self.entry = records, items[0] if self._single else items
         return True
+
+
+Lookup = RecordLookup | CounterLookup
 
 
 def input_too_large(limits: Limits) -> CallFailed:

@@ -10,8 +10,10 @@ from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.sandbox import Budget, Program, Run
-from greenroom.runtime.transactions.waves.plans import ModuleRef, Plan
+from greenroom.runtime.transactions.programs import ModuleRef
+from greenroom.runtime.transactions.waves.plans import Plan
 from greenroom.runtime.transactions.waves.read_set import (
+    CounterKey,
     ReadKey,
     ReadSet,
     RecordKey,
@@ -159,6 +161,11 @@ class Overlay:
                 record = record or self.get(place)
             records.append(record)
         return records
+
+    def counter(self, key: CounterKey) -> int:
+        """The last number given out."""
+        self.require([key])
+        return self.get(key) or 0
 
     def rests_on(self, plan: Plan) -> None:
         if plan not in self._wave.plans:

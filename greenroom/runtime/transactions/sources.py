@@ -1,0 +1,102 @@
+"""A version's source: what is accepted, and how it is stored.
+
+It is stored where modules are, as JSON with sorted keys, so that its hash does not depend on the
+order of its files. Such JSON has a fixed beginning, which no module has.
+"""
+
+import re
+from pathlib import PurePosixPath
+
+import msgspec
+from typing_extensions import TypedDict
+
+from greenroom.runtime.documents import encode_sorted, is_storable, printable
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.fields import strict
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.sandbox.source import Language, Source
+
+SUFFIXES: dict[Language, tuple[str, ...]] = {
+    "python": (".py",),
+    "typescript": (".ts", ".mts"),
+    "javascript": (".js", ".mjs"),
+}
+PATH_CHARS = 255
+
+_BEGINNING = b'{"entry":'
+_NOT_IN_PATH = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_ABSOLUTE = re.compile("/|[A-Za-z]:/")
+
+
+@strict
+class SourceFields(TypedDict):
+    language: Language
+    entry: str
+    files: dict[str, str]
+
+
+def pack_source(source: SourceFields, limits: Limits) -> bytes:
+    """The bytes to store. It checks everything about a source except that it loads."""
+    if problem := _size_problem(source["files"], limits) or _layout_problem(source):
+        raise invalid("source", problem)
+    return encode_sorted(source)
+
+
+def is_source(stored: bytes) -> bool:
+    return stored.startswith(_BEGINNING)
+
+
+def unpack_source(stored: bytes) -> Source:
+    return msgspec.json.decode(stored, type=Source)
+
+
+def _size_problem(files: dict[str, str], limits: Limits) -> str | None:
+    if len(files) > limits.source_files:
+        return (
+            f"The source has {len(files)} files; the limit source_files is {limits.source_files}."
+        )
+    size = sum(len(text.encode(errors="surrogatepass")) for text in files.values())
+    if size > limits.source_bytes:
+        return f"The source has {size} bytes; the limit source_bytes is {limits.source_bytes}."
+    return None
+
+
+def _layout_problem(source: SourceFields) -> str | None:
+    language, entry, files = source["language"], source["entry"], source["files"]
+    for path, text in files.items():
+        if problem := _path_problem(path):
+            return f"The path {printable(path)!r} {problem}."
+        if not is_storable(text):
+            return f"{path} holds a NUL character or a lone surrogate. Save it as UTF-8."
+        if clash := _clash(path, files, language):
+            return clash
+    if entry not in files:
+        return f"The entry {printable(entry)!r} is not among the files."
+    if PurePosixPath(entry).suffix not in SUFFIXES[language]:
+        return f"The entry {entry!r} must end in {' or '.join(SUFFIXES[language])} for {language}."
+    return None
+
+
+def _path_problem(path: str) -> str | None:
+    if len(path) > PATH_CHARS:
+        return f"is longer than {PATH_CHARS} characters"
+    if _NOT_IN_PATH.search(path):
+        return "holds a control character or a lone surrogate"
+    if "\\" in path:
+        return "holds a backslash; separate folders with /"
+    if _ABSOLUTE.match(path):
+        return "must be relative"
+    if not {"", ".", ".."}.isdisjoint(path.split("/")):
+        return "must have no part that is empty, . or .."
+    return None
+
+
+def _clash(path: str, files: dict[str, str], language: Language) -> str | None:
+    folder = path
+    while folder := folder.rpartition("/")[0]:
+        if folder in files:
+            return f"{folder} is a file, and also the folder of {path}."
+    package = path.removesuffix(".py") + "/__init__.py"
+    if language == "python" and path.endswith(".py") and package in files:
+        return f"{path} and {package} are the same module. Keep one of them."
+    return None
