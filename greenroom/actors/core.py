@@ -19,6 +19,7 @@ from greenroom.actors.supervisor import Supervisor
 from greenroom.actors.transactions.committer import WaveResources
 from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.actors.transactions.dispatcher import Dispatcher
+from greenroom.actors.transactions.interpreters import Interpreters
 from greenroom.actors.transactions.programs import ProgramCache
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.limits import Limits
@@ -73,20 +74,24 @@ async def open_core(
             concurrent_runs=RUN_THREADS + LOCKED_RUN_THREADS,
         )
         stack.callback(sandbox.close)
+        compilers, preparers = await threads("the compiler", 2), await threads("an interpreter", 3)
+        runners = await threads("a module run", RUN_THREADS)
+        locked_runners = await threads("a locked module run", LOCKED_RUN_THREADS)
+        checkers, hashers = await threads("a check", 4), await threads("a password check", 2, 32)
+        screeners = await threads("screening", 2)
+        model = await stack.enter_async_context(open_model(model_settings))
+        nursery = await stack.enter_async_context(background())
+        interpreters = Interpreters(sandbox, preparers, nursery, most_waiting=limits.waiting_calls)
         resources = WaveResources(
             database=database,
             limits=limits,
             clock=environment.clock,
-            programs=ProgramCache(database, sandbox, await threads("the compiler", 2)),
+            programs=ProgramCache(database, sandbox, compilers, interpreters),
             metrics=Metrics(),
-            threads=await threads("a module run", RUN_THREADS),
-            locked_threads=await threads("a locked module run", LOCKED_RUN_THREADS),
+            threads=runners,
+            locked_threads=locked_runners,
         )
-        checkers, hashers = await threads("a check", 4), await threads("a password check", 2, 32)
         stack.callback(resources.programs.clear)
-        screeners = await threads("screening", 2)
-        model = await stack.enter_async_context(open_model(model_settings))
-        nursery = await stack.enter_async_context(background())
         supervisor = Supervisor(nursery, limits.waiting_calls)
         definitions = DefinitionCache(database, limits)
         knowledge, ingestion = await stack.enter_async_context(

@@ -13,8 +13,8 @@ from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.export.items import Item
 from greenroom.runtime.export.lines import Transfer
-from greenroom.runtime.export.reading import ExportReader, at_line
-from greenroom.runtime.limits import Limits
+from greenroom.runtime.export.reading import ExportReader, at_line, languages_in
+from greenroom.runtime.limits import KIB, Limits
 from greenroom.runtime.transactions.programs import module_ref
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Database, Transaction
@@ -24,6 +24,8 @@ from greenroom.storage.export.writing import Exporter, Send
 from greenroom.storage.transactions.definitions import FUNCTIONS
 
 Write = Callable[[Send], Awaitable[Transfer]]
+
+HEADER_BYTES = 4 * KIB  # Many times what a header takes.
 
 
 class TransferResources(Protocol):
@@ -69,6 +71,38 @@ async def open_export(
         yield write
 
 
+class _Resumed:
+    """The pieces of a file whose beginning has been taken already."""
+
+    def __init__(self, beginning: bytes, rest: AsyncIterator[bytes]) -> None:
+        self._beginning = beginning
+        self._rest = rest
+
+    def __aiter__(self) -> "_Resumed":
+        return self
+
+    async def __anext__(self) -> bytes:
+        beginning, self._beginning = self._beginning, b""
+        return beginning or await anext(self._rest)
+
+
+async def prepare_for(
+    resources: TransferResources, pieces: AsyncIterable[bytes]
+) -> AsyncIterable[bytes]:
+    """Waits for the interpreters that a file's header names, and gives the whole file back.
+
+    Under the import's transaction that would keep SQLite's other writers out for a minute.
+    """
+    rest, beginning = aiter(pieces), b""
+    while len(beginning) < HEADER_BYTES and b"}" not in beginning:
+        if (piece := await anext(rest, None)) is None:
+            break
+        beginning += piece
+    header = b"".join(beginning[:HEADER_BYTES].partition(b"}")[:2])
+    await resources.programs.interpreters.wait_for(languages_in(header))
+    return _Resumed(beginning, rest)
+
+
 async def load_export(
     resources: TransferResources,
     transaction: Transaction,
@@ -98,6 +132,6 @@ async def _require_runnable(
 ) -> None:
     function, _ = item.value
     ref = module_ref(function, function.memory_limit_bytes)
-    module = await transaction.value(FUNCTIONS.module(workspace_id=workspace_id, sha256=ref.sha256))
+    code = await transaction.value(FUNCTIONS.module(workspace_id=workspace_id, sha256=ref.sha256))
     with at_line(item.line):
-        await resources.programs.admit(workspace_id, ref, module)
+        await resources.programs.admit(workspace_id, ref, code)

@@ -6,7 +6,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import Identifier, Name
@@ -15,13 +15,16 @@ from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.datastores import (
     BatchResult,
+    Counter,
+    CounterValue,
     Datastore,
     DatastoreFields,
     Operations,
 )
 from greenroom.runtime.transactions.waves.batch import Batch
-from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey
 from greenroom.storage.paging import paged_rows
+from greenroom.storage.transactions.counters import raise_counter
 from greenroom.storage.transactions.definitions import DATASTORES as SQL
 from greenroom.storage.transactions.definitions import (
     delete_datastore,
@@ -88,6 +91,14 @@ class Datastores(Service):
             await require_datastore(transaction, self._caller, name)
             self._caller.policy.require_change("datastore", name)
             await delete_datastore(transaction, self._caller, name)
+
+    @operation(FULL_ADMIN)
+    async def raise_counter(
+        self, name: str, counter: Identifier, at_least: CounterValue
+    ) -> Counter:
+        """Makes a counter go on from above `at_least`. It never lowers one."""
+        key = CounterKey(name, counter)
+        return await raise_counter(self._core.database, self._caller, key, at_least)
 
     @operation(MEMBER)
     async def batch(

@@ -13,6 +13,7 @@ from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name, Ordinal
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, number_in
+from greenroom.runtime.sandbox.source import Source
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
     Definition,
@@ -33,6 +34,7 @@ from greenroom.storage.transactions.definitions import (
     add_version,
     delete_function,
     require_function,
+    require_source,
     stamped_function,
     update_function,
 )
@@ -117,6 +119,11 @@ class Functions(Service):
             )
 
         return await self._page(find, lambda function: str(function.version), limit, cursor)
+
+    @operation(ADMIN)
+    async def source(self, id: str, *, version: Ordinal | None = None) -> Source:
+        """Reads the source of a version, by default the latest. A module has none."""
+        return await require_source(self._core.database, self._caller, id, version)
 
     @operation(ADMIN)
     async def update(

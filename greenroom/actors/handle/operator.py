@@ -9,7 +9,7 @@ from greenroom.actors.access.operator import (
     init_account,
     unknown_workspace,
 )
-from greenroom.actors.export.transfer import load_export, open_export
+from greenroom.actors.export.transfer import load_export, open_export, prepare_for
 from greenroom.actors.handle.accounts import ANYONE, logins_of
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.accounts import Email, FirstKeys
@@ -43,6 +43,7 @@ class Operator(Service):
     ) -> Transfer:
         """A new workspace is made in the same transaction, so a bad file leaves no trace."""
         found = await self._existing(workspace)
+        pieces = await prepare_for(self._core, pieces)
         async with import_transaction(self._core.database, workspace, found) as (
             transaction,
             admin,

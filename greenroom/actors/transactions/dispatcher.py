@@ -42,6 +42,7 @@ class Dispatcher:
         self._supervisor = supervisor
         self._resources = resources
         self._definitions = definitions
+        self._interpreters = resources.programs.interpreters
         self._results: TTLCache[tuple[Hashable, ...], LastRun] = TTLCache(
             RESULT_CACHE_BYTES, RESULT_SECONDS, getsizeof=_weight
         )
@@ -123,6 +124,7 @@ class Dispatcher:
         cache_key = (*owner, function.id, function.version, invocation.arguments)
         if is_cacheable := function.is_pure and not call.dry_run:
             invocation.last = self._results.get(cache_key)
+        await self._interpreters.wait_for(call.plan.languages)
         answer: ToolCall = await self._supervisor.ask(
             Address("function", caller.workspace_id, function.name),
             lambda: FunctionActor(self._committer(caller.workspace_id)),
@@ -153,6 +155,7 @@ class Dispatcher:
 
     async def _write(self, workspace_id: str, job: Job[Any]) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
+        await self._interpreters.wait_for(job.plan.languages)
         # A name that stands for nothing gets no actor of its own.
         first = min((name for name in job.plan.written if job.plan.datastores[name]), default="")
         if first and len(job.plan.stamps) == 1:

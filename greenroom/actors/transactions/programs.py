@@ -1,10 +1,12 @@
-"""Compiled modules: made on first use, off the loop, and let go when idle."""
+"""Compiled modules and loaded sources: made on first use, off the loop, and let go when idle."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
 from cachetools import TTLCache
 
+from greenroom.actors.transactions.interpreters import Interpreters
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.sandbox import Program, Sandbox
@@ -13,6 +15,8 @@ from greenroom.runtime.transactions.waves.wave import Programs
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.statements import Statements
 from greenroom.storage.engine.waiting import SlotsByKey, Threads
+
+log = logging.getLogger("greenroom.actors")
 
 SQL = Statements("transactions/functions")
 
@@ -23,7 +27,10 @@ IDLE_SECONDS = 900
 
 
 class ProgramCache:
-    def __init__(self, database: Database, sandbox: Sandbox, compilers: Threads) -> None:
+    def __init__(
+        self, database: Database, sandbox: Sandbox, compilers: Threads, interpreters: Interpreters
+    ) -> None:
+        self.interpreters = interpreters
         self._database = database
         self._sandbox = sandbox
         self._compilers = compilers
@@ -34,11 +41,13 @@ class ProgramCache:
             getsizeof=lambda program: max(program.size_bytes, LEAST_BYTES),
         )
 
-    async def admit(self, workspace_id: str, ref: ModuleRef, module: bytes) -> Program:
-        """Raises what an upload of this module is refused with."""
+    async def admit(self, workspace_id: str, ref: ModuleRef, code: bytes) -> Program:
+        """Raises what saving this module or source is refused with."""
+        if ref.language != "wasm":
+            await self.interpreters.require(ref.language)
         async with self._compiling[workspace_id]:  # So that one workspace cannot use them all.
             program = self._programs.get(ref) or await self._compilers.run(
-                load_program, self._sandbox, ref, module
+                load_program, self._sandbox, ref, code
             )
         return self._keep(ref, program)
 
@@ -54,17 +63,25 @@ class ProgramCache:
     async def _load(self, workspace_id: str, ref: ModuleRef) -> Program | CallFailed:
         if program := self._programs.get(ref):
             return self._keep(ref, program)
-        module = await self._database.value(
-            SQL.module(workspace_id=workspace_id, sha256=ref.sha256)
-        )
-        if module is None:
+        code = await self._database.value(SQL.module(workspace_id=workspace_id, sha256=ref.sha256))
+        if code is None:
             return CallFailed("executor_failed", "The function has been deleted.")
         try:
-            return await self.admit(workspace_id, ref, module)
+            return await self.admit(workspace_id, ref, code)
         except GreenroomError as error:
             if error.code != "validation_error":
                 raise
-            return CallFailed("executor_failed", f"This server cannot run the module. {error}")
+            if ref.language == "wasm":
+                return CallFailed("executor_failed", f"This server cannot run the module. {error}")
+            # The reason may quote the source, which only admins may read.
+            fields = {
+                "workspace_id": workspace_id,
+                "module_sha256": ref.sha256,
+                "cause": str(error),
+            }
+            log.warning("A source could not be loaded", extra={"fields": fields})
+            text = f"This server cannot load the function's {ref.language} source; see its log."
+            return CallFailed("executor_failed", text)
 
     def _keep(self, ref: ModuleRef, program: Program) -> Program:
         with suppress(ValueError):  # Larger than the whole cache.

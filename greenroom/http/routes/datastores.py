@@ -53,6 +53,7 @@ DATASTORE_ROUTES: list[Endpoint] = [
         headers=IDEMPOTENT,
         errors=("conflict", "idempotency_conflict"),
     ),
+    Route("PUT", "/datastores/{name}/counters/{counter*}", Datastores.raise_counter),
     Route("GET", "/datastores/{datastore}/records", Records.list),
     RecordRoute(
         "GET",

@@ -26,4 +26,5 @@ FUNCTION_ROUTES: list[Endpoint] = [
     Route("DELETE", "/functions/{id}", Functions.delete, status=204, errors=("in_use",)),
     VersionRoute("POST", "/functions/{id}/versions", Functions.create_version, errors=("in_use",)),
     Route("GET", "/functions/{id}/versions", Functions.versions),
+    Route("GET", "/functions/{id}/source", Functions.source),
 ]

@@ -48,6 +48,12 @@ class Caller:
     def person(self) -> str | None:
         return self.subject["id"] if self.subject and self.subject["type"] == "user" else None
 
+    @property
+    def is_full_admin(self) -> bool:
+        """Whether it may show or do more than some policy would allow."""
+        has_verbs = "tooling" in self.verbs and "datastores" in self.verbs
+        return self.role == "admin" and has_verbs and not self.policy.rules
+
     def for_person(self, person: str) -> "Caller":
         """The rights of a subject token made by this caller."""
         UNBOUND.check(self)
@@ -75,6 +81,7 @@ class Needs:
     no_persons: bool = False
     no_visitors: bool = False
     login: bool = False
+    full: bool = False
 
     def check(self, caller: Caller) -> None:
         if self.login and (caller.subject or not caller.by_login):
@@ -94,7 +101,12 @@ class Needs:
             raise forbidden("This is not open to a key or token that acts for a person.")
         if self.no_visitors and caller.is_visitor:
             raise forbidden("This is not open to a subject token, or a conversation for a person.")
+        if self.full and not caller.is_full_admin:
+            raise forbidden(
+                "This needs an admin key with no policy and the verbs tooling and datastores."
+            )
 
 
 ANONYMOUS = Caller(account_id="", role="anonymous", verbs=())
 UNBOUND = Needs("reader", unbound=True)
+FULL_ADMIN = Needs("admin", full=True)

@@ -24,6 +24,7 @@ from greenroom.runtime.limits import MODULE_BYTES, Limits
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, VersionFields, define
+from greenroom.runtime.transactions.sources import SourceFields, is_source, pack_source
 from greenroom.runtime.transactions.waves.read_set import SHARED
 
 
@@ -44,6 +45,7 @@ class ValueBuilder:
         self._builders: dict[str, Callable[[JsonObject], object]] = {
             "header": self._header,
             "module": self._module,
+            "source": self._source,
             "function": self._function,
             "datastore": self._datastore,
             "record": self._record,
@@ -72,10 +74,20 @@ class ValueBuilder:
     def _module(self, line: JsonObject) -> tuple[str, bytes]:
         if len(line["content"]) > MODULE_BYTES:
             raise invalid("content", "The module is larger than 4 MiB.")
+        if is_source(line["content"]):
+            raise invalid("content", "The content is a source, and not a module.")
         if hashlib.sha256(line["content"]).hexdigest() != line["sha256"]:
             raise invalid("sha256", "The module's content does not match its sha256.")
         self._declare("module", line["sha256"])
         return line["sha256"], line["content"]
+
+    def _source(self, line: JsonObject) -> tuple[str, bytes]:
+        sha256 = line.pop("sha256")
+        content = pack_source(cast(SourceFields, line), self._limits)
+        if hashlib.sha256(content).hexdigest() != sha256:
+            raise invalid("sha256", "The source does not match its sha256.")
+        self._declare(f"{line['language']} source", sha256)
+        return sha256, content
 
     def _function(self, line: JsonObject) -> None:
         if line["live_version"] > line["latest_version"]:
@@ -85,11 +97,12 @@ class ValueBuilder:
 
     def _function_version(self, line: JsonObject, parent: JsonObject) -> tuple[Function, int]:
         """The function at this version, and the time when the version was made."""
-        self._require("module", line["module_sha256"])
+        language, sha256 = line.get("language", "wasm"), line["module_sha256"]
+        self._require("module" if language == "wasm" else f"{language} source", sha256)
         definition = define(cast(VersionFields, line), b"", self._limits)
         shared = {name: v for name, v in parent.items() if name != "latest_version"}
         function = Function(
-            **asdict(replace(definition, module_sha256=line["module_sha256"])),
+            **asdict(replace(definition, module_sha256=sha256, language=language)),
             **shared,
             tool_name=TOOL_PREFIX + shared["name"],
             version=line["version"],

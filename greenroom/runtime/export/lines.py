@@ -1,4 +1,8 @@
-"""The lines of an export. A change that an older reader cannot take raises `VERSION`."""
+"""The lines of an export. A change that an older reader cannot take raises `VERSION`.
+
+A file states the lowest version that can hold it, so a workspace that uses nothing new can still
+go back to an older release.
+"""
 
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -19,17 +23,18 @@ from greenroom.runtime.knowledge.procedures import (
     Visibility,
 )
 from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
+from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.transactions.functions import (
     ContextField,
-    FunctionLanguage,
     Module,
     Read,
     RunsAs,
     Wasi,
 )
+from greenroom.runtime.transactions.sources import SourceFields
 
 FORMAT = "greenroom-workspace"
-VERSION = 1
+VERSION = 2
 
 Natural = Annotated[int, Field(ge=0, lt=2**62)]
 Positive = Annotated[int, Field(ge=1)]
@@ -80,11 +85,16 @@ class HeaderLine(TypedDict):
     workspace_id: str
     exported_at: Natural
     withhold_everything: bool
+    languages: NotRequired[list[Language]]  # Of its sources, so that a reader can prepare for them.
 
 
 class ModuleLine(TypedDict):
     sha256: str
     content: Module
+
+
+class SourceLine(SourceFields):
+    sha256: str
 
 
 class FunctionLine(_Dated):
@@ -110,7 +120,7 @@ class FunctionVersionLine(TypedDict):
     context: list[ContextField]
     runs_as: RunsAs
     module_sha256: str
-    language: NotRequired[FunctionLanguage]
+    language: NotRequired[Language]  # Absent for a module.
 
 
 class DatastoreLine(_Dated):
@@ -186,10 +196,17 @@ class EndLine(TypedDict):
     left_out: Counts
 
 
+def version_for(function_version: JsonObject) -> int:
+    """The lowest version of the format that can hold this line."""
+    reads_counter = any(read["kind"] == "counter" for read in function_version["reads"])
+    return 2 if "language" in function_version or reads_counter else 1
+
+
 # By the member `type`, in the order of a file. Versions come right after what they belong to.
 LINES: dict[str, Any] = {
     "header": HeaderLine,
     "module": ModuleLine,
+    "source": SourceLine,
     "function": FunctionLine,
     "function_version": FunctionVersionLine,
     "datastore": DatastoreLine,

@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import get_args
 
 from pydantic import TypeAdapter
 
@@ -27,6 +28,7 @@ from greenroom.runtime.export.ordering import VersionOrder
 from greenroom.runtime.export.splitting import LineSplitter
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
+from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.signatures import validated
 
 _CUT_OFF = "The file is cut off: it stops before its end line."
@@ -114,6 +116,17 @@ class ExportReader:
                 raise invalid("counts", f"The end line counts {found} {self.counts[type]}.")
         self.left_out = line["left_out"]
         self._has_end = True
+
+
+def languages_in(header: bytes) -> set[Language]:
+    """Those that a header announces. What is wrong with one is left for `ExportReader` to say."""
+    try:
+        announced = _header_in(header).get("languages")
+    except GreenroomError:
+        return set()
+    return {
+        each for each in get_args(Language) if isinstance(announced, list) and each in announced
+    }
 
 
 def _header_in(text: bytes) -> JsonObject:

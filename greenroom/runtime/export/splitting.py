@@ -14,7 +14,12 @@ class LineSplitter:
         self.number = 0  # Of the line that was given out last.
         self._unfinished = bytearray()
         # Room for a module as base64, or for the largest text with every character escaped.
-        texts = (limits.body_bytes, limits.record_bytes, limits.procedure_bytes)
+        texts = (
+            limits.body_bytes,
+            limits.record_bytes,
+            limits.procedure_bytes,
+            limits.source_bytes,
+        )
         self._line_bytes = 2 * MODULE_BYTES + 6 * max(*texts, 2 * limits.memory_text_bytes)
 
     def feed(self, piece: bytes) -> Iterator[bytes]:

@@ -146,6 +146,16 @@ class OperationResult(Struct, frozen=True):
     deleted: bool | None = None
 
 
+# Far enough below what a database and an export hold that counting never gets there.
+CounterValue = Annotated[int, Field(ge=0, le=10**18)]
+
+
+class Counter(Struct, frozen=True):
+    datastore: str
+    counter: str
+    value: int  # The next `counter` operation gives one more.
+
+
 class BatchResult(Struct, frozen=True):
     operations: list[OperationResult]
     idempotent_replay: bool | UnsetType = UNSET  # Present where the batch had an idempotency key.

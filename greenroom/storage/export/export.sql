@@ -4,6 +4,12 @@ WHERE workspace_id = :workspace_id
   AND sha256 > :sha256 -- optional
 ORDER BY sha256 LIMIT :limit;
 
+-- name: definitions
+SELECT function_id, version, definition AS members_json FROM function_versions
+WHERE workspace_id = :workspace_id
+  AND (function_id, version) > (:function_id, :version) -- optional
+ORDER BY function_id, version LIMIT :limit;
+
 -- name: functions
 SELECT id, name, latest_version, live_version, enabled, created_at, updated_at FROM functions
 WHERE workspace_id = :workspace_id

@@ -64,7 +64,7 @@ def _queries(workspace_id: str, item: Item) -> list[Query]:
             return [MEMORIES.set_withhold_everything(**where, withhold_everything=True)]
         case "header", False:
             return []
-        case "module", (sha256, content):
+        case "module" | "source", (sha256, content):
             return [FUNCTIONS.insert_module(**where, sha256=sha256, content=content)]
         case "function_version", (function, made_at):
             version = version_queries(workspace_id, replace(function, updated_at=made_at))

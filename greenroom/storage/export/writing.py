@@ -8,10 +8,11 @@ from msgspec import Raw, convert
 from msgspec.structs import asdict, replace
 
 from greenroom.runtime.documents import JsonObject, encode
-from greenroom.runtime.export.lines import FORMAT, VERSION, Transfer
+from greenroom.runtime.export.lines import FORMAT, Transfer, version_for
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.limits import KIB
+from greenroom.runtime.transactions.sources import is_source, unpack_source
 from greenroom.runtime.transactions.waves.read_set import StoredRecord
 from greenroom.storage.engine.database import Reader, Row, members
 from greenroom.storage.engine.statements import Statement, Statements
@@ -51,6 +52,10 @@ class _Rows:
         return row
 
 
+def _version_line(row: JsonObject) -> JsonObject:
+    return {name: value for name, value in row.items() if (name, value) != ("language", "wasm")}
+
+
 class Exporter:
     """Unless it is to hold `everything`, it leaves out the text that no key is served."""
 
@@ -76,14 +81,15 @@ class Exporter:
 
     async def run(self) -> Transfer:
         setting = MEMORIES.withholds_everything(workspace_id=self._workspace_id)
+        version, languages = await self._needs()
         header = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": version,
             "workspace_id": self._workspace_id,
             "exported_at": now_ms(),
             "withhold_everything": bool(await self._snapshot.value(setting)),
         }
-        self._gather("header", header)
+        self._gather("header", header | ({"languages": sorted(languages)} if languages else {}))
         await self._functions()
         await self._datastores()
         await self._toolsets_and_agents()
@@ -93,13 +99,26 @@ class Exporter:
         await self._send(bytes(self._piece))
         return Transfer(self._workspace_id, dict(self._counts), dict(self._left_out))
 
+    async def _needs(self) -> tuple[int, set[str]]:
+        """What a reader must know: a version of the format, and languages."""
+        version, languages = 1, set()
+        async for row in self._rows(SQL.definitions, "function_id", "version"):
+            version = max(version, version_for(line := _version_line(row)))
+            if "language" in line:
+                languages.add(line["language"])
+        return version, languages
+
     async def _functions(self) -> None:
-        async for module in self._rows(SQL.modules, "sha256", limit=4):
-            await self._write("module", module)
+        async for row in self._rows(SQL.modules, "sha256", limit=4):
+            if is_source(row["content"]):
+                source = asdict(unpack_source(row["content"]))
+                await self._write("source", {"sha256": row["sha256"]} | source)
+            else:
+                await self._write("module", row)
         async for function in self._rows(SQL.functions, "name"):
             await self._write("function", function | {"enabled": bool(function["enabled"])})
             async for version in self._rows(SQL.function_versions, "version", id=function["id"]):
-                await self._write("function_version", version)
+                await self._write("function_version", _version_line(version))
 
     async def _datastores(self) -> None:
         async for row in self._rows(SQL.datastores, "name"):

@@ -11,6 +11,7 @@ from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.sandbox.source import Source
 from greenroom.runtime.transactions.datastores import (
     Datastore,
     DatastoreFields,
@@ -18,6 +19,7 @@ from greenroom.runtime.transactions.datastores import (
     check_write_function,
 )
 from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.sources import unpack_source
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Reader, Transaction, members
 from greenroom.storage.engine.statements import Query, Statements
@@ -82,29 +84,45 @@ async def delete_datastore(transaction: Transaction, admin: Caller, name: str) -
     )
 
 
-async def require_function(reader: Reader, caller: Caller, id: str) -> Function:
-    """At its latest version."""
+async def require_function(
+    reader: Reader, caller: Caller, id: str, version: int | None = None
+) -> Function:
+    """At `version`, or else at its latest."""
     query = FUNCTIONS.find(
-        workspace_id=caller.workspace_id, id=id, version=None, live=False, limit=1
+        workspace_id=caller.workspace_id, id=id, version=version, live=False, limit=1
     )
     function = await reader.first(query, Function)
     if function is None or not function.visible_to(caller):
-        raise not_found("function")
+        raise not_found("function" if version is None else "version of a function")
     return function
 
 
+async def require_source(reader: Reader, caller: Caller, id: str, version: int | None) -> Source:
+    function = await require_function(reader, caller, id, version)
+    if function.language == "wasm":
+        raise GreenroomError(
+            "not_found", f"Version {function.version} is a module, and has no source."
+        )
+    query = FUNCTIONS.module(workspace_id=caller.workspace_id, sha256=function.module_sha256)
+    if (stored := await reader.value(query)) is None:  # Deleted meanwhile.
+        raise not_found("function")
+    return unpack_source(stored)
+
+
 async def add_version(
-    transaction: Transaction, admin: Caller, function: Function, module: bytes
+    transaction: Transaction, admin: Caller, function: Function, code: bytes
 ) -> None:
     workspace_id, sha256 = admin.workspace_id, function.module_sha256
     is_first = function.version == 1
     if function.writes and not is_first:
         await _refuse_if_attached(transaction, admin, function, "so it cannot declare writes")
     detail = {"name": function.name, "version": function.version, "module_sha256": sha256}
+    if function.language != "wasm":
+        detail["language"] = function.language
     await transaction.execute(
         function_query(workspace_id, function),
         *version_queries(workspace_id, function),
-        FUNCTIONS.insert_module(workspace_id=workspace_id, sha256=sha256, content=module),
+        FUNCTIONS.insert_module(workspace_id=workspace_id, sha256=sha256, content=code),
         audit_query(admin, "function.created" if is_first else "function.version_created", detail),
     )
 

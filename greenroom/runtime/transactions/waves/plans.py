@@ -55,6 +55,7 @@ class Plan:
             for plan in (*self.functions.values(), *self.datastores.values())
         )
         self.modules = {plan.module for plan in self.functions.values() if plan}
+        self.languages = {ref.language for ref in self.modules if ref.language != "wasm"}
         self.stamps: dict[DefinitionKey, str | None] = {}
         for name, function in self.functions.items():
             self.stamps[DefinitionKey("function", name)] = function.stamp if function else None
