@@ -17,6 +17,7 @@ from tests.access.test_keys import VERBS, Issuer, register, sqlite_only
 from tests.support.guests import answering
 from tests.support.remembering import opened
 from tests.support.servers import client, serving
+from tests.support.sources import register_source, script
 from tests.support.upstream import scripted_upstream
 
 OURS = "ours"  # In the name or content of all that the workspace under test holds.
@@ -25,8 +26,9 @@ INVALID = {"none", "unknown", "revoked", "expired", "token of a revoked key", "e
 METRICS, COOKIE = {"metrics key"}, {"cookie"}
 MASTERS = {"master", "other account's master"}
 FOREIGN = {"other workspace's admin", "other account's admin", "other account's master"}
-FULL_ADMINS = {"admin", *(FOREIGN - MASTERS)}
-ADMINS = FULL_ADMINS | {"admin with a policy", *(f"admin without {verb}" for verb in VERBS)}
+EXPORTERS = {"admin", *(FOREIGN - MASTERS)}
+ADMINS = EXPORTERS | {"admin with a policy", *(f"admin without {verb}" for verb in VERBS)}
+FULL_ADMINS = ADMINS - {"admin with a policy", "admin without tooling", "admin without datastores"}
 TOKENS = {"token", "reader's token"}
 PERSONS = TOKENS | {"user key"}
 BOUND = PERSONS | {"agent key"}
@@ -74,6 +76,7 @@ TOOLS = {"tools": [{"type": "tool", "name": "function__*"}]}
 TURN = {"messages": [{"role": "user", "content": "Hello."}]}
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 RECORD = "/datastores/{datastore}/records/{key}"
+COUNTER = "/datastores/{name}/counters/{counter}"
 
 ROWS = [
     Row("GET /healthz", ANYONE),
@@ -137,6 +140,7 @@ ROWS = [
     Row("DELETE /functions/{id}", ADMINS, "tooling", at="<function>", foreign=404),
     Row("POST /functions/{id}/versions", ADMINS, "tooling", VERSION, at="<function>", foreign=404),
     Row("GET /functions/{id}/versions", NO_PERSONS, "tooling", at="<function>", foreign=404),
+    Row("GET /functions/{id}/source", ADMINS, "tooling", at="<script>", foreign=404),
     Row("POST /files", MEMBERS - PERSONS, "files", upload=True),
     Row("GET /files", NO_PERSONS, "files"),
     Row("GET /files/{id}", NO_PERSONS, "files", at="<file>", foreign=404),
@@ -147,6 +151,7 @@ ROWS = [
     Row("PATCH /datastores/{name}", ADMINS, "datastores", {}, at=OURS, foreign=404),
     Row("DELETE /datastores/{name}", ADMINS, "datastores", at="<datastore>", foreign=404),
     Row("POST /datastores/batch", MEMBERS, "datastores", BATCH, foreign=422),
+    Row(f"PUT {COUNTER}", FULL_ADMINS, body={"at_least": 1}, at="ours <new>", foreign=404),
     Row("GET /datastores/{datastore}/records", READERS, "datastores", at=OURS, foreign=404),
     Row(f"GET {RECORD}", READERS, "datastores", at="ours <record>", foreign=404),
     Row(f"PUT {RECORD}", MEMBERS, "datastores", {"data": {}}, at="ours <new>", foreign=404),
@@ -156,7 +161,7 @@ ROWS = [
     Row("GET /audit", ADMINS),
     Row("GET /usage", ADMINS),
     Row("GET /usage/summary", ADMINS),
-    Row("POST /api/v2/workspace/export", FULL_ADMINS),
+    Row("POST /api/v2/workspace/export", EXPORTERS),
 ]
 
 
@@ -190,6 +195,9 @@ class Things:
 
     async def function(self, who):
         return (await register(self._shop, await self.new(OURS))).id
+
+    async def script(self, who):
+        return (await register_source(self._shop, await self.new(OURS), script())).id
 
     async def file(self, who):
         return (await self._shop.files.create(b"content", OURS)).id

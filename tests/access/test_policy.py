@@ -91,6 +91,7 @@ async def test_what_is_hidden_answers_exactly_as_what_is_missing(runtime, keys, 
         ("GET", "/functions", None),
         ("GET", f"/functions/{function.id}", None),
         ("GET", f"/functions/{function.id}/versions", None),
+        ("GET", f"/functions/{function.id}/source", None),
         ("POST", "/tools/function__payroll/call", {}),
         ("POST", "/tools/calls", {"calls": [{"name": "function__payroll"}]}),
     ]

@@ -19,6 +19,7 @@ from greenroom.runtime import ids
 from tests.support import guests
 from tests.support.checkouts import ANY, keys_in, register_tally
 from tests.support.servers import client, serving
+from tests.support.sources import script
 
 MODULE = guests.answering({"ok": True})
 FUNCTION = {**ANY, "module": base64.b64encode(MODULE).decode()}
@@ -288,6 +289,8 @@ async def test_every_tools_route_answers_as_the_openapi_document_says(api, url):
     await visit("POST /functions/{id}/versions", 200, FUNCTION, **at)
     await visit("POST /functions/{id}/versions", 201, FUNCTION | {"description": "New."}, **at)
     await visit("GET /functions/{id}/versions", 200, **at)
+    await visit("POST /functions/{id}/versions", 201, ANY | {"source": script()}, **at)
+    await visit("GET /functions/{id}/source", 200, **at)
     await visit("PATCH /functions/{id}", 200, {"live_version": 1}, **at)
     assert (await visit("GET /functions/{id}", 200, **at))["live_version"] == 1
     assert (await visit("POST /tools/{name}/call", 200, name="function__f"))["version"] == 1
@@ -298,6 +301,8 @@ async def test_every_tools_route_answers_as_the_openapi_document_says(api, url):
     await visit("GET /datastores/{name}", 200, name="batch")
     count = {"op": "counter", "datastore": "batch", "counter": "n"}
     await visit("POST /datastores/batch", 200, {"operations": [count]})
+    counter = {"name": "batch", "counter": "n"}
+    await visit("PUT /datastores/{name}/counters/{counter}", 200, {"at_least": 9}, **counter)
     record, place = "/datastores/{datastore}/records/{key}", {"datastore": "batch", "key": "a"}
     await visit(f"PUT {record}", 201, {"data": {}}, **place)
     await visit(f"GET {record}", 200, **place)

@@ -37,7 +37,7 @@ CHECKS = [
 ]
 # So that a generated request is not refused at once: names that exist, and no made-up bytes.
 KNOWN = {"datastore": OURS, "toolset": OURS, "write_function": OURS}
-HOPELESS = {"module", "cursor"}
+HOPELESS = {"module", "source", "cursor"}
 # Values that the document's types allow, and that a driver, an index or a parser might not.
 AWKWARD = {
     str: ["", " ", "\0", "\ud800", "\uffff", "\U0010ffff", "%_\\'\"*[(", "\r\n", "ß" * 3000],

@@ -13,7 +13,6 @@ from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name, Ordinal
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, number_in
-from greenroom.runtime.sandbox.source import Source
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
     Definition,
@@ -26,6 +25,7 @@ from greenroom.runtime.transactions.functions import (
     next_version,
 )
 from greenroom.runtime.transactions.programs import module_ref
+from greenroom.runtime.transactions.sources import FunctionSource
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.engine.statements import Query
 from greenroom.storage.paging import paged_rows
@@ -121,7 +121,7 @@ class Functions(Service):
         return await self._page(find, lambda function: str(function.version), limit, cursor)
 
     @operation(ADMIN)
-    async def source(self, id: str, *, version: Ordinal | None = None) -> Source:
+    async def source(self, id: str, *, version: Ordinal | None = None) -> FunctionSource:
         """Reads the source of a version, by default the latest. A module has none."""
         return await require_source(self._core.database, self._caller, id, version)
 

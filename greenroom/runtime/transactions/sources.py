@@ -35,6 +35,10 @@ class SourceFields(TypedDict):
     files: dict[str, str]
 
 
+class FunctionSource(Source, frozen=True):
+    """A version's source, as it was sent."""
+
+
 def pack_source(source: SourceFields, limits: Limits) -> bytes:
     """The bytes to store. It checks everything about a source except that it loads."""
     if problem := _size_problem(source["files"], limits) or _layout_problem(source):
@@ -46,8 +50,8 @@ def is_source(stored: bytes) -> bool:
     return stored.startswith(_BEGINNING)
 
 
-def unpack_source(stored: bytes) -> Source:
-    return msgspec.json.decode(stored, type=Source)
+def unpack_source(stored: bytes) -> FunctionSource:
+    return msgspec.json.decode(stored, type=FunctionSource)
 
 
 def _size_problem(files: dict[str, str], limits: Limits) -> str | None:

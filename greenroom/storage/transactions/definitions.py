@@ -11,7 +11,6 @@ from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.ids import new_id, now_ms
-from greenroom.runtime.sandbox.source import Source
 from greenroom.runtime.transactions.datastores import (
     Datastore,
     DatastoreFields,
@@ -19,7 +18,7 @@ from greenroom.runtime.transactions.datastores import (
     check_write_function,
 )
 from greenroom.runtime.transactions.functions import Function
-from greenroom.runtime.transactions.sources import unpack_source
+from greenroom.runtime.transactions.sources import FunctionSource, unpack_source
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Reader, Transaction, members
 from greenroom.storage.engine.statements import Query, Statements
@@ -97,7 +96,9 @@ async def require_function(
     return function
 
 
-async def require_source(reader: Reader, caller: Caller, id: str, version: int | None) -> Source:
+async def require_source(
+    reader: Reader, caller: Caller, id: str, version: int | None
+) -> FunctionSource:
     function = await require_function(reader, caller, id, version)
     if function.language == "wasm":
         raise GreenroomError(
