@@ -160,6 +160,8 @@ def test_markup_stays_text_and_every_page_fits_a_phone(owner):
         owner.sees(MARKUP)
         assert owner.page.locator("main :is(img, script, mark)").count() == 0, name
         assert owner.page.evaluate("document.documentElement.scrollWidth") <= 360, name
+    owner.open(f"functions/{function['id']}")
+    assert owner.page.locator("[data-label=Language]").inner_text().strip() == "wasm"
     owner.open("review")
     owner.sees("⟨U+202E⟩")
 

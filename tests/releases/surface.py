@@ -46,8 +46,11 @@ def of_openapi(document):
                 yield from describe(place, named, is_input, (*within, reference))
             return
         yield place
+        # What one kind of a tagged union demands is not demanded of the others.
+        tags = schema.get("discriminator", {}).get("mapping", {}) if is_input else {}
         for option in schema.get("anyOf", schema.get("oneOf", [])):
-            yield from describe(place, option, is_input, within)
+            tag = "".join(f"<{tag}>" for tag in tags if tags[tag] == option.get("$ref"))
+            yield from describe(place + tag, option, is_input, within)
         if kind := schema.get("type"):
             yield f"{place} as {kind}" if is_input else f"{place}{DEMANDS}expect {kind}"
         if is_input:

@@ -82,6 +82,12 @@ def body_of(document):
     return route["requestBody"]["content"]["application/json"]["schema"]
 
 
+def kinds_of_read(document):
+    route = document["paths"]["/functions"]["post"]
+    body = route["requestBody"]["content"]["application/json"]["schema"]
+    return body["properties"]["reads"]["items"]["oneOf"]
+
+
 @pytest.mark.parametrize(
     "is_break, change",
     [
@@ -95,6 +101,8 @@ def body_of(document):
             True,
             lambda d: d["components"]["schemas"]["Hit"]["properties"]["rank"].update(type="null"),
         ),
+        (True, lambda d: d["components"]["schemas"]["RecordReadInput"]["required"].append("keys")),
+        (True, lambda document: kinds_of_read(document).pop()),
         (False, lambda document: body_of(document)["properties"]["top_k"].update(maximum=500)),
         (False, lambda document: body_of(document)["properties"].update(new={"type": "string"})),
         (False, lambda document: body_of(document)["required"].pop()),
