@@ -19,7 +19,7 @@ from greenroom.actors.supervisor import Supervisor
 from greenroom.actors.transactions.committer import WaveResources
 from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.actors.transactions.dispatcher import Dispatcher
-from greenroom.actors.transactions.interpreters import Interpreters
+from greenroom.actors.transactions.interpreters import InterpreterPreparer
 from greenroom.actors.transactions.programs import ProgramCache
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.limits import Limits
@@ -81,7 +81,9 @@ async def open_core(
         screeners = await threads("screening", 2)
         model = await stack.enter_async_context(open_model(model_settings))
         nursery = await stack.enter_async_context(background())
-        interpreters = Interpreters(sandbox, preparers, nursery, most_waiting=limits.waiting_calls)
+        interpreters = InterpreterPreparer(
+            sandbox, preparers, nursery, most_waiting=limits.waiting_calls
+        )
         resources = WaveResources(
             database=database,
             limits=limits,

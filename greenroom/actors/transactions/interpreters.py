@@ -27,7 +27,7 @@ class _Preparation:
     failure: GreenroomError | None = None
 
 
-class Interpreters:
+class InterpreterPreparer:
     def __init__(
         self, sandbox: Sandbox, threads: Threads, nursery: trio.Nursery, *, most_waiting: int
     ) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from cachetools import TTLCache
 
-from greenroom.actors.transactions.interpreters import Interpreters
+from greenroom.actors.transactions.interpreters import InterpreterPreparer
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.sandbox import Program, Sandbox
@@ -28,7 +28,11 @@ IDLE_SECONDS = 900
 
 class ProgramCache:
     def __init__(
-        self, database: Database, sandbox: Sandbox, compilers: Threads, interpreters: Interpreters
+        self,
+        database: Database,
+        sandbox: Sandbox,
+        compilers: Threads,
+        interpreters: InterpreterPreparer,
     ) -> None:
         self.interpreters = interpreters
         self._database = database
