@@ -18,6 +18,8 @@ _CHECKOUT_SECONDS = 5  # Files that git has just written are of about one age.
 def read_project(path: Path) -> JsonObject:
     """Warns of a module that is older than its source, since the old code would run."""
     fields, module = fields_and_module(path)
+    if module is None:
+        return fields
     fields["module"] = read_module(module)
     for file in (*module.parent.glob("*"), *module.parent.glob("src/**/*")):
         is_source = file.suffix in _SOURCES and file.is_file()
