@@ -1,5 +1,6 @@
 """The examples, tested with `greenroom.testing` as their users would."""
 
+import json
 import random
 import re
 import subprocess
@@ -56,6 +57,47 @@ async def test_vat_is_split_in_whole_cents_that_add_up():
             assert max(map(abs, drift.values())) <= Fraction(1, 2)
             for name, total in split["total"].items():
                 assert total == sum(part[name] for part in split["lines"])
+
+
+def carts_and_stock(chance):
+    """Mostly sound, with some of what a careless writer could store."""
+    odd = [0, -1, 1.5, 2.0, "1", True, None, [], 2**53 + 1, 2**63, 2**64 - 1, 2**64, 1e30]
+    skus = ["MUG", "TEA", "__proto__", "tässä 😀", "ODD", "HUGE", "ABSENT"]
+
+    def number():
+        return chance.choice(odd) if chance.random() < 0.1 else chance.randint(1, 3)
+
+    def line():
+        return {"sku": chance.choice(skus), "quantity": number(), "price_cents": number()}
+
+    lines = [[line() for _ in range(chance.randint(1, 3))] for _ in range(80)]
+    lines += [[], None, "MUG", {"sku": "MUG"}, [None], [[]], [{}], [line(), 7]]
+    for quantity, cents in [(1, 2**53 + 1), (2**53 + 1, 1), (2, 2**63), (2**63, 0)]:
+        lines += [[{"sku": "HUGE", "quantity": quantity, "price_cents": cents}] * n for n in (1, 2)]
+    stock = {sku: {"left": 15, "shelf": {"row": 2**60 + 1, "kg": 0.1}} for sku in skus[:4]}
+    stock |= {"ODD": {"left": "many"}, "HUGE": {"left": 2**64 - 1}}
+    return {"carts": {str(n): {"lines": each} for n, each in enumerate(lines)}, "stock": stock}
+
+
+async def test_the_checkout_answers_alike_in_every_language():
+    records = carts_and_stock(random.Random(0))
+
+    async def trade(example):
+        answers = []
+        async with open_scratch(EXAMPLES / example, records=records) as scratch:
+            for cart in [*records["carts"]] * 2:
+                call = await scratch.admin.call("function__checkout", {"cart": cart})
+                assert call.status == "succeeded", (example, cart, call.text)
+                answers.append(answer := json.loads(call.text))
+                for operation in answer["operations"]:
+                    operation.pop("etag", None)
+            return answers, [await scratch.records(name) for name in ("orders", "stock", "carts")]
+
+    in_rust = await trade("checkout")
+    reasons = {answer["result"].get("reason") for answer in in_rust[0]}
+    assert reasons == {None, "no_cart", "invalid_cart", "sold_out"}
+    assert await trade("checkout-python") == in_rust
+    assert await trade("checkout-typescript") == in_rust
 
 
 async def test_a_write_function_prices_carts():
