@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from greenroom.actors.runtime import Runtime, open_runtime
     from greenroom.manifests import read_manifest
     from greenroom.runtime.paging import Page
+    from greenroom.runtime.sandbox.interpreters.python_guest.call import Call
     from greenroom.runtime.transactions.datastores import Record
     from greenroom.runtime.transactions.tools import ToolCall
 
 __all__ = [
+    "Call",
     "GreenroomError",
     "Handle",
     "Page",
@@ -26,6 +28,7 @@ __all__ = [
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
+    "Call": "greenroom.runtime.sandbox.interpreters.python_guest.call",
     "Handle": "greenroom.actors.handle",
     "Page": "greenroom.runtime.paging",
     "Record": "greenroom.runtime.transactions.datastores",

@@ -1,11 +1,11 @@
 """Commands for the author of a function."""
 
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, get_args
 
 import click
 
-from greenroom.cli.authoring.projects import LANGUAGES
+from greenroom.cli.authoring.projects import INTERPRETED, LANGUAGES
 from greenroom.cli.options import DEFAULT_URL, json_option, key_option, limit_option, option
 
 url_option = option("--url", default=DEFAULT_URL, help="The server.")
@@ -13,7 +13,11 @@ url_option = option("--url", default=DEFAULT_URL, help="The server.")
 
 @click.command()
 @click.argument("name", type=click.Path(path_type=Path))
-@option("--language", default="rust", type=click.Choice(list(LANGUAGES), case_sensitive=False))
+@option(
+    "--language",
+    default="rust",
+    type=click.Choice([*INTERPRETED, *LANGUAGES], case_sensitive=False),
+)
 def new(name: Path, language: str) -> None:
     """Start a function in the new folder NAME."""
     from greenroom.cli.authoring.projects import start_project
@@ -22,12 +26,12 @@ def new(name: Path, language: str) -> None:
 
 
 @click.command()
-@click.argument("target", default=".", metavar="[MANIFEST|MODULE.wasm]")
+@click.argument("target", default=".", metavar="[MANIFEST|SOURCE|MODULE.wasm]")
 @click.argument("arguments", required=False)
 @option("--input", "document", type=click.File("rb"), help="A whole input document; - is stdin.")
 @option("--records", type=click.File("rb"), help='Fixtures: {"datastore": {"key": {...}}}.')
 @option("--person", metavar="ID", help="Call as this person.")
-@option("--wasi", type=click.Choice(["strict", "frozen"]), help="For a module without a manifest.")
+@option("--wasi", type=click.Choice(["strict", "frozen"]), help="For a file without a manifest.")
 @limit_option
 @json_option
 def run(
@@ -96,4 +100,20 @@ def call(
         raise click.ClickException(f"{answer.error_code}: {answer.text}")
 
 
-COMMANDS = [new, run, deploy, call]
+@click.command()
+@click.argument("languages", nargs=-1, type=click.Choice(INTERPRETED, case_sensitive=False))
+def prepare(languages: tuple[Any, ...]) -> None:
+    """Prepare interpreters ahead of their first use, as for an image. By default, all of them."""
+    from contextlib import closing
+
+    from greenroom.runtime.limits import Limits
+    from greenroom.runtime.sandbox import Sandbox
+    from greenroom.runtime.sandbox.source import Language
+
+    with closing(Sandbox(max_memory_bytes=Limits().max_memory_bytes, concurrent_runs=1)) as sandbox:
+        for language in languages or get_args(Language):
+            sandbox.prepare(language)
+            click.echo(f"Ready: {language}")
+
+
+COMMANDS = [new, run, deploy, call, prepare]

@@ -13,6 +13,9 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.paging import Page
 from greenroom.runtime.transactions.tools import Tool, ToolCall, no_such_tool
 
+# For a request that may need an interpreter. A server waits 600 s for one before it refuses.
+PREPARING_SECONDS = 660
+
 
 class Client:
     def __init__(self, http: httpx.AsyncClient) -> None:
@@ -53,7 +56,8 @@ class Client:
     async def call(self, name: str, **fields: Any) -> ToolCall:
         if not re.fullmatch(r"[A-Za-z0-9_-]+", name):  # It could change which route is asked.
             raise no_such_tool(name, None)
-        return convert(await self.ask("POST", f"/tools/{name}/call", fields), ToolCall)
+        answer = await self.ask("POST", f"/tools/{name}/call", fields, timeout=PREPARING_SECONDS)
+        return convert(answer, ToolCall)
 
 
 def read_answer(status: int, body: bytes) -> Any:

@@ -4,16 +4,14 @@ import json
 import os
 import shutil
 import subprocess
-from functools import partial
 
 import pytest
-import trio
-from click.testing import CliRunner
 
 from greenroom import read_manifest
-from greenroom.cli import main
 from greenroom.cli.authoring.projects import LANGUAGES
+from tests.conftest import unavailable
 from tests.support import guests
+from tests.support.commands import command, report
 from tests.support.guests import EXAMPLES, PAGE
 
 MANIFEST = 'name = "f"\ndescription = "Prijs in € 😀"\nparameters.type = "object"\n'
@@ -25,24 +23,10 @@ def database_url(sqlite_url):
     return sqlite_url
 
 
-def command(*arguments, **settings):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **settings)
-
-
-def report(*arguments, **settings):
-    return json.loads(command("run", "--json", *arguments, **settings).stdout)
-
-
 def project(folder, module, more=""):
     (folder / "function.toml").write_text(MANIFEST + more, "utf-8")
     (folder / "f.wasm").write_bytes(module)
     return folder
-
-
-@pytest.fixture
-def remote(url, keys):
-    variables = {"GREENROOM_URL": url, "GREENROOM_KEY": keys.api_key}
-    return lambda *given: trio.to_thread.run_sync(partial(command, *given, env=variables))
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
@@ -58,10 +42,12 @@ def test_without_its_toolchain_a_new_project_says_what_to_install(language, tmp_
     assert "Build it first" in command("run", tmp_path / "f").stderr
 
 
-@pytest.mark.skipif(not os.environ.get("GREENROOM_TEST_TEMPLATES"), reason="run `make templates`")
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_a_new_project_builds_and_runs(language, tmp_path):
-    command("new", folder := tmp_path / "total", "--language", language)
+    if language != "rust" and not os.environ.get("GREENROOM_TEST_TEMPLATES"):
+        pytest.skip("run `make templates`")
+    if "Install" in command("new", folder := tmp_path / "total", "--language", language).stdout:
+        unavailable(LANGUAGES[language].install)
     subprocess.run(["make"], cwd=folder, check=True)
     assert report(folder)["output"] == {"discount_cents": 742, "total_cents": 4207}
     most = {"lines": [{"quantity": 10**4, "unit_cents": 10**8}] * 1000, "discount_percent": 99}

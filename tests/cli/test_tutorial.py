@@ -9,26 +9,20 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from greenroom.cli.authoring.projects import start_project
-from tests.conftest import unavailable
-
 TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
-FILES = {"toml": "function.toml", "rust": "src/main.rs", "python": "test_order.py"}
 NEXT = "\n--next step--\n"
 
 
 def steps(text):
     """Each command, with what it should print. There, `...` stands for any text."""
-    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", text):
-        if language in FILES:
-            yield f"cat > {FILES[language]} <<'END'\n{block}END", ""
+    for file, block in re.findall(r"(?ms)(?:`([\w.]+)`:\n\n)?^```\w+\n(.*?)^```$", text):
+        if not block.startswith("$ "):
+            yield f"cat > {file} <<'END'\n{block}END", ""
         else:
             yield from re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", block)
 
 
 def test_every_command_prints_what_the_page_shows(tmp_path):
-    if "Install" in start_project(tmp_path / "probe", "rust"):
-        unavailable("install Rust for WebAssembly")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     commands, shown = zip(

@@ -4,27 +4,35 @@ import base64
 from contextlib import aclosing, suppress
 from typing import Any
 
+import click
+import trio
 from msgspec import convert
 
-from greenroom.cli.client import Client, connect
+from greenroom.cli.client import PREPARING_SECONDS, Client, connect
 from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.functions import Function, define
+from greenroom.storage.engine.waiting import background
+
+SILENT_SECONDS = 5
 
 
 async def deploy_function(manifest: JsonObject, url: str, key: str | None) -> str:
     """Says what happened."""
     fields = dict(manifest)
-    name, module = fields.pop("name"), fields.pop("module")
+    name, module = fields.pop("name"), fields.pop("module", None)
     async with connect(url, key) as client:
         before = await _find(client, name)
         path = f"/functions/{before.id}/versions" if before else "/functions"
         body = fields if before else fields | {"name": name}
-        answer = await _send_inline(client, path, body, module)
-        # The server would see for itself that nothing changed, but only after an upload.
-        if answer is None and (before is None or _differs(before, fields, module)):
-            answer = await _send_as_file(client, path, body, module)
+        if module is None:
+            answer = await _send_source(client, path, body)
+        else:
+            answer = await _send_inline(client, path, body, module)
+            # The server would see for itself that nothing changed, but only after an upload.
+            if answer is None and (before is None or _differs(before, fields, module)):
+                answer = await _send_as_file(client, path, body, module)
         function = convert(answer, Function) if answer else before
         assert function
         is_new = before is None or before.version != function.version
@@ -49,6 +57,24 @@ async def _find(client: Client, name: str) -> Function | None:
 def _differs(latest: Function, fields: Any, module: bytes) -> bool:
     unbounded = Limits(max_fuel=2**62, max_memory_bytes=2**62)
     return encode_sorted(latest.definition) != encode_sorted(define(fields, module, unbounded))
+
+
+async def _send_source(client: Client, path: str, body: JsonObject) -> Any:
+    async def explain_the_wait() -> None:
+        await trio.sleep(SILENT_SECONDS)
+        click.echo("Waiting for the server. It prepares an interpreter at first use.", err=True)
+
+    async with background() as nursery:
+        nursery.start_soon(explain_the_wait)
+        try:
+            return await client.ask("POST", path, body, timeout=PREPARING_SECONDS)
+        except GreenroomError as error:
+            if error.code != "too_large":
+                raise
+            files = body["source"]["files"]
+            largest = max(files, key=lambda name: len(files[name]))
+            message = f"{error} The largest of the source's {len(files)} files is {largest}."
+            raise GreenroomError(error.code, message, field="source") from None
 
 
 async def _send_inline(client: Client, path: str, body: JsonObject, module: bytes) -> Any:

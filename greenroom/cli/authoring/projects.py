@@ -9,8 +9,17 @@ from greenroom.runtime.errors import invalid
 
 TEMPLATES = Path(__file__).with_name("templates")
 
+# These run from source. With each is its entry file, and the templates that go with its own.
+INTERPRETED = {
+    "python": ("main.py", ["source"]),
+    "typescript": ("main.ts", ["source", "declarations"]),
+    "javascript": ("main.js", ["source", "declarations"]),
+}
+
 
 class Language(NamedTuple):
+    """One that is compiled to a module."""
+
     install: str
     wasi: str = "strict"
     built: str = ""  # What its toolchain leaves in the folder.
@@ -29,6 +38,13 @@ LANGUAGES = {
     "c": Language("Install Zig, which brings a C compiler for WASI: pip install ziglang"),
 }
 
+_SOURCE = """\
+source = "{entry}" # The other files of its language in this folder go with it, except tests.
+# include = ["../common"] # Adds a folder or a file from elsewhere, such as a library."""
+_MODULE = """\
+module = "{name}.wasm" # What `make` builds.
+wasi = "{wasi}" # "frozen" adds a constant clock and fixed random bytes, which Go needs to start."""
+
 
 def start_project(folder: Path, language_name: str) -> str:
     """Says what to do next."""
@@ -39,17 +55,36 @@ def start_project(folder: Path, language_name: str) -> str:
         raise invalid("name", f"A function's name takes {rule}.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise invalid("name", f"{folder} exists already, and is not an empty folder.")
+    if language_name in INTERPRETED:
+        entry, templates = INTERPRETED[language_name]
+        blanks = {"program": _SOURCE.format(entry=entry), "built": "__pycache__/\nnode_modules/"}
+        _copy(["common", *templates, language_name], folder, blanks)
+        return _next_steps(folder, "greenroom run", "pytest", "greenroom deploy")
     language = LANGUAGES[language_name]
-    for template in (TEMPLATES / "common", TEMPLATES / language_name):
-        for source in filter(Path.is_file, template.rglob("*")):
-            text = source.read_text("utf-8")
-            for blank, value in {"name": folder.name, **language._asdict()}.items():
-                text = text.replace(f"@{blank}@", value)
-            name = ".gitignore" if source.name == "gitignore" else source.relative_to(template)
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, "utf-8")
-    steps = f"Made {folder}. Next:\n\n  cd {folder}\n  make\n  greenroom run\n  greenroom deploy"
+    program = _MODULE.format(name=folder.name, wasi=language.wasi)
+    blanks = {"program": program, "built": f"*.wasm\n{language.built}", "install": language.install}
+    _copy(["common", language_name], folder, blanks)
+    steps = _next_steps(folder, "make", "greenroom run", "greenroom deploy")
     return f"{steps}\n\n{missing}" if (missing := _missing_tool(folder)) else steps
+
+
+def _copy(templates: list[str], folder: Path, blanks: dict[str, str]) -> None:
+    # pytest wants each test file to have a name of its own.
+    renamed = {"gitignore": ".gitignore", "test.py": f"test_{folder.name.replace('-', '_')}.py"}
+    for template in (TEMPLATES / name for name in templates):
+        for file in filter(Path.is_file, template.rglob("*")):
+            if file.suffix == ".pyc":  # pip compiles every Python file that it installs.
+                continue
+            text = file.read_text("utf-8")
+            for blank, value in {"name": folder.name, **blanks}.items():
+                text = text.replace(f"@{blank}@", value)
+            copy = folder / renamed.get(file.name, file.relative_to(template))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(text, "utf-8")
+
+
+def _next_steps(folder: Path, *commands: str) -> str:
+    return "\n  ".join([f"Made {folder}. Next:\n", f"cd {folder}", *commands])
 
 
 def _missing_tool(folder: Path) -> str:

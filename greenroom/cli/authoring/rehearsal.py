@@ -15,7 +15,14 @@ from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox
 from greenroom.runtime.transactions.datastores import Datastore
-from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, define, expression_field
+from greenroom.runtime.transactions.functions import (
+    TOOL_PREFIX,
+    Function,
+    code_in,
+    define,
+    expression_field,
+)
+from greenroom.runtime.transactions.programs import load_program
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.transactions.waves.call import Call
 from greenroom.runtime.transactions.waves.invocation import read_output
@@ -36,7 +43,7 @@ STAMP = "rehearsal"
 
 class Report(Struct):
     reads: list[str]
-    output: Any  # The module's own, or with reads or writes its `result`.
+    output: Any  # The function's own, or with reads or writes its `result`.
     operations: list[JsonObject]
     stderr: str
     error_code: str | None
@@ -50,8 +57,10 @@ class Report(Struct):
 class Rehearsal:
     def __init__(self, manifest: JsonObject, limits: Limits) -> None:
         fields: Any = manifest
+        code = code_in(fields, limits)
+        assert code is not None  # A manifest cannot name an uploaded file.
         function = Function(
-            **asdict(define(fields, manifest["module"], limits)),
+            **asdict(define(fields, code, limits)),
             id=STAMP,
             name=manifest["name"],
             tool_name=TOOL_PREFIX + manifest["name"],
@@ -63,9 +72,11 @@ class Rehearsal:
         )
         self._limits, self._plan = limits, FunctionPlan(function, STAMP, limits)
         self._sandbox = Sandbox(max_memory_bytes=limits.max_memory_bytes, concurrent_runs=1)
-        self._program = self._sandbox.compile(
-            manifest["module"], wasi=function.wasi, memory_bytes=self._plan.budget.memory_bytes
-        )
+        try:
+            self._program = load_program(self._sandbox, self._plan.module, code)
+        except BaseException:
+            self.close()
+            raise
         self._reads: list[str] = []
         self._last = Run(b"", b"", 0, 0, None)
 
@@ -78,7 +89,7 @@ class Rehearsal:
         return self._last
 
     def on_document(self, document: JsonObject) -> Report:
-        """The module alone, on an input with its reads and context filled in by hand."""
+        """The function alone, on an input with its reads and context filled in by hand."""
         run = self.run(canonical(encode(document)), self._plan.budget)
         output = run.failure or read_output(run.output, self._plan, self._limits)
         if isinstance(output, Exception):

@@ -11,6 +11,7 @@ import click
 from greenroom.cli.authoring.inputs import read_arguments, read_object, read_project
 from greenroom.cli.authoring.rehearsal import Rehearsal, Report
 from greenroom.manifests import manifest_at, read_module
+from greenroom.manifests.source_files import LANGUAGES, read_source
 from greenroom.runtime.documents import JsonObject, as_text, printable
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import Limits
@@ -28,10 +29,10 @@ def run_target(
     limits: dict[str, int],
 ) -> Report:
     chosen = Limits.with_changes(limits)
-    is_module = target.suffix.lower() == ".wasm"
-    if is_module and (records or person):
+    is_bare = target.suffix.lower() in (".wasm", *LANGUAGES) and not target.is_dir()
+    if is_bare and (records or person):
         raise invalid(None, "--records and --person need a manifest, which declares the reads.")
-    manifest = _bare(target) if is_module else read_project(target)
+    manifest = _bare(target) if is_bare else read_project(target)
 
     def read(given: BinaryIO | None, sample: str) -> JsonObject:
         if given:
@@ -41,7 +42,7 @@ def run_target(
         with file.open("rb") as opened:
             return read_object(opened, chosen)
 
-    if is_module and not (arguments or document) and _is_piped():
+    if is_bare and not (arguments or document) and _is_piped():
         document = sys.stdin.buffer
     given = (
         {"arguments": read_arguments(arguments, chosen)}
@@ -50,7 +51,7 @@ def run_target(
     )
     _require_input_document(given := {"arguments": {}} | given)
     with closing(Rehearsal(manifest | ({"wasi": wasi} if wasi else {}), chosen)) as rehearsal:
-        if is_module or given.keys() != {"arguments"}:
+        if is_bare or given.keys() != {"arguments"}:
             return rehearsal.on_document(given)
         return rehearsal.on_arguments(given["arguments"], read(records, "records.json"), person)
 
@@ -81,9 +82,11 @@ def _describe(operation: JsonObject) -> str:
     return f"{operation['op']} {operation['datastore']}/{place}{shown}"
 
 
-def _bare(module: Path) -> JsonObject:
+def _bare(file: Path) -> JsonObject:
     fields = {"name": "module", "description": "-", "parameters": {"type": "object"}}
-    return fields | {"module": read_module(module)}
+    if file.suffix.lower() == ".wasm":
+        return fields | {"module": read_module(file)}
+    return fields | {"source": read_source(file)}
 
 
 def _is_piped() -> bool:
