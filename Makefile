@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates simulate crash bench constraints
+.PHONY: help demo test lint deployed answers templates simulate crash bench languages constraints
 
 help:
 	@echo "make demo         run the demo"
@@ -15,6 +15,7 @@ help:
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
 	@echo "make bench        race the checkout against its peers; needs PostgreSQL and wrk"
+	@echo "make languages    measure Python and TypeScript against Rust; needs PostgreSQL"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -36,7 +37,7 @@ answers: $(INSTALLED)
 	GREENROOM_TEST_RECORD=1 $(BIN)/pytest tests/http/test_examples.py -k real_answer
 
 templates: $(INSTALLED)
-	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/cli/test_authoring.py -k builds
+	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/cli -k builds
 
 simulate: $(INSTALLED)
 	$(BIN)/python -m tests.support.histories $(or $(FIRST),0) $(or $(SEEDS),10000)
@@ -47,6 +48,9 @@ crash: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
 	$(BIN)/python benchmarks/checkout.py $(ONLY)
+
+languages: $(INSTALLED)
+	$(BIN)/python benchmarks/languages.py $(ONLY)
 
 # One resolution for every supported Python and platform, which pip alone cannot make.
 constraints: | $(BIN)/pip

@@ -7,32 +7,12 @@ make bench ONLY="sql http"      some of it
 import argparse
 import shutil
 from functools import partial
-from statistics import median
 
 import contenders as run
 import trio
-from rig import Cluster
+from rig import Cluster, medians, show_ratio
 
 from greenroom.cli.collector import tune_collector
-
-
-async def medians(rounds, entrants):
-    """Every entrant runs once in each round, so that a noisy minute costs them all alike."""
-    rates = {name: [] for name in entrants}
-    for _ in range(rounds):
-        for name, measure in entrants.items():
-            result = await measure()
-            rates[name].append(getattr(result, "checkouts_per_second", result))
-    for name, each in rates.items():
-        spread = f"{min(each):,.0f} to {max(each):,.0f}"
-        print(f"  {name:<44}{median(each):>8,.0f} /s   ({spread})", flush=True)
-    return [median(each) for each in rates.values()]
-
-
-def show_ratio(meaning, ratio, target):
-    print(
-        f"  => {meaning}: {ratio:.2f}x (target {target}x: {'met' if ratio >= target else 'MISSED'})"
-    )
 
 
 async def sql(cluster, rounds):

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import httpx
@@ -37,6 +38,25 @@ def fresh_database(cluster):
     sql(cluster.url, f"CREATE DATABASE {name}")
     yield f"{cluster.url.rpartition('/')[0]}/{name}"
     sql(cluster.url, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+async def medians(rounds, entrants):
+    """Every entrant runs once in each round, so that a noisy minute costs them all alike."""
+    rates = {name: [] for name in entrants}
+    for _ in range(rounds):
+        for name, measure in entrants.items():
+            result = await measure()
+            rates[name].append(getattr(result, "checkouts_per_second", result))
+    for name, each in rates.items():
+        spread = f"{min(each):,.0f} to {max(each):,.0f}"
+        print(f"  {name:<44}{median(each):>8,.0f} /s   ({spread})", flush=True)
+    return [median(each) for each in rates.values()]
+
+
+def show_ratio(meaning, ratio, target):
+    print(
+        f"  => {meaning}: {ratio:.2f}x (target {target}x: {'met' if ratio >= target else 'MISSED'})"
+    )
 
 
 class Peer(NamedTuple):
@@ -97,3 +117,15 @@ def processor_seconds(pid):
 def resident_mb(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmRSS:")[2].split()[0]) * 1024 / 1e6
+
+
+def held_mb(pid):
+    """What is resident, and all of the process's files in memory, whether mapped or not."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    mapped = int(status.partition("RssShmem:")[2].split()[0]) * 1024
+    files = {}
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # Closed meanwhile.
+            if str(descriptor.readlink()).startswith("/memfd:"):
+                files[descriptor.stat().st_ino] = descriptor.stat().st_blocks * 512
+    return resident_mb(pid) + max(sum(files.values()) - mapped, 0) / 1e6

@@ -1,0 +1,105 @@
+"""Work that `release.Tree.measure` runs in a process of its own, and that checks its own results.
+
+It keeps to Greenroom's public names, so that it runs unchanged on a release.
+"""
+
+import gc
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import trio
+
+import greenroom
+
+WARM_UP = 256
+
+COMPUTING = """
+def run(call):
+    total = 0
+    for number in range(call.arguments["turns"]):
+        total = (total + number * call.arguments["step"]) % 1_000_003
+    return {"total": total}
+"""
+
+
+async def _per_second(work, items, callers):
+    queue = iter(items)
+
+    async def caller():
+        for item in queue:
+            await work(item)
+
+    started = time.perf_counter()
+    async with trio.open_nursery() as nursery:
+        for _ in range(callers):
+            nursery.start_soon(caller)
+    return len(items) / (time.perf_counter() - started)
+
+
+async def _keys(shop, datastore):
+    keys, cursor = set(), ""
+    while cursor is not None:
+        page = await shop.records.list(datastore, limit=200, cursor=cursor)
+        keys |= {record.key for record in page.data}
+        cursor = page.next_cursor
+    return keys
+
+
+async def checkouts(database, manifest, count):
+    """Checkouts a second, by 64 callers on one SKU."""
+    carts = [f"cart-{number}" for number in range(WARM_UP + count)]
+    cart = {"lines": [{"sku": "MUG", "quantity": 1, "price_cents": 850}]}
+    async with greenroom.open_runtime(database, embedding_model="none") as runtime:
+        shop = await runtime.workspace("default")
+        await shop.functions.create(**greenroom.read_manifest(manifest))
+        for name in ("carts", "stock", "orders"):
+            await shop.datastores.create(name)
+        await shop.records.put("stock", "MUG", {"left": len(carts)})
+        puts = [{"op": "put", "datastore": "carts", "key": key, "data": cart} for key in carts]
+        for start in range(0, len(puts), 250):
+            await shop.datastores.batch(puts[start : start + 250])
+
+        async def check_out(key):
+            call = await shop.call("function__checkout", {"cart": key})
+            assert call.result == {"placed": True, "total_cents": 850}, call
+
+        await _per_second(check_out, carts[:WARM_UP], 64)
+        rate = await _per_second(check_out, carts[WARM_UP:], 64)
+
+        assert (await shop.records.get("stock", "MUG")).data == {"left": 0}
+        assert await _keys(shop, "orders") == {f"O-{n + 1}" for n in range(len(carts))}
+        assert not await _keys(shop, "carts")
+    return rate
+
+
+async def computing(database, cores, count, turns=100_000):
+    """Calls a second of a pure Python loop, by 8 callers, on so many cores."""
+    allowed = sorted(os.sched_getaffinity(0))[:cores]
+    assert len(allowed) == cores, f"This needs {cores} cores."
+    os.sched_setaffinity(0, allowed)  # The runtime's threads, which come later, inherit it.
+    source = {"language": "python", "entry": "main.py", "files": {"main.py": COMPUTING}}
+    async with greenroom.open_runtime(database, embedding_model="none") as runtime:
+        shop = await runtime.workspace("default")
+        await shop.functions.create(
+            name="sum", description="Adds up.", parameters={"type": "object"}, source=source
+        )
+
+        async def compute(step):
+            call = await shop.call("function__sum", {"turns": turns, "step": step})
+            total = step * turns * (turns - 1) // 2 % 1_000_003
+            assert call.result == {"total": total} and not call.cached, call
+
+        await _per_second(compute, range(count, count + 8), 8)
+        return await _per_second(compute, range(count), 8)
+
+
+if __name__ == "__main__":
+    # As `greenroom serve` does.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    workload = {each.__name__: each for each in (checkouts, computing)}[sys.argv[1]]
+    result = trio.run(lambda: workload(**json.loads(sys.argv[2])))
+    print(json.dumps({"package": str(Path(greenroom.__file__).parent), "result": result}))
