@@ -305,7 +305,7 @@ class Machine(_Store):
     def call(self, name: str, arguments: Sequence[int], host: Host, *, release_gil: bool) -> int:
         """Calls a function that is known to take that many i32, and to return at most one."""
         values = (c_uint32 * (_WORDS_PER_VALUE * max(len(arguments), 1)))()
-        values[: _WORDS_PER_VALUE * len(arguments) : _WORDS_PER_VALUE] = arguments
+        values[: _WORDS_PER_VALUE * len(arguments) : _WORDS_PER_VALUE] = [*arguments]
         self._invoke(self._functions[name], values, host, release_gil)
         return int(values[0])
 

@@ -6,6 +6,7 @@ from typing import Protocol
 from greenroom.runtime.sandbox import native
 from greenroom.runtime.sandbox.admission import admit
 from greenroom.runtime.sandbox.interpreters.loading import Interpreters
+from greenroom.runtime.sandbox.interpreters.snapshots import FindWritten, written_pages
 from greenroom.runtime.sandbox.modules import ModuleProgram
 from greenroom.runtime.sandbox.outcome import Budget, Run
 from greenroom.runtime.sandbox.source import Declarations, Language, Source
@@ -23,7 +24,13 @@ class Program(Protocol):
 
 
 class Sandbox:
-    def __init__(self, *, max_memory_bytes: int, concurrent_runs: int) -> None:
+    def __init__(
+        self,
+        *,
+        max_memory_bytes: int,
+        concurrent_runs: int,
+        find_written: FindWritten = written_pages,
+    ) -> None:
         self._max_memory_bytes = max_memory_bytes
         self._engine = engine = native.new_engine(
             slots=concurrent_runs, memory_bytes=max_memory_bytes
@@ -35,7 +42,7 @@ class Sandbox:
             interpreter_engine.increment_epoch()
 
         self._watchdog = Watchdog(new_epoch)
-        self._interpreters = Interpreters(interpreter_engine, self._watchdog)
+        self._interpreters = Interpreters(interpreter_engine, self._watchdog, find_written)
         # A semaphore, at a tenth of the cost of `threading`'s. A full pool would fail, not wait.
         self._slots: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(concurrent_runs):

@@ -1,4 +1,4 @@
-"""Compiles an interpreter into the cache: `python -m …building NAME ARCHIVE`.
+"""Compiles an interpreter into the cache: `python -m …building NAME ARCHIVE SPARE`.
 
 It is a process of its own, so that it can use every core, be stopped at once, and give its half a
 gigabyte back.
@@ -82,13 +82,19 @@ _BUILDERS: dict[str, Callable[[wasmtime.Engine], Built]] = {
 }
 
 
-def main(name: str, archive: Path) -> None:
+def main(name: str, archive: Path, spare: Path) -> None:
+    """Writes to `spare` if the cache turns out not to take it, as when its disk is full."""
     engine = native.new_interpreter_engine(parallel_compilation=True)
-    # Of several processes that start together, one builds and the others find its work.
-    with FileLock(archive.with_name(f"{name}.lock"), mode=0o600):
-        if cache.read(engine, archive) is None:
-            cache.write(archive, *_BUILDERS[name](engine))
+    built: Built | None = None
+    try:
+        # Of several processes that start together, one builds and the others find its work.
+        with FileLock(archive.with_name(f"{name}.lock"), mode=0o600):
+            if cache.read(engine, archive) is None:
+                built = _BUILDERS[name](engine)
+                cache.write(archive, *built)
+    except OSError:
+        cache.write(spare, *(built or _BUILDERS[name](engine)))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))

@@ -56,11 +56,14 @@ def write(archive: Path, modules: list[wasmtime.Module], layout: Layout) -> None
     for abandoned in archive.parent.glob(f"{language}-*.part"):
         abandoned.unlink()
     descriptor, part = tempfile.mkstemp(".part", f"{language}-", archive.parent)
-    with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as members:
-        members.writestr("layout", msgspec.json.encode(layout))
-        for index, module in enumerate(modules):
-            members.writestr(str(index), module.serialize())
-    Path(part).replace(archive)
+    try:
+        with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as members:
+            members.writestr("layout", msgspec.json.encode(layout))
+            for index, module in enumerate(modules):
+                members.writestr(str(index), module.serialize())
+        Path(part).replace(archive)
+    finally:
+        Path(part).unlink(missing_ok=True)
     by_age = sorted(archive.parent.glob(f"{language}-*.zip"), key=os.path.getmtime)
     for old in set(by_age[:-_KEPT]) - {archive}:
         with suppress(PermissionError):  # On Windows, while another process reads it.

@@ -14,6 +14,7 @@ from greenroom.runtime.sandbox.watchdog import Watchdog
 _WORD = struct.Struct("<I")
 # Room in a reply for what describes an exception, however small the limit on output is.
 _REPORT_BYTES = 256 * 1024
+_ABORTED = "its interpreter gave up, or was asked for something that only an operating system has"
 
 
 class Guest:
@@ -53,6 +54,8 @@ class Guest:
                     raise outcome.out_of_memory(self._budget) from None
                 case TrapCode.MEMORY_OUT_OF_BOUNDS:  # The stack ends where the memory begins.
                     raise outcome.crashed(TrapCode.STACK_OVERFLOW) from None
+                case TrapCode.UNREACHABLE:  # Which is also what stands in for CPython's WASI.
+                    raise outcome.trapped(_ABORTED) from None
             raise outcome.crashed(trap.code) from None
 
     def serve(self, name: str, memory: memoryview, arguments: list[int]) -> int:

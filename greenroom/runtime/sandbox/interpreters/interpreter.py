@@ -54,22 +54,23 @@ def open_interpreter(engine: wasmtime.Engine, language: Language, stop: Watchdog
     with tempfile.TemporaryDirectory(prefix="greenroom-", ignore_cleanup_errors=True) as work:
         wait = "a minute" if language == "python" else "ten seconds"
         log.warning("Preparing the %s interpreter, which takes about %s.", language, wait)
-        if not cache.can_keep(archive):
+        spare = Path(work, archive.name)
+        _build(language, archive if cache.can_keep(archive) else spare, spare, stop)
+        if spare.exists():
             log.warning("It cannot be kept: %s is not both private and writable.", archive.parent)
-            archive = Path(work, archive.name)
-        _build(language, archive, Path(work), stop)
-        if found := cache.read(engine, archive):
+        if found := cache.read(engine, spare if spare.exists() else archive):
             return Interpreter(engine, *found)
     raise _unavailable(language, "what was built could not be read")
 
 
-def _build(language: Language, archive: Path, work: Path, stop: Watchdog) -> None:
-    command = [sys.executable, "-P", "-m", f"{__package__}.building", language, str(archive)]
+def _build(language: Language, archive: Path, spare: Path, stop: Watchdog) -> None:
+    work = spare.parent
+    command = [sys.executable, "-P", "-m", f"{__package__}.building", language]
     search_path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path if folder)
     environment = os.environ | {"PYTHONPATH": search_path, "TMPDIR": str(work), "TMP": str(work)}
     deadline = time.monotonic() + _BUILD_SECONDS
     with subprocess.Popen(
-        command,
+        [*command, archive, spare],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -19,7 +19,7 @@ from greenroom.runtime.sandbox.watchdog import Watchdog
 
 _PRELUDE = Path(__file__).with_name("prelude.js").read_bytes()
 _JOBS_PER_CALL = 100_000  # Where `execute_pending_jobs` stops.
-_FULFILLED = 1
+_PENDING, _FULFILLED = 0, 1
 _STEPS_PER_IMPORT = 20
 _LONGEST_PATH = 1024
 # A run that grows the memory costs a new machine, so ordinary ones should find room.
@@ -46,6 +46,8 @@ class JavaScriptGuest(Guest):
         self.scripts = scripts or {}
         # The address of three words: a result, an argument, and the prelude's `enter`.
         self.slots = slots
+        # QuickJS's error for a missing import does not say which file asked.
+        self.failed_importer: str | None = None
 
     def load(self, files: Mapping[str, str], settings: dict[str, object]) -> bytes:
         self.scripts, self.slots = files, self._allocate(12)
@@ -71,7 +73,9 @@ class JavaScriptGuest(Guest):
         self, base: int, base_size: int, name: int, name_size: int, size_at: int
     ) -> int:
         self.process.spend(_STEPS_PER_IMPORT)
-        path = resolve(self._path(name, name_size), self._path(base, base_size), self.scripts)
+        importer = self._path(base, base_size)
+        path = resolve(self._path(name, name_size), importer, self.scripts)
+        self.failed_importer = importer if path is None and importer in self.scripts else None
         return self._give(path, size_at)
 
     def host_module_load(self, name: int, size: int, size_at: int) -> int:
@@ -86,8 +90,8 @@ class JavaScriptGuest(Guest):
         promise = self._apply(self._read_word(self.slots + 8), text)
         while self._work("execute_pending_jobs") == _JOBS_PER_CALL:
             pass
-        if self._handle("promise_state", promise) != _FULFILLED:
-            return b"P"
+        if (state := self._handle("promise_state", promise)) != _FULFILLED:
+            return b"P" if state == _PENDING else b""
         return self._text(self._handle("promise_result", promise))
 
     def _apply(self, function: int, argument: int) -> int:
@@ -136,4 +140,4 @@ def _mark_if_inexact(token: re.Match[bytes]) -> bytes:
     """`prelude.js` explains the mark."""
     digits = token[0].removeprefix(b"-")
     is_inexact = digits.isdigit() and (len(digits) > 16 or int(digits) > _LARGEST_EXACT)
-    return b'"\\ud800%s"' % token[0] if is_inexact else token[0]
+    return b'"\\udc00%s"' % token[0] if is_inexact else token[0]

@@ -16,7 +16,7 @@ from greenroom.runtime.sandbox.interpreters.interpreter import Interpreter, open
 from greenroom.runtime.sandbox.interpreters.javascript import JavaScriptGuest
 from greenroom.runtime.sandbox.interpreters.python import PythonGuest
 from greenroom.runtime.sandbox.interpreters.running import IdleMachines, NewGuest, SourceProgram
-from greenroom.runtime.sandbox.interpreters.snapshots import Snapshot
+from greenroom.runtime.sandbox.interpreters.snapshots import FindWritten, Snapshot
 from greenroom.runtime.sandbox.outcome import Budget
 from greenroom.runtime.sandbox.source import Declarations, Language, Source
 from greenroom.runtime.sandbox.wasi import WasiMode
@@ -38,9 +38,12 @@ _NEEDED: dict[Language, tuple[Language, ...]] = {
 
 
 class Interpreters:
-    def __init__(self, engine: wasmtime.Engine, watchdog: Watchdog) -> None:
+    def __init__(
+        self, engine: wasmtime.Engine, watchdog: Watchdog, find_written: FindWritten
+    ) -> None:
         self._engine = engine
         self._watchdog = watchdog
+        self._find_written = find_written
         self._ready: dict[Language, Interpreter] = {}
         self._opening = {language: threading.Lock() for language in _NEEDED}
         self._idle = IdleMachines()
@@ -95,11 +98,11 @@ class Interpreters:
                 reply = guest.load(source.files if is_python else scripts, settings)
             if reply.startswith(b"E"):
                 report = replies.read_report(reply, source, scripts)
-                problem = f"{report.type}: {report.message}" if report.message else report.type
-                raise _refusal(report.place or source.entry, problem)
+                importer = guest.failed_importer if isinstance(guest, JavaScriptGuest) else None
+                raise _refusal(report.place or importer or source.entry, report.problem)
             if reply != b"R":
                 raise replies.failure(reply, budget)
-            snapshot = Snapshot(machine, interpreter.pristine)
+            snapshot = Snapshot(machine, interpreter.pristine, self._find_written)
         except CallFailed as stop:
             raise _stopped(source.entry, stop) from None
         finally:
@@ -148,5 +151,4 @@ def _stopped(path: str, stop: CallFailed) -> GreenroomError:
 
 
 def _refusal(place: str, problem: str) -> GreenroomError:
-    printable = "".join(c if c.isprintable() else " " for c in problem[:1000])
-    return invalid("source", f"{place}: {printable.rstrip('. ')}.")
+    return invalid("source", f"{place}: {replies.one_line(problem[:1000]).rstrip('. ')}.")

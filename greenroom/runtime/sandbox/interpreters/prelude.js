@@ -12,15 +12,15 @@
 
   // JSON
 
-  // JSON.parse and JSON.stringify know no BigInt, so one crosses them as its digits after half a
-  // surrogate pair, which no valid text begins with. A space before the JSON says that it has some.
-  const MARK = "\ud800";
-  const MARKED = /"\\ud800(-?\d+)"/g;
+  // JSON.parse and JSON.stringify know no BigInt, so one crosses them as its digits after the
+  // second half of a surrogate pair, which no valid text begins with. A space before an input says
+  // that it has some.
+  const MARK = "\udc00";
+  const ESCAPED_MARK = "\\udc00";
+  const MARKED = /"\\udc00(-?\d+)"/g;
 
   // Its message names a type and never a value, so callers may see it.
   class NotJson extends TypeError {}
-
-  let sawBigInt = false;
 
   function checked(key, value) {
     switch (typeof value) {
@@ -32,7 +32,6 @@
         if (isFinite(value)) return value;
         throw new NotJson("NaN or infinity");
       case "bigint":
-        sawBigInt = true;
         return MARK + value;
       case "object":
         if (value === null) {
@@ -48,7 +47,6 @@
   }
 
   function marked(value) {
-    sawBigInt = false;
     try {
       return stringify(value, checked) ?? "null";
     } catch (error) {
@@ -63,12 +61,12 @@
 
   function asJson(value) {
     const text = marked(value);
-    return sawBigInt ? text.replace(MARKED, "$1") : text;
+    return text.includes(ESCAPED_MARK) ? text.replace(MARKED, "$1") : text;
   }
 
   function copy(value) {
     const text = marked(value);
-    return sawBigInt ? parse(text, revived) : parse(text);
+    return text.includes(ESCAPED_MARK) ? parse(text, revived) : parse(text);
   }
 
   // The call
@@ -178,9 +176,9 @@
     }
     const isError = error instanceof Error;
     const text = (value, most) => String(value).slice(0, most).toWellFormed();
-    const type = text(isError ? error.constructor.name : typeof error, 100);
+    const type = isError ? text(error.constructor.name, 100) : null;
     const message = text(isError ? error.message : shown(error), 1000);
-    const traceback = `${type}: ${message}\n`;
+    const traceback = `${type ?? "Thrown"}: ${message}\n`;
     const stack = text(isError ? (error.stack ?? "") : "", 16000);
     return "E" + stringify({ type, message, hint: hint(error), traceback, stack });
   }

@@ -27,6 +27,7 @@ _FRAME = re.compile(
     r"    at (?:(?P<name>.*?) \()?(?P<file>.+):(?P<line>\d{1,9}):(?P<column>\d{1,9})\)?"
 )
 _FRAMES = 10
+_STACK_CHARACTERS = 16_000
 
 _HINTS = {
     "clock": 'It asked for the time: declare "context": ["now"], or pass the time as an argument.',
@@ -35,7 +36,7 @@ _HINTS = {
 
 
 class Report(Struct):
-    type: str
+    type: str | None  # None where JavaScript threw something other than an Error.
     message: str
     traceback: str
     hint: Literal["clock", "randomness", "counter", "json"] | None
@@ -47,18 +48,29 @@ class Report(Struct):
     def place(self) -> str | None:
         return f"{self.file}, line {self.line}" if self.file and self.line else self.file
 
+    @property
+    def problem(self) -> str:
+        if self.type is None:
+            return f"it threw {self.message}, which is not an Error"
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
 
 def read_report(reply: bytes, source: Source, scripts: Mapping[str, str]) -> Report:
     try:
         report = msgspec.json.decode(reply[1:], type=Report)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return Report("an error that cannot be described", "", "", None)
-    if not re.fullmatch(r"[\w$]{1,100}", report.type):
+    if report.type is not None and not re.fullmatch(r"[\w$]{1,100}", report.type):
         report.type = "an error"
     if report.file not in source.files:
         report.file = report.line = None
     maps: dict[str, LineMap] = {}
-    frames = (_FRAME.fullmatch(line[:1000]) for line in report.stack.splitlines())
+    lines = report.stack[:_STACK_CHARACTERS].splitlines()
+    frames = (_FRAME.fullmatch(line[:1000]) for line in lines)
     for frame in [frame for frame in frames if frame and frame["file"] in scripts][:_FRAMES]:
         file, line = frame["file"], int(frame["line"])
         if scripts[file] != source.files[file]:
@@ -72,14 +84,15 @@ def read_report(reply: bytes, source: Source, scripts: Mapping[str, str]) -> Rep
 
 def raised(report: Report) -> CallFailed:
     if report.hint == "json":
-        text = f"The function's output is not JSON: it has {report.message[:200]}."
+        text = f"The function's output is not JSON: it has {one_line(report.message[:200])}."
         return CallFailed("invalid_output", text)
     where = f" in {report.place}" if report.place else ""
     if report.hint == "counter":
         advice = "It called call.counter without a read of kind counter for it among its reads."
     else:
         advice = _HINTS.get(report.hint or "", "Check the arguments before trying again.")
-    return CallFailed("executor_failed", f"The function raised {report.type}{where}. {advice}")
+    what = f"raised {report.type}" if report.type else "threw a value that is not an Error"
+    return CallFailed("executor_failed", f"The function {what}{where}. {advice}")
 
 
 def failure(reply: bytes, budget: Budget) -> CallFailed:

@@ -12,7 +12,7 @@ import re
 import sys
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -24,6 +24,8 @@ PAGE = mmap.PAGESIZE
 
 # A set of pages has one byte for each page of the memory: 1 if it is in the set, or else 0.
 Pages = bytes
+# Finds at least the pages that have been written since a machine was made.
+FindWritten = Callable[[Machine], Pages]
 
 # A copy holds the GIL, so none is longer than this.
 _SPANS = re.compile(b"\x01{1,%d}" % (MIB // PAGE))
@@ -69,10 +71,13 @@ def _page_map(_process: int) -> _PageMap | None:
     return None
 
 
-def _written(machine: Machine) -> Pages:
-    """Since the machine was made."""
+def written_pages(machine: Machine) -> Pages:
     page_map, size = _page_map(os.getpid()), machine.memory_bytes
-    return (page_map and page_map.written(machine.address, size)) or b"\x01" * (size // PAGE)
+    return (page_map and page_map.written(machine.address, size)) or all_pages(machine)
+
+
+def all_pages(machine: Machine) -> Pages:
+    return b"\x01" * (machine.memory_bytes // PAGE)
 
 
 def _xor(one: memoryview, other: memoryview) -> bytes:
@@ -84,10 +89,11 @@ def _xor(one: memoryview, other: memoryview) -> bytes:
 class Snapshot:
     """How a machine differs from a fresh one. It is kept small: most functions are mostly idle."""
 
-    def __init__(self, machine: Machine, pristine: Machine) -> None:
+    def __init__(self, machine: Machine, pristine: Machine, find_written: FindWritten) -> None:
         self.pristine = pristine
+        self.find_written = find_written
         self.memory_bytes = machine.memory_bytes
-        changed = bytearray(_written(machine))
+        changed = bytearray(find_written(machine))
         with machine.view() as memory, pristine.view() as original:
             for page, is_written in enumerate(changed):
                 if is_written:
@@ -112,7 +118,7 @@ class Resettable:
         self.machine = machine
         self.snapshot = snapshot
         # The snapshot's own copy of each page in `_saved`. The others are never touched.
-        self._copy = memoryview(mmap.mmap(-1, snapshot.memory_bytes))
+        self._copy = memoryview(mmap.mmap(-1, snapshot.memory_bytes, access=mmap.ACCESS_COPY))
         self._note_saved(snapshot.pages)
         snapshot.unpack(self._copy)
         machine.grow_to(snapshot.memory_bytes)
@@ -122,7 +128,7 @@ class Resettable:
         """False if the memory has grown, which cannot be undone."""
         if self.machine.memory_bytes != self.snapshot.memory_bytes:
             return False
-        written = _written(self.machine)
+        written = self.snapshot.find_written(self.machine)
         if written != self._saved:
             self._save(written)
         self._write_back()

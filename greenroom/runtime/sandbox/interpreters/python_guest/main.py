@@ -26,7 +26,12 @@ _PRELOADED = """
     encodings.utf_8_sig enum fractions functools hashlib heapq hmac inspect itertools math operator
     re statistics string struct textwrap typing unicodedata urllib.parse uuid warnings
 """
-_HINTS = {world.NoClock: "clock", world.NoRandomness: "randomness", CounterNotRead: "counter"}
+_HINTS: dict[type, str] = {
+    world.NoClock: "clock",
+    world.NoRandomness: "randomness",
+    CounterNotRead: "counter",
+    NotJson: "json",
+}
 _TRACEBACK_FRAMES = 30
 _SPARE_HEAP_BYTES = 4 << 20
 
@@ -101,7 +106,7 @@ def _report(error: BaseException) -> dict[str, Any]:
         "message": message[:1000],
         "file": file,
         "line": line,
-        "hint": "json" if type(error) is NotJson else _HINTS.get(type(error)),
+        "hint": _HINTS.get(type(error)),
         "traceback": "".join(summary.format())[-16_000:],
     }
 
