@@ -22,6 +22,7 @@ demo: $(INSTALLED)
 	$(BIN)/greenroom demo
 
 test: $(INSTALLED)
+	$(BIN)/greenroom prepare
 	$(BIN)/pytest -n 2
 
 lint: $(INSTALLED)

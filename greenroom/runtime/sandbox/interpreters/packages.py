@@ -34,15 +34,15 @@ def fingerprint(language: Language) -> str:
     digest = hashlib.sha256(
         repr((versions, platform.machine(), settings.INTERPRETER_ENGINE)).encode()
     )
-    for file in build_files(language):
+    for file in _build_files(language):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def build_files(language: Language) -> list[Path]:
+def _build_files(language: Language) -> list[Path]:
     """Greenroom's own part in a build, apart from the settings, which count by their values."""
-    files = [_HERE.with_name(name) for name in ("binary.py", "layout.py", "native.py")]
-    files += [_HERE / name for name in ("building.py", "cache.py", "packages.py")]
+    files = [_HERE.with_name(name) for name in ("binary.py", "layout.py")]
+    files += [_HERE / name for name in ("building.py", "cache.py")]
     if language == "python":
         files += [_HERE / "build_python.py", _HERE / "component.py"]
         files += sorted(_HERE.glob("python_guest/*.*"))

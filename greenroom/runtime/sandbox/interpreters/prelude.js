@@ -109,6 +109,15 @@
         call.operations.push({ op: "counter", datastore, counter });
         return typeof first === "bigint" ? first + BigInt(taken) : first + taken;
       },
+      emit(datastore, type, data) {
+        call.operations.push({ op: "emit", datastore, type, data });
+      },
+      schedule(datastore, key, target, values, options) {
+        call.operations.push({ ...options, op: "schedule", datastore, key, function: target, arguments: values });
+      },
+      unschedule(datastore, key) {
+        call.operations.push({ op: "unschedule", datastore, key });
+      },
     };
     return call;
   }

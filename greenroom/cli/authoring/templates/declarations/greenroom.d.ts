@@ -23,6 +23,18 @@ interface Call<Arguments = Record<string, any>, Reads = Record<string, any>> {
   delete(datastore: string, key: string, options?: { if_match?: string }): void;
   /** Takes the counter's next number. The manifest must declare a read of that counter. */
   counter(datastore: string, counter: string): number;
+  /** Adds an event to the datastore's sequence. */
+  emit(datastore: string, type: string, data: object): void;
+  /** Has the function `target` called later: after a delay, or at a time in Unix milliseconds. */
+  schedule(
+    datastore: string,
+    key: string,
+    target: string,
+    values: object,
+    when: { after_ms: number } | { at: number },
+  ): void;
+  /** Cancels what is scheduled under the key. */
+  unschedule(datastore: string, key: string): void;
 }
 
 /** What a read gives for a record that is there. For one that is not, it gives null. */

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from typing import Any, Self, SupportsIndex
 from uuid import UUID
 
 
@@ -43,7 +43,7 @@ def as_json(value: Any) -> str:
     except TypeError:
         raise NotJson("a key that is not text") from None
     except ValueError:
-        raise NotJson("NaN, infinity or a circular reference") from None
+        raise NotJson("NaN, infinity, an overlong integer or a circular reference") from None
 
 
 class _Operations(list[dict[str, Any]]):
@@ -54,6 +54,13 @@ class _Operations(list[dict[str, Any]]):
 
     def extend(self, operations: Iterable[dict[str, Any]]) -> None:
         super().extend(json.loads(as_json(list(operations))))
+
+    def insert(self, index: SupportsIndex, operation: dict[str, Any]) -> None:
+        super().insert(index, json.loads(as_json(operation)))
+
+    def __iadd__(self, operations: Iterable[dict[str, Any]]) -> Self:  # type: ignore[override,misc]
+        self.extend(operations)
+        return self
 
 
 class Call:
@@ -102,6 +109,33 @@ class Call:
         number = self._first_number(datastore, counter) + self.operations.count(operation)
         self.operations.append(operation)
         return number
+
+    def emit(self, datastore: str, type: str, data: Any) -> None:
+        """Adds an event to the datastore's sequence, if the call succeeds."""
+        self.operations.append({"op": "emit", "datastore": datastore, "type": type, "data": data})
+
+    def schedule(
+        self,
+        datastore: str,
+        key: str,
+        function: str,
+        arguments: Any,
+        *,
+        after_ms: int | None = None,
+        at: int | None = None,
+    ) -> None:
+        """Has `function` called later: after a delay, or at a time in Unix milliseconds."""
+        operation: dict[str, Any] = {"op": "schedule", "datastore": datastore, "key": key}
+        operation |= {"function": function, "arguments": arguments}
+        if after_ms is not None:
+            operation["after_ms"] = after_ms
+        if at is not None:
+            operation["at"] = at
+        self.operations.append(operation)
+
+    def unschedule(self, datastore: str, key: str) -> None:
+        """Cancels what is scheduled under the key, if the call succeeds."""
+        self.operations.append({"op": "unschedule", "datastore": datastore, "key": key})
 
     def _first_number(self, datastore: str, counter: str) -> int:
         for name, entry in self._counters:

@@ -97,18 +97,26 @@ def _report(error: BaseException) -> dict[str, Any]:
         file, line, message = error.filename, error.lineno or None, error.msg
     else:
         message = "".join(traceback.format_exception_only(error)[:1]).partition(": ")[2].strip()
-    summary = traceback.TracebackException.from_exception(
-        error, limit=-_TRACEBACK_FRAMES, lookup_lines=False
-    )
-    summary.stack[:] = [frame for frame in summary.stack if frame.filename in _files.paths]
     return {
         "type": type(error).__name__,
         "message": message[:1000],
         "file": file,
         "line": line,
         "hint": _HINTS.get(type(error)),
-        "traceback": "".join(summary.format())[-16_000:],
+        "traceback": _traceback(error)[-16_000:],
     }
+
+
+def _traceback(error: BaseException) -> str:
+    """With only the function's own frames, also for the exceptions that led to this one."""
+    whole = traceback.TracebackException.from_exception(
+        error, limit=-_TRACEBACK_FRAMES, lookup_lines=False
+    )
+    parts = [whole]
+    for part in parts:
+        part.stack[:] = [frame for frame in part.stack if frame.filename in _files.paths]
+        parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+    return "".join(whole.format())
 
 
 def _warm_up() -> None:
@@ -126,7 +134,9 @@ def _build() -> None:
         import_module(name)
     _warm_up()
     sys.modules["greenroom"] = ModuleType("greenroom")
-    vars(sys.modules["greenroom"])["Call"] = Call
+    for kind in Call, *_HINTS:  # Tracebacks name them by their module.
+        kind.__module__ = "greenroom"
+        setattr(sys.modules["greenroom"], kind.__name__, kind)
     # In place of the finder that looks at the disk, and after those for built-in modules.
     sys.meta_path[2:] = [StandardLibrary(), _files]
     world.seal()

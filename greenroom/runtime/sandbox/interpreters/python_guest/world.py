@@ -22,6 +22,7 @@ import wit_world
 _FROZEN_SECONDS = 946_684_800  # As for modules: 2000-01-01T00:00:00Z.
 _LOG_CHARACTERS = 64 * 1024  # The host keeps no more, so printing more would only waste time.
 _LEAST_LOG_COST = 4  # Each write is a call to the host, however short.
+_FILE_FUNCTIONS = "stat lstat readlink mkdir rmdir remove unlink rename replace chdir"
 
 is_frozen = False
 
@@ -43,8 +44,11 @@ def seal() -> None:
 
 
 def _now(*_: object) -> float:
+    asker = sys._getframe()
+    while asker.f_globals is globals() and asker.f_back:
+        asker = asker.f_back
     # `logging` reads the clock as it loads and for each line, though it seldom shows the time.
-    if is_frozen or any(sys._getframe(up).f_globals.get("__name__") == "logging" for up in (1, 2)):
+    if is_frozen or asker.f_globals.get("__name__") == "logging":
         return float(_FROZEN_SECONDS)
     raise NoClock(
         'A function has no clock. Declare "context": ["now"] and use call.context["now"], '
@@ -57,18 +61,19 @@ def _sleep(_seconds: float) -> NoReturn:
 
 
 def _replace_clocks() -> None:
-    for name in "time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime":
-        setattr(time, name, _now)
-        setattr(time, f"{name}_ns", lambda *_: int(_now()) * 10**9)
     gmtime, ctime, asctime, strftime = time.gmtime, time.ctime, time.asctime, time.strftime
-    vars(time).update(
-        sleep=_sleep,
-        gmtime=lambda at=None: gmtime(_now() if at is None else at),
-        localtime=lambda at=None: gmtime(_now() if at is None else at),
-        ctime=lambda at=None: ctime(_now() if at is None else at),
-        asctime=lambda at=None: asctime(at or gmtime(_now())),
-        strftime=lambda form, at=None: strftime(form, at or gmtime(_now())),
-    )
+    stand_ins: dict[str, Callable[..., object]] = {
+        "sleep": _sleep,
+        "gmtime": lambda at=None: gmtime(_now() if at is None else at),
+        "localtime": lambda at=None: gmtime(_now() if at is None else at),
+        "ctime": lambda at=None: ctime(_now() if at is None else at),
+        "asctime": lambda at=None: asctime(at or gmtime(_now())),
+        "strftime": lambda form, at=None: strftime(form, at or gmtime(_now())),
+    }
+    for name in "time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime":
+        stand_ins |= {name: _now, f"{name}_ns": lambda *_: int(_now()) * 10**9}
+    # Like the originals, they must not become methods in a class such as `logging.Formatter`.
+    vars(time).update({name: staticmethod(stand_in) for name, stand_in in stand_ins.items()})
     # These types are written in C and refuse `setattr`, so their own dictionaries are changed.
     gc.get_referents(vars(datetime.date))[0].update(
         today=classmethod(lambda kind: kind.fromtimestamp(_now()))
@@ -131,7 +136,7 @@ def _replace_files() -> None:
             _no_files()
 
     sys.addaudithook(audit)  # It also stops C code, such as the parser's quoting of a bad line.
-    for name in "stat", "lstat", "readlink", "mkdir", "remove", "unlink", "rename", "chdir":
+    for name in _FILE_FUNCTIONS.split():
         setattr(os, name, _no_files)
     vars(os).update(access=lambda *_, **__: False, isatty=lambda _: False)
     os.environ.clear()
