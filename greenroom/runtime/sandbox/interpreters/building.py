@@ -38,8 +38,8 @@ def _python(engine: wasmtime.Engine) -> Built:
         for module, arguments in zip(modules, parts.arguments, strict=True)
     ]
     (memory,) = {export for exports in imports for export in exports if export[1] == "memory"}
-    functions = {name: parts.functions[name] for name in ("cabi_realloc", "load", "run")}
-    return modules, Layout(imports, memory, functions)
+    names = "cabi_realloc", "load", "cabi_post_load", "run", "cabi_post_run"
+    return modules, Layout(imports, memory, {name: parts.functions[name] for name in names})
 
 
 def _quickjs(engine: wasmtime.Engine, file: str) -> Built:

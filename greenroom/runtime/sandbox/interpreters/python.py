@@ -39,7 +39,10 @@ class PythonGuest(Guest):
 
     def _enter(self, export: str, request: bytes) -> bytes:
         result = self._work(export, *self._put(request))
-        return self._read_reply(self._read_word(result), self._read_word(result + 4))
+        reply = self._read_reply(self._read_word(result), self._read_word(result + 4))
+        # The result lies on the stack until this, and resetting the memory would not pop it.
+        self._call(f"cabi_post_{export}", result)
+        return reply
 
     def _allocate(self, size: int) -> int:
         return self._call("cabi_realloc", 0, 0, 1, size)
