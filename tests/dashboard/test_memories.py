@@ -60,3 +60,36 @@ def test_one_click_gives_all_of_a_users_memories_to_delete(owner):
     owner.submit("Delete ticked")
     owner.sees("2 deleted")
     assert agent.memories() == ["[unverified] I drink gin."]
+
+
+def test_a_correction_that_is_reached_by_going_back_still_conflicts(owner):
+    agent = owner.new_agent()
+    (id,) = agent.remember("I drink tea.")
+    owner.open(f"memories/{id}")
+    owner.page.locator("[name=content]").press_sequentially("Daily: ")
+    draft = owner.page.input_value("[name=content]")
+    owner.open("audit")
+    agent.ask("memories/update", memory_id=id, content="I drink gin.")
+    owner.page.go_back()
+    expect(owner.page.locator("[name=content]")).to_have_value(draft)
+    owner.submit("Save correction")
+    assert agent.memories() == ["[unverified] I drink gin."]
+
+
+def test_taking_out_a_control_character_is_a_correction(owner):
+    agent = owner.new_agent()
+    (id,) = agent.remember("Tea.\x1eNo milk.")
+    owner.open(f"memories/{id}")
+    owner.submit("Save correction", content="Tea.\nNo milk.")
+    owner.sees("Saved.")
+
+
+def test_a_batch_with_a_memory_that_is_gone_says_that_nothing_was_deleted(owner):
+    agent = owner.new_agent()
+    gone, _ = agent.remember("One", "Two")
+    owner.open("memories")
+    owner.page.check("[data-all]")
+    agent.ask("memories/delete", memory_id=gone)
+    owner.submit("Delete ticked")
+    owner.sees("was deleted since it was shown. Nothing was done")
+    expect(owner.page.locator(".item :checked")).to_have_count(1)

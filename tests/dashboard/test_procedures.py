@@ -140,3 +140,29 @@ def test_the_history_reaches_the_first_version_and_names_each_writer(owner):
     writer = "by agent helper with the key support-bot"
     expect(summaries).to_contain_text([f"Version {number} {writer}" for number in (3, 2, 1)])
     expect(owner.page.get_by_role("link", name="Older versions")).to_have_count(0)
+
+
+def test_a_draft_that_is_reached_by_going_back_still_conflicts(owner):
+    procedure = Procedure(owner)
+    procedure.propose(content="Refund within 60 days.", description="New")
+    procedure.edit()
+    owner.page.locator("[name=content]").press_sequentially("Ask why. ")
+    draft = owner.page.input_value("[name=content]")
+    owner.open("review")
+    owner.submit("Approve")
+    owner.page.evaluate("history.go(-2)")
+    owner.page.wait_for_url("**/edit")
+    expect(owner.page.locator("[name=content]")).to_have_value(draft)
+    owner.submit("Save and approve")
+    assert procedure.served()["content"] == "Refund within 60 days."
+    owner.submit("Save and approve")
+    assert (procedure.served()["content"], procedure.served()["description"]) == (draft, "New")
+
+
+def test_a_name_of_two_lines_is_not_changed_by_saving(owner):
+    procedure = Procedure(owner)
+    procedure.propose(name="refunds\nand returns")
+    procedure.decide_elsewhere("Approve")
+    procedure.edit()
+    owner.submit("Save and approve")
+    owner.sees("Nothing was changed.")

@@ -131,3 +131,44 @@ def test_a_refusal_is_in_sight_and_keeps_the_ticks_that_hold(owner):
     assert [text for text in agent.memories() if "unverified" in text] == [
         "[unverified] I own none."
     ]
+
+
+def test_an_old_rejected_tab_does_not_undo_a_correction(owner):
+    agent = owner.new_agent()
+    (id,) = agent.remember("I drink gin.")
+    owner.open("review")
+    owner.submit("Reject")
+    owner.open("review?rejected=1")
+    other = second_tab(owner, f"memories/{id}")
+    other.fill("[name=content]", "I drink tea.")
+    answer(other, "Save correction")
+    owner.submit("Approve")
+    assert agent.memories() == ["[unverified] I drink tea."]
+    owner.sees("has changed since it was shown")
+    owner.submit("Approve")
+    assert agent.memories() == ["I drink gin."]
+
+
+def test_an_old_tab_does_not_undo_a_version_that_was_approved_meanwhile(owner):
+    agent = owner.new_agent(agent="bot")
+    this = approved_procedure(owner, agent)
+    for content in ("Weigh.", "Guess."):
+        agent.ask("procedures/update", **this, content=content)
+    owner.open("review")
+    owner.submit("Reject")
+    owner.open("review?rejected=1")
+    answer(second_tab(owner, "review"), "Approve")
+    owner.submit("Approve")
+    assert agent.ask("procedures/get", **this)["procedure"]["content"] == "Weigh."
+    owner.sees("had another version approved")
+    assert owner.page.locator("del").all_inner_texts() == ["Weigh"]
+
+
+def test_going_back_ticks_nothing_that_the_person_did_not(owner):
+    owner.new_agent().remember("One", "Two", "Three")
+    owner.open("review")
+    owner.page.locator("[name=item]").first.check()
+    owner.submit("Approve ticked")
+    owner.page.go_back()
+    expect(owner.page.locator(".item")).to_have_count(2)
+    expect(owner.page.locator(".item :checked")).to_have_count(0)

@@ -223,9 +223,9 @@ async def test_a_rejected_edit_gives_way_to_the_approved_text_and_stays_out(data
         assert [item.record.id for item in first.data + rest.data] == ids
 
         edit = version(tea, 2)
-        for stale in (edit, edit | {"verification": "unverified"}):
-            assert await refusal(owner.review.approve([stale])) == "version_conflict"
-        await owner.review.approve([edit | {"verification": "rejected"}])
+        for stale in ({}, {"verification": "unverified"}, {"verification": "rejected"}):
+            assert await refusal(owner.review.approve([edit | stale])) == "version_conflict"
+        await owner.review.approve([edit | {"verification": "rejected", "replaces": 3}])
         assert (await shop.memories.get(tea)).content == "I like walrus"
         await owner.review.delete([version(ids[1], 3)])
         assert not tables_holding(database_url, "pelican")

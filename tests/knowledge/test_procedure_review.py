@@ -204,3 +204,13 @@ async def test_an_earlier_rejected_version_is_approved_only_as_such(shop, owner)
     await review.approve(third)
     assert await refusal(review.approve(second)) == "version_conflict"
     assert await served(shop, id) == (3, None, "Order 3 cups.")
+
+
+async def test_a_batch_does_not_conflict_with_itself(shop, owner):
+    id, review = await write(owner), owner.procedure_review
+    for number in (2, 3):
+        await shop.procedures.update(id, content=f"Order {number} cups.")
+        await review.reject(shown(id, number))
+    state = {"verification": "rejected", "replaces": 1}
+    await review.approve([shown(id, number)[0] | state for number in (2, 3)])
+    assert await served(shop, id) == (3, None, "Order 3 cups.")

@@ -70,8 +70,7 @@ async def correct_memory(
 
     async def decide(reader: Reader) -> list[Change]:
         [before] = await _as_shown(reader, owner, [shown])
-        # By line, because a browser rewrites line ends.
-        if wording.content.splitlines() == before.content.splitlines():
+        if wording.content == before.content:
             return []
         withholding = await load_withholding(reader, owner.workspace_id, [wording.match_key])
         after = reworded(before, wording, Writer.of(owner), now_ms())
@@ -90,8 +89,12 @@ async def delete_memories(knowledge: Knowledge, owner: Caller, batch: Sequence[S
 async def decide_procedures(
     knowledge: Knowledge, owner: Caller, batch: Sequence[Shown], verdict: Verdict
 ) -> None:
+    answered: set[str] = set()
     async with knowledge.changing(owner.workspace_id) as transaction:
         for shown in batch:
+            if shown.id in answered:  # What this batch itself approved is no news to the person.
+                shown = shown._replace(replaces=None)
+            answered.add(shown.id)
             if not (procedure := await load_procedure(transaction, owner.workspace_id, shown.id)):
                 raise shown.missing()
             # A rejection also reaches the other versions that have the same text.
@@ -133,8 +136,8 @@ async def _require_current(reader: Reader, shown: Shown, memory: StoredMemory) -
 
 
 async def _just_replaced(reader: Reader, shown: Shown, memory: StoredMemory) -> StoredMemory | None:
-    """The rejected version that was shown, if only its replacement has been written since."""
-    if shown.verification == "rejected" and memory.version == shown.version + 1:
+    """The rejected version that was shown, if it was shown beside its replacement."""
+    if shown.verification == "rejected" and shown.replaces == memory.version == shown.version + 1:
         return await _rejected_version(reader, shown, memory)
     return None
 

@@ -57,7 +57,7 @@ async def version_to_review(
     earlier = PROCEDURES.proposals_between(
         workspace_id=procedure.workspace_id,
         id=procedure.id,
-        after=item.approved.version if item.approved else 0,
+        after=item.replaces,
         before=number,
         limit=EARLIER_PROPOSALS,
     )

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from greenroom.runtime.access.accounts import hash_of
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
+_ONE_LINE = ("name",)  # Shown in an <input>, from which a browser drops line ends.
 
 
 def with_line_feeds(text: str) -> str:
@@ -29,14 +30,14 @@ def with_line_ends_of(original: str, edited: str) -> str:
 
 
 def fingerprints(fields: Mapping[str, object]) -> list[str]:
-    return [fingerprint(name, _as_sent(value)) for name, value in fields.items()]
+    return [fingerprint(name, _as_sent(name, value)) for name, value in fields.items()]
 
 
 def fingerprint(name: str, values: Iterable[str]) -> str:
     return hash_of(repr((name, sorted(with_line_feeds(value) for value in values if value))))
 
 
-def _as_sent(value: object) -> list[str]:
+def _as_sent(name: str, value: object) -> list[str]:
     match value:
         case list():
             return value
@@ -44,5 +45,7 @@ def _as_sent(value: object) -> list[str]:
             return []
         case True:
             return ["on"]  # A box that is ticked.
+        case str() if name in _ONE_LINE:
+            return [_LINE_END.sub("", value)]
         case _:
             return [str(value)]

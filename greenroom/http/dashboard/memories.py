@@ -3,7 +3,7 @@
 from typing import Any
 
 from greenroom.http.dashboard.page import WORKSPACE, Page
-from greenroom.http.dashboard.shown import shown, ticked
+from greenroom.http.dashboard.shown import deletion_as_conflict, shown, ticked
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.knowledge.memories import MemoryType
@@ -45,7 +45,8 @@ async def correct(visit: Visit) -> Reply:
 async def delete(visit: Visit) -> Reply:
     """Goes back to the list that the form's address names."""
     memories = ticked(visit, "memory_id")
-    await visit.admin.review.delete(memories)
+    with deletion_as_conflict():
+        await visit.admin.review.delete(memories)
     place = {name: visit.asked(name) for name in ("q", "about", "subject", "cursor")}
     return visit.go_to("memories", **place, deleted_count=len(memories))
 

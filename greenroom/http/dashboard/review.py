@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from greenroom.http.dashboard.page import WORKSPACE, Page
-from greenroom.http.dashboard.shown import shown, ticked
+from greenroom.http.dashboard.shown import deletion_as_conflict, shown, ticked
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.errors import GreenroomError, invalid
@@ -61,13 +61,8 @@ async def answer(visit: Visit) -> Reply:
     kind = visit.typed("kind")
     id_field = "procedure_id" if kind == "procedures" else "memory_id"
     items = [shown(id_field, one)] if one else ticked(visit, id_field)
-    try:
+    with deletion_as_conflict():
         await _decide(visit, kind, verdict, items)
-    except GreenroomError as error:
-        if error.code != "not_found":
-            raise
-        message = "An item was deleted since it was shown. Nothing was done; look again."
-        raise GreenroomError("version_conflict", message) from error
     place = {name: visit.asked(name) for name in ("only", "rejected", "cursor")}
     return visit.go_to("review", **place, **{verdict + "_count": len(items)})
 

@@ -1,7 +1,8 @@
 """What a person sees when reviewing memories and procedures, and what a decision does.
 
-A decision names the version that was shown and may name its verification too, so that an answer
-from an old page cannot overturn a newer one. It is checked under the lock that it commits under.
+A decision names the version that was shown. It may also name its verification, and the version
+whose place it would take, so that an answer from an old page cannot overturn a newer one. It is
+checked under the lock that it commits under.
 
 A memory's version number only ever rises. To serve an earlier text again is to append a copy of it.
 """
@@ -43,6 +44,7 @@ class ShownMemory(TypedDict):
     memory_id: str
     version: Ordinal
     verification: NotRequired[Verification]
+    replaces: NotRequired[Ordinal]  # The current version, if that is a later one.
 
 
 @strict
@@ -50,6 +52,7 @@ class ShownVersion(TypedDict):
     procedure_id: str
     version: Ordinal
     verification: NotRequired[Verification]
+    replaces: NotRequired[Ordinal | Literal[0]]  # The approved version, or 0 if there was none.
 
 
 _BATCH = Field(min_length=1, max_length=200)
@@ -71,11 +74,13 @@ class Shown(NamedTuple):
     id: str
     version: int
     verification: Verification | None  # None if any will do.
+    replaces: int | None
     field: str  # Its place in the request.
 
     @classmethod
     def of(cls, kind: Collection, item: Mapping[str, Any], field: str) -> "Shown":
-        return cls(kind, item[f"{kind}_id"], item["version"], item.get("verification"), field)
+        state = (item["version"], item.get("verification"), item.get("replaces"))
+        return cls(kind, item[f"{kind}_id"], *state, field)
 
     def missing(self) -> GreenroomError:
         return not_found(self.kind).on(self.field)
@@ -126,9 +131,12 @@ class VersionToReview(Struct, frozen=True):
     earlier_proposals: Sequence[StoredVersion] = ()  # The latest undecided ones, newest first.
 
     @property
+    def replaces(self) -> int:
+        return self.approved.version if self.approved else 0
+
+    @property
     def is_approvable(self) -> bool:
-        is_overtaken = self.approved is not None and self.approved.version > self.version.version
-        return self.procedure.status == "active" and not is_overtaken
+        return self.procedure.status == "active" and self.replaces <= self.version.version
 
 
 class ReviewSettings(Struct, frozen=True):
@@ -185,6 +193,8 @@ def require_decidable(shown: Shown, item: VersionToReview) -> None:
             raise shown.outdated("had a later version approved")
     elif shown.version not in (procedure.review_version, procedure.latest_version):
         raise shown.outdated()
+    if shown.replaces not in (None, item.replaces):
+        raise shown.outdated("had another version approved")
 
 
 def decided_versions(
