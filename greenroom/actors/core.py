@@ -16,15 +16,16 @@ from greenroom.actors.knowledge.search import EmbeddingSettings
 from greenroom.actors.metrics import Metrics
 from greenroom.actors.model import Model, ModelSettings, open_model
 from greenroom.actors.supervisor import Supervisor
-from greenroom.actors.transactions.committer import WaveResources
 from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.actors.transactions.dispatcher import Dispatcher
 from greenroom.actors.transactions.interpreters import InterpreterPreparer
-from greenroom.actors.transactions.programs import ProgramCache
+from greenroom.actors.transactions.programs import COMPILERS, ProgramCache
+from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.limits import Limits
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import Threads, background
+from greenroom.storage.transactions.commit import COMMIT
 
 DRAIN_SECONDS = 15  # What accepted work gets at an orderly stop: more than one run's limit.
 RUN_THREADS = 32  # Threads start on demand; most of these exist only beside slow modules.
@@ -62,6 +63,7 @@ async def open_core(
     embedding: EmbeddingSettings,
     retention_days: int | None,
 ) -> AsyncIterator[Core]:
+    await database.install(COMMIT)
     async with AsyncExitStack() as stack:
 
         async def threads(purpose: str, count: int, queue: int = 4096) -> Threads:
@@ -74,7 +76,8 @@ async def open_core(
             concurrent_runs=RUN_THREADS + LOCKED_RUN_THREADS,
         )
         stack.callback(sandbox.close)
-        compilers, preparers = await threads("the compiler", 2), await threads("an interpreter", 3)
+        compilers = await threads("the compiler", COMPILERS)
+        preparers = await threads("an interpreter", 3)
         runners = await threads("a module run", RUN_THREADS)
         locked_runners = await threads("a locked module run", LOCKED_RUN_THREADS)
         checkers, hashers = await threads("a check", 4), await threads("a password check", 2, 32)
@@ -88,12 +91,12 @@ async def open_core(
             database=database,
             limits=limits,
             clock=environment.clock,
-            programs=ProgramCache(database, sandbox, compilers, interpreters),
             metrics=Metrics(),
             threads=runners,
             locked_threads=locked_runners,
         )
-        stack.callback(resources.programs.clear)
+        programs = ProgramCache(database, sandbox, compilers, interpreters)
+        stack.callback(programs.clear)
         supervisor = Supervisor(nursery, limits.waiting_calls)
         definitions = DefinitionCache(database, limits)
         knowledge, ingestion = await stack.enter_async_context(
@@ -114,8 +117,8 @@ async def open_core(
             limits=limits,
             credentials=Credentials(database, environment.clock, environment.access),
             definitions=definitions,
-            programs=resources.programs,
-            dispatcher=Dispatcher(supervisor, resources, definitions),
+            programs=programs,
+            dispatcher=Dispatcher(supervisor, resources, definitions, programs),
             knowledge=knowledge,
             ingestion=ingestion,
             model=model,

@@ -73,7 +73,7 @@ class Sweeper:
 
 async def sample_mailboxes(metrics: Metrics, supervisor: Supervisor) -> None:
     """Sampled, because with several workers a scrape reaches only one of them."""
-    depths = Counter({"function": 0, "datastore": 0, "batch": 0})
+    depths = Counter({"function": 0, "datastore": 0, "batch": 0, "reader": 0})
     while True:
         for address, depth in supervisor.depths().items():
             depths[address.kind] += depth

@@ -1,20 +1,26 @@
 """A bounded queue of messages whose senders wait for an answer."""
 
 import copy
+import math
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
 import trio
 
 from greenroom.runtime.errors import GreenroomError, outcome_unknown, overloaded, unavailable
 
+WAITING_SECONDS = 30  # A message that is not under way by then is answered `overloaded`.
+
 
 class Envelope:
     """A sender who stops waiting has not withdrawn the message."""
 
-    __slots__ = ("_answer", "_answered", "message")
+    __slots__ = ("_answer", "_answered", "deadline", "message")
 
     def __init__(self, message: Any) -> None:
         self.message = message
+        self.deadline = trio.current_time() + WAITING_SECONDS
         self._answered = trio.Event()
         self._answer: Any = None
 
@@ -37,18 +43,29 @@ class Envelope:
         return self._answer
 
 
+class Batch(list[Envelope]):
+    """The envelopes that an actor has in hand, oldest first."""
+
+    def __init__(self, mailbox: "Mailbox") -> None:
+        self._mailbox = mailbox
+
+    async def more(self, most: int, *, besides: Collection[Envelope]) -> list[Envelope]:
+        """For an actor that starts on its next work while it is still busy with `besides`."""
+        return await self._mailbox.gather(most, math.inf, set(besides))
+
+
 class Mailbox:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._inlet, self._outlet = trio.open_memory_channel[Envelope](capacity)
-        self._in_hand: list[Envelope] = []
+        self._in_hand = Batch(self)
         self._queued = 0
 
     def __len__(self) -> int:
         return self._queued + len(self._in_hand)
 
     def post(self, message: object) -> Envelope:
-        if len(self) >= self._capacity:
+        if len(self) >= self._capacity and self._unanswered() >= self._capacity:
             raise overloaded(
                 f"{self._capacity} requests are waiting already (the limit waiting_calls)."
             )
@@ -57,27 +74,55 @@ class Mailbox:
         self._queued += 1
         return envelope
 
-    async def take(self, most: int, patience: float) -> list[Envelope]:
+    async def take(self, most: int, patience: float) -> Batch:
         """The envelopes left unanswered last time, then newer ones. It never waits to fill a batch.
 
         Empty once the mailbox is closed and drained, or nothing has come for `patience` seconds.
         """
-        self._in_hand = [envelope for envelope in self._in_hand if not envelope.is_answered]
-        # Those just answered often send again at once. After one turn each they are in this batch,
-        # where they would otherwise form a second crowd, and every commit would serve half as many.
-        for _ in range(2 if len(self) else 0):
-            await trio.lowlevel.checkpoint()
-        if not len(self):
-            try:
-                with trio.move_on_after(patience):
-                    self._in_hand.append(await self._outlet.receive())
-                    self._queued -= 1
-            except trio.EndOfChannel:
-                return []
-        while self._queued and len(self._in_hand) < most:
-            self._in_hand.append(self._outlet.receive_nowait())
-            self._queued -= 1
+        await self.gather(most, patience, set())
         return self._in_hand
+
+    async def gather(self, most: int, patience: float, busy: set[Envelope]) -> list[Envelope]:
+        """Takes envelopes in hand, and returns up to `most` of them that are not `busy`."""
+        # Those just answered often send again at once. After one turn each they are in this batch,
+        # where they would otherwise form a crowd of their own, and commits would serve fewer.
+        self._let_go()
+        for _ in range(2 if len(self) > len(busy) else 0):
+            await trio.lowlevel.checkpoint()
+        if found := self._free(most, busy):
+            return found
+        with trio.move_on_after(patience), suppress(trio.EndOfChannel):
+            self._in_hand.append(await self._outlet.receive())
+            self._queued -= 1
+        return self._free(most, busy)
+
+    def _free(self, most: int, busy: set[Envelope]) -> list[Envelope]:
+        now = trio.current_time()
+        found: list[Envelope] = []
+        for envelope in self._oldest_first():
+            if envelope in busy or envelope.is_answered:
+                continue
+            if envelope.deadline < now:
+                envelope.answer(overloaded(f"The request has waited for {WAITING_SECONDS} s."))
+                continue
+            found.append(envelope)
+            if len(found) == most:
+                break
+        self._let_go()
+        return found
+
+    def _oldest_first(self) -> Iterator[Envelope]:
+        yield from self._in_hand
+        while self._queued:
+            self._in_hand.append(envelope := self._outlet.receive_nowait())
+            self._queued -= 1
+            yield envelope
+
+    def _unanswered(self) -> int:
+        return self._queued + sum(not envelope.is_answered for envelope in self._in_hand)
+
+    def _let_go(self) -> None:
+        self._in_hand[:] = [envelope for envelope in self._in_hand if not envelope.is_answered]
 
     def close(self) -> None:
         self._inlet.close()

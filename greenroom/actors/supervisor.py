@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Protocol
 
 import trio
 
-from greenroom.actors.mailbox import Envelope, Mailbox
+from greenroom.actors.mailbox import Batch, Envelope, Mailbox
 from greenroom.runtime import ids
 from greenroom.runtime.errors import GreenroomError, outcome_unknown, overloaded, unavailable
 
 log = logging.getLogger("greenroom.actors")
 
-BATCH = 256  # More than a wave can run in its time, and few enough to keep a statement small.
+BATCH = 256  # Few enough to keep a statement small.
 IDLE_SECONDS = 30
 MOST_ACTORS = 10_000  # At one time. A request that needs one more is `overloaded`.
 # An actor or task that crashes this often in the window rests. An actor then answers `unavailable`.
@@ -28,7 +28,7 @@ class Address(NamedTuple):
 
 
 class Actor(Protocol):
-    async def serve(self, envelopes: Sequence[Envelope]) -> None:
+    async def serve(self, envelopes: Batch) -> None:
         """Envelopes left unanswered come back first. A `GreenroomError` answers them all."""
 
 

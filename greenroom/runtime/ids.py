@@ -51,5 +51,10 @@ def dated_id(prefix: str) -> tuple[str, int]:
     return f"{prefix}{start}{next(serials):016X}", now
 
 
+def new_token() -> str:
+    """Random, since with a count two processes could each give the next to a different state."""
+    return secrets.token_hex(12)
+
+
 def new_id(prefix: str) -> str:
     return dated_id(prefix)[0]

@@ -87,7 +87,8 @@ async def relayed(relay):
 
 @pytest.mark.parametrize(
     ("cut_at", "code", "applied"),
-    [(b"COMMIT\0", "outcome_unknown", True), (b"BEGIN; SELECT", "unavailable", False)],
+    [(b"function.called", "outcome_unknown", True), (b'"once"', "unavailable", False)],
+    ids=["to the commit", "to a load"],
 )
 async def test_a_lost_reply_says_whether_anything_can_be_written(
     relay, relayed, cut_at, code, applied

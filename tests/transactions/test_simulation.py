@@ -12,9 +12,12 @@ from greenroom.actors import supervisor
 from greenroom.actors.transactions.committer import Committer
 from greenroom.runtime.errors import unavailable
 from greenroom.runtime.transactions.waves.job import Job
-from greenroom.runtime.transactions.waves.wave import Again, Overlay
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey, Verdict
+from greenroom.runtime.transactions.waves.snapshot import Snapshot
+from greenroom.runtime.transactions.waves.wave import Overlay, Wave
 from greenroom.storage.engine import sqlite
-from greenroom.storage.transactions.read_set import load_read_set
+from greenroom.storage.erasure import erasure
+from greenroom.storage.transactions import commit
 from tests.support.histories.checker import Event, Violation, check
 from tests.support.histories.faults import Faults
 from tests.support.histories.simulation import simulate
@@ -44,45 +47,68 @@ def test_one_seed_gives_one_trace_in_any_process():
 
 
 def skip_the_read_check(patch):
-    validate_or_replay = Committer._validate_or_replay
-
-    async def trusting(committer, transaction, wave, *rest):
-        return wave or await validate_or_replay(committer, transaction, wave, *rest)
-
-    patch.setattr(Committer, "_validate_or_replay", trusting)
+    patch.setattr(Wave, "to_check", lambda _: {})
 
 
 def check_only_what_is_written(patch):
-    validate_or_replay = Committer._validate_or_replay
+    to_check = Wave.to_check
 
-    async def skewing(committer, transaction, wave, *rest):
-        if wave:
-            only_read = wave.read_set.keys() - wave.changes.keys() - wave.assumed
-            wave.read_set |= await load_read_set(transaction, committer._workspace_id, only_read)
-        return await validate_or_replay(committer, transaction, wave, *rest)
+    def skewing(wave):
+        only_read = wave.read_set.keys() - wave.changes.keys() - wave.guessed
+        return {key: value for key, value in to_check(wave).items() if key not in only_read}
 
-    patch.setattr(Committer, "_validate_or_replay", skewing)
+    patch.setattr(Wave, "to_check", skewing)
 
 
 def reply_before_the_commit(patch):
-    commit, validate_or_replay = (
-        Committer.commit,
-        Committer._validate_or_replay,
-    )
+    send = Committer._send
 
-    async def remembering(committer, envelopes):
-        committer.envelopes = envelopes
-        return await commit(committer, envelopes)
+    async def hasty(committer, played):
+        committer._answer(played)
+        return await send(committer, played)
 
-    async def hasty(committer, *arguments):
-        wave = await validate_or_replay(committer, *arguments)
-        for envelope in committer.envelopes:
-            if not isinstance(outcome := wave.outcomes.get(envelope.message, Again()), Again):
-                envelope.answer(outcome)
-        return wave
+    patch.setattr(Committer, "_send", hasty)
 
-    patch.setattr(Committer, "commit", remembering)
-    patch.setattr(Committer, "_validate_or_replay", hasty)
+
+def use_a_cached_record_after_a_rivals_commit(patch):
+    def forgetting_nothing(snapshot, loaded):
+        snapshot.revisions |= loaded
+        return set()
+
+    patch.setattr(Snapshot, "meet", forgetting_nothing)
+
+
+def send_a_wave_although_the_last_one_failed(patch):
+    send = Committer._send
+
+    async def heedless(committer, played):
+        verdict = await send(committer, played)
+        return verdict if verdict is Verdict.MOVED else Verdict.CLEAN
+
+    patch.setattr(Committer, "_send", heedless)
+
+
+def trust_the_cache_although_a_rival_wrote_beside(patch):
+    patch.setattr(commit, "Verdict", lambda number: Verdict(min(number, 0)))
+
+
+def erase_without_replacing_revisions(patch):
+    patch.setattr(erasure, "revision_query", lambda id, _: commit.revision_query(id, []))
+
+
+def leave_out_the_locks_of_what_is_only_read(patch):
+    locks_for = commit.locks_for
+
+    def fewer(workspace_id, definitions, written, **rest):
+        unread = {DefinitionKey("datastore", name) for name in {"left", "right"} - set(written)}
+        return locks_for(workspace_id, set(definitions) - unread, written, **rest)
+
+    patch.setattr(commit, "locks_for", fewer)
+
+
+def answer_a_read_without_its_check(patch):
+    to_check = Wave.to_check
+    patch.setattr(Wave, "to_check", lambda wave: to_check(wave) if wave.written else {})
 
 
 def forget_idempotency_keys(patch):
@@ -110,6 +136,12 @@ def drop_the_callers_of_a_failed_wave(patch):
         skip_the_read_check,
         check_only_what_is_written,
         reply_before_the_commit,
+        use_a_cached_record_after_a_rivals_commit,
+        send_a_wave_although_the_last_one_failed,
+        trust_the_cache_although_a_rival_wrote_beside,
+        erase_without_replacing_revisions,
+        leave_out_the_locks_of_what_is_only_read,
+        answer_a_read_without_its_check,
         forget_idempotency_keys,
         call_a_lost_commit_unwritten,
         let_dry_runs_write,
@@ -120,7 +152,7 @@ def test_a_planted_bug_is_caught(plant, monkeypatch):
     simulate(0)  # The database that all seeds start from is made without the bug.
     plant(monkeypatch)
     with pytest.raises(Violation):
-        for seed in range(40):
+        for seed in range(100):
             simulate(seed)
 
 

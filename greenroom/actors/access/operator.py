@@ -32,6 +32,7 @@ from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database, Reader, Transaction
 
 LISTED_WORKSPACES = 10  # In the answer to a wrong name.
+IMPORT_IDLE_SECONDS = 120  # Between two statements it waits for its file, and for the compiler.
 
 
 async def init_account(database: Database, logins: Logins, email: str) -> FirstKeys:
@@ -76,7 +77,8 @@ async def import_transaction(
         raise await unknown_workspace(database, workspace)
     else:
         names = [locks.ACCOUNTS]
-    async with database.transaction(dict.fromkeys(names, True)) as transaction:
+    wanted = dict.fromkeys(names, True)
+    async with database.transaction(wanted, idle_seconds=IMPORT_IDLE_SECONDS) as transaction:
         if admin is None:
             if await find_admin(database, workspace):  # Others can reach it, and it is not locked.
                 raise GreenroomError("conflict", "The workspace was just made. Try again.")

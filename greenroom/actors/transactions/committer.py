@@ -1,172 +1,176 @@
-"""Taking a wave of jobs from the mailbox to a commit.
+"""Taking waves of jobs from a mailbox to their commits.
 
-1. The wave is played without locks, loading what its jobs read.
-2. One transaction locks the datastores and loads every value that the wave used or guessed.
-3. If any differs, the wave is played again on the true values. It holds the locks now, so it
-   cannot lose twice, and only the jobs whose input changed run their modules again.
-4. The changes are written and committed. Only then does any job get its answer.
+1. A wave is played without locks, on what the last one left and on what it loads.
+2. One round trip locks its datastores, checks what it read, and writes all or nothing. Only then
+   does any job get its answer.
+3. Meanwhile the next wave is played, on this one's writes. It is sent only if this one's verdict
+   is clean. Any other verdict, and any error, drops it and all that is remembered.
+4. The jobs of a wave that lost stay in the mailbox, and are played again. Only those whose input
+   has changed run their modules again. After a lost race they lock first, and so cannot lose.
 
-So every job takes effect at one instant, under the locks, between its arrival and its answer.
+So every job takes effect at one instant between its arrival and its answer.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from msgspec.structs import astuple
+import trio
 
-from greenroom.actors.mailbox import Envelope
-from greenroom.actors.metrics import Metrics
-from greenroom.actors.transactions.programs import ProgramCache
-from greenroom.runtime.clock import Clock
-from greenroom.runtime.errors import overloaded
-from greenroom.runtime.limits import Limits
+from greenroom.actors.mailbox import Batch, Envelope
+from greenroom.actors.transactions.player import Player
+from greenroom.actors.transactions.resources import WaveResources
+from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.transactions.waves.job import Job
-from greenroom.runtime.transactions.waves.read_set import (
-    CounterKey,
-    DefinitionKey,
-    ReadKey,
-    ReadSet,
-)
-from greenroom.runtime.transactions.waves.wave import Again, Programs, Wave
-from greenroom.storage.engine import locks
-from greenroom.storage.engine.database import Collision, Database, Transaction
-from greenroom.storage.engine.waiting import SlotsByKey, Threads
-from greenroom.storage.transactions.read_set import load_read_set, write_changes
+from greenroom.runtime.transactions.waves.read_set import Verdict, datastore_of
+from greenroom.runtime.transactions.waves.snapshot import SNAPSHOT_BYTES, Snapshot
+from greenroom.runtime.transactions.waves.strategy import Strategy
+from greenroom.runtime.transactions.waves.wave import Again, Terms, Wave
+from greenroom.storage.engine.database import Collision
+from greenroom.storage.transactions.commit import commit_wave, locks_for, write_wave
 
 # How long modules may run, in all, while their wave holds locks.
 LOCKED_SECONDS = 1.0
-# After a lost check, this many waves lock before they read, and so waste no runs.
-CAUTIOUS_WAVES = 8
-# Each collision settles at least one idempotency key, so more than a few mean a storm of them.
-COLLISION_RETRIES = 16
-
-Load = Callable[[Collection[ReadKey]], Awaitable[ReadSet]]
 
 
-@dataclass(frozen=True)
-class WaveResources:
-    """What all the waves of a runtime share."""
+class Played(NamedTuple):
+    wave: Wave
+    envelopes: list[Envelope]  # Of the jobs that have an outcome in it.
 
-    database: Database
-    limits: Limits
-    clock: Clock
-    programs: ProgramCache
-    metrics: Metrics
-    threads: Threads
-    locked_threads: Threads  # Apart, so that no wave waits for a thread while it holds locks.
-    # A quarter of the threads, so that one workspace's slow modules leave the others theirs.
-    thread_shares: SlotsByKey = field(default_factory=lambda: SlotsByKey(8, "a thread"))
-    # Waves wait here for their turn at a datastore, and not on a connection in the database.
-    turns: SlotsByKey = field(default_factory=lambda: SlotsByKey(1, "a datastore"))
+    @staticmethod
+    def of(wave: Wave, offered: Sequence[Envelope]) -> "Played":
+        return Played(wave, [envelope for envelope in offered if envelope.message in wave.outcomes])
 
 
 class Committer:
-    """Commits one actor's waves, one at a time."""
+    """As an actor, it is the owner of some datastores, or serves jobs too slow for their owner."""
 
-    def __init__(self, resources: WaveResources, workspace_id: str, load: Load) -> None:
+    def __init__(self, resources: WaveResources, workspace_id: str, *, is_owner: bool) -> None:
+        self.strategy = Strategy()
         self._resources = resources
         self._workspace_id = workspace_id
-        self._clock = resources.clock
-        self._load = load
-        self._cautious_waves = 0
-        self._counters: ReadSet = {}  # As the last wave left them: nearly always a right guess.
+        self._terms = Terms(resources.limits, resources.clock, is_shared=is_owner)
+        self._player = Player(resources, workspace_id, self.strategy)
+        self._snapshot = Snapshot()
 
-    async def commit(self, envelopes: Sequence[Envelope]) -> Wave:
-        """Answers at least the first envelope, unless its job must run again."""
-        jobs = [envelope.message for envelope in envelopes]
-        for _ in range(COLLISION_RETRIES):
-            try:
-                wave = await self._attempt(jobs)
-                break
-            except Collision:
-                continue
-        else:
-            raise overloaded("Other servers keep using the same idempotency keys.")
-        self._counters = {key: n for key, n in wave.changes.items() if type(key) is CounterKey}
-        self._resources.metrics.wave_size.observe(len(wave.outcomes))
-        for envelope in envelopes:
-            if envelope.message in wave.outcomes:
-                outcome = wave.outcomes[envelope.message]
-                if isinstance(outcome, Again):
-                    envelope.message.prepare_retry(outcome)
-                else:
-                    envelope.answer(outcome)
-        return wave
+    async def serve(self, envelopes: Batch) -> None:
+        await self.commit(envelopes[: self.strategy.wave_size], envelopes)
 
-    async def play_unlocked(self, jobs: Sequence[Job[Any]], read_set: ReadSet) -> Wave:
-        wave = Wave(jobs, read_set, await self._programs(jobs), self._resources.limits, self._clock)
-        while True:
-            async with self._resources.thread_shares[self._workspace_id]:
-                missing = await self._resources.threads.run(wave.advance)
-            if not missing:
-                return wave
-            wave.learn(await self._load(missing))
+    async def commit(self, first: Sequence[Envelope], batch: Batch | None) -> None:
+        """Commits a wave of `first`, and then more from the batch for as long as all goes well."""
+        snapshot, self._snapshot = self._snapshot, Snapshot()
+        with _failing(first):
+            if self.strategy.locks_first:
+                await self._commit_locked(first)
+                return
+            played: Played | None = await self._play(first, snapshot)
+            while played:
+                played = await self._commit_and_play_next(played, batch)
 
-    async def _attempt(self, jobs: Sequence[Job[Any]]) -> Wave:
-        wave = None
-        if self._cautious_waves:
-            self._cautious_waves -= 1
-        else:
-            wave = await self.play_unlocked(jobs, dict(self._counters))
-            jobs = list(wave.outcomes)
-        programs = wave.programs if wave else await self._programs(jobs)
-        wanted = self._locks(jobs)
-        async with AsyncExitStack() as held:
-            for name in sorted(name for name, exclusive in wanted.items() if exclusive):
-                await held.enter_async_context(self._resources.turns[name])
-            transaction = await held.enter_async_context(
-                self._resources.database.transaction(wanted)
-            )
-            wave = await self._validate_or_replay(transaction, wave, jobs, programs)
-            await write_changes(
-                transaction, self._workspace_id, wave.read_set, wave.changes, wave.audit
-            )
-        return wave
+    async def rehearse(self, job: Job[Any]) -> None:
+        """Plays a job alone and commits nothing. It remembers its run for when its wave comes."""
+        with suppress(GreenroomError):  # The wave will meet it again, and answer with it.
+            await self._player.play(Wave([job], Snapshot(), self._terms), self._resources.database)
 
-    async def _validate_or_replay(
-        self,
-        transaction: Transaction,
-        wave: Wave | None,
-        jobs: Sequence[Job[Any]],
-        programs: Programs,
-    ) -> Wave:
-        """A wave of these jobs whose whole read set holds under the transaction's locks."""
-        load = partial(load_read_set, transaction, self._workspace_id)
-        believed = wave.read_set if wave else self._counters
-        read_set = await load(believed)
-        if wave and read_set == believed:
-            return wave
-        guesses = wave.assumed if wave else ()
-        if any(read_set[key] != value and key not in guesses for key, value in believed.items()):
-            self._resources.metrics.lost_checks.inc()
-            self._cautious_waves = CAUTIOUS_WAVES
-        deadline = self._clock.monotonic() + LOCKED_SECONDS
-        while True:
-            wave = Wave(jobs, read_set, programs, self._resources.limits, self._clock, deadline)
-            while missing := await self._resources.locked_threads.run(wave.advance):
-                wave.learn(await load(missing))
-            if self._clock.monotonic() > deadline - LOCKED_SECONDS / 2:
-                self._cautious_waves = 0  # Too slow to be run under locks by choice.
-            read_set = wave.read_set | await load(wave.assumed)
-            if read_set == wave.read_set:
-                return wave
-            jobs = list(wave.outcomes)
+    async def _play(self, envelopes: Sequence[Envelope], snapshot: Snapshot) -> Played:
+        wave = Wave([envelope.message for envelope in envelopes], snapshot, self._terms)
+        return Played.of(await self._player.play(wave, self._resources.database), envelopes)
 
-    async def _programs(self, jobs: Sequence[Job[Any]]) -> Programs:
-        modules = {module for plan in {job.plan for job in jobs} for module in plan.modules}
-        return await self._resources.programs.load(self._workspace_id, modules)
+    async def _commit_and_play_next(self, played: Played, batch: Batch | None) -> Played | None:
+        snapshot = played.wave.snapshot_after()
+        waiting_for_jobs = trio.CancelScope()
+        successor = None
 
-    def _locks(self, jobs: Sequence[Job[Any]]) -> dict[str, bool]:
+        async def play_next(batch: Batch) -> None:
+            nonlocal successor
+            with waiting_for_jobs:
+                more = await batch.more(self.strategy.wave_size, besides=played.envelopes)
+            if not waiting_for_jobs.cancelled_caught and more:
+                with suppress(GreenroomError):  # They get another try when nothing is under way.
+                    successor = await self._play(more, snapshot)
+
+        async with trio.open_nursery() as nursery:
+            # Beside slow runs a commit is nothing, and a wave that lost would wait for them.
+            if batch is not None and not self.strategy.has_slow_jobs:
+                nursery.start_soon(play_next, batch, name=trio.lowlevel.current_task().name)
+            is_clean = await self._send(played) is Verdict.CLEAN
+            waiting_for_jobs.cancel()
+        if not is_clean:
+            return None
+        if successor is None:
+            self._remember(snapshot)
+        return successor
+
+    async def _send(self, played: Played) -> Verdict | None:
+        wave = played.wave
+        with _failing(played.envelopes):
+            async with self._turns_at(wave.written):
+                verdict = await commit_wave(self._resources.database, self._workspace_id, wave)
+            if verdict >= 0:
+                self._answer(played)
+            else:
+                self._resources.metrics.lost_checks.inc(verdict is Verdict.OVERTAKEN)
+                self.strategy.lost(wave, verdict)
+            return verdict
+        return None
+
+    async def _commit_locked(self, envelopes: Sequence[Envelope]) -> None:
+        jobs: list[Job[Any]] = [envelope.message for envelope in envelopes]
         plans = {job.plan for job in jobs}
-        written = {DefinitionKey("datastore", name) for plan in plans for name in plan.written}
-        wanted = {
-            locks.definition(self._workspace_id, *astuple(definition)): definition in written
-            for plan in plans
-            for definition in plan.stamps
-        }
-        if any(job.context.caller.person for job in jobs):
-            wanted[locks.persons(self._workspace_id)] = False
-        return wanted
+        written = {name for plan in plans for name in plan.written}
+        wanted = locks_for(
+            self._workspace_id,
+            {key for plan in plans for key in plan.stamps},
+            written,
+            has_persons=any(job.context.erasure_key for job in jobs),
+        )
+        clock, player = self._resources.clock, self._player
+        with suppress(Collision):  # The rival's answer is there now, for the next wave to find.
+            async with (
+                self._turns_at(written),
+                self._resources.database.transaction(wanted) as transaction,
+            ):
+                began = clock.monotonic()
+                terms = replace(self._terms, deadline=began + LOCKED_SECONDS)
+                wave = await player.play(Wave(jobs, Snapshot(), terms), transaction)
+                # Under the locks only a guess can be wrong, or what no datastore's lock covers.
+                while await write_wave(transaction, self._workspace_id, wave) < 0:
+                    unsure = wave.guessed | {key for key in wave.read_set if not datastore_of(key)}
+                    refused, wave = wave, await player.correct(wave, transaction, unsure)
+                    if wave is refused:  # Such an answer came and went.
+                        raise Collision
+                if clock.monotonic() > began + LOCKED_SECONDS / 2:
+                    self.strategy.ran_long_under_locks()
+            self._answer(Played.of(wave, envelopes))
+            self._remember(wave.snapshot_after())
+
+    @asynccontextmanager
+    async def _turns_at(self, datastores: set[str]) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            for name in sorted(datastores):
+                await held.enter_async_context(self._resources.turns[self._workspace_id, name])
+            yield
+
+    def _answer(self, played: Played) -> None:
+        self.strategy.won(played.wave)
+        self._resources.metrics.wave_size.observe(len(played.envelopes))
+        for envelope in played.envelopes:
+            outcome = played.wave.outcomes[envelope.message]
+            if isinstance(outcome, Again):
+                envelope.message.prepare_retry(outcome)
+            else:
+                envelope.answer(outcome)
+
+    def _remember(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot if snapshot.size_bytes <= SNAPSHOT_BYTES else Snapshot()
+
+
+@contextmanager
+def _failing(envelopes: Sequence[Envelope]) -> Iterator[None]:
+    """An error is the answer of these, and not of the others that the actor has in hand."""
+    try:
+        yield
+    except GreenroomError as error:
+        for envelope in envelopes:
+            envelope.answer(error)

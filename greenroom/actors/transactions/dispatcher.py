@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-import trio
 from cachetools import TTLCache
 
-from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.actors.transactions.committer import Committer, WaveResources
-from greenroom.actors.transactions.datastore import Datastores, Read
+from greenroom.actors.supervisor import Actor, Address, Supervisor
+from greenroom.actors.transactions.committer import Committer
 from greenroom.actors.transactions.definitions import DefinitionCache
-from greenroom.actors.transactions.function import BatchActor, FunctionActor
+from greenroom.actors.transactions.function import FunctionActor
+from greenroom.actors.transactions.programs import ProgramCache
+from greenroom.actors.transactions.reader import ReaderActor
+from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import canonical, encode
@@ -20,6 +23,7 @@ from greenroom.runtime.fields import NAME
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.transactions.datastores import Operation, Record
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
+from greenroom.runtime.transactions.owners import Owners
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, no_such_tool
 from greenroom.runtime.transactions.waves.call import Call, replayed, request_identity
 from greenroom.runtime.transactions.waves.invocation import LastRun, Output
@@ -27,7 +31,7 @@ from greenroom.runtime.transactions.waves.job import A, Job
 from greenroom.runtime.transactions.waves.plans import Plan
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey, ReadSet
 from greenroom.runtime.transactions.waves.reads import Visibility
-from greenroom.runtime.transactions.waves.wave import Outdated
+from greenroom.runtime.transactions.waves.wave import Outdated, TooSlow
 from greenroom.storage.transactions.read_set import load_read_set
 
 REPLANS = 8  # Each one means that the definitions changed again while the job waited.
@@ -37,12 +41,17 @@ RESULT_SECONDS = 600
 
 class Dispatcher:
     def __init__(
-        self, supervisor: Supervisor, resources: WaveResources, definitions: DefinitionCache
+        self,
+        supervisor: Supervisor,
+        resources: WaveResources,
+        definitions: DefinitionCache,
+        programs: ProgramCache,
     ) -> None:
         self._supervisor = supervisor
         self._resources = resources
         self._definitions = definitions
-        self._interpreters = resources.programs.interpreters
+        self._programs = programs
+        self._owners = Owners()
         self._results: TTLCache[tuple[Hashable, ...], LastRun] = TTLCache(
             RESULT_CACHE_BYTES, RESULT_SECONDS, getsizeof=_weight
         )
@@ -124,11 +133,11 @@ class Dispatcher:
         cache_key = (*owner, function.id, function.version, invocation.arguments)
         if is_cacheable := function.is_pure and not call.dry_run:
             invocation.last = self._results.get(cache_key)
-        await self._interpreters.wait_for(call.plan.languages)
-        answer: ToolCall = await self._supervisor.ask(
-            Address("function", caller.workspace_id, function.name),
-            lambda: FunctionActor(self._committer(caller.workspace_id)),
+        written = () if call.dry_run else function.writes
+        answer: ToolCall = await self._submit(
             call,
+            self._owners.join(caller.workspace_id, written) if written else None,
+            Address("function", caller.workspace_id, function.name),
         )
         run = invocation.last
         if is_cacheable and run and answer.runs and not answer.error_code and _weight(run) < MIB:
@@ -145,25 +154,27 @@ class Dispatcher:
         names = frozenset(operation["datastore"] for operation in operations)
         for _ in range(REPLANS):
             plan = await self._definitions.for_records(workspace_id, names)
+            # A name that stands for nothing gets no actor of its own.
+            written = [name for name in names if plan.datastores[name]] or [""]
+            owner = self._owners.of(workspace_id, written)
+            apart = Address("batch", workspace_id, owner)
             try:
-                answer: A = await self._write(workspace_id, kind(context, plan, operations))
+                answer: A = await self._submit(kind(context, plan, operations), owner, apart)
             except Outdated:
                 plan.is_outdated = True
             else:
                 return answer
         raise _keeps_changing()
 
-    async def _write(self, workspace_id: str, job: Job[Any]) -> Any:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        await self._interpreters.wait_for(job.plan.languages)
-        # A name that stands for nothing gets no actor of its own.
-        first = min((name for name in job.plan.written if job.plan.datastores[name]), default="")
-        if first and len(job.plan.stamps) == 1:
-            return await self._datastores(workspace_id).post(first, job).wait()
-        address = Address("batch", workspace_id, first)
-        return await self._supervisor.ask(
-            address, lambda: BatchActor(self._committer(workspace_id)), job
-        )
+    async def _submit(self, job: Job[Any], owner: str | None, apart: Address) -> Any:
+        """To the owner of what it writes. It goes `apart` if it writes nothing, or is slow."""
+        workspace_id = apart.workspace_id
+        job.programs = await self._programs.load(workspace_id, job.plan.modules)
+        if owner is not None and not job.plan.is_slow:
+            address = Address("datastore", workspace_id, owner)
+            with suppress(TooSlow):
+                return await self._supervisor.ask(address, partial(self._start, address), job)
+        return await self._supervisor.ask(apart, partial(self._start, apart), job)
 
     async def read(self, caller: Caller, datastore: str, key: str) -> Record | None:
         definition = DefinitionKey("datastore", datastore)
@@ -172,9 +183,9 @@ class Dispatcher:
             plan = await self._definitions.for_records(caller.workspace_id, frozenset([datastore]))
             found = plan.datastores[datastore]
             if found and found.datastore.visible_to(caller):
-                read = Read([definition, *places])
-                read_set: ReadSet = (
-                    await self._datastores(caller.workspace_id).post(datastore, read).wait()
+                address = Address("reader", caller.workspace_id, datastore)
+                read_set: ReadSet = await self._supervisor.ask(
+                    address, partial(self._start, address), [definition, *places]
                 )
                 if read_set[definition] == found.stamp:
                     return next(
@@ -185,11 +196,12 @@ class Dispatcher:
             plan.is_outdated = True
         raise _keeps_changing()
 
-    def _datastores(self, workspace_id: str) -> Datastores:
-        return Datastores(self._supervisor, self._resources, workspace_id)
-
-    def _committer(self, workspace_id: str) -> Committer:
-        return Committer(self._resources, workspace_id, self._datastores(workspace_id).load)
+    def _start(self, address: Address) -> Actor:
+        kind, workspace_id, _ = address
+        if kind == "reader":
+            return ReaderActor(self._resources.database, workspace_id)
+        committer = Committer(self._resources, workspace_id, is_owner=kind == "datastore")
+        return FunctionActor(committer) if kind == "function" else committer
 
 
 def _weight(run: LastRun) -> int:

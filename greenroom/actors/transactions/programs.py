@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from cachetools import TTLCache
 
-from greenroom.actors.transactions.interpreters import InterpreterPreparer
+from greenroom.actors.transactions.interpreters import PATIENCE_SECONDS, InterpreterPreparer
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.sandbox import Program, Sandbox
@@ -24,6 +24,8 @@ SQL = Statements("transactions/functions")
 CACHE_BYTES = 256 * MIB
 LEAST_BYTES = MIB // 2  # Each holds a file descriptor, so their number is bounded as well.
 IDLE_SECONDS = 900
+FAILURE_SECONDS = 10  # For which one that would not load is not tried again.
+COMPILERS = 4  # One workspace can use half of them.
 
 
 class ProgramCache:
@@ -38,7 +40,9 @@ class ProgramCache:
         self._database = database
         self._sandbox = sandbox
         self._compilers = compilers
-        self._compiling = SlotsByKey(1, "the compiler")
+        self._compiling = SlotsByKey(COMPILERS // 2, "the compiler")
+        self._loading = SlotsByKey(1, "a function to load", patience=PATIENCE_SECONDS)
+        self._failures: TTLCache[tuple[str, ModuleRef], CallFailed] = TTLCache(256, FAILURE_SECONDS)
         self._programs: TTLCache[ModuleRef, Program] = TTLCache(
             CACHE_BYTES,
             IDLE_SECONDS,
@@ -67,6 +71,12 @@ class ProgramCache:
     async def _load(self, workspace_id: str, ref: ModuleRef) -> Program | CallFailed:
         if program := self._programs.get(ref):
             return self._keep(ref, program)
+        async with self._loading[ref]:
+            if loaded := self._programs.get(ref) or self._failures.get((workspace_id, ref)):
+                return loaded
+            return await self._load_stored(workspace_id, ref)
+
+    async def _load_stored(self, workspace_id: str, ref: ModuleRef) -> Program | CallFailed:
         code = await self._database.value(SQL.module(workspace_id=workspace_id, sha256=ref.sha256))
         if code is None:
             return CallFailed("executor_failed", "The function has been deleted.")
@@ -75,19 +85,20 @@ class ProgramCache:
         except GreenroomError as error:
             if error.code != "validation_error":
                 raise
-            if ref.language == "wasm":
-                return CallFailed("executor_failed", f"This server cannot run the module. {error}")
-            # The reason may quote the source, which only admins may read.
-            fields = {
-                "workspace_id": workspace_id,
-                "module_sha256": ref.sha256,
-                "cause": str(error),
-            }
-            log.warning("A source could not be loaded", extra={"fields": fields})
-            text = f"This server cannot load the function's {ref.language} source; see its log."
-            return CallFailed("executor_failed", text)
+            failure = self._failures[workspace_id, ref] = _unloadable(workspace_id, ref, error)
+            return failure
 
     def _keep(self, ref: ModuleRef, program: Program) -> Program:
         with suppress(ValueError):  # Larger than the whole cache.
             self._programs[ref] = program
         return program
+
+
+def _unloadable(workspace_id: str, ref: ModuleRef, error: GreenroomError) -> CallFailed:
+    if ref.language == "wasm":
+        return CallFailed("executor_failed", f"This server cannot run the module. {error}")
+    # The reason may quote the source, which only admins may read.
+    fields = {"workspace_id": workspace_id, "module_sha256": ref.sha256, "cause": str(error)}
+    log.warning("A source could not be loaded", extra={"fields": fields})
+    text = f"This server cannot load the function's {ref.language} source; see its log."
+    return CallFailed("executor_failed", text)

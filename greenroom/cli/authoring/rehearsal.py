@@ -36,7 +36,8 @@ from greenroom.runtime.transactions.waves.read_set import (
     WriteSet,
 )
 from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup
-from greenroom.runtime.transactions.waves.wave import Again, Wave
+from greenroom.runtime.transactions.waves.snapshot import Snapshot
+from greenroom.runtime.transactions.waves.wave import Again, Terms, Wave
 
 STAMP = "rehearsal"
 
@@ -119,8 +120,8 @@ class Rehearsal:
         return self._report(answer.result, _as_operations(wave.changes))
 
     def _play(self, call: Call, fixtures: ReadSet) -> Wave:
-        programs = {self._plan.module: cast(Program, self)}
-        wave = Wave([call], dict(fixtures), programs, self._limits, Clock())
+        call.programs = {self._plan.module: cast(Program, self)}
+        wave = Wave([call], Snapshot(fixtures), Terms(self._limits, Clock()))
         while missing := wave.advance():
             wave.learn(dict.fromkeys(missing))
         return wave

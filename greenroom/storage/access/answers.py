@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 
 from greenroom.runtime.access.context import AnswerKey, StoredAnswer
 from greenroom.storage.engine.database import Reader, Transaction
-from greenroom.storage.engine.statements import Query, Statements
+from greenroom.storage.engine.statements import Statements
 
 SQL = Statements("access/answers")
 
@@ -27,16 +27,11 @@ async def save_answers(
     workspace_id: str,
     answers: Answers,
     before: Mapping[Any, Any],
-    *along: Query,
 ) -> None:
-    """Replaces only what was loaded as `before`: a rival's answer since then is a `Collision`.
-
-    The queries `along` share the round trip.
-    """
+    """Replaces only what was loaded as `before`: a rival's answer since then is a `Collision`."""
     if earlier := [
         (workspace_id, *astuple(key), before[key].expires_at) for key in answers if before.get(key)
     ]:
         await transaction.execute(SQL.delete_expired(rows=earlier))
-    # Sorted, so that two waves with the same idempotency keys collide and do not deadlock.
-    rows = sorted((workspace_id, *astuple(key), *astuple(new)) for key, new in answers.items())
-    await transaction.execute(*([SQL.insert(rows=rows)] if rows else []), *along)
+    rows = [(workspace_id, *astuple(key), *astuple(new)) for key, new in answers.items()]
+    await transaction.execute(SQL.insert(rows=rows))

@@ -1,7 +1,7 @@
 -- name: insert_audit
-INSERT INTO audit (workspace_id, id, event, key_id, request_id, at, detail, changes)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, event TEXT, key_id TEXT, request_id TEXT,
-                   at BIGINT, detail TEXT, changes TEXT) AS given;
+INSERT INTO audit (workspace_id, id, event, key_id, request_id, at, detail, changes, written_by)
+SELECT *, 8 FROM ROWS(:rows; workspace_id TEXT, id TEXT, event TEXT, key_id TEXT, request_id TEXT,
+                      at BIGINT, detail TEXT, changes TEXT) AS given;
 
 -- name: insert_usage
 INSERT INTO usage (workspace_id, id, kind, name, key_id, at)

@@ -9,13 +9,16 @@ import trio
 
 from greenroom.runtime.documents import decode
 from greenroom.runtime.errors import unavailable
-from greenroom.storage.engine.statements import Query
+from greenroom.storage.engine.statements import Query, Routine, RoutineCall
 from greenroom.storage.engine.waiting import Slots
 
 T = TypeVar("T")
 
 # How long a request waits for a lock or a connection before it is answered with a 503.
 PATIENCE_SECONDS = 10
+# How long PostgreSQL lets a transaction hold its locks between two statements, so that a frozen
+# process does not keep the others from writing.
+IDLE_SECONDS = 3
 
 # By name: True for exclusive, False for shared. A name need not stand for anything that exists.
 Locks = Mapping[str, bool]
@@ -36,10 +39,14 @@ class Connection(Protocol):
 
     @property
     def usable(self) -> bool: ...
-    async def begin(self, locks: Locks) -> None: ...
+    async def begin(self, locks: Locks, idle_seconds: int) -> None: ...
     async def begin_snapshot(self) -> None: ...
     async def fetch(self, query: Query) -> Sequence[Row]: ...
     async def execute(self, queries: Sequence[Query]) -> None: ...
+    async def run(self, call: RoutineCall) -> int: ...
+    async def commit_alone(self, locks: Locks, call: RoutineCall) -> int: ...
+    async def has(self, routine: Routine) -> bool: ...
+    async def install(self, routine: Routine) -> None: ...
     async def define(self, schema: str) -> None: ...
     async def tables(self) -> set[str]: ...
     async def commit(self) -> None: ...
@@ -94,6 +101,10 @@ class Transaction(Reader):
         if queries:
             await self.connection.execute(queries)
 
+    async def run(self, call: RoutineCall) -> int:
+        """Returns what the routine's check selected."""
+        return await self.connection.run(call)
+
 
 class _Pool:
     def __init__(self, driver: Driver, size: int) -> None:
@@ -144,12 +155,30 @@ class Database(Reader):
         async with self._readers.connection() as connection:
             return await connection.fetch(query)
 
+    async def commit_alone(self, locks: Locks, call: RoutineCall) -> int:
+        """Locks, runs a routine and commits, in one round trip. Returns what its check selected.
+
+        No lock is ever held while this process is waited for.
+        """
+        async with self._writers.connection() as connection:
+            return await connection.commit_alone(locks, call)
+
+    async def install(self, routine: Routine) -> None:
+        """Needed before the routine's first call."""
+        async with self._readers.connection() as connection:
+            if await connection.has(routine):
+                return
+        async with self.transaction({"migrations": True}) as transaction:
+            await transaction.connection.install(routine)
+
     @asynccontextmanager
-    async def transaction(self, locks: Locks | None = None) -> AsyncIterator[Transaction]:
+    async def transaction(
+        self, locks: Locks | None = None, *, idle_seconds: int = IDLE_SECONDS
+    ) -> AsyncIterator[Transaction]:
         """Commits if the block ends normally. Only `outcome_unknown` leaves that in doubt."""
         async with self._writers.connection() as connection:
             try:
-                await connection.begin(locks or {})
+                await connection.begin(locks or {}, idle_seconds)
                 yield Transaction(connection)
                 with trio.CancelScope(shield=True):
                     await connection.commit()

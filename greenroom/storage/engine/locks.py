@@ -12,7 +12,7 @@ def catalog(workspace_id: str) -> str:
 
 
 def persons(workspace_id: str) -> str:
-    """Shared by all work for a person, and exclusive during an erasure."""
+    """Shared by all work for a person and all writes of records. An erasure takes it alone."""
     return f"{workspace_id}/persons"
 
 

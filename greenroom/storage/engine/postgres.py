@@ -5,12 +5,10 @@ that does not exist yet, and write nothing. Transactions read at READ COMMITTED,
 after the locks sees all that their earlier holders committed.
 """
 
-import hashlib
 import logging
 import re
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import asyncpg
@@ -19,7 +17,8 @@ import trio
 from greenroom.runtime.errors import GreenroomError, invalid, outcome_unknown, unavailable
 from greenroom.storage.engine.asyncio_bridge import AsyncioBridge
 from greenroom.storage.engine.database import PATIENCE_SECONDS, Collision, Locks, Row
-from greenroom.storage.engine.statements import Column, Query, Statement
+from greenroom.storage.engine.postgres_sql import bind, bind_call, lock_numbers, stored_function
+from greenroom.storage.engine.statements import Query, Routine, RoutineCall, migration_for
 
 log = logging.getLogger("greenroom.storage")
 
@@ -30,8 +29,6 @@ _SETTINGS = {
     "application_name": "greenroom",
     "default_transaction_isolation": "read committed",
     "lock_timeout": f"{PATIENCE_SECONDS}s",
-    # A frozen process must not keep its locks.
-    "idle_in_transaction_session_timeout": f"{3 * PATIENCE_SECONDS}s",
     # Every statement is written for an index. Without these, a plan prepared while a workspace
     # was small goes on scanning all of it once it is large.
     "enable_seqscan": "off",
@@ -43,6 +40,14 @@ _SETTINGS = {
 }
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _BUGS = (asyncpg.SyntaxOrAccessError, asyncpg.DataError, asyncpg.IntegrityConstraintViolationError)
+
+
+class _Unanswered(GreenroomError):
+    """The statement may have run. That wrote nothing, unless it was a commit."""
+
+    def __init__(self, cause: str) -> None:
+        error = unavailable(cause)
+        super().__init__(error.code, error.message, retry_after=error.retry_after)
 
 
 class PostgresDriver:
@@ -93,13 +98,17 @@ class PostgresConnection:
             "WHERE current_setting('synchronous_commit') = 'off'",
         )
 
-    async def begin(self, locks: Locks) -> None:
-        # All at once and in one order, so that no two transactions can wait for each other.
+    async def begin(self, locks: Locks, idle_seconds: int) -> None:
         taking = ", ".join(
             f"pg_advisory_xact_lock{'' if exclusive else '_shared'}({number})"
-            for number, exclusive in sorted((_lock_number(name), locks[name]) for name in locks)
+            for number, exclusive in lock_numbers(locks)
         )
-        await self._run(self._connection.execute, f"BEGIN; SELECT {taking}")
+        await self._run(
+            self._connection.execute,
+            f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s';"
+            # For a process that freezes while rows are being sent to it, and so is never idle.
+            f"SET LOCAL tcp_user_timeout = '{idle_seconds}s'; SELECT {taking}",
+        )
 
     async def begin_snapshot(self) -> None:
         await self._run(
@@ -109,15 +118,38 @@ class PostgresConnection:
         )
 
     async def fetch(self, query: Query) -> Sequence[Row]:
-        text, arguments = _bind([query])
+        text, arguments = bind([query])
         rows: Sequence[Row] = await self._run(self._connection.fetch, text, *arguments)
         return rows
 
     async def execute(self, queries: Sequence[Query]) -> None:
-        text, arguments = _bind(queries)
+        text, arguments = bind(queries)
         await self._run(self._connection.fetch, text, *arguments)
 
+    async def run(self, call: RoutineCall) -> int:
+        return await self._call({}, call)
+
+    async def commit_alone(self, locks: Locks, call: RoutineCall) -> int:
+        try:
+            return await self._call(locks, call)
+        except _Unanswered:
+            raise outcome_unknown("PostgreSQL did not confirm the commit.") from None
+
+    async def _call(self, locks: Locks, call: RoutineCall) -> int:
+        text, arguments = bind_call(locks, call)
+        verdict: int = await self._run(self._connection.fetchval, text, *arguments)
+        return verdict
+
+    async def has(self, routine: Routine) -> bool:
+        exists = "SELECT to_regproc($1) IS NOT NULL"
+        name = stored_function(routine).name
+        return bool(await self._run(self._connection.fetchval, exists, name))
+
+    async def install(self, routine: Routine) -> None:
+        await self._run(self._connection.execute, stored_function(routine).definition)
+
     async def define(self, schema: str) -> None:
+        schema = migration_for("postgres", schema)
         # Text sorts by code point, as in SQLite, whatever the database's locale.
         schema = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', schema)
         schema = re.sub(r"\bBLOB\b", "BYTEA", schema).replace(" WITHOUT ROWID", "")
@@ -158,10 +190,11 @@ class PostgresConnection:
             except asyncpg.LockNotAvailableError:
                 raise unavailable("The data stayed locked by another process.") from None
             except asyncpg.PostgresError as error:
-                raise unavailable(f"PostgreSQL failed: {error.args[0]}.") from None
+                failure = unavailable if _is_rolled_back(error) else _Unanswered
+                raise failure(f"PostgreSQL failed: {error.args[0]}.") from None
             except _FAILURES:
-                raise unavailable("The connection to PostgreSQL was lost.") from None
-        raise unavailable("PostgreSQL stopped answering.")
+                raise _Unanswered("The connection to PostgreSQL was lost.") from None
+        raise _Unanswered("PostgreSQL stopped answering.")
 
     async def _hanging_up_if_cancelled(
         self, method: Callable[..., Coroutine[Any, Any, T]], arguments: Sequence[Any]
@@ -176,35 +209,7 @@ class PostgresConnection:
             raise
 
 
-@lru_cache(maxsize=4096)
-def _lock_number(name: str) -> int:
-    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) >> 1
-
-
-def _bind(queries: Sequence[Query]) -> tuple[str, list[Any]]:
-    text, slots = _render(tuple((query.statement, query.absent) for query in queries))
-    return text, [queries[index].bound(name) for index, name in slots]
-
-
-@lru_cache(maxsize=1024)
-def _render(
-    statements: tuple[tuple[Statement, frozenset[str]], ...],
-) -> tuple[str, list[tuple[int, str]]]:
-    """One statement that does the work of all, and whose value each of its parameters takes."""
-    numbers: dict[tuple[int, str], int] = {}
-    texts: list[str] = []
-
-    def parameter(name: str) -> str:
-        return f"${numbers.setdefault((len(texts), name), len(numbers) + 1)}"
-
-    def rows(name: str, columns: list[Column]) -> str:
-        picks = ", ".join(
-            f"(value ->> {index})::{sql_type} AS {column}"
-            for index, (column, sql_type) in enumerate(columns)
-        )
-        return f"(SELECT {picks} FROM jsonb_array_elements({parameter(name)}))"
-
-    for statement, absent in statements:
-        texts.append(statement.render(absent, parameter, rows))
-    steps = ", ".join(f"step{index} AS ({text})" for index, text in enumerate(texts))
-    return texts[0] if len(texts) == 1 else f"WITH {steps} SELECT", list(numbers)
+def _is_rolled_back(error: asyncpg.PostgresError) -> bool:
+    """A FATAL, or a pooler's report of a broken connection, can come after the commit."""
+    is_of_connection = isinstance(error, asyncpg.PostgresConnectionError)
+    return error.as_dict().get("severity_en") == "ERROR" and not is_of_connection

@@ -13,7 +13,14 @@ import trio
 
 from greenroom.runtime.errors import outcome_unknown, unavailable
 from greenroom.storage.engine.database import PATIENCE_SECONDS, Collision, Locks, Row
-from greenroom.storage.engine.statements import Column, Query, Statement
+from greenroom.storage.engine.statements import (
+    Column,
+    Query,
+    Routine,
+    RoutineCall,
+    Statement,
+    migration_for,
+)
 from greenroom.storage.engine.waiting import Threads
 
 T = TypeVar("T")
@@ -82,12 +89,33 @@ class SqliteConnection:
         self._threads = threads
         self.usable = True
 
-    async def begin(self, locks: Locks) -> None:
+    async def begin(self, locks: Locks, idle_seconds: int) -> None:
+        await self._once_locked(lambda: 0)
+
+    async def commit_alone(self, locks: Locks, call: RoutineCall) -> int:
+        def run_and_commit() -> int:
+            verdict = self._run_routine(call)
+            self._commit()
+            return verdict
+
+        try:
+            return await self._once_locked(run_and_commit)
+        except BaseException:
+            with trio.CancelScope(shield=True):
+                await self.rollback()
+            raise
+
+    async def _once_locked(self, work: Callable[[], int]) -> int:
+        """Begins a transaction and does the work, in one visit to a thread."""
+
+        def attempt() -> int | None:
+            return work() if self._try_to_begin() else None
+
         # SQLite's own waiting backs off to 100 ms, and so starves beside a busy process.
         with trio.move_on_after(self._settings.patience_seconds):
-            while not await self._run(self._try_to_begin):  # noqa: ASYNC110
+            while (result := await self._run(attempt)) is None:  # noqa: ASYNC110
                 await trio.sleep(self._settings.retry_seconds)
-            return
+            return result
         raise unavailable("The database file is locked by another process.")
 
     def _try_to_begin(self) -> bool:
@@ -112,17 +140,37 @@ class SqliteConnection:
         values = {name: query.bound(name) for name in query.values}
         return self._connection.execute(_render(query.statement, query.absent), values).fetchall()
 
+    async def run(self, call: RoutineCall) -> int:
+        return await self._run(lambda: self._run_routine(call))
+
+    def _run_routine(self, call: RoutineCall) -> int:
+        verdict: int = self._fetch(call.check)[0][0]
+        if verdict >= 0:
+            for step in call.routine.steps:
+                if rows := call.rows.get(step):
+                    self._fetch(step(rows=rows))
+        return verdict
+
+    async def has(self, routine: Routine) -> bool:
+        return True
+
+    async def install(self, routine: Routine) -> None:
+        """Nothing is kept in the file: `run` takes the steps one by one."""
+
     async def define(self, schema: str) -> None:
-        # Not executescript, which commits first.
-        await self._run(lambda: [self._connection.execute(part) for part in schema.split(";\n")])
+        parts = migration_for("sqlite", schema).split(";\n")  # Not executescript, which commits.
+        await self._run(lambda: [self._connection.execute(part) for part in parts])
 
     async def tables(self) -> set[str]:
         names = "SELECT name FROM sqlite_master WHERE type = 'table'"
         return await self._run(lambda: {name for (name,) in self._connection.execute(names)})
 
     async def commit(self) -> None:
+        await self._threads.run(self._commit)
+
+    def _commit(self) -> None:
         try:
-            await self._threads.run(self._connection.commit)
+            self._connection.commit()
         except sqlite3.Error as error:
             if error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
                 raise _translate(error) from None

@@ -7,16 +7,19 @@
     ROWS(:keys; name TEXT, n BIGINT)   a table made from a parameter that is a list of tuples
 
 A selected column whose name ends in `_json` is decoded, and loses that ending.
+In a migration, `-- only: postgres` or `-- only: sqlite` starts a part for that database alone.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, NamedTuple
 
 from greenroom.runtime.documents import as_text
 
 _HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
+_DIALECT = re.compile(r"^-- only: (\w+)\n", re.MULTILINE)
 _PARAMETER = re.compile(r"(?<!:):(\w+)")
 _ROWS_OR_PARAMETER = re.compile(r"ROWS\(:(\w+);([^)]*)\)|(?<!:):(\w+)")
 
@@ -84,6 +87,31 @@ class Query(NamedTuple):
         """Rows travel as one JSON text, which is far quicker to pack than a value at a time."""
         value = self.values[name]
         return as_text(value) if isinstance(value, list) else value
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A check and the writes that depend on it, which a driver runs in one round trip.
+
+    The check selects one integer. Unless that is negative the steps follow, in order. All the
+    parameters are `ROWS`, and a step has only one, `rows`.
+    """
+
+    name: str
+    check: Statement
+    steps: tuple[Statement, ...]
+
+
+class RoutineCall(NamedTuple):
+    routine: Routine
+    check: Query
+    rows: Mapping[Statement, Sequence[Any]]  # A step without any is skipped.
+
+
+def migration_for(dialect: str, script: str) -> str:
+    common, *parts = _DIALECT.split(script)
+    own = (text for name, text in zip(parts[::2], parts[1::2], strict=True) if name == dialect)
+    return common + "".join(own)
 
 
 class Statements:

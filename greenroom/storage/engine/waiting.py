@@ -1,9 +1,9 @@
 """Bounded waiting: for a slot, for a thread, and for background tasks."""
 
-import math
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
@@ -14,12 +14,15 @@ from greenroom.runtime.errors import overloaded, unavailable
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
+# For a slot whose owner names no other time: several times the longest that one is ever held.
+LONGEST_WAIT_SECONDS = 60
+
 
 class Slots:
     """A fair semaphore whose queue is bounded in length and time. Past either, `overloaded`."""
 
     def __init__(
-        self, count: int, what: str, *, queue: int = 4096, patience: float = math.inf
+        self, count: int, what: str, *, queue: int = 4096, patience: float = LONGEST_WAIT_SECONDS
     ) -> None:
         self._semaphore = trio.Semaphore(count, max_value=count)
         self._what = what
@@ -43,14 +46,13 @@ class Slots:
 class SlotsByKey:
     """Separate `Slots` for each key, which exist only while someone holds or awaits them."""
 
-    def __init__(self, count: int, what: str) -> None:
-        self._count = count
-        self._what = what
+    def __init__(self, count: int, what: str, *, patience: float = LONGEST_WAIT_SECONDS) -> None:
+        self._make = partial(Slots, count, what, patience=patience)
         self._slots: WeakValueDictionary[Hashable, Slots] = WeakValueDictionary()
 
     def __getitem__(self, key: Hashable) -> Slots:
         if (slots := self._slots.get(key)) is None:
-            slots = self._slots[key] = Slots(self._count, self._what)
+            slots = self._slots[key] = self._make()
         return slots
 
 

@@ -10,6 +10,7 @@ from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Transaction
 from greenroom.storage.engine.statements import Statements
 from greenroom.storage.knowledge.memories import erase_memories
+from greenroom.storage.transactions.commit import revision_query
 
 SQL = Statements("erasure/erasure")
 
@@ -31,6 +32,7 @@ async def erase_rows(transaction: Transaction, admin: Caller, person: str) -> Er
     )
     fingerprint = ErasureKey.of(admin, person).person_fingerprint
     await transaction.execute(
+        revision_query(admin.workspace_id, {datastore for (datastore,) in records}),
         # The mark stops work that was accepted earlier and has yet to commit.
         SQL.mark(
             workspace_id=admin.workspace_id, person_fingerprint=fingerprint, erased_at_us=now_us()

@@ -7,7 +7,7 @@ ON CONFLICT (workspace_id, person_fingerprint) DO UPDATE SET erased_at_us = excl
 DELETE FROM records
 WHERE workspace_id = :workspace_id AND owner = :person
   AND datastore IN (SELECT name FROM datastores WHERE workspace_id = :workspace_id)
-RETURNING 1;
+RETURNING datastore;
 
 -- name: idempotent_answers
 DELETE FROM receipts WHERE workspace_id = :workspace_id AND person = :person RETURNING 1;

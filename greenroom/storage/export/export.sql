@@ -98,8 +98,8 @@ ON CONFLICT DO NOTHING
 RETURNING workspace_id, datastore, owner, key;
 
 -- name: insert_counters
-INSERT INTO counters (workspace_id, datastore, name, value)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
+INSERT INTO counters (workspace_id, datastore, name, value, written_by)
+SELECT *, 8 FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
 WHERE true
 ON CONFLICT DO NOTHING
 RETURNING workspace_id, datastore, name;

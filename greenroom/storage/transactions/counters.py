@@ -2,12 +2,12 @@
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.transactions.datastores import Counter
-from greenroom.runtime.transactions.waves.read_set import CounterKey
+from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey
 from greenroom.storage.access.audit import audit_query
-from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database
+from greenroom.storage.transactions.commit import SQL, locks_for, revision_query
 from greenroom.storage.transactions.definitions import require_datastore
-from greenroom.storage.transactions.read_set import SQL, load_read_set
+from greenroom.storage.transactions.read_set import load_read_set
 
 
 async def raise_counter(
@@ -15,8 +15,9 @@ async def raise_counter(
 ) -> Counter:
     """Under the datastore's lock, so a wave that read the old value is played again."""
     workspace_id = admin.workspace_id
-    lock = locks.definition(workspace_id, "datastore", key.datastore)
-    async with database.transaction({lock: True}) as transaction:
+    definition = DefinitionKey("datastore", key.datastore)
+    wanted = locks_for(workspace_id, [definition], [key.datastore], has_persons=False)
+    async with database.transaction(wanted) as transaction:
         await require_datastore(transaction, admin, key.datastore)
         value = (await load_read_set(transaction, workspace_id, [key]))[key] or 0
         if value < at_least:
@@ -24,6 +25,7 @@ async def raise_counter(
             detail = {"datastore": key.datastore, "previous": value, "value": at_least}
             await transaction.execute(
                 SQL.put_counters(rows=[(workspace_id, key.datastore, key.name, at_least)]),
+                revision_query(workspace_id, [key.datastore]),
                 audit_query(admin, "counter.raised", detail),
             )
     return Counter(key.datastore, key.name, max(value, at_least))

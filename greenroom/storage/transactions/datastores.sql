@@ -9,12 +9,13 @@ WHERE workspace_id = :workspace_id
 ORDER BY name LIMIT :limit;
 
 -- name: put
-INSERT INTO datastores (workspace_id, name, stamp, description, schema, write_function,
+INSERT INTO datastores (workspace_id, name, stamp, revision, description, schema, write_function,
                         open_to_persons, created_at, updated_at)
-VALUES (:workspace_id, :name, :stamp, :description, :schema, :write_function,
+VALUES (:workspace_id, :name, :stamp, :revision, :description, :schema, :write_function,
         :open_to_persons, :created_at, :updated_at)
 ON CONFLICT (workspace_id, name) DO UPDATE
-SET stamp = excluded.stamp, description = excluded.description, schema = excluded.schema,
+SET stamp = excluded.stamp, revision = excluded.revision,
+    description = excluded.description, schema = excluded.schema,
     write_function = excluded.write_function, open_to_persons = excluded.open_to_persons,
     updated_at = excluded.updated_at;
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
-from greenroom.runtime.ids import new_id, now_ms
+from greenroom.runtime.ids import new_id, new_token, now_ms
 from greenroom.runtime.transactions.datastores import (
     Datastore,
     DatastoreFields,
@@ -173,7 +173,7 @@ async def _refuse_if_attached(
 
 def datastore_query(workspace_id: str, datastore: Datastore) -> Query:
     schema = None if datastore.schema is None else as_text(datastore.schema)
-    row = asdict(datastore) | {"schema": schema, "stamp": new_id("def")}
+    row = asdict(datastore) | {"schema": schema, "stamp": new_id("def"), "revision": new_token()}
     return DATASTORES.put(workspace_id=workspace_id, **row)
 
 

@@ -1,12 +1,5 @@
 -- CROSS JOIN tells SQLite to start from the given keys.
 
--- name: load_records
-SELECT given.place, r.id, r.revision, r.data, r.created_at, r.updated_at
-FROM ROWS(:records; place INTEGER, workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT) AS given
-CROSS JOIN records r
-WHERE (r.workspace_id, r.datastore, r.owner, r.key)
-    = (given.workspace_id, given.datastore, given.owner, given.key);
-
 -- name: load
 SELECT given.place, r.id, r.revision, r.data, r.created_at, r.updated_at
 FROM ROWS(:records; place INTEGER, workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT) AS given
@@ -37,28 +30,12 @@ SELECT given.place,
        NULL, NULL, NULL, NULL
 FROM ROWS(:definitions; place INTEGER, workspace_id TEXT, kind TEXT, name TEXT) AS given
 UNION ALL
+SELECT given.place, d.revision, NULL, NULL, NULL, NULL
+FROM ROWS(:revisions; place INTEGER, workspace_id TEXT, name TEXT) AS given
+CROSS JOIN datastores d
+WHERE (d.workspace_id, d.name) = (given.workspace_id, given.name)
+UNION ALL
 SELECT given.place, NULL, e.erased_at_us, NULL, NULL, NULL
 FROM ROWS(:erasures; place INTEGER, workspace_id TEXT, person_fingerprint TEXT) AS given
 CROSS JOIN erasures e
 WHERE (e.workspace_id, e.person_fingerprint) = (given.workspace_id, given.person_fingerprint);
-
--- name: put_records
-INSERT INTO records (workspace_id, datastore, owner, key, id, revision, data, created_at, updated_at)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT, id TEXT,
-                   revision BIGINT, data TEXT, created_at BIGINT, updated_at BIGINT) AS given
-WHERE true
-ON CONFLICT (workspace_id, datastore, owner, key) DO UPDATE
-SET id = excluded.id, revision = excluded.revision, data = excluded.data,
-    created_at = excluded.created_at, updated_at = excluded.updated_at;
-
--- name: delete_records
-DELETE FROM records
-WHERE (workspace_id, datastore, owner, key) IN (
-    SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT) AS given
-);
-
--- name: put_counters
-INSERT INTO counters (workspace_id, datastore, name, value)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
-WHERE true
-ON CONFLICT (workspace_id, datastore, name) DO UPDATE SET value = excluded.value;

@@ -19,6 +19,7 @@ from greenroom.runtime.clock import Clock
 from greenroom.runtime.sandbox import Sandbox
 from greenroom.storage.engine.sqlite import SqliteSettings
 from greenroom.storage.engine.waiting import Threads
+from tests.support.histories.locking import LockWatch
 from tests.support.seams import storage_that
 
 EPOCH_NS = 1_800_000_000 * 10**9
@@ -45,6 +46,7 @@ class Faults:
         self.rates = {kind: rate * random.choice([0, 1, 1, 4]) for kind, rate in self.RATES.items()}
         self.struck = Counter()
         self.is_calm = True
+        self.locks = LockWatch()
 
     def strikes(self, kind):
         struck = not self.is_calm and self.random.random() < self.rates[kind]
@@ -99,7 +101,7 @@ class VirtualClock(Clock):
         return trio.current_time() // 0.5 * 0.5
 
     def thread_time(self):
-        self._processor_seconds += 0.03 if self._faults.strikes("module is slow") else 0
+        self._processor_seconds += 0.06 if self._faults.strikes("module is slow") else 0
         return self._processor_seconds
 
 
@@ -121,12 +123,16 @@ def environment_of(faults):
         if is_actor and step not in ("rollback", "close") and faults.strikes("actor crashes"):
             raise RuntimeError("a simulated bug")
 
+    async def before(step, *arguments):
+        faults.locks.note(step, *arguments)
+        await crash_an_actor(step)
+
     sqlite = SqliteSettings(connect, retry_seconds=0.025)  # In scale with the simulated delays.
     return {
         "clock": VirtualClock(faults),
         "threads": OnTheLoop,
         "sandbox": _lasting_sandbox,
-        "storage": replace(storage_that(crash_an_actor, after=crash_an_actor), sqlite=sqlite),
+        "storage": replace(storage_that(before, after=crash_an_actor), sqlite=sqlite),
     }
 
 

@@ -17,6 +17,7 @@ import trio.testing
 from greenroom import GreenroomError
 from tests.support.histories.checker import Violation
 from tests.support.histories.faults import Faults, environment_of, seeded
+from tests.support.histories.visitor import visit
 from tests.support.histories.workload import Workload, set_up
 from tests.support.seams import open_in
 
@@ -73,6 +74,7 @@ async def _live(url, faults):
         with trio.move_on_after(LONGEST_SECONDS) as waiting:
             async with trio.open_nursery() as callers:
                 callers.start_soon(_redefine, random, doors)
+                callers.start_soon(visit, workload, random.choice([0, 7]))
                 count = random.randint(2, 8)
                 for _ in range(count):
                     callers.start_soon(_call, workload, TRANSACTIONS // count)
@@ -80,6 +82,8 @@ async def _live(url, faults):
         over.set()
     if waiting.cancelled_caught:
         raise Violation("A caller was never answered.")
+    if faults.locks.missing:
+        raise Violation(f"Commits went without the locks {faults.locks.missing}")
     trace = [(e.transaction.id, e.began, e.ended, e.answer) for e in workload.events]
     digest = hashlib.sha256(repr((trace, trio.current_time())).encode()).hexdigest()
     async with open_in(url, **environment_of(faults)) as runtime:

@@ -28,6 +28,7 @@ FUNCTIONS = {  # What each reads and writes. The two appends can skew each other
     "transfer": (["accounts"], ["accounts"]),
     "append-left": (["left", "right"], ["left"]),
     "append-right": (["left", "right"], ["right"]),
+    "append-own": (["own"], ["own"]),
     "look": (["accounts", "left", "right"], []),
 }
 OPENING = Post(-1, "transfer", ACCOUNTS, dict.fromkeys(ACCOUNTS, 10))
@@ -36,6 +37,7 @@ OPENING = Post(-1, "transfer", ACCOUNTS, dict.fromkeys(ACCOUNTS, 10))
 async def set_up(shop, carts):
     for name in ("accounts", "left", "right", "orders", "stock", "carts"):
         await shop.datastores.create(name)
+    await shop.datastores.create("own", open_to_persons=True)
     for name, (read, written) in FUNCTIONS.items():
         reads = [
             {"kind": "records", "as": d, "datastore": d, "keys": f"arguments.{d}"} for d in read
@@ -61,6 +63,7 @@ class Workload:
         self.events = [Event(OPENING, -2, -1)]
         self.tally = Counter()
         self.keyed = set()
+        self.violations = []  # Those that a caller saw for itself.
         self._ticks, self._ids = itertools.count(), itertools.count(carts)
         self._unused_carts = iter(range(carts))
 
@@ -73,6 +76,8 @@ class Workload:
 
     async def judge(self, shop):
         """Once no server is at work any more."""
+        if self.violations:
+            raise Violation(self.violations[0])
         final = {
             place: (await Get(0, place).send(shop, None))["entries"] for place in ACCOUNTS + LISTS
         }

@@ -13,7 +13,7 @@ from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import overloaded
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.waves.plans import Plan
-from greenroom.runtime.transactions.waves.wave import Again, Overlay, Overtime
+from greenroom.runtime.transactions.waves.wave import Again, Overlay, Overtime, Programs
 
 A = TypeVar("A")
 
@@ -22,6 +22,7 @@ class Job(ABC, Generic[A]):
     def __init__(self, context: CallContext, plan: Plan) -> None:
         self.context = context
         self.plan = plan
+        self.programs: Programs = {}  # Loaded before it joins a wave, which then waits for none.
         self._record_ids: dict[int, str] = {}
         self._was_too_slow = False
 

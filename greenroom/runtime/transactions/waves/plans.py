@@ -1,6 +1,6 @@
 """Definitions made ready for use, with the stamps by which a commit checks that they still hold."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from greenroom.runtime.documents import encode
@@ -44,8 +44,9 @@ class Plan:
 
     functions: Mapping[str, FunctionPlan | None]
     datastores: Mapping[str, DatastorePlan | None]
-    written: Iterable[str]
+    written: Collection[str]
     is_outdated: bool = False
+    is_slow: bool = False  # Whether its latest run took more than a shared wave would give.
 
     def __post_init__(self) -> None:
         self.size_bytes = 1024 + sum(
@@ -55,7 +56,6 @@ class Plan:
             for plan in (*self.functions.values(), *self.datastores.values())
         )
         self.modules = {plan.module for plan in self.functions.values() if plan}
-        self.languages = {ref.language for ref in self.modules if ref.language != "wasm"}
         self.stamps: dict[DefinitionKey, str | None] = {}
         for name, function in self.functions.items():
             self.stamps[DefinitionKey("function", name)] = function.stamp if function else None

@@ -1,5 +1,6 @@
 """Keys for everything stored that a job's outcome can depend on. What is absent reads as None."""
 
+from enum import IntEnum
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -33,6 +34,12 @@ class DefinitionKey(Struct, frozen=True, cache_hash=True, gc=False):
     name: str
 
 
+class RevisionKey(Struct, frozen=True, cache_hash=True, gc=False):
+    """Its value is a token that is replaced whenever anything in the datastore changes."""
+
+    name: str
+
+
 class StoredRecord(Struct, frozen=True, gc=False):
     id: str
     revision: int
@@ -48,6 +55,20 @@ class StoredRecord(Struct, frozen=True, gc=False):
         return Record(key, decode(self.data), self.etag, self.created_at, self.updated_at)
 
 
-ReadKey = RecordKey | CounterKey | AnswerKey | DefinitionKey | ErasureKey
+ReadKey = RecordKey | CounterKey | AnswerKey | DefinitionKey | ErasureKey | RevisionKey
 ReadSet = dict[ReadKey, Any]  # What was read, to be checked at the commit.
 WriteSet = dict[ReadKey, Any]  # What is to be stored. None deletes.
+
+
+def datastore_of(key: ReadKey) -> str | None:
+    """The datastore whose revision covers this key. Other keys are checked at every commit."""
+    return getattr(key, "datastore", None)
+
+
+class Verdict(IntEnum):
+    """What a commit's check found. With a negative one, nothing was written."""
+
+    CLEAN = 0
+    MOVED = 1  # Someone else has written to its datastores, but nothing that it read.
+    WRONG_GUESS = -1
+    OVERTAKEN = -2  # Someone else has written to its datastores, and a value differs.

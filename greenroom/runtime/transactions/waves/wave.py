@@ -1,13 +1,15 @@
 """Jobs played one after another, each on the changes of those before it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, Protocol
 
 from greenroom.runtime.access.audit import AuditBuffer, RecordChange
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import CallFailed, GreenroomError
+from greenroom.runtime.ids import new_token
 from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.sandbox import Budget, Program, Run
 from greenroom.runtime.transactions.programs import ModuleRef
@@ -17,15 +19,20 @@ from greenroom.runtime.transactions.waves.read_set import (
     ReadKey,
     ReadSet,
     RecordKey,
+    RevisionKey,
     StoredRecord,
     WriteSet,
+    datastore_of,
 )
+from greenroom.runtime.transactions.waves.snapshot import Snapshot, record_bytes
 
-# Past either of these the wave takes on no more jobs; the rest go first in the next one.
-RUNNING_SECONDS = 0.02  # So that slow modules do not hold back their neighbours' answers.
+# A wave is sized to stay well below these. Past them, the jobs that are left go first in the next.
+RUNNING_SECONDS = 0.1  # So that slow modules do not hold back their neighbours' answers.
 LOADED_BYTES = 16 * MIB
 # Jobs that want keys beyond this many wait for the wave's next read.
 KEYS_PER_LOAD = 1024
+# What one run may take in a wave that other functions share: some tens of milliseconds of fuel.
+SHARED_FUEL, SHARED_SECONDS = 50_000_000, 1.0
 
 Programs = Mapping[ModuleRef, Program | CallFailed]
 
@@ -41,6 +48,10 @@ class Overtime(Exception):
     """A module ran past the time that it may take while the wave holds locks."""
 
 
+class TooSlow(Exception):
+    """The job needs more than a shared wave gives one, and must go to a wave of its own kind."""
+
+
 class Outdated(Exception):
     """The job was planned on a definition that has changed since."""
 
@@ -50,76 +61,125 @@ class Again(Exception):
 
 
 class Playable(Protocol):
+    plan: Plan
+    programs: Programs
+
     def play(self, overlay: "Overlay") -> object: ...
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What a wave is played under."""
+
+    limits: Limits
+    clock: Clock
+    is_shared: bool = False  # By different functions, so that none may run for long.
+    deadline: float | None = None  # When modules must stop if locks are held; monotonic.
+
+
 class Wave:
-    def __init__(
-        self,
-        jobs: Sequence[Playable],
-        read_set: ReadSet,
-        programs: Programs,
-        limits: Limits,
-        clock: Clock,
-        deadline: float | None = None,
-    ) -> None:
-        """`deadline`, on the monotonic clock, is when modules must stop if locks are held."""
-        self.read_set = read_set
-        self.assumed: set[ReadKey] = set()  # Those whose values are guesses, not yet loaded.
+    def __init__(self, jobs: Sequence[Playable], snapshot: Snapshot, terms: Terms) -> None:
+        self.jobs = jobs
+        self.snapshot = snapshot
+        self.terms = terms
+        self.definitions = {key for plan in {job.plan for job in jobs} for key in plan.stamps}
+        self.datastores = {key.name for key in self.definitions if key.kind == "datastore"}
+        self.read_set: ReadSet = {}
+        # The keys whose values are not known to hold at the snapshot's revisions.
+        self.guessed: set[ReadKey] = set()
         self.plans: set[Plan] = set()  # Those whose stamps agree with the read set.
         self.changes: WriteSet = {}
+        self.revision = new_token()  # For the datastores that it writes.
         self.audit = AuditBuffer()
         self.outcomes: dict[Any, object] = {}  # By job, in the order in which they took effect.
         self.seconds = 0.0
-        self.programs = programs
-        self.limits = limits
-        self.clock = clock
-        self.deadline = deadline
+        self.loads = self.loaded_bytes = 0
+        self.is_fresh = False  # Whether its latest load saw the very revisions that it rests on.
         self._waiting = list(jobs)
-        self._oldest = jobs[0]
-        self._loaded_bytes = 0
-
-    def learn(self, read_set: ReadSet) -> None:
-        self._loaded_bytes += sum(len(f.data) for f in read_set.values() if type(f) is StoredRecord)
-        # A guess that a job has used stands until it is checked.
-        self.read_set = read_set | self.read_set
 
     def advance(self) -> set[ReadKey]:
         """Plays what it can, and returns the keys to `learn` next: none once the wave is whole."""
         missing: set[ReadKey] = set()
         jobs, self._waiting = self._waiting, []
-        now, used = self.clock.now_ms(), self.clock.thread_time()
+        clock, oldest = self.terms.clock, self.jobs[0]
+        now, used = clock.now_ms(), clock.thread_time()
         for job in jobs:
-            is_full = self.seconds > RUNNING_SECONDS or self._loaded_bytes > LOADED_BYTES
-            if is_full and job is not self._oldest:
+            if self.seconds > RUNNING_SECONDS and job is not oldest:
                 break
             if len(missing) >= KEYS_PER_LOAD:
                 self._waiting.append(job)
                 continue
-            overlay = Overlay(self, now)
+            overlay = Overlay(self, job, now)
             try:
                 self.outcomes[job] = job.play(overlay)
             except Missing as wanted:
-                missing.update(wanted.keys)
-                self._waiting.append(job)
-            except (GreenroomError, Outdated, Again) as refusal:
+                if self.loaded_bytes <= LOADED_BYTES or job is oldest:
+                    missing.update(wanted.keys)
+                    self._waiting.append(job)
+            except (GreenroomError, Outdated, Again, TooSlow) as refusal:
                 refusal.__context__ = None  # Its frames would hold this wave in a cycle.
                 self.outcomes[job] = refusal.with_traceback(None)
             else:
                 self.changes |= overlay.changes
-            earlier, used = used, self.clock.thread_time()
+            earlier, used = used, clock.thread_time()
             self.seconds += used - earlier
         return missing
+
+    def learn(self, loaded: ReadSet) -> None:
+        """`loaded` is of one instant, and has the revisions of the wave's datastores."""
+        # A guess that a job has used stands until it is checked.
+        self.read_set = self._without_revisions(loaded) | self.read_set
+
+    def corrected(self, loaded: ReadSet) -> "Wave":
+        """This wave if the values that it used are the `loaded` ones, and else one to play anew."""
+        values = self._without_revisions(loaded)
+        self.guessed -= values.keys()
+        if values.items() <= self.read_set.items():
+            return self
+        again = Wave(list(self.outcomes), self.snapshot, self.terms)
+        again.read_set, again.guessed = self.read_set | values, self.guessed
+        again.is_fresh, again.loads = self.is_fresh, self.loads
+        return again
+
+    def _without_revisions(self, loaded: ReadSet) -> ReadSet:
+        revisions = {key.name: value for key, value in loaded.items() if type(key) is RevisionKey}
+        if moved := self.snapshot.meet(revisions):
+            self.guessed.update(key for key in self.read_set if datastore_of(key) in moved)
+        self.is_fresh = revisions.items() <= self.snapshot.revisions.items()
+        self.loads += 1
+        self.loaded_bytes += record_bytes(loaded)
+        return {key: value for key, value in loaded.items() if type(key) is not RevisionKey}
+
+    # The rest is for a wave that is whole.
+
+    @cached_property
+    def written(self) -> set[str]:
+        return {name for key in self.changes if (name := datastore_of(key))}
+
+    def to_check(self) -> ReadSet:
+        """What must still hold at the commit."""
+        if self.is_fresh and not self.written and not any(map(datastore_of, self.guessed)):
+            # All its records were true at its latest load, so that is when it takes effect.
+            return {key: value for key, value in self.read_set.items() if not datastore_of(key)}
+        known = self.snapshot.revisions
+        return self.read_set | {RevisionKey(d): known[d] for d in self.datastores if d in known}
+
+    def snapshot_after(self) -> Snapshot:
+        """For the next wave. It is true only if this one's verdict is `CLEAN`."""
+        if not self.written:  # Those who only read would find it overtaken more often than not.
+            return Snapshot()
+        return self.snapshot.after(self.read_set | self.changes, self.written, self.revision)
 
 
 class Overlay:
     """One job's view of the wave, and what it has changed so far."""
 
-    __slots__ = ("_wave", "audit", "audited", "changes", "limits", "now")
+    __slots__ = ("_job", "_wave", "audit", "audited", "changes", "limits", "now")
 
-    def __init__(self, wave: Wave, now: int) -> None:
+    def __init__(self, wave: Wave, job: Playable, now: int) -> None:
         self._wave = wave
-        self.limits = wave.limits
+        self._job = job
+        self.limits = wave.terms.limits
         self.audit = wave.audit
         self.now = now
         self.changes: WriteSet = {}
@@ -127,7 +187,7 @@ class Overlay:
 
     def elapsed_ms(self, since: int) -> int:
         """Up to this moment. `now` is from before any module of the wave ran."""
-        return max(0, self._wave.clock.now_ms() - since)
+        return max(0, self._wave.terms.clock.now_ms() - since)
 
     def discard(self) -> None:
         self.changes = {}
@@ -135,8 +195,16 @@ class Overlay:
 
     def require(self, keys: Iterable[ReadKey]) -> None:
         """For values that are not worth guessing, because a wrong guess would waste a run."""
-        known = self._wave.read_set
-        if missing := [key for key in keys if key not in known]:
+        known, kept = self._wave.read_set, self._wave.snapshot.values
+        missing = []
+        for key in keys:
+            if key in known:
+                continue
+            if key in kept:
+                known[key] = kept[key]
+            else:
+                missing.append(key)
+        if missing:
             raise Missing(missing)
 
     def get(self, key: ReadKey, guess: Any = None) -> Any:
@@ -147,8 +215,9 @@ class Overlay:
         if key in wave.changes:
             return wave.changes[key]
         if key not in wave.read_set:
-            wave.read_set[key] = guess
-            wave.assumed.add(key)
+            if key not in wave.snapshot.values:
+                wave.guessed.add(key)
+            wave.read_set[key] = wave.snapshot.values.get(key, guess)
         return wave.read_set[key]
 
     def records(self, lookups: Sequence[Sequence[RecordKey]]) -> list[StoredRecord | None]:
@@ -174,15 +243,25 @@ class Overlay:
             self._wave.plans.add(plan)
 
     def run(self, module: ModuleRef, stdin: bytes, budget: Budget) -> Run:
-        program = self._wave.programs[module]
+        program, terms = self._job.programs[module], self._wave.terms
         if isinstance(program, CallFailed):
             raise CallFailed(program.code, program.text)
-        if self._wave.deadline is None:
-            return program.run(stdin, budget)
-        allowance = self._wave.deadline - self._wave.clock.monotonic()
-        if allowance <= 0:
+        fuel, seconds = budget.fuel, budget.seconds
+        if terms.is_shared:
+            fuel, seconds = min(fuel, SHARED_FUEL), min(seconds, SHARED_SECONDS)
+        left = seconds if terms.deadline is None else terms.deadline - terms.clock.monotonic()
+        if left <= 0:
             raise Overtime
-        run = program.run(stdin, replace(budget, seconds=min(allowance, budget.seconds)))
-        if run.failure and run.failure.code == "timeout" and allowance < budget.seconds:
+        run = program.run(
+            stdin, Budget(fuel, budget.memory_bytes, budget.output_bytes, min(seconds, left))
+        )
+        code = run.failure and run.failure.code
+        if code == "timeout" and left < seconds:
             raise Overtime
+        is_cut_short = (code == "out_of_fuel" and fuel < budget.fuel) or (
+            code == "timeout" and seconds < budget.seconds
+        )
+        self._job.plan.is_slow = is_cut_short or code == "timeout" or run.fuel_used > SHARED_FUEL
+        if is_cut_short:
+            raise TooSlow
         return run

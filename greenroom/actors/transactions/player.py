@@ -1,0 +1,47 @@
+"""Playing a wave on a thread, and loading what its jobs read."""
+
+from collections.abc import Iterable
+
+from greenroom.actors.transactions.resources import WaveResources
+from greenroom.runtime.transactions.waves.read_set import ReadKey, ReadSet, RevisionKey
+from greenroom.runtime.transactions.waves.strategy import Strategy
+from greenroom.runtime.transactions.waves.wave import Wave
+from greenroom.storage.engine.database import Reader
+from greenroom.storage.transactions.read_set import load_read_set
+
+
+class Player:
+    def __init__(self, resources: WaveResources, workspace_id: str, strategy: Strategy) -> None:
+        self._resources = resources
+        self._workspace_id = workspace_id
+        self._strategy = strategy
+
+    async def play(self, wave: Wave, reader: Reader) -> Wave:
+        """Gives a whole wave of at least the first job, though perhaps not this very one."""
+        await self._finish(wave, reader)
+        self._strategy.measure(wave)
+        if self._strategy.doubts(wave):
+            return await self.correct(wave, reader, wave.guessed)
+        return wave
+
+    async def correct(self, wave: Wave, reader: Reader, keys: Iterable[ReadKey]) -> Wave:
+        """Loads these keys of a whole wave, and plays it again if any was not as it thought."""
+        corrected = wave.corrected(await self._load(wave, reader, keys))
+        if corrected is not wave:
+            await self._finish(corrected, reader)
+        return corrected
+
+    async def _finish(self, wave: Wave, reader: Reader) -> None:
+        while missing := await self._advance(wave):
+            missing.update(self._strategy.likely_needed(wave))
+            wave.learn(await self._load(wave, reader, missing))
+
+    async def _advance(self, wave: Wave) -> set[ReadKey]:
+        if wave.terms.deadline is not None:
+            return await self._resources.locked_threads.run(wave.advance)
+        async with self._resources.thread_shares[self._workspace_id]:
+            return await self._resources.threads.run(wave.advance)
+
+    async def _load(self, wave: Wave, reader: Reader, keys: Iterable[ReadKey]) -> ReadSet:
+        revisions = map(RevisionKey, wave.datastores)
+        return await load_read_set(reader, self._workspace_id, [*keys, *revisions])

@@ -1,0 +1,25 @@
+"""What all the waves of a runtime share."""
+
+from dataclasses import dataclass, field
+
+from greenroom.actors.metrics import Metrics
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.limits import Limits
+from greenroom.storage.engine.database import PATIENCE_SECONDS, Database
+from greenroom.storage.engine.waiting import SlotsByKey, Threads
+
+
+@dataclass(frozen=True)
+class WaveResources:
+    database: Database
+    limits: Limits
+    clock: Clock
+    metrics: Metrics
+    threads: Threads
+    locked_threads: Threads  # Apart, so that no wave waits for a thread while it holds locks.
+    # A quarter of the threads, so that one workspace's slow modules leave the others theirs.
+    thread_shares: SlotsByKey = field(default_factory=lambda: SlotsByKey(8, "a thread"))
+    # Waves wait here for their turn at a datastore, and not on a connection in the database.
+    turns: SlotsByKey = field(
+        default_factory=lambda: SlotsByKey(1, "a datastore", patience=PATIENCE_SECONDS)
+    )

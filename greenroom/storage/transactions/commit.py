@@ -1,0 +1,132 @@
+"""A wave's commit: one routine checks what it read, and writes all its changes or none."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from msgspec.structs import astuple
+
+from greenroom.runtime.access.context import AnswerKey, ErasureKey
+from greenroom.runtime.ids import new_token
+from greenroom.runtime.transactions.waves.read_set import (
+    CounterKey,
+    DefinitionKey,
+    ReadKey,
+    RecordKey,
+    Verdict,
+)
+from greenroom.runtime.transactions.waves.wave import Wave
+from greenroom.storage.access.answers import SQL as ANSWERS
+from greenroom.storage.access.audit import SQL as AUDIT
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Collision, Database, Locks, Transaction
+from greenroom.storage.engine.statements import Query, Routine, RoutineCall, Statement, Statements
+from greenroom.storage.transactions.read_set import PARAMETERS
+
+SQL = Statements("transactions/commit")
+
+COMMIT = Routine(
+    "commit",
+    SQL.check,
+    steps=(
+        SQL.replace_revisions,
+        SQL.put_records,
+        SQL.delete_records,
+        SQL.put_counters,
+        ANSWERS.delete_expired,
+        ANSWERS.insert,
+        AUDIT.insert_audit,
+        AUDIT.insert_usage,
+    ),
+)
+
+Rows = list[tuple[Any, ...]]
+
+
+async def commit_wave(database: Database, workspace_id: str, wave: Wave) -> Verdict:
+    """In one round trip, which takes the locks and gives them back."""
+    call = _call(workspace_id, wave)
+    if not any(call.rows.values()):
+        return Verdict(await database.value(call.check))
+    try:
+        return Verdict(await database.commit_alone(locks_of(workspace_id, wave), call))
+    except Collision:  # Another wave has just stored an answer under one of its idempotency keys.
+        return Verdict.WRONG_GUESS
+
+
+async def write_wave(transaction: Transaction, workspace_id: str, wave: Wave) -> Verdict:
+    """For a transaction that holds the locks already. It can raise `Collision`."""
+    return Verdict(await transaction.run(_call(workspace_id, wave)))
+
+
+def locks_of(workspace_id: str, wave: Wave) -> Locks:
+    definitions = wave.definitions
+    if not wave.written:  # It takes effect at the instant of its check, whatever happens after.
+        definitions = {key for key in definitions if key.kind == "function"}
+    has_persons = any(type(key) is ErasureKey for key in wave.read_set)
+    return locks_for(workspace_id, definitions, wave.written, has_persons=has_persons)
+
+
+def locks_for(
+    workspace_id: str,
+    definitions: Iterable[DefinitionKey],
+    written: Collection[str],
+    *,
+    has_persons: bool,
+) -> Locks:
+    wanted = {
+        locks.definition(workspace_id, key.kind, key.name): key.kind == "datastore"
+        and key.name in written
+        for key in definitions
+    }
+    if written or has_persons:  # An erasure replaces revisions without their datastores' locks.
+        wanted[locks.persons(workspace_id)] = False
+    return wanted
+
+
+def revision_query(workspace_id: str, datastores: Iterable[str]) -> Query:
+    """For whoever changes records or counters outside a wave, in the same transaction."""
+    return SQL.replace_revisions(rows=[(workspace_id, name, new_token()) for name in datastores])
+
+
+def _call(workspace_id: str, wave: Wave) -> RoutineCall:
+    return RoutineCall(COMMIT, _check(workspace_id, wave), _writes(workspace_id, wave))
+
+
+def _check(workspace_id: str, wave: Wave) -> Query:
+    rows: dict[str, Rows] = {name: [] for name in PARAMETERS.values()}
+    for key, value in wave.to_check().items():
+        expected = _expected(key, value, key in wave.guessed)
+        rows[PARAMETERS[type(key)]].append((workspace_id, *astuple(key), *expected))
+    return SQL.check(**rows)
+
+
+def _expected(key: ReadKey, value: Any, is_guess: bool) -> tuple[Any, ...]:
+    """As little as tells this value from every other that the key has had."""
+    if type(key) is RecordKey:
+        return value and value.etag, is_guess
+    if type(key) is CounterKey:
+        return value, is_guess
+    if type(key) is AnswerKey:
+        return (value and value.expires_at,)
+    return (value,)
+
+
+def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
+    rows: dict[Statement, Rows] = defaultdict(list)
+    rows[SQL.replace_revisions] = [(workspace_id, name, wave.revision) for name in wave.written]
+    for key, value in wave.changes.items():
+        identity = (workspace_id, *astuple(key))
+        if type(key) is AnswerKey:
+            if expired := wave.read_set[key]:
+                rows[ANSWERS.delete_expired].append((*identity, expired.expires_at))
+            rows[ANSWERS.insert].append(identity + astuple(value))
+        elif type(key) is CounterKey:
+            rows[SQL.put_counters].append((*identity, value))
+        elif value is None:
+            rows[SQL.delete_records].append(identity)
+        else:
+            rows[SQL.put_records].append(identity + astuple(value))
+    rows[ANSWERS.insert].sort()  # So that two waves with the same keys collide, and never deadlock.
+    rows[AUDIT.insert_audit], rows[AUDIT.insert_usage] = wave.audit.entries, wave.audit.usage
+    return rows

@@ -1,0 +1,81 @@
+-- name: check
+-- Selects a `Verdict`. Each row gives what a wave took a stored thing to be, null for absent. What
+-- it read from a datastore at a revision that still stands is true, and is not looked up.
+WITH moved AS (
+    SELECT given.name
+    FROM ROWS(:revisions; workspace_id TEXT, name TEXT, revision TEXT) AS given
+    WHERE coalesce(given.revision, 'absent') <> coalesce((
+        SELECT d.revision FROM datastores d
+        WHERE (d.workspace_id, d.name) = (given.workspace_id, given.name)), 'absent')
+)
+SELECT CASE WHEN EXISTS (
+    SELECT 1
+    FROM ROWS(:records; workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT, etag TEXT,
+              is_guess BOOLEAN) AS given
+    WHERE CASE WHEN given.is_guess OR given.datastore IN (SELECT name FROM moved) THEN
+        coalesce(given.etag, '') <> coalesce((
+            SELECT '"' || r.id || '.' || r.revision || '"' FROM records r
+            WHERE (r.workspace_id, r.datastore, r.owner, r.key)
+                = (given.workspace_id, given.datastore, given.owner, given.key)), '') END
+    UNION ALL
+    SELECT 1
+    FROM ROWS(:counters; workspace_id TEXT, datastore TEXT, name TEXT, last BIGINT,
+              is_guess BOOLEAN) AS given
+    WHERE CASE WHEN given.is_guess OR given.datastore IN (SELECT name FROM moved) THEN
+        coalesce(given.last, -1) <> coalesce((
+            SELECT c.value FROM counters c
+            WHERE (c.workspace_id, c.datastore, c.name)
+                = (given.workspace_id, given.datastore, given.name)), -1) END
+    UNION ALL
+    SELECT 1
+    FROM ROWS(:answers; workspace_id TEXT, key_id TEXT, person TEXT, key TEXT,
+              expires_at BIGINT) AS given
+    WHERE coalesce(given.expires_at, -1) <> coalesce((
+        SELECT r.expires_at FROM receipts r
+        WHERE (r.workspace_id, r.person, r.key_id, r.key)
+            = (given.workspace_id, given.person, given.key_id, given.key)), -1)
+    UNION ALL
+    SELECT 1
+    FROM ROWS(:definitions; workspace_id TEXT, kind TEXT, name TEXT, stamp TEXT) AS given
+    WHERE coalesce(given.stamp, '') <> coalesce(CASE given.kind
+        WHEN 'function' THEN (
+            SELECT f.stamp FROM functions f
+            WHERE (f.workspace_id, f.name) = (given.workspace_id, given.name))
+        ELSE (
+            SELECT d.stamp FROM datastores d
+            WHERE (d.workspace_id, d.name) = (given.workspace_id, given.name)) END, '')
+    UNION ALL
+    SELECT 1
+    FROM ROWS(:erasures; workspace_id TEXT, person_fingerprint TEXT, erased_at_us BIGINT) AS given
+    WHERE coalesce(given.erased_at_us, -1) <> coalesce((
+        SELECT e.erased_at_us FROM erasures e
+        WHERE (e.workspace_id, e.person_fingerprint)
+            = (given.workspace_id, given.person_fingerprint)), -1)
+) THEN -1 - has_moved ELSE has_moved END
+FROM (SELECT CASE WHEN EXISTS (SELECT 1 FROM moved) THEN 1 ELSE 0 END AS has_moved) AS revisions;
+
+-- name: replace_revisions
+UPDATE datastores SET revision = given.revision
+FROM ROWS(:rows; workspace_id TEXT, name TEXT, revision TEXT) AS given
+WHERE (datastores.workspace_id, datastores.name) = (given.workspace_id, given.name);
+
+-- name: put_records
+INSERT INTO records (workspace_id, datastore, owner, key, id, revision, data, created_at, updated_at)
+SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT, id TEXT,
+                   revision BIGINT, data TEXT, created_at BIGINT, updated_at BIGINT) AS given
+WHERE true
+ON CONFLICT (workspace_id, datastore, owner, key) DO UPDATE
+SET id = excluded.id, revision = excluded.revision, data = excluded.data,
+    created_at = excluded.created_at, updated_at = excluded.updated_at;
+
+-- name: delete_records
+DELETE FROM records
+WHERE (workspace_id, datastore, owner, key) IN (
+    SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT) AS given
+);
+
+-- name: put_counters
+INSERT INTO counters (workspace_id, datastore, name, value, written_by)
+SELECT *, 8 FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
+WHERE true
+ON CONFLICT (workspace_id, datastore, name) DO UPDATE SET value = excluded.value;

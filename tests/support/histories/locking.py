@@ -1,0 +1,46 @@
+"""Holds each commit's declared locks against what it read and wrote.
+
+SQLite has one lock for everything, so no history on it shows a lock that PostgreSQL would miss.
+"""
+
+import trio
+
+from greenroom.storage.engine import locks
+from greenroom.storage.transactions.commit import ANSWERS, AUDIT
+
+OF_NO_DATASTORE = (ANSWERS.insert, ANSWERS.delete_expired, AUDIT.insert_audit, AUDIT.insert_usage)
+
+
+class LockWatch:
+    def __init__(self):
+        self.missing = []
+        self._held = {}
+
+    def note(self, step, *arguments):
+        """Takes the steps of `storage_that`."""
+        task = trio.lowlevel.current_task()
+        if step == "begin":
+            self._held[task] = arguments[0]
+        elif step == "run":
+            self._compare(self._held[task], *arguments)
+        elif step == "commit_alone":
+            self._compare(*arguments)
+
+    def _compare(self, held, call):
+        for name, exclusive in _needed(call).items():
+            if name not in held or (exclusive and not held[name]):
+                self.missing.append(name)
+
+
+def _needed(call):
+    read = call.check.values
+    written = {
+        row[:2] for step, rows in call.rows.items() if step not in OF_NO_DATASTORE for row in rows
+    }
+    needed = {locks.persons(row[0]): False for row in [*read["erasures"], *written]}
+    for workspace_id, kind, name, _ in read["definitions"]:
+        if written or kind == "function":
+            needed[locks.definition(workspace_id, kind, name)] = False
+    for part in read.keys() - {"answers", "definitions", "erasures"} if written else ():
+        needed |= {locks.definition(row[0], "datastore", row[1]): False for row in read[part]}
+    return needed | {locks.definition(id, "datastore", name): True for id, name in written}
