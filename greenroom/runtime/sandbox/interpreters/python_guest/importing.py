@@ -40,14 +40,13 @@ class _Importer:
 
 
 class StandardLibrary(_Importer):
-    """The modules that are not loaded ahead. Each is compiled when a function first wants it."""
+    """A module that is not loaded ahead is compiled when a function first wants it."""
 
     def __init__(self) -> None:
-        self.paths: dict[str, bytes] = {}
         with zipfile.ZipFile(_STANDARD_LIBRARY) as library:
-            for path in library.namelist():
-                if path.removesuffix(".py").replace("/", ".") not in sys.modules:
-                    self.paths[path] = zlib.compress(library.read(path))
+            self.paths: dict[str, bytes] = {
+                path: zlib.compress(library.read(path)) for path in library.namelist()
+            }
 
     def code(self, path: str) -> CodeType:
         source = decode_source(zlib.decompress(self.paths[path]))
@@ -70,7 +69,10 @@ class FunctionFiles(_Importer):
             raise SyntaxError(problem, (path, None, None, None))
         # How linecache is told to ask for a file's text only when a traceback quotes it.
         linecache.cache[path] = (lambda: text,)
-        self._code[path] = compile(text, path, "exec", dont_inherit=True)
+        try:
+            self._code[path] = compile(text, path, "exec", dont_inherit=True)
+        except MemoryError:  # The parser's own limit. A real lack of memory ends the load at once.
+            raise SyntaxError("it is nested too deeply", (path, None, None, None)) from None
 
     def code(self, path: str) -> CodeType:
         return self._code[path]

@@ -1,4 +1,4 @@
-"""The clock, randomness, files and time zones, as a function meets them.
+"""The clock, randomness, files, the network and time zones, as a function meets them.
 
 Whatever reaches WASI ends the run with a bare trap. These stand-ins answer first, with a constant
 or with an error that says what to do instead.
@@ -11,6 +11,7 @@ import hashlib
 import io
 import os
 import random
+import select
 import sys
 import time
 import zoneinfo
@@ -38,7 +39,7 @@ class NoRandomness(RuntimeError):
 def seal() -> None:
     _replace_clocks()
     _replace_randomness()
-    _replace_files()
+    _replace_files_and_network()
     sys.stdin, sys.stdout = io.StringIO(), _Log()
     sys.stderr = sys.__stdout__ = sys.__stderr__ = sys.stdout  # type: ignore[misc,assignment]
 
@@ -130,15 +131,22 @@ def _no_files(*_: object, **__: object) -> NoReturn:
     raise FileNotFoundError(errno.ENOENT, "A function has no files")
 
 
-def _replace_files() -> None:
+def _no_network(*_: object) -> NoReturn:
+    raise OSError(errno.ENETDOWN, "A function has no network")
+
+
+def _replace_files_and_network() -> None:
     def audit(event: str, _: object) -> None:
         if event in ("open", "os.listdir", "os.scandir"):
             _no_files()
+        if event.startswith("socket."):
+            _no_network()
 
     sys.addaudithook(audit)  # It also stops C code, such as the parser's quoting of a bad line.
     for name in _FILE_FUNCTIONS.split():
         setattr(os, name, _no_files)
     vars(os).update(access=lambda *_, **__: False, isatty=lambda _: False)
+    vars(select).update(select=_no_network, poll=_no_network)  # `subprocess` tries it as it loads.
     os.environ.clear()
     zoneinfo.reset_tzpath([])
     vars(zoneinfo)["_common"].load_tzdata = _zone
