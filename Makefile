@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates simulate crash bench languages constraints
+.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages constraints
 
 help:
 	@echo "make demo         run the demo"
@@ -12,6 +12,7 @@ help:
 	@echo "make deployed     test the dashboard on PostgreSQL, behind nginx, over a slow link"
 	@echo "make answers      record the answers to the examples in /docs"
 	@echo "make templates    build and run each language's template; needs their toolchains"
+	@echo "make interpreters compare two builds, try libraries, run CPython's tests (CPYTHON=python3.13)"
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
 	@echo "make bench        race the checkout against its peers; needs PostgreSQL and wrk"
@@ -39,6 +40,9 @@ answers: $(INSTALLED)
 
 templates: $(INSTALLED)
 	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/cli -k builds
+
+interpreters: $(INSTALLED)
+	GREENROOM_TEST_INTERPRETERS=1 GREENROOM_TEST_CPYTHON=$(CPYTHON) $(BIN)/pytest -s tests/interpreters
 
 simulate: $(INSTALLED)
 	$(BIN)/python -m tests.support.histories $(or $(FIRST),0) $(or $(SEEDS),10000)
