@@ -121,9 +121,18 @@ async def test_no_state_passes_between_runs_or_workspaces(sqlite_url, language, 
 
 @pytest.mark.parametrize("language", PROGRAMS)
 def test_a_used_machine_gives_the_output_and_fuel_of_a_new_one(language):
-    """Also what is outside the memory must be as it was, such as the stack pointer."""
     with loaded(language) as program:
         first = {case: run(program, case) for case in PROGRAMS[language]}
     with loaded(language) as program:
         for case in [*reversed(first), *first]:
             assert run(program, case) == first[case], case
+
+
+async def test_a_run_leaves_the_stack_pointer_where_it_was(local_shop):
+    """That is outside the memory. Off its alignment, this import ends in a trap."""
+    code = "import importlib\ndef run(call):\n    importlib.import_module('not_there')"
+    call = await caller_of(local_shop, source_in("python", code))
+    calls = [await call() for _ in range(4)]
+    assert {(each.error_code, each.fuel_used) for each in calls} == {
+        ("executor_failed", calls[0].fuel_used)
+    }
