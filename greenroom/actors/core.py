@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import trio
 
 from greenroom.actors.access.credentials import Credentials
+from greenroom.actors.clearer import Clearer
 from greenroom.actors.environment import Environment
+from greenroom.actors.erasure.erasure import Eraser
 from greenroom.actors.housekeeping import Sweeper, sample_mailboxes
 from greenroom.actors.knowledge.ingestion import Ingestion
 from greenroom.actors.knowledge.knowledge import Knowledge
@@ -43,6 +45,8 @@ class Core:
     dispatcher: Dispatcher
     knowledge: Knowledge
     ingestion: Ingestion
+    eraser: Eraser
+    clearer: Clearer
     model: Model | None
     metrics: Metrics
     checkers: Threads  # For schemas and large documents.
@@ -111,16 +115,21 @@ async def open_core(
                 screeners=screeners,
             )
         )
+        credentials = Credentials(database, environment.clock, environment.access)
+        dispatcher = Dispatcher(supervisor, resources, definitions, programs)
+        eraser = Eraser(database, environment.sweep.rows, credentials, dispatcher, knowledge)
         core = Core(
             environment=environment,
             database=database,
             limits=limits,
-            credentials=Credentials(database, environment.clock, environment.access),
+            credentials=credentials,
             definitions=definitions,
             programs=programs,
-            dispatcher=Dispatcher(supervisor, resources, definitions, programs),
+            dispatcher=dispatcher,
             knowledge=knowledge,
             ingestion=ingestion,
+            eraser=eraser,
+            clearer=Clearer(database, eraser, environment.clock, environment.sweep),
             model=model,
             metrics=resources.metrics,
             checkers=checkers,
@@ -130,6 +139,8 @@ async def open_core(
         supervisor.start_task("revocations", core.credentials.watch)
         supervisor.start_task("key uses", core.credentials.uses.run)
         supervisor.start_task("sweep", sweeper.run)
+        supervisor.start_task("deletions", lambda: core.clearer.run("datastore"))
+        supervisor.start_task("erasures", lambda: core.clearer.run("person"))
         supervisor.start_task("metrics", lambda: sample_mailboxes(core.metrics, supervisor))
         try:
             yield core

@@ -14,8 +14,10 @@ from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import DAY_MS, earliest_id
 from greenroom.storage.access.audit import SQL as AUDIT
+from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.statements import Statement, Statements
+from greenroom.storage.engine.steps import Removal, Steps
 from greenroom.storage.knowledge.memories import TASKS
 
 log = logging.getLogger("greenroom.housekeeping")
@@ -33,7 +35,9 @@ _RETAINED = ((AUDIT.sweep_audit, AUDIT_PREFIX), (AUDIT.sweep_usage, USAGE_PREFIX
 @dataclass(frozen=True)
 class SweepTuning:
     seconds: float = 60
-    rows: int = 1000  # In one transaction, so that calls never wait long behind it.
+    rows: int = 1000  # The most in one step, so that calls never wait long behind it.
+    resume_seconds: float = 5  # Between looks for clearings that no server is working on.
+    name_seconds: float = 60  # How long making a datastore waits for its namesake to be cleared.
 
 
 @dataclass(frozen=True)
@@ -65,10 +69,10 @@ class Sweeper:
                 await self._sweep(statement, workspace_id=workspace_id, before=before)
 
     async def _sweep(self, statement: Statement, **where: object) -> None:
-        removed = most = self.tuning.rows
-        while removed == most:
-            async with self.database.transaction({"sweep": True}) as transaction:
-                removed = len(await transaction.rows(statement(**where, most=most)))
+        steps, removal = Steps(self.database, self.tuning.rows), Removal(statement, None, **where)
+        while not removal.is_done:
+            async with steps.next({locks.SWEEP: True}) as transaction:
+                await removal.take(transaction, steps.rows)
 
 
 async def sample_mailboxes(metrics: Metrics, supervisor: Supervisor) -> None:

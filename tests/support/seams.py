@@ -43,10 +43,11 @@ class Gate:
         return (Gated if purpose == "a module run" else Threads)(purpose, *arguments, **named)
 
 
-def storage_that(before, after=None):
+def storage_that(before, after=None, *, fetched=None):
     """Real storage that awaits `before(step, *arguments)` ahead of each step of a connection.
 
     The steps are those of `Connection`: "begin", "fetch", "execute", "commit" and so on.
+    `fetched(query, rows)` is shown what each query returned.
     """
 
     class Connection:
@@ -61,6 +62,8 @@ def storage_that(before, after=None):
             async def take(*arguments):
                 await before(step, *arguments)
                 result = await getattr(self._real, step)(*arguments)
+                if fetched and step.startswith("fetch"):
+                    fetched(arguments[0], result)
                 if after:
                     await after(step, *arguments)
                 return result

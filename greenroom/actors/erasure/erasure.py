@@ -1,26 +1,45 @@
-"""Erasing a person: their rows in one transaction, and then what this process holds in memory."""
+"""Erasing a person: their rows, and then what this process holds in memory."""
+
+from dataclasses import dataclass
 
 from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.knowledge.knowledge import Knowledge
 from greenroom.actors.transactions.dispatcher import Dispatcher
 from greenroom.runtime.access.accounts import Erased
 from greenroom.runtime.access.callers import Caller
-from greenroom.storage.engine import locks
-from greenroom.storage.erasure.erasure import erase_rows
+from greenroom.runtime.errors import GreenroomError
+from greenroom.storage.clearings import Clearing
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.steps import Steps, first_rows
+from greenroom.storage.erasure.erasure import Erasure, begin_erasure, first_locks
 
 
-async def erase_person(
-    admin: Caller,
-    person: str,
-    *,
-    credentials: Credentials,
-    dispatcher: Dispatcher,
-    knowledge: Knowledge,
-) -> Erased:
-    workspace_id = admin.workspace_id
-    names = (locks.persons(workspace_id), locks.knowledge(workspace_id))
-    async with credentials.revoking(dict.fromkeys(names, True)) as transaction:
-        erased = await erase_rows(transaction, admin, person)
-    dispatcher.forget_results(workspace_id, person)
-    await knowledge.search.forget(workspace_id)
-    return erased
+@dataclass(frozen=True)
+class Eraser:
+    database: Database
+    step_rows: int
+    credentials: Credentials
+    dispatcher: Dispatcher
+    knowledge: Knowledge
+
+    async def erase(self, admin: Caller, person: str) -> Erased:
+        """A caller who stops waiting has not stopped it: a `Clearer` takes it up."""
+        async with self.credentials.revoking(first_locks(admin.workspace_id)) as transaction:
+            begun = await begin_erasure(transaction, admin, person, first_rows(self.step_rows))
+        if isinstance(begun, Erased):
+            await self._forget(admin.workspace_id, person)
+            return begun
+        try:
+            return await self.finish(begun)
+        except GreenroomError as error:  # Its own code would say that nothing was written.
+            message = "The erasure has begun, and will be finished. Repeat the request to be sure."
+            raise GreenroomError("outcome_unknown", message) from error
+
+    async def finish(self, clearing: Clearing) -> Erased:
+        erased = await Erasure(clearing).finish(Steps(self.database, self.step_rows))
+        await self._forget(clearing.workspace_id, clearing.name)
+        return erased
+
+    async def _forget(self, workspace_id: str, person: str) -> None:
+        self.dispatcher.forget_results(workspace_id, person)
+        await self.knowledge.search.forget(workspace_id)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
@@ -23,14 +22,18 @@ from greenroom.runtime.transactions.datastores import (
 )
 from greenroom.runtime.transactions.waves.batch import Batch
 from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey
+from greenroom.storage.clearings import find_clearings
+from greenroom.storage.engine.steps import first_rows
 from greenroom.storage.paging import paged_rows
+from greenroom.storage.transactions.clearing import begin_clearing
+from greenroom.storage.transactions.commit import writing_locks
 from greenroom.storage.transactions.counters import raise_counter
 from greenroom.storage.transactions.definitions import DATASTORES as SQL
 from greenroom.storage.transactions.definitions import (
+    create_datastore,
     delete_datastore,
     require_datastore,
     save_datastore,
-    stamped_datastore,
 )
 
 READER, MEMBER, ADMIN = (Needs(role, "datastores") for role in ("reader", "member", "admin"))
@@ -42,15 +45,12 @@ class Datastores(Service):
         """Creates a datastore."""
         self._caller.policy.require_change("datastore", name)
         await self._check_schema(fields)
-        async with self._redefining(DefinitionKey("datastore", name)) as transaction:
-            if await stamped_datastore(transaction, self._workspace_id, name):
-                message = f"A datastore named {name!r} exists already."
-                raise GreenroomError("already_exists", message, field="name")
-            now = now_ms()
-            blank = Datastore(name, None, None, None, False, now, now)
-            return await save_datastore(
-                transaction, self._caller, blank, fields, "datastore.created"
-            )
+        while True:
+            async with self._redefining(DefinitionKey("datastore", name)) as transaction:
+                namesakes = await find_clearings(transaction, self._workspace_id, "datastore", name)
+                if not namesakes:
+                    return await create_datastore(transaction, self._caller, name, fields)
+            await self._core.clearer.free_name(*namesakes)
 
     @operation(READER)
     async def get(self, name: str) -> Datastore:
@@ -87,10 +87,14 @@ class Datastores(Service):
     @operation(ADMIN)
     async def delete(self, name: str) -> None:
         """Deletes a datastore with its records and counters."""
-        async with self._redefining(DefinitionKey("datastore", name)) as transaction:
+        rows = first_rows(self._core.environment.sweep.rows)
+        wanted = writing_locks(self._workspace_id, name)
+        async with self._redefining(DefinitionKey("datastore", name), wanted) as transaction:
             await require_datastore(transaction, self._caller, name)
             self._caller.policy.require_change("datastore", name)
             await delete_datastore(transaction, self._caller, name)
+            await begin_clearing(transaction, self._workspace_id, name, rows)
+        self._core.clearer.wake("datastore")
 
     @operation(FULL_ADMIN)
     async def raise_counter(

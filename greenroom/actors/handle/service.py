@@ -15,7 +15,7 @@ from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.access.accounts import workspaces_of
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine import locks
-from greenroom.storage.engine.database import Transaction
+from greenroom.storage.engine.database import Locks, Transaction
 from greenroom.storage.engine.statements import Query
 
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
@@ -47,13 +47,16 @@ class Service:
         ]
 
     @asynccontextmanager
-    async def _redefining(self, definition: DefinitionKey) -> AsyncIterator[Transaction]:
+    async def _redefining(
+        self, definition: DefinitionKey, besides: Locks | None = None
+    ) -> AsyncIterator[Transaction]:
         """Waits for the waves that rest on the definition, and keeps new ones out."""
         names = (
             locks.catalog(self._workspace_id),
             locks.definition(self._workspace_id, definition.kind, definition.name),
         )
-        async with self._core.database.transaction(dict.fromkeys(names, True)) as transaction:
+        wanted = {**(besides or {}), **dict.fromkeys(names, True)}
+        async with self._core.database.transaction(wanted) as transaction:
             yield transaction
         self._core.definitions.forget(self._workspace_id, definition)
 

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from greenroom.actors.erasure.erasure import erase_person
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.accounts import (
     Erased,
@@ -32,11 +31,4 @@ class Subjects(Service):
     @operation(Needs("admin"))
     async def erase(self, id: Identifier) -> Erased:
         """Erases all that is a person's own, and revokes their tokens and keys."""
-        core = self._core
-        return await erase_person(
-            self._caller,
-            id,
-            credentials=core.credentials,
-            dispatcher=core.dispatcher,
-            knowledge=core.knowledge,
-        )
+        return await self._core.eraser.erase(self._caller, id)

@@ -8,6 +8,8 @@ from greenroom.runtime.errors import forbidden, idempotency_conflict
 from greenroom.runtime.ids import DAY_MS, current_request_id, now_us
 
 ANSWER_LIFETIME_MS = DAY_MS
+# A person's mark while their erasure takes its steps. All work for them counts as earlier.
+BEING_ERASED = 2**62
 
 
 class AnswerKey(Struct, frozen=True, cache_hash=True, gc=False):

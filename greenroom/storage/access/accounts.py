@@ -21,9 +21,9 @@ from greenroom.runtime.access.accounts import (
     new_secret,
 )
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.access.context import ErasureKey
+from greenroom.runtime.access.context import BEING_ERASED, ErasureKey
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.errors import GreenroomError, not_found
+from greenroom.runtime.errors import GreenroomError, not_found, unavailable
 from greenroom.runtime.ids import new_id, now_ms, now_us
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Reader, Transaction
@@ -192,7 +192,9 @@ async def issue_time_us(reader: Reader, issuer: Caller, person: str | None) -> i
     """Now, but later than the person's last erasure even if this server's clock is behind."""
     if person is None:
         return now_us()
-    return max(now_us(), await erased_at_us(reader, issuer, person) + 1)
+    if (erased_at := await erased_at_us(reader, issuer, person)) == BEING_ERASED:
+        raise unavailable("This person is being erased.")
+    return max(now_us(), erased_at + 1)
 
 
 async def erased_at_us(reader: Reader, caller: Caller, person: str) -> int:

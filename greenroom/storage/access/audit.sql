@@ -52,20 +52,20 @@ GROUP BY name;
 
 -- name: sweep_audit
 DELETE FROM audit
-WHERE workspace_id = :workspace_id AND id < :before AND id <= (
-    SELECT max(id) FROM (
-        SELECT id FROM audit WHERE workspace_id = :workspace_id AND id < :before
-        ORDER BY id LIMIT :most
-    ) AS oldest
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM audit
+    WHERE workspace_id = :workspace_id AND id < :before
+      AND id > :id -- optional
+    ORDER BY id LIMIT :most
 )
-RETURNING 1;
+RETURNING id;
 
 -- name: sweep_usage
 DELETE FROM usage
-WHERE workspace_id = :workspace_id AND id < :before AND id <= (
-    SELECT max(id) FROM (
-        SELECT id FROM usage WHERE workspace_id = :workspace_id AND id < :before
-        ORDER BY id LIMIT :most
-    ) AS oldest
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM usage
+    WHERE workspace_id = :workspace_id AND id < :before
+      AND id > :id -- optional
+    ORDER BY id LIMIT :most
 )
-RETURNING 1;
+RETURNING id;

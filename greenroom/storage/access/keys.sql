@@ -35,10 +35,13 @@ UPDATE revocations SET serial = serial + 1 WHERE id = 1 RETURNING serial;
 SELECT serial FROM revocations WHERE id = 1;
 
 -- name: authenticate_key
+-- Here and below, a person's credentials end with the first step of their erasure.
 SELECT k.rights AS rights_json, k.id AS key_id, k.account_id, k.workspace_id, w.fingerprint_key,
        k.issued_at_us, (SELECT serial FROM revocations WHERE id = 1) AS serial
 FROM keys k LEFT JOIN workspaces w ON w.id = k.workspace_id
-WHERE k.secret_hash = :secret_hash AND k.revoked_at IS NULL;
+WHERE k.secret_hash = :secret_hash AND k.revoked_at IS NULL AND (
+    SELECT 1 FROM clearings c
+    WHERE (c.workspace_id, c.kind, c.name) = (k.workspace_id, 'person', k.person)) IS NULL;
 
 -- name: authenticate_token
 SELECT k.rights AS rights_json, k.id AS key_id, w.account_id, t.workspace_id, w.fingerprint_key,
@@ -47,7 +50,9 @@ SELECT k.rights AS rights_json, k.id AS key_id, w.account_id, t.workspace_id, w.
 FROM subject_tokens t
 JOIN workspaces w ON w.id = t.workspace_id
 LEFT JOIN keys k ON k.id = t.parent_id
-WHERE t.secret_hash = :secret_hash AND k.revoked_at IS NULL;
+WHERE t.secret_hash = :secret_hash AND k.revoked_at IS NULL AND (
+    SELECT 1 FROM clearings c
+    WHERE (c.workspace_id, c.kind, c.name) = (t.workspace_id, 'person', t.person)) IS NULL;
 
 -- name: insert_token
 INSERT INTO subject_tokens (workspace_id, person, secret_hash, parent_id, issued_at_us, expires_at)

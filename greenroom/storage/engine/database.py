@@ -1,5 +1,6 @@
 """Connections and transactions, the same for both drivers."""
 
+import math
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar
@@ -19,6 +20,7 @@ PATIENCE_SECONDS = 10
 # How long PostgreSQL lets a transaction hold its locks between two statements, so that a frozen
 # process does not keep the others from writing.
 IDLE_SECONDS = 3
+_LONGEST_REST_SECONDS = 1  # Between two steps of long jobs.
 
 # By name: True for exclusive, False for shared. A name need not stand for anything that exists.
 Locks = Mapping[str, bool]
@@ -150,6 +152,8 @@ class Database(Reader):
         self._readers = _Pool(driver, driver.readers)
         self._writers = _Pool(driver, driver.writers)
         self._snapshots = _Pool(driver, 2)  # These last as long as a download does.
+        self._steps = Slots(max(driver.writers // 4, 1), "their turn to clear")
+        self._resting_until = -math.inf
 
     async def rows(self, query: Query) -> Sequence[Row]:
         async with self._readers.connection() as connection:
@@ -186,6 +190,20 @@ class Database(Reader):
                 with trio.CancelScope(shield=True):
                     await connection.rollback()
                 raise
+
+    @asynccontextmanager
+    async def step(self, locks: Locks) -> AsyncIterator[Transaction]:
+        """A transaction of a long job. The next, of any such job, waits as long as this one took.
+
+        SQLite has no queue for its lock, so another process gets it only if it stays free a while.
+        """
+        async with self._steps:
+            await trio.sleep_until(self._resting_until)
+            began = trio.current_time()
+            async with self.transaction(locks) as transaction:
+                yield transaction
+            ended = trio.current_time()
+            self._resting_until = ended + min(ended - began, _LONGEST_REST_SECONDS)
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Transaction]:

@@ -12,7 +12,7 @@ def catalog(workspace_id: str) -> str:
 
 
 def persons(workspace_id: str) -> str:
-    """Shared by all work for a person and all writes of records. An erasure takes it alone."""
+    """Shared by work for persons and writes of records. An erasure's first step takes it alone."""
     return f"{workspace_id}/persons"
 
 
@@ -37,4 +37,5 @@ def account(account_id: str) -> str:
 
 
 ACCOUNTS = "accounts"  # Which accounts exist.
+SWEEP = "sweep"  # Rows that expire. A sweep takes it alone.
 KEY_USES = "key uses"  # Processes save the same rows in different orders, and would deadlock.

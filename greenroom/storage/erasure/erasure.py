@@ -1,42 +1,162 @@
-"""Deleting a person's rows from every table that holds some."""
+"""Deleting a person's rows from every table that holds some.
 
-from msgspec.structs import asdict
+The first transaction keeps all the workspace's writers out, and for most persons it is the only
+one. If rows remain, it sets the person's mark to `BEING_ERASED`, which refuses all work for them.
+Nothing of theirs can then be added, so the steps that follow need only the locks of what each
+deletes. The last one sets the mark to its own time, which goes on refusing what came earlier.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from greenroom.runtime.access.accounts import Erased
+from greenroom.runtime.access.audit import AuditBuffer
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.access.context import ErasureKey
-from greenroom.runtime.ids import now_ms, now_us
-from greenroom.storage.access.audit import audit_query
-from greenroom.storage.engine.database import Transaction
-from greenroom.storage.engine.statements import Statements
-from greenroom.storage.knowledge.memories import erase_memories
-from greenroom.storage.transactions.commit import revision_query
+from greenroom.runtime.access.context import BEING_ERASED, ErasureKey
+from greenroom.runtime.documents import JsonObject, as_text, decode
+from greenroom.runtime.ids import current_request_id, new_token, now_ms, now_us
+from greenroom.storage.access.audit import audit_queries
+from greenroom.storage.clearings import LEASE_MS, Clearing, find_clearings
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Locks, Reader, Row, Transaction
+from greenroom.storage.engine.statements import Query, Statement, Statements
+from greenroom.storage.engine.steps import Removal, Sequel, Steps, remove_some
+from greenroom.storage.knowledge.search.documents import remove_searchables
+from greenroom.storage.transactions.commit import revision_query, writing_locks
 
 SQL = Statements("erasure/erasure")
 
 
-async def erase_rows(transaction: Transaction, admin: Caller, person: str) -> Erased:
-    where = {"workspace_id": admin.workspace_id, "person": person}
-    records = await transaction.rows(SQL.records(**where))
-    answers = await transaction.rows(SQL.idempotent_answers(**where))
-    tokens = await transaction.rows(SQL.tokens(**where))
-    keys = await transaction.rows(SQL.keys(**where, now=now_ms()))
-    for (key_id,) in keys:
-        await transaction.execute(audit_query(admin, "key.revoked", {"key_id": key_id}))
-    erased = Erased(
-        records=len(records),
-        idempotent_answers=len(answers),
-        tokens=len(tokens),
-        keys=len(keys),
-        **await erase_memories(transaction, admin.workspace_id, person),
-    )
-    fingerprint = ErasureKey.of(admin, person).person_fingerprint
-    await transaction.execute(
-        revision_query(admin.workspace_id, {datastore for (datastore,) in records}),
-        # The mark stops work that was accepted earlier and has yet to commit.
-        SQL.mark(
-            workspace_id=admin.workspace_id, person_fingerprint=fingerprint, erased_at_us=now_us()
-        ),
-        audit_query(admin, "subject.erased", {"subject_fingerprint": fingerprint} | asdict(erased)),
-    )
-    return erased
+class _Part(NamedTuple):
+    removal: Removal
+    locks: Locks  # For a step after the first.
+
+
+def first_locks(workspace_id: str) -> Locks:
+    alone = (locks.persons(workspace_id), locks.knowledge(workspace_id))
+    return dict.fromkeys(alone, True) | {locks.SWEEP: False}
+
+
+async def begin_erasure(
+    transaction: Transaction, admin: Caller, person: str, most: int
+) -> Erased | Clearing:
+    """The counts, or else what is left to finish. One that is under way already is joined."""
+    for earlier in await find_clearings(transaction, admin.workspace_id, "person", person):
+        return earlier
+    asked = {
+        "person_fingerprint": ErasureKey.of(admin, person).person_fingerprint,
+        "key_id": admin.key_id,
+        "request_id": current_request_id(),
+    }
+    clearing = Clearing(admin.workspace_id, "person", person, new_token(), asked)
+    return await Erasure(clearing).begin(transaction, most)
+
+
+class Erasure:
+    def __init__(self, clearing: Clearing) -> None:
+        self._clearing = clearing
+        self._workspace_id = clearing.workspace_id
+        self._fingerprint = clearing.detail["person_fingerprint"]
+        self._counts = Counter(dict.fromkeys(Erased.__struct_fields__, 0))
+
+    async def begin(self, transaction: Transaction, most: int) -> Erased | Clearing:
+        removals = [part.removal for part in await self._parts(transaction)]
+        if await remove_some(transaction, removals, most):
+            await transaction.execute(*self._last_queries())
+            return Erased(**self._counts)
+        begun = self._clearing.begin_query(due_at=now_ms() + LEASE_MS)
+        await transaction.execute(begun, self._mark_query(BEING_ERASED))
+        return self._clearing
+
+    async def finish(self, steps: Steps) -> Erased:
+        """The counts are of all its steps, whoever took them."""
+        for removal, wanted in await self._parts(steps.database):
+            while not removal.is_done:
+                async with steps.next(wanted) as transaction:
+                    if not await self._resume(transaction):
+                        return Erased(**self._counts)
+                    if await removal.take(transaction, steps.rows):
+                        await transaction.execute(self._mark_query(BEING_ERASED))
+        async with steps.next({}) as transaction:
+            if await self._resume(transaction):
+                await transaction.execute(self._clearing.end_query(), *self._last_queries())
+        return Erased(**self._counts)
+
+    async def _parts(self, reader: Reader) -> list[_Part]:
+        """All that is a person's, in the order in which it goes."""
+        workspace_id = self._workspace_id
+        whose = {"workspace_id": workspace_id, "person": self._clearing.name}
+        unswept = {locks.SWEEP: False}  # A sweep of the same rows would deadlock with the step.
+        knowledge = {locks.knowledge(workspace_id): True}
+
+        def part(
+            statement: Statement,
+            counted_as: str | None,
+            wanted: Locks,
+            then: Sequel | None = None,
+            **where: object,
+        ) -> _Part:
+            async def count(transaction: Transaction, rows: Sequence[Row]) -> None:
+                if counted_as:
+                    self._counts[counted_as] += len(rows)
+                if then:
+                    await then(transaction, rows)
+
+            return _Part(Removal(statement, count, **whose, **where), wanted)
+
+        def in_datastore(statement: Statement, counted_as: str | None, name: str) -> _Part:
+            async def replace_revision(transaction: Transaction, _: Sequence[Row]) -> None:
+                await transaction.execute(revision_query(workspace_id, [name]))
+
+            wanted = writing_locks(workspace_id, name)
+            return part(statement, counted_as, wanted, replace_revision, datastore=name)
+
+        return [
+            # First: a running task that has lost its place in the queue cannot commit.
+            part(SQL.queued_tasks, None, knowledge),
+            part(SQL.keys, "keys", {}, self._audit_revocations, now=now_ms()),
+            part(SQL.tokens, "tokens", unswept),
+            part(SQL.memories, "memories", knowledge, self._remove_from_search),
+            part(SQL.memory_versions, None, knowledge),  # After these, an edit can add none.
+            part(SQL.tasks, "tasks", knowledge | unswept),
+            part(SQL.idempotent_answers, "idempotent_answers", unswept),
+            *(
+                in_datastore(SQL.records, "records" if is_live else None, name)
+                for name, is_live in await reader.rows(SQL.datastores(**whose))
+            ),
+        ]
+
+    async def _resume(self, transaction: Transaction) -> bool:
+        """Takes up the counts so far. False if another server has finished meanwhile."""
+        is_unfinished = await self._clearing.renew(transaction)
+        query = SQL.counts(workspace_id=self._workspace_id, person_fingerprint=self._fingerprint)
+        self._counts = Counter(decode(await transaction.value(query)))
+        return is_unfinished
+
+    async def _audit_revocations(self, transaction: Transaction, keys: Sequence[Row]) -> None:
+        await transaction.execute(*self._audit("key.revoked", [{"key_id": id} for (id,) in keys]))
+
+    async def _remove_from_search(self, transaction: Transaction, memories: Sequence[Row]) -> None:
+        await remove_searchables(transaction, self._workspace_id, [id for (id,) in memories])
+
+    def _last_queries(self) -> list[Query]:
+        detail = {"subject_fingerprint": self._fingerprint, **self._counts}
+        return [self._mark_query(now_us()), *self._audit("subject.erased", [detail])]
+
+    def _mark_query(self, erased_at_us: int) -> Query:
+        """The mark stops work that was accepted earlier and has yet to commit."""
+        return SQL.mark(
+            workspace_id=self._workspace_id,
+            person_fingerprint=self._fingerprint,
+            erased_at_us=erased_at_us,
+            counts=as_text(dict(self._counts)),
+        )
+
+    def _audit(self, event: str, details: Sequence[JsonObject]) -> list[Query]:
+        """In the name of the request that began it."""
+        asked, audit = self._clearing.detail, AuditBuffer()
+        admin = Caller("", "admin", self._workspace_id, key_id=asked["key_id"])
+        for detail in details:
+            audit.record(admin, asked["request_id"], event, detail)
+        return audit_queries(audit)

@@ -1,21 +1,104 @@
 -- name: mark
-INSERT INTO erasures (workspace_id, person_fingerprint, erased_at_us)
-VALUES (:workspace_id, :person_fingerprint, :erased_at_us)
-ON CONFLICT (workspace_id, person_fingerprint) DO UPDATE SET erased_at_us = excluded.erased_at_us;
+INSERT INTO erasures (workspace_id, person_fingerprint, erased_at_us, counts)
+VALUES (:workspace_id, :person_fingerprint, :erased_at_us, :counts)
+ON CONFLICT (workspace_id, person_fingerprint) DO UPDATE
+SET erased_at_us = excluded.erased_at_us, counts = excluded.counts;
 
--- name: records
-DELETE FROM records
-WHERE workspace_id = :workspace_id AND owner = :person
-  AND datastore IN (SELECT name FROM datastores WHERE workspace_id = :workspace_id)
-RETURNING datastore;
+-- name: counts
+SELECT counts FROM erasures
+WHERE workspace_id = :workspace_id AND person_fingerprint = :person_fingerprint;
 
--- name: idempotent_answers
-DELETE FROM receipts WHERE workspace_id = :workspace_id AND person = :person RETURNING 1;
+-- name: datastores
+-- Those in which the person has records, deleted ones too.
+SELECT name, is_live FROM (
+    SELECT name, true AS is_live FROM datastores WHERE workspace_id = :workspace_id
+    UNION ALL
+    SELECT name, false FROM clearings WHERE workspace_id = :workspace_id AND kind = 'datastore'
+) AS d
+WHERE (
+    SELECT 1 FROM records
+    WHERE workspace_id = :workspace_id AND datastore = d.name AND owner = :person LIMIT 1) = 1;
 
--- name: tokens
-DELETE FROM subject_tokens WHERE workspace_id = :workspace_id AND person = :person RETURNING 1;
+-- Each of the rest is a `Removal`.
 
 -- name: keys
 UPDATE keys SET revoked_at = :now
-WHERE workspace_id = :workspace_id AND person = :person AND revoked_at IS NULL
+WHERE revoked_at IS NULL AND id IN (
+    SELECT id FROM keys
+    WHERE workspace_id = :workspace_id AND person = :person AND revoked_at IS NULL
+      AND id > :id -- optional
+    ORDER BY id LIMIT :most
+)
 RETURNING id;
+
+-- name: tokens
+DELETE FROM subject_tokens
+WHERE (workspace_id, person, secret_hash) IN (
+    SELECT workspace_id, person, secret_hash FROM subject_tokens
+    WHERE workspace_id = :workspace_id AND person = :person
+      AND secret_hash > :secret_hash -- optional
+    ORDER BY secret_hash LIMIT :most
+)
+RETURNING secret_hash;
+
+-- name: idempotent_answers
+DELETE FROM receipts
+WHERE (workspace_id, person, key_id, key) IN (
+    SELECT workspace_id, person, key_id, key FROM receipts
+    WHERE workspace_id = :workspace_id AND person = :person
+      AND (key_id, key) > (:key_id, :key) -- optional
+    ORDER BY key_id, key LIMIT :most
+)
+RETURNING key_id, key;
+
+-- name: records
+DELETE FROM records
+WHERE (workspace_id, datastore, owner, key) IN (
+    SELECT workspace_id, datastore, owner, key FROM records
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND owner = :person
+      AND key > :key -- optional
+    ORDER BY key LIMIT :most
+)
+RETURNING key;
+
+-- name: queued_tasks
+DELETE FROM task_queue
+WHERE (workspace_id, task_id) IN (
+    SELECT workspace_id, task_id FROM task_queue
+    WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person)
+      AND subject_id <> ''
+      AND place > :place -- optional
+    ORDER BY place LIMIT :most
+)
+RETURNING place;
+
+-- name: tasks
+DELETE FROM tasks
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM tasks
+    WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person)
+      AND subject_id <> ''
+      AND id > :id -- optional
+    ORDER BY id LIMIT :most
+)
+RETURNING id;
+
+-- name: memories
+DELETE FROM memories
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM memories
+    WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person)
+      AND subject_id <> ''
+      AND id > :id -- optional
+    ORDER BY id LIMIT :most
+)
+RETURNING id;
+
+-- name: memory_versions
+-- Its index has no more than the person to go on from.
+DELETE FROM memory_versions
+WHERE (workspace_id, memory_id, version) IN (
+    SELECT workspace_id, memory_id, version FROM memory_versions
+    WHERE workspace_id = :workspace_id AND person = :person LIMIT :most
+)
+RETURNING person;

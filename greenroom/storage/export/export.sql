@@ -31,16 +31,16 @@ WHERE workspace_id = :workspace_id
 ORDER BY name LIMIT :limit;
 
 -- name: records
-SELECT datastore, owner, key, id, revision, data, created_at, updated_at FROM records
-WHERE workspace_id = :workspace_id
-  AND (datastore, owner, key) > (:datastore, :owner, :key) -- optional
-ORDER BY datastore, owner, key LIMIT :limit;
+SELECT owner, key, id, revision, data, created_at, updated_at FROM records
+WHERE workspace_id = :workspace_id AND datastore = :datastore
+  AND (owner, key) > (:owner, :key) -- optional
+ORDER BY owner, key LIMIT :limit;
 
 -- name: counters
 SELECT datastore, name, value FROM counters
-WHERE workspace_id = :workspace_id
-  AND (datastore, name) > (:datastore, :name) -- optional
-ORDER BY datastore, name LIMIT :limit;
+WHERE workspace_id = :workspace_id AND datastore = :datastore
+  AND name > :name -- optional
+ORDER BY name LIMIT :limit;
 
 -- name: toolsets_and_agents
 SELECT kind, name, document AS members_json FROM presets

@@ -10,6 +10,7 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.export.copies import ids_in, renamed
 from greenroom.runtime.export.items import Item
 from greenroom.storage.chat.toolsets import toolset_query
+from greenroom.storage.clearings import find_clearings
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Query, Statement
 from greenroom.storage.export.writing import SQL
@@ -28,6 +29,8 @@ async def require_empty(reader: Reader, workspace_id: str) -> None:
     if found := [what for (what,) in await reader.rows(SQL.contents(workspace_id=workspace_id))]:
         message = f"The workspace is not empty: it has {', '.join(found)}. Name a new one."
         raise GreenroomError("already_exists", message, field="workspace")
+    if await find_clearings(reader, workspace_id):  # One began after the import had waited for all.
+        raise GreenroomError("conflict", "The workspace is still being cleared. Try again.")
 
 
 async def store_items(transaction: Transaction, workspace_id: str, items: Sequence[Item]) -> None:

@@ -14,6 +14,7 @@ from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.limits import KIB
 from greenroom.runtime.transactions.sources import is_source, unpack_source
 from greenroom.runtime.transactions.waves.read_set import StoredRecord
+from greenroom.storage.clearings import find_clearings
 from greenroom.storage.engine.database import Reader, Row, members
 from greenroom.storage.engine.statements import Statement, Statements
 from greenroom.storage.knowledge.memories import MEMORIES
@@ -78,8 +79,11 @@ class Exporter:
         self._piece = bytearray()
         self._counts: Counter[str] = Counter()
         self._left_out: Counter[str] = Counter()
+        self._being_erased: set[str] = set()
 
     async def run(self) -> Transfer:
+        erasures = await find_clearings(self._snapshot, self._workspace_id, "person")
+        self._being_erased = {erasure.name for erasure in erasures}
         setting = MEMORIES.withholds_everything(workspace_id=self._workspace_id)
         version, languages = await self._needs()
         header = {
@@ -121,10 +125,22 @@ class Exporter:
                 await self._write("function_version", _version_line(version))
 
     async def _datastores(self) -> None:
+        """Rows are found by their datastore, so those of a deleted one never are."""
+        names = []
         async for row in self._rows(SQL.datastores, "name"):
+            names.append(row["name"])
             await self._write("datastore", row | {"open_to_persons": bool(row["open_to_persons"])})
-        async for row in self._rows(SQL.records, "datastore", "owner", "key"):
-            datastore, owner, key, *stored = row.values()
+        for name in names:
+            await self._records(name)
+        for name in names:
+            async for row in self._rows(SQL.counters, "name", datastore=name):
+                await self._write("counter", row)
+
+    async def _records(self, datastore: str) -> None:
+        async for row in self._rows(SQL.records, "owner", "key", datastore=datastore):
+            owner, key, *stored = row.values()
+            if owner in self._being_erased:
+                continue
             record = StoredRecord(*stored)
             line = {
                 "datastore": datastore,
@@ -136,8 +152,6 @@ class Exporter:
                 "data": Raw(record.data),
             }
             await self._write("record", line)
-        async for row in self._rows(SQL.counters, "datastore", "name"):
-            await self._write("counter", row)
 
     async def _toolsets_and_agents(self) -> None:
         async for row in self._rows(SQL.toolsets_and_agents, "kind", "name"):
@@ -146,6 +160,8 @@ class Exporter:
     async def _memories(self) -> None:
         async for row in self._rows(SQL.memories, "id"):
             memory = convert(row, StoredMemory, strict=False)
+            if memory.person in self._being_erased:
+                continue
             await self._write_text("memory", self._memory_line(memory), memory.is_served)
             if memory.version == 1:
                 continue

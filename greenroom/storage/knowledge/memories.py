@@ -168,17 +168,6 @@ async def delete_memory(transaction: Transaction, workspace_id: str, id: str) ->
     await remove_searchables(transaction, workspace_id, [id])
 
 
-async def erase_memories(
-    transaction: Transaction, workspace_id: str, person: str
-) -> dict[str, int]:
-    """A task that is running loses its place in the queue, without which it cannot commit."""
-    where = {"workspace_id": workspace_id, "person": person}
-    ids = [id for (id,) in await transaction.rows(MEMORIES.erase(**where))]
-    await transaction.execute(MEMORIES.erase_versions(**where), TASKS.erase_queued(**where))
-    await remove_searchables(transaction, workspace_id, ids)
-    return {"memories": len(ids), "tasks": len(await transaction.rows(TASKS.erase(**where)))}
-
-
 def memory_row(memory: StoredMemory) -> tuple[object, ...]:
     *columns, writer, origin, content = astuple(memory)
     return (*columns, as_text(writer), as_text(origin), content)

@@ -123,15 +123,6 @@ WHERE workspace_id = :workspace_id AND id = :id;
 DELETE FROM memory_versions
 WHERE workspace_id = :workspace_id AND memory_id = :id;
 
--- name: erase
-DELETE FROM memories
-WHERE workspace_id = :workspace_id AND memory_type = 'user' AND subject_id = :person
-  AND subject_id <> ''
-RETURNING id;
-
--- name: erase_versions
-DELETE FROM memory_versions WHERE workspace_id = :workspace_id AND person = :person;
-
 -- name: withholds_everything
 SELECT withhold_everything FROM workspaces WHERE id = :workspace_id;
 

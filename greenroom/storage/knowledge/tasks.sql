@@ -66,18 +66,12 @@ UPDATE tasks SET status = :status WHERE workspace_id = :workspace_id AND id = :t
 UPDATE tasks SET status = :status, memory_ids = :memory_ids, error = :error, expires_at = :expires_at
 WHERE workspace_id = :workspace_id AND id = :task_id;
 
--- name: erase_queued
-DELETE FROM task_queue
-WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person)
-  AND subject_id <> '';
-
--- name: erase
-DELETE FROM tasks
-WHERE (workspace_id, memory_type, subject_id) = (:workspace_id, 'user', :person)
-  AND subject_id <> ''
-RETURNING 1;
-
 -- name: sweep
 DELETE FROM tasks
-WHERE (workspace_id, id) IN (SELECT workspace_id, id FROM tasks WHERE expires_at <= :now LIMIT :most)
-RETURNING 1;
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM tasks
+    WHERE expires_at <= :now
+      AND expires_at >= :expires_at -- optional
+    ORDER BY expires_at LIMIT :most
+)
+RETURNING expires_at;

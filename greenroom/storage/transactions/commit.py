@@ -84,6 +84,12 @@ def locks_for(
     return wanted
 
 
+def writing_locks(workspace_id: str, datastore: str) -> Locks:
+    """For whoever changes one datastore's rows outside a wave."""
+    definition = DefinitionKey("datastore", datastore)
+    return locks_for(workspace_id, [definition], [datastore], has_persons=False)
+
+
 def revision_query(workspace_id: str, datastores: Iterable[str]) -> Query:
     """For whoever changes records or counters outside a wave, in the same transaction."""
     return SQL.replace_revisions(rows=[(workspace_id, name, new_token()) for name in datastores])

@@ -2,10 +2,10 @@
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.transactions.datastores import Counter
-from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey
+from greenroom.runtime.transactions.waves.read_set import CounterKey
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Database
-from greenroom.storage.transactions.commit import SQL, locks_for, revision_query
+from greenroom.storage.transactions.commit import SQL, revision_query, writing_locks
 from greenroom.storage.transactions.definitions import require_datastore
 from greenroom.storage.transactions.read_set import load_read_set
 
@@ -15,9 +15,7 @@ async def raise_counter(
 ) -> Counter:
     """Under the datastore's lock, so a wave that read the old value is played again."""
     workspace_id = admin.workspace_id
-    definition = DefinitionKey("datastore", key.datastore)
-    wanted = locks_for(workspace_id, [definition], [key.datastore], has_persons=False)
-    async with database.transaction(wanted) as transaction:
+    async with database.transaction(writing_locks(workspace_id, key.datastore)) as transaction:
         await require_datastore(transaction, admin, key.datastore)
         value = (await load_read_set(transaction, workspace_id, [key]))[key] or 0
         if value < at_least:

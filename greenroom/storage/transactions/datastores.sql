@@ -30,14 +30,9 @@ ORDER BY f.name LIMIT 1;
 -- name: delete
 DELETE FROM datastores WHERE workspace_id = :workspace_id AND name = :name;
 
--- name: delete_records
-DELETE FROM records WHERE workspace_id = :workspace_id AND datastore = :name;
-
--- name: delete_counters
-DELETE FROM counters WHERE workspace_id = :workspace_id AND datastore = :name;
-
 -- name: list_records
--- The shared records, and those of :person whose key has no shared record.
+-- The shared records, and those of :person whose key has no shared record. None of a datastore
+-- that has just been deleted, which is partly cleared.
 SELECT * FROM (
     SELECT key, id, revision, data, created_at, updated_at
     FROM records
@@ -46,6 +41,7 @@ SELECT * FROM (
       AND key < :end -- optional
     ORDER BY key LIMIT :limit
 ) AS shared
+WHERE EXISTS (SELECT 1 FROM datastores WHERE workspace_id = :workspace_id AND name = :datastore)
 UNION ALL
 SELECT * FROM (
     SELECT key, id, revision, data, created_at, updated_at
@@ -59,4 +55,5 @@ SELECT * FROM (
               = (own.workspace_id, own.datastore, '', own.key)) IS NULL
     ORDER BY key LIMIT :limit
 ) AS personal
+WHERE EXISTS (SELECT 1 FROM datastores WHERE workspace_id = :workspace_id AND name = :datastore)
 ORDER BY key LIMIT :limit;

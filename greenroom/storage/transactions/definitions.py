@@ -56,6 +56,18 @@ async def require_datastore(reader: Reader, caller: Caller, name: str) -> Datast
     return found[0]
 
 
+async def create_datastore(
+    transaction: Transaction, admin: Caller, name: str, fields: DatastoreFields
+) -> Datastore:
+    """No clearing may have the name."""
+    if await stamped_datastore(transaction, admin.workspace_id, name):
+        message = f"A datastore named {name!r} exists already."
+        raise GreenroomError("already_exists", message, field="name")
+    now = now_ms()
+    blank = Datastore(name, None, None, None, False, now, now)
+    return await save_datastore(transaction, admin, blank, fields, "datastore.created")
+
+
 async def save_datastore(
     transaction: Transaction, admin: Caller, before: Datastore, fields: DatastoreFields, event: str
 ) -> Datastore:
@@ -71,15 +83,13 @@ async def save_datastore(
 
 
 async def delete_datastore(transaction: Transaction, admin: Caller, name: str) -> None:
+    """Its rows are for `begin_clearing`, in the same transaction."""
     where = {"workspace_id": admin.workspace_id, "name": name}
     if user := await transaction.value(DATASTORES.live_user(**where)):
         message = f"The live version of the function {user!r} uses this datastore."
         raise GreenroomError("in_use", message)
     await transaction.execute(
-        DATASTORES.delete(**where),
-        DATASTORES.delete_records(**where),
-        DATASTORES.delete_counters(**where),
-        audit_query(admin, "datastore.deleted", {"name": name}),
+        DATASTORES.delete(**where), audit_query(admin, "datastore.deleted", {"name": name})
     )
 
 

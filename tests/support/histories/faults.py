@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import pytest
 import trio
 
+from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.sandbox import Sandbox
 from greenroom.storage.engine.sqlite import SqliteSettings
@@ -131,6 +132,7 @@ def environment_of(faults):
     return {
         "clock": VirtualClock(faults),
         "threads": OnTheLoop,
+        "sweep": SweepTuning(rows=1),  # So that an erasure takes several steps.
         "sandbox": _lasting_sandbox,
         "storage": replace(storage_that(before, after=crash_an_actor), sqlite=sqlite),
     }

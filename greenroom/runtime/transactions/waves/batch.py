@@ -96,7 +96,7 @@ class _DirectWrite(Job[A]):
         # Without the caller's policy: a guard that could be blinded would fail open.
         person = self.context.caller.person if guard.function.runs_as == "caller" else None
         try:
-            output = invocation.output(overlay, Visibility(UNRESTRICTED, person))
+            output = invocation.output(overlay, Visibility(UNRESTRICTED, person, self.plan.missing))
         except CallFailed as failure:
             raise refusal(f"failed ({failure.code}): {failure.text}") from None
         # `"data": null` lets a delete pass. For a put it is a failed lookup, and must not.

@@ -51,7 +51,7 @@ class Call(Job[ToolCall]):
         self._retries = 0
         self._writable: dict[str, DatastorePlan] | None = None
         person = context.caller.person if self.function.runs_as == "caller" else None
-        self._visibility = Visibility(context.caller.policy, person)
+        self._visibility = Visibility(context.caller.policy, person, plan.missing)
 
     def prepare_retry(self, reason: Again) -> None:
         super().prepare_retry(reason)

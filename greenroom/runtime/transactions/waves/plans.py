@@ -56,6 +56,7 @@ class Plan:
             for plan in (*self.functions.values(), *self.datastores.values())
         )
         self.modules = {plan.module for plan in self.functions.values() if plan}
+        self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)
         self.stamps: dict[DefinitionKey, str | None] = {}
         for name, function in self.functions.items():
             self.stamps[DefinitionKey("function", name)] = function.stamp if function else None

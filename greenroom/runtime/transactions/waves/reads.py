@@ -24,6 +24,8 @@ from greenroom.runtime.transactions.waves.read_set import (
 class Visibility(Struct, frozen=True):
     policy: Policy
     person: str | None
+    # Datastores that do not exist. They read as empty, though a deleted one may still have rows.
+    missing: frozenset[str] = frozenset()
 
     def places(self, datastore: str, key: str) -> tuple[RecordKey, ...]:
         """Where to look, in order. The shared record comes first, so nobody can shadow a price."""
@@ -97,7 +99,8 @@ class _ReadOfCounter(DeclaredRead):
         if not is_storable(name):  # Arguments are, but a literal in the expression need not be.
             raise self._failure("gave a name with a NUL character or a lone surrogate")
         may_count = visibility.policy.allows("write", "datastore", self.datastore)
-        return CounterLookup(CounterKey(self.datastore, name), may_count)
+        exists = self.datastore not in visibility.missing
+        return CounterLookup(CounterKey(self.datastore, name), may_count, exists)
 
 
 def declared_read(read: JsonObject) -> DeclaredRead:
@@ -107,13 +110,14 @@ def declared_read(read: JsonObject) -> DeclaredRead:
 class CounterLookup:
     """One call's read of a counter, once its name is known."""
 
-    __slots__ = ("_may_count", "entry", "key")
+    __slots__ = ("_exists", "_may_count", "entry", "key")
     hidden = ()
 
-    def __init__(self, key: CounterKey, may_count: bool) -> None:
+    def __init__(self, key: CounterKey, may_count: bool, exists: bool) -> None:
         self.entry: JsonObject | None = None
         self.key = key
         self._may_count = may_count
+        self._exists = exists
 
     def refresh(self, stored: Stored) -> bool:
         if not self._may_count:
@@ -122,7 +126,7 @@ class CounterLookup:
         self.entry = {
             "counter": key.name,
             "datastore": key.datastore,
-            "next": stored.counter(key) + 1,
+            "next": stored.counter(key) + 1 if self._exists else 1,
         }
         return self.entry != before
 
@@ -142,7 +146,8 @@ class RecordLookup:
         self._records: list[StoredRecord | None] | None = None
         self.places: list[tuple[RecordKey, ...]] = []
         for key in keys or ():
-            self.places.append(places := visibility.places(datastore, key))
+            places = visibility.places(datastore, key)
+            self.places.append(() if datastore in visibility.missing else places)
             if not places:
                 self.hidden.append((datastore, key))
 

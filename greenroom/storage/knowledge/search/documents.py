@@ -11,6 +11,7 @@ from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.searching import Searchable
 from greenroom.storage.engine.database import Reader, Row, Transaction
 from greenroom.storage.engine.statements import Statements
+from greenroom.storage.engine.steps import FEWEST_ROWS
 
 SQL = Statements("knowledge/search/documents")
 
@@ -56,9 +57,12 @@ async def remove_searchables(
     now, first = now_ms(), await _next_serial(transaction, workspace_id)
     rows = [(workspace_id, id, serial, now) for serial, id in enumerate(set(ids), first)]
     await transaction.execute(SQL.remove(rows=rows))
-    # Only now, when newer rows exist, so that the highest serial never falls.
+    # Only now, when newer rows exist, so that the highest serial never falls. More go than
+    # came, but not all that a large erasure left.
     await transaction.execute(
-        SQL.sweep_tombstones(workspace_id=workspace_id, before=now - TOMBSTONE_MS)
+        SQL.sweep_tombstones(
+            workspace_id=workspace_id, before=now - TOMBSTONE_MS, most=len(ids) + FEWEST_ROWS
+        )
     )
 
 

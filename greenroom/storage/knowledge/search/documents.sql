@@ -30,4 +30,9 @@ SET serial = excluded.serial, removed_at = excluded.removed_at, document = NULL,
     vector = NULL;
 
 -- name: sweep_tombstones
-DELETE FROM searchables WHERE workspace_id = :workspace_id AND removed_at < :before;
+DELETE FROM searchables
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM searchables
+    WHERE workspace_id = :workspace_id AND removed_at < :before
+    ORDER BY removed_at LIMIT :most
+);

@@ -1,0 +1,58 @@
+"""Finishing clearings: those that no request waits for, and those that are in a request's way."""
+
+import logging
+
+import trio
+
+from greenroom.actors.erasure.erasure import Eraser
+from greenroom.actors.housekeeping import SweepTuning
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.errors import GreenroomError, overloaded
+from greenroom.storage.clearings import Clearing, Kind, claim_clearing, find_clearings
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.steps import Steps
+from greenroom.storage.transactions.clearing import finish_clearing
+
+log = logging.getLogger("greenroom.housekeeping")
+
+
+class Clearer:
+    def __init__(
+        self, database: Database, eraser: Eraser, clock: Clock, tuning: SweepTuning
+    ) -> None:
+        self._database = database
+        self._eraser = eraser
+        self._clock = clock
+        self._tuning = tuning
+        self._news: dict[Kind, trio.Event] = {"datastore": trio.Event(), "person": trio.Event()}
+
+    def wake(self, kind: Kind) -> None:
+        self._news[kind].set()
+
+    async def run(self, kind: Kind) -> None:
+        """A task for each kind, so that no erasure waits behind a large datastore."""
+        while True:
+            with trio.move_on_after(self._tuning.resume_seconds):
+                await self._news[kind].wait()
+            self._news[kind] = trio.Event()
+            try:
+                while clearing := await claim_clearing(self._database, kind, self._clock.now_ms()):
+                    await self._finish(clearing)
+            except GreenroomError as error:
+                log.debug("Clearing will be taken up again: %s", error)  # /healthz reports it.
+
+    async def free_name(self, clearing: Clearing) -> None:
+        """For a request that wants a deleted datastore's name. What it has cleared stays so."""
+        with trio.move_on_after(self._tuning.name_seconds):
+            return await self._finish(clearing)
+        raise overloaded(f"The deleted datastore {clearing.name!r} is still being cleared.")
+
+    async def finish_all(self, workspace_id: str) -> None:
+        for clearing in await find_clearings(self._database, workspace_id):
+            await self._finish(clearing)
+
+    async def _finish(self, clearing: Clearing) -> None:
+        if clearing.kind == "person":
+            await self._eraser.finish(clearing)
+        else:
+            await finish_clearing(Steps(self._database, self._tuning.rows), clearing)

@@ -1,0 +1,21 @@
+-- What goes with a deleted datastore. Each is a `Removal`, and is listed in `CLEARED`.
+
+-- name: records
+DELETE FROM records
+WHERE (workspace_id, datastore, owner, key) IN (
+    SELECT workspace_id, datastore, owner, key FROM records
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND (owner, key) > (:owner, :key) -- optional
+    ORDER BY owner, key LIMIT :most
+)
+RETURNING owner, key;
+
+-- name: counters
+DELETE FROM counters
+WHERE (workspace_id, datastore, name) IN (
+    SELECT workspace_id, datastore, name FROM counters
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND name > :name -- optional
+    ORDER BY name LIMIT :most
+)
+RETURNING name;
