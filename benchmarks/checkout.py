@@ -10,19 +10,56 @@ from functools import partial
 
 import contenders as run
 import trio
+from release import TODAY, released
 from rig import Cluster, medians, show_ratio
 
 from greenroom.cli.collector import tune_collector
 
 
 async def sql(cluster, rounds):
-    """Embedded, 64 callers, one SKU, against a PL/pgSQL procedure"""
-    entrants = {"Greenroom": partial(run.embedded, cluster)} | {
-        f"pgbench, clients: {n}": partial(run.pgbench, cluster, n) for n in (64, 4, 2, 1)
-    }
-    ours, at_64, *at_fewer = await medians(rounds, entrants)
+    """Embedded, 64 callers, one SKU, against the release and a PL/pgSQL procedure"""
+    with released() as release:
+        entrants = {
+            "Greenroom": partial(run.in_own_process, cluster),
+            "The release": partial(run.in_own_process, cluster, release),
+        } | {f"pgbench, clients: {n}": partial(run.pgbench, cluster, n) for n in (64, 4, 2, 1)}
+        ours, before, at_64, *at_fewer = await medians(rounds, entrants)
+    show_ratio("against the release", ours / before, 1.4)
     show_ratio("against 64 clients", ours / at_64, 2)
     show_ratio("against its best client count", ours / max(at_64, *at_fewer), 1)
+
+
+async def _against_the_release(rounds, measure):
+    with released() as release:
+        trees = {"Greenroom": TODAY, "The release": release}
+        entrants = {name: partial(measure, tree=tree) for name, tree in trees.items()}
+        ours, before = await medians(rounds, entrants)
+    return ours / before
+
+
+async def sqlite(cluster, rounds):
+    """Embedded, 64 callers, one SKU, on SQLite"""
+    ratio = await _against_the_release(rounds, partial(run.in_own_process, None))
+    show_ratio("against the release", ratio, 1)
+
+
+async def crowds(cluster, rounds):
+    """Embedded, one SKU, more and more callers, and four functions in place of one"""
+    counts = (64, 256, 1024, 4000)
+    entrants = {f"Callers: {n:,}": partial(run.in_own_process, cluster, callers=n) for n in counts}
+    entrants["Callers: 64, functions: 4"] = partial(run.in_own_process, cluster, functions=4)
+    few, *many, four = await medians(rounds, entrants)
+    for count, rate in zip(counts[1:], many, strict=True):
+        show_ratio(f"{count:,} callers against 64", rate / few, 1)
+    show_ratio("four functions against one", four / few, 0.8)
+
+
+async def lone(cluster, rounds):
+    """Embedded, one caller, with 10 ms of round trip to PostgreSQL"""
+    shape = {"round_trip_seconds": 0.01, "callers": 1, "count": 60, "warm_up": 10}
+    share = 1 / await _against_the_release(rounds, partial(run.in_own_process, cluster, **shape))
+    verdict = "met" if share <= 0.6 else "MISSED"
+    print(f"  => its time against the release's: {share:.2f}x (target at most 0.6x: {verdict})")
 
 
 async def http(cluster, rounds):
@@ -35,7 +72,7 @@ async def http(cluster, rounds):
             peer = partial(run.fastapi, cluster, workers=workers, pool=pool)
             entrants[f"FastAPI, workers: {workers}, pool: {pool}"] = peer
         ours, *theirs = await medians(rounds, entrants)
-        show_ratio("against its best pool size", ours / max(theirs), 1.25)
+        show_ratio("against its best pool size", ours / max(theirs), 1.5)
 
 
 async def express(cluster, rounds):
@@ -57,10 +94,9 @@ async def skus(cluster, rounds):
 
 
 async def fight(cluster, rounds):
-    """HTTP, two servers on one SKU against one server; no call may fail"""
-    entrants = {f"Servers: {n}": partial(run.over_http, cluster, servers=n) for n in (1, 2)}
-    one, two = await medians(rounds, entrants)
-    show_ratio("two against one", two / one, 0.7)
+    """HTTP, two servers on one SKU; no call may fail"""
+    measure = partial(run.over_http, cluster, servers=2, checkouts=6400)
+    show_ratio("against the release", await _against_the_release(rounds, measure), 1)
 
 
 async def pure(cluster, rounds):
@@ -104,15 +140,22 @@ async def latency(cluster, rounds):
 
 async def memory(cluster, rounds):
     """A server's resident memory, and its start"""
-    early, late = await run.memory_after(cluster, (20_000, 200_000))
-    print(f"  After 20,000 checkouts {early:.0f} MB; after 200,000 {late:.0f} MB")
+    early, late = await run.memory_after(cluster, (20_000, 100_000))
+    print(f"  After 20,000 checkouts {early:.0f} MB; after 100,000 {late:.0f} MB")
+    with released() as release:
+        (before,) = await run.memory_after(cluster, (20_000,), release)
+    verdict = "met" if early <= 1.3 * before else "MISSED"
+    print(f"  => against the release's {before:.0f} MB: {early / before:.2f}x (1.3x: {verdict})")
     seconds, megabytes = await run.idle_start(cluster, 1000)
     print(f"  With 1,000 idle functions: first answer after {seconds:.2f} s, {megabytes:.0f} MB")
 
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (sql, http, express, skus, fight, pure, generator, size, latency, memory)
+    for each in (
+        *(sql, sqlite, crowds, lone, http, fight, memory),
+        *(express, skus, pure, generator, size, latency),
+    )
 }
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ import itertools
 import os
 import re
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from functools import partial
 
 import trio
+from release import TODAY
 from rig import (
     HERE,
     fresh_database,
@@ -15,8 +17,10 @@ from rig import (
     requests_per_second,
     resident_mb,
     server_process,
+    slow_link,
     sql,
 )
+from workloads import key_with_policy
 
 import greenroom
 from greenroom import read_manifest
@@ -29,19 +33,6 @@ from greenroom.cli.loadtest.summary import summarise
 CHECKOUTS = 12_800
 PEER_CHECKOUTS = 6_400
 TIER_PRICE = HERE.parent / "examples" / "tier-price"
-
-# So that every call is checked against rules, as it would be in production.
-POLICY = [
-    {"effect": "allow", "resource": "tool", "pattern": "function__*"},
-    {"effect": "deny", "resource": "record", "pattern": "payroll/*"},
-]
-
-
-async def _key_with_policy(runtime):
-    first = await runtime.init()
-    master = await runtime.authenticate(first.master_key)
-    made = await master.keys.create(first.workspace_id, "bench", role="admin", policy=POLICY)
-    return first.workspace_id, made.secret
 
 
 async def _race(shop, checkouts=CHECKOUTS, concurrency=64, skus=1, rate=None):
@@ -60,7 +51,7 @@ async def _checked(shop, race, attempts):
 async def embedded(cluster, *, other_records=0, **shape):
     with fresh_database(cluster) as database:
         async with greenroom.open_runtime(database) as runtime:
-            workspace_id, key = await _key_with_policy(runtime)
+            workspace_id, key = await key_with_policy(runtime)
             if other_records:
                 sql(
                     database,
@@ -71,6 +62,18 @@ async def embedded(cluster, *, other_records=0, **shape):
                 sql(database, "VACUUM ANALYZE records")
                 sql(database, "CHECKPOINT")
             return await _race(EmbeddedShop(await runtime.authenticate(key)), **shape)
+
+
+async def in_own_process(cluster, tree=TODAY, *, round_trip_seconds=0, count=CHECKOUTS, **shape):
+    """The same for a release as for today's code. The delay is that of the link to PostgreSQL."""
+    with fresh_database(cluster) as database, ExitStack() as stack:
+        if round_trip_seconds:
+            port = stack.enter_context(slow_link(cluster.port, round_trip_seconds))
+            database = database.replace(f":{cluster.port}/", f":{port}/")
+        manifest = tree.root / "examples" / "checkout"
+        return await tree.measure(
+            "checkouts", database=database, manifest=manifest, count=count, **shape
+        )
 
 
 class _SeveralServers(RemoteShop):
@@ -85,21 +88,18 @@ class _SeveralServers(RemoteShop):
 
 
 @asynccontextmanager
-async def _served(cluster, *, servers=1, workers=1):
+async def _served(cluster, *, servers=1, workers=1, tree=TODAY):
     with fresh_database(cluster) as database:
-        async with greenroom.open_runtime(database) as runtime:
-            _, key = await _key_with_policy(runtime)
+        key = await tree.measure("first_key", database=database)
+        start = partial(server_process, database, f"--workers={workers}", **tree.process_settings)
         async with AsyncExitStack() as stack:
-            processes = [
-                await stack.enter_async_context(server_process(database, f"--workers={workers}"))
-                for _ in range(servers)
-            ]
+            processes = [await stack.enter_async_context(start()) for _ in range(servers)]
             clients = [await stack.enter_async_context(connect(p.url, key)) for p in processes]
             yield _SeveralServers(clients), processes[0], key
 
 
-async def over_http(cluster, *, servers=1, workers=1, **shape):
-    async with _served(cluster, servers=servers, workers=workers) as (shop, _, _):
+async def over_http(cluster, *, servers=1, workers=1, tree=TODAY, **shape):
+    async with _served(cluster, servers=servers, workers=workers, tree=tree) as (shop, _, _):
         await _race(shop, checkouts=128)  # Each process compiles the module on its first call.
         return await _race(shop, **shape)
 
@@ -109,7 +109,7 @@ async def processor_meter(cluster, *, lane, checkouts=1920):
     """Yields a measurement to repeat: checkouts for each second of the server's processor time."""
     with fresh_database(cluster) as database:
         async with greenroom.open_runtime(database) as runtime:
-            _, key = await _key_with_policy(runtime)
+            _, key = await key_with_policy(runtime)
         settings = os.environ | {"SHOP_DATABASE": database, "SHOP_LANE": lane}
         async with (
             peer_server("greenroom_lane {port}", env=settings) as server,
@@ -163,13 +163,13 @@ async def cached_function(cluster, *, use_wrk):
     return float(re.search(rb"Requests/sec: +([\d.]+)", done.stdout)[1])
 
 
-async def memory_after(cluster, totals):
+async def memory_after(cluster, totals, tree=TODAY):
     """The server's resident megabytes after each of these numbers of checkouts."""
-    async with _served(cluster) as (shop, server, _):
+    async with _served(cluster, tree=tree) as (shop, server, _):
         readings, done = [], 0
         for total in totals:
             while done < total:
-                done += (await _race(shop, checkouts=20_000)).placed
+                done += (await _race(shop, checkouts=10_000)).placed
             readings.append(resident_mb(server.process.pid))
         return readings
 
@@ -179,7 +179,7 @@ async def idle_start(cluster, functions):
     fields, module = _tier_price()
     with fresh_database(cluster) as database:
         async with greenroom.open_runtime(database) as runtime:
-            _, key = await _key_with_policy(runtime)
+            _, key = await key_with_policy(runtime)
             admin = await runtime.authenticate(key)
             for number in range(functions):
                 await admin.functions.create(**fields | {"name": f"f{number}"}, module=module)

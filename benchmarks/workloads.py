@@ -4,6 +4,7 @@ It keeps to Greenroom's public names, so that it runs unchanged on a release.
 """
 
 import gc
+import itertools
 import json
 import os
 import sys
@@ -15,6 +16,12 @@ import trio
 import greenroom
 
 WARM_UP = 256
+
+# So that every call is checked against rules, as it would be in production.
+POLICY = [
+    {"effect": "allow", "resource": "tool", "pattern": "function__*"},
+    {"effect": "deny", "resource": "record", "pattern": "payroll/*"},
+]
 
 COMPUTING = """
 def run(call):
@@ -48,13 +55,28 @@ async def _keys(shop, datastore):
     return keys
 
 
-async def checkouts(database, manifest, count):
-    """Checkouts a second, by 64 callers on one SKU."""
-    carts = [f"cart-{number}" for number in range(WARM_UP + count)]
+async def key_with_policy(runtime):
+    first = await runtime.init()
+    master = await runtime.authenticate(first.master_key)
+    made = await master.keys.create(first.workspace_id, "bench", role="admin", policy=POLICY)
+    return first.workspace_id, made.secret
+
+
+async def first_key(database):
+    async with greenroom.open_runtime(database, embedding_model="none") as runtime:
+        return (await key_with_policy(runtime))[1]
+
+
+async def checkouts(database, manifest, count, callers=64, functions=1, warm_up=WARM_UP):
+    """Checkouts a second on one SKU, dealt out among so many copies of the function."""
+    carts = [f"cart-{number}" for number in range(warm_up + count)]
+    names = itertools.cycle([f"function__checkout-{number}" for number in range(functions)])
     cart = {"lines": [{"sku": "MUG", "quantity": 1, "price_cents": 850}]}
     async with greenroom.open_runtime(database, embedding_model="none") as runtime:
-        shop = await runtime.workspace("default")
-        await shop.functions.create(**greenroom.read_manifest(manifest))
+        shop = await runtime.authenticate((await key_with_policy(runtime))[1])
+        for number in range(functions):
+            fields = greenroom.read_manifest(manifest) | {"name": f"checkout-{number}"}
+            await shop.functions.create(**fields)
         for name in ("carts", "stock", "orders"):
             await shop.datastores.create(name)
         await shop.records.put("stock", "MUG", {"left": len(carts)})
@@ -63,11 +85,11 @@ async def checkouts(database, manifest, count):
             await shop.datastores.batch(puts[start : start + 250])
 
         async def check_out(key):
-            call = await shop.call("function__checkout", {"cart": key})
+            call = await shop.call(next(names), {"cart": key})
             assert call.result == {"placed": True, "total_cents": 850}, call
 
-        await _per_second(check_out, carts[:WARM_UP], 64)
-        rate = await _per_second(check_out, carts[WARM_UP:], 64)
+        await _per_second(check_out, carts[:warm_up], callers)
+        rate = await _per_second(check_out, carts[warm_up:], callers)
 
         assert (await shop.records.get("stock", "MUG")).data == {"left": 0}
         assert await _keys(shop, "orders") == {f"O-{n + 1}" for n in range(len(carts))}
@@ -100,6 +122,6 @@ if __name__ == "__main__":
     # As `greenroom serve` does.
     gc.freeze()
     gc.set_threshold(50_000)
-    workload = {each.__name__: each for each in (checkouts, computing)}[sys.argv[1]]
+    workload = {each.__name__: each for each in (first_key, checkouts, computing)}[sys.argv[1]]
     result = trio.run(lambda: workload(**json.loads(sys.argv[2])))
     print(json.dumps({"package": str(Path(greenroom.__file__).parent), "result": result}))

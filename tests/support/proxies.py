@@ -46,6 +46,8 @@ def slow_link(port, round_trip_seconds):
     class Relay(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.create_connection(("127.0.0.1", port)) as far:
+                for end in (far, self.request):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                 delay = round_trip_seconds / 2
                 back = threading.Thread(target=_carry, args=(far, self.request, delay), daemon=True)
                 back.start()
