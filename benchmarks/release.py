@@ -8,20 +8,17 @@ The release runs on the libraries that are installed, so only Greenroom's own co
 """
 
 import json
-import os
-import subprocess
 import sys
-import tarfile
-import tempfile
 from contextlib import contextmanager
-from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
 HERE = Path(__file__).resolve().parent
-RELEASE_COMMIT = "79088d0"  # 0.1.0
+sys.path.append(str(HERE.parent))
+
+from tests.releases import trees  # noqa: E402
 
 
 class Tree(NamedTuple):
@@ -31,8 +28,7 @@ class Tree(NamedTuple):
 
     @property
     def process_settings(self):
-        """With these, a Python process imports this tree's Greenroom and not the installed one."""
-        return {"cwd": self.root, "env": os.environ | {"PYTHONPATH": str(self.root)}}
+        return trees.settings_for(self.root)
 
     async def measure(self, workload, **arguments):
         """Runs a function of workloads.py in a process of its own, and gives its result."""
@@ -48,12 +44,7 @@ TODAY = Tree(HERE.parent)
 
 
 @contextmanager
-def released(commit=RELEASE_COMMIT):
+def released(commit=trees.RELEASE_COMMIT):
     """The tree at that commit of this repository, in a temporary folder."""
-    archive = subprocess.run(["git", "archive", commit], cwd=TODAY.root, stdout=subprocess.PIPE)
-    if archive.returncode:
-        sys.exit(f"This needs a clone with its history, as far back as {commit}.")
-    with tempfile.TemporaryDirectory(prefix="greenroom-release-") as folder:
-        with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
-        yield Tree(Path(folder).resolve())
+    with trees.released(commit) as settings:
+        yield Tree(settings["cwd"])

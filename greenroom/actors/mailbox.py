@@ -49,6 +49,11 @@ class Batch(list[Envelope]):
     def __init__(self, mailbox: "Mailbox") -> None:
         self._mailbox = mailbox
 
+    @property
+    def waiting(self) -> int:
+        """These, and those behind them."""
+        return len(self._mailbox)
+
     async def more(self, most: int, *, besides: Collection[Envelope]) -> list[Envelope]:
         """For an actor that starts on its next work while it is still busy with `besides`."""
         return await self._mailbox.gather(most, math.inf, set(besides))

@@ -55,7 +55,7 @@ class Committer:
         self._snapshot = Snapshot()
 
     async def serve(self, envelopes: Batch) -> None:
-        await self.commit(envelopes[: self.strategy.wave_size], envelopes)
+        await self.commit(envelopes[: self.strategy.wave_size(envelopes.waiting)], envelopes)
 
     async def commit(self, first: Sequence[Envelope], batch: Batch | None) -> None:
         """Commits a wave of `first`, and then more from the batch for as long as all goes well."""
@@ -85,7 +85,8 @@ class Committer:
         async def play_next(batch: Batch) -> None:
             nonlocal successor
             with waiting_for_jobs:
-                more = await batch.more(self.strategy.wave_size, besides=played.envelopes)
+                most = self.strategy.wave_size(batch.waiting)
+                more = await batch.more(most, besides=played.envelopes)
             if not waiting_for_jobs.cancelled_caught and more:
                 with suppress(GreenroomError):  # They get another try when nothing is under way.
                     successor = await self._play(more, snapshot)

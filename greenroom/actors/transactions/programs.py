@@ -1,10 +1,12 @@
 """Compiled modules and loaded sources: made on first use, off the loop, and let go when idle."""
 
 import logging
+import time
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from greenroom.actors.transactions.interpreters import PATIENCE_SECONDS, InterpreterPreparer
 from greenroom.runtime.errors import CallFailed, GreenroomError
@@ -28,6 +30,12 @@ FAILURE_SECONDS = 10  # For which one that would not load is not tried again.
 COMPILERS = 4  # One workspace can use half of them.
 
 
+@dataclass(slots=True)
+class _Kept:
+    program: Program
+    used_at: float
+
+
 class ProgramCache:
     def __init__(
         self,
@@ -43,10 +51,8 @@ class ProgramCache:
         self._compiling = SlotsByKey(COMPILERS // 2, "the compiler")
         self._loading = SlotsByKey(1, "a function to load", patience=PATIENCE_SECONDS)
         self._failures: TTLCache[tuple[str, ModuleRef], CallFailed] = TTLCache(256, FAILURE_SECONDS)
-        self._programs: TTLCache[ModuleRef, Program] = TTLCache(
-            CACHE_BYTES,
-            IDLE_SECONDS,
-            getsizeof=lambda program: max(program.size_bytes, LEAST_BYTES),
+        self._programs: LRUCache[ModuleRef, _Kept] = LRUCache(
+            CACHE_BYTES, getsizeof=lambda kept: max(kept.program.size_bytes, LEAST_BYTES)
         )
 
     async def admit(self, workspace_id: str, ref: ModuleRef, code: bytes) -> Program:
@@ -54,25 +60,33 @@ class ProgramCache:
         if ref.language != "wasm":
             await self.interpreters.require(ref.language)
         async with self._compiling[workspace_id]:  # So that one workspace cannot use them all.
-            program = self._programs.get(ref) or await self._compilers.run(
+            program = self._find(ref) or await self._compilers.run(
                 load_program, self._sandbox, ref, code
             )
-        return self._keep(ref, program)
+        with suppress(ValueError):  # Larger than the whole cache.
+            self._programs[ref] = _Kept(program, time.monotonic())
+        return program
 
     async def load(self, workspace_id: str, refs: Iterable[ModuleRef]) -> Programs:
-        return {ref: await self._load(workspace_id, ref) for ref in refs}
+        return {ref: self._find(ref) or await self._load(workspace_id, ref) for ref in refs}
 
     def clear(self) -> None:
         self._programs.clear()
 
     def expire(self) -> None:
-        self._programs.expire()
+        long_ago = time.monotonic() - IDLE_SECONDS
+        for ref in [ref for ref, kept in self._programs.items() if kept.used_at < long_ago]:
+            del self._programs[ref]
+
+    def _find(self, ref: ModuleRef) -> Program | None:
+        if (kept := self._programs.get(ref)) is None:
+            return None
+        kept.used_at = time.monotonic()
+        return kept.program
 
     async def _load(self, workspace_id: str, ref: ModuleRef) -> Program | CallFailed:
-        if program := self._programs.get(ref):
-            return self._keep(ref, program)
         async with self._loading[ref]:
-            if loaded := self._programs.get(ref) or self._failures.get((workspace_id, ref)):
+            if loaded := self._find(ref) or self._failures.get((workspace_id, ref)):
                 return loaded
             return await self._load_stored(workspace_id, ref)
 
@@ -87,11 +101,6 @@ class ProgramCache:
                 raise
             failure = self._failures[workspace_id, ref] = _unloadable(workspace_id, ref, error)
             return failure
-
-    def _keep(self, ref: ModuleRef, program: Program) -> Program:
-        with suppress(ValueError):  # Larger than the whole cache.
-            self._programs[ref] = program
-        return program
 
 
 def _unloadable(workspace_id: str, ref: ModuleRef, error: GreenroomError) -> CallFailed:

@@ -5,6 +5,8 @@ from greenroom.runtime.transactions.waves.wave import LOADED_BYTES, RUNNING_SECO
 
 # A wave of more gains nothing, and its statement would be large.
 MOST_JOBS = 256
+# Half a crowd of this many is a wave that is worth its own round trips.
+HALVED_CROWD = 32
 # Above this a job is mostly its module's run. Below, it is mostly Python's work.
 SLOW_JOB_SECONDS = 0.005
 # For how many waves a loss is remembered.
@@ -13,7 +15,7 @@ CAUTIOUS_WAVES = 8
 
 class Strategy:
     def __init__(self) -> None:
-        self.wave_size = MOST_JOBS // 4
+        self._most_jobs = MOST_JOBS // 4
         self._seconds_per_job = 0.0
         self._counters: set[CounterKey] = set()
         self._has_just_lost = False
@@ -28,6 +30,12 @@ class Strategy:
     def locks_first(self) -> bool:
         """A wave that locks before it reads cannot be overtaken, and so wastes no runs."""
         return self._waves_to_lock > 0
+
+    def wave_size(self, waiting: int) -> int:
+        """A crowd goes in halves, so that one is played while the other commits."""
+        if waiting < HALVED_CROWD or self.locks_first:
+            return self._most_jobs
+        return min(self._most_jobs, (waiting + 1) // 2)
 
     def likely_needed(self, wave: Wave) -> list[ReadKey]:
         """Worth loading along with other keys: a job names its counter only after its run."""
@@ -53,7 +61,7 @@ class Strategy:
             wave.loaded_bytes / len(wave.jobs) / LOADED_BYTES,
             0.5 / MOST_JOBS,
         )
-        self.wave_size = max(1, int(0.5 / fullness))
+        self._most_jobs = max(1, int(0.5 / fullness))
 
     def won(self, wave: Wave) -> None:
         self._has_just_lost = False

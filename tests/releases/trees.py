@@ -1,0 +1,29 @@
+"""The code of a release, from this repository's history, to run beside today's."""
+
+import os
+import subprocess
+import tarfile
+import tempfile
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+
+RELEASE_COMMIT = "79088d0"  # 0.1.0
+
+
+def settings_for(root):
+    """With these, a Python process imports this tree's Greenroom and not the installed one."""
+    return {"cwd": root, "env": os.environ | {"PYTHONPATH": str(root)}}
+
+
+@contextmanager
+def released(commit=RELEASE_COMMIT):
+    """Yields the settings for the tree at that commit, in a temporary folder."""
+    here = Path(__file__).parents[2]
+    archive = subprocess.run(["git", "archive", commit], cwd=here, stdout=subprocess.PIPE)
+    if archive.returncode:
+        raise LookupError(f"This needs a clone with its history, as far back as {commit}.")
+    with tempfile.TemporaryDirectory(prefix="greenroom-release-") as folder:
+        with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
+        yield settings_for(Path(folder).resolve())
