@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.audit import (
     RECENT_CALLS,
+    RECORD_EVENTS,
     AuditEntry,
     CallTotals,
     UsageEntry,
@@ -44,12 +45,15 @@ class Audit(Service):
         """Lists audit entries, newest first."""
         wanted = AuditFilter(self._workspace_id, event, request_id, since, until)
         hidden: set[str] = set()
+        # No index finds the events of records, which are listed inside their rows.
+        is_search = event in RECORD_EVENTS and request_id is None
+        reader = self._reports() if is_search else self._scanning()
 
         async def fetch(after: str | None, most: int) -> Sequence[AuditEntry]:
-            found = await audit_entries(self._core.database, wanted, after, most)
+            found = await audit_entries(reader, wanted, after, most)
             if is_owner(self._caller):
                 return found
-            shown = await concealing_withheld(self._core.database, self._workspace_id, found)
+            shown = await concealing_withheld(reader, self._workspace_id, found)
             hidden.update(entry.id for entry, seen in zip(found, shown, strict=True) if not seen)
             return [seen or entry for entry, seen in zip(found, shown, strict=True)]
 
@@ -59,7 +63,7 @@ class Audit(Service):
     async def recent_calls(self) -> dict[str, CallTotals]:
         """Totals the workspace's latest 10,000 calls, by function."""
         query = SQL.recent_calls(workspace_id=self._workspace_id, limit=RECENT_CALLS)
-        rows = await self._core.database.rows(query)
+        rows = await self._reports().rows(query)
         return await self._core.checkers.run(total_calls, (row[0] for row in rows))
 
 
@@ -77,7 +81,8 @@ class Usage(Service):
     ) -> Page[UsageEntry]:
         """Lists usage records, newest first."""
         wanted = UsageFilter(self._workspace_id, kind, name, since, until)
-        return await list_usage(self._core.database, wanted, limit, cursor)
+        reader = self._core.database if kind is None and name is None else self._reports()
+        return await list_usage(reader, wanted, limit, cursor)
 
     @operation(ADMIN)
     async def summary(
@@ -92,10 +97,10 @@ class Usage(Service):
     ) -> Page[UsageTotal]:
         """Totals usage by kind, name and UTC day, the latest day first."""
         wanted = UsageFilter(self._workspace_id, kind, name, since, until)
-        return await total_usage(self._core.database, wanted, limit, cursor)
+        return await total_usage(self._reports(), wanted, limit, cursor)
 
     @operation(ADMIN)
     async def calls(self) -> dict[str, int]:
         """Counts the calls of each tool: what `summary` gives, over all days."""
-        rows = await self._core.database.rows(SQL.count_calls(workspace_id=self._workspace_id))
+        rows = await self._reports().rows(SQL.count_calls(workspace_id=self._workspace_id))
         return {row[0]: row[1] for row in rows}

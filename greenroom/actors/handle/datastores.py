@@ -63,13 +63,14 @@ class Datastores(Service):
     ) -> Page[Datastore]:
         """Lists datastores by name."""
         return await paged_rows(
-            self._core.database,
+            self._scanning(),
             partial(SQL.find, workspace_id=self._workspace_id),
             Datastore,
             lambda datastore: datastore.name,
             limit,
             cursor,
             visible=lambda datastore: datastore.visible_to(self._caller),
+            ranges=self._caller.policy.readable_ranges("datastore"),
         )
 
     @operation(ADMIN)

@@ -1,6 +1,6 @@
 """Registering functions and managing their versions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Unpack
 
@@ -13,6 +13,7 @@ from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name, Ordinal
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, number_in
+from greenroom.runtime.ranges import Range
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
     Definition,
@@ -95,16 +96,14 @@ class Functions(Service):
         self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
     ) -> Page[Function]:
         """Lists functions by name, each at its latest version."""
-        find = partial(SQL.find, workspace_id=self._workspace_id, version=None, live=False)
-        return await self._page(find, lambda function: function.name, limit, cursor)
+        return await self._by_name(limit, cursor, live=False)
 
     @operation(READER)
     async def list_live(
         self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
     ) -> Page[Function]:
         """Lists functions by name, each at the version that a call runs."""
-        find = partial(SQL.find, workspace_id=self._workspace_id, version=None, live=True)
-        return await self._page(find, lambda function: function.name, limit, cursor)
+        return await self._by_name(limit, cursor, live=True)
 
     @operation(READER)
     async def versions(
@@ -139,16 +138,22 @@ class Functions(Service):
         async with self._redefining(await self._changeable(id)) as transaction:
             await delete_function(transaction, self._caller, id)
 
+    async def _by_name(self, limit: int, cursor: str | None, *, live: bool) -> Page[Function]:
+        find = partial(SQL.find, workspace_id=self._workspace_id, version=None, live=live)
+        ranges = self._caller.policy.readable_ranges("tool", TOOL_PREFIX)
+        return await self._page(find, lambda function: function.name, limit, cursor, ranges)
+
     async def _page(
         self,
         find: Callable[..., Query],
         sort_key: Callable[[Function], str],
         limit: int,
         cursor: str | None,
+        ranges: Sequence[Range] | None = None,
     ) -> Page[Function]:
         visible = partial(Function.visible_to, caller=self._caller)
         return await paged_rows(
-            self._core.database, find, Function, sort_key, limit, cursor, visible
+            self._scanning(), find, Function, sort_key, limit, cursor, visible, ranges
         )
 
     async def _changeable(self, id: str) -> DefinitionKey:

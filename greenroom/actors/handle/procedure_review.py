@@ -34,7 +34,7 @@ class ProcedureReview(Service):
         cursor: str | None = None,
     ) -> Page[VersionToReview]:
         """Lists, for each procedure, the newest version that is not approved."""
-        database = self._core.database
+        database = self._scanning()
         if queue == "rejected_earlier":
             earlier = partial(versions_rejected_earlier, database, self._workspace_id)
             return await paged(

@@ -139,7 +139,7 @@ class Procedures(Service):
 
     async def _page(self, status: str, limit: int, cursor: str | None) -> ProcedurePage:
         database, store = self._core.database, await self._store()
-        fetch = partial(load_procedures, database, store.workspace_ids, status)
+        fetch = partial(load_procedures, self._scanning(), store.workspace_ids, status)
         page = await paged(
             fetch, lambda p: p.id, limit, cursor, lambda p: p.readable_by(self._caller)
         )

@@ -67,9 +67,7 @@ class Records(Service):
     ) -> Page[Record]:
         """Lists records in the order of their keys, by code point."""
         await require_datastore(self._core.database, self._caller, datastore)
-        return await list_records(
-            self._core.database, self._caller, datastore, prefix, limit, cursor
-        )
+        return await list_records(self._scanning(), self._caller, datastore, prefix, limit, cursor)
 
     async def _write(self, **write: Any) -> Record | None:
         possible_name(write["datastore"])

@@ -50,7 +50,7 @@ class Review(Service):
             return await paged(
                 earlier, lambda item: position(item.record.id, item.record.version), limit, cursor
             )
-        fetch = partial(memories_to_review, self._core.database, self._workspace_id, queue)
+        fetch = partial(memories_to_review, self._reports(), self._workspace_id, queue)
         return await paged(fetch, lambda item: item.record.id, limit, cursor)
 
     @operation(OWNER)

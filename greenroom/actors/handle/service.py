@@ -15,7 +15,7 @@ from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.access.accounts import workspaces_of
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine import locks
-from greenroom.storage.engine.database import Locks, Transaction
+from greenroom.storage.engine.database import Locks, Reader, Transaction
 from greenroom.storage.engine.statements import Query
 
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
@@ -37,6 +37,12 @@ class Service:
 
     def _audit(self, event: str, detail: JsonObject) -> Query:
         return audit_query(self._caller, event, detail)
+
+    def _reports(self) -> Reader:
+        return self._core.database.reports(self._workspace_id or self._caller.account_id)
+
+    def _scanning(self) -> Reader:
+        return self._core.database.scanning(self._workspace_id or self._caller.account_id)
 
     async def _workspace_ids(self) -> Sequence[str]:
         """Those that the caller reads: a master key has all of its account's."""

@@ -56,9 +56,12 @@ class MemoryStore:
             return MemoryPage([], None, 0)
         where = {"availability": "served", "after": after, **asdict(scope), **filters}
         database, found = self.knowledge.database, []
+        # No index narrows these down, so a page can take a pass over the workspace's memories.
+        is_scan = any(filters.values()) and not (scope.subject_id or scope.author_agent)
         for workspace_id in self.workspace_ids:
             query = MEMORIES.find(workspace_id=workspace_id, **where, limit=limit + 1)
-            found += await database.all(query, StoredMemory)
+            reader = database.reports(workspace_id) if is_scan else database
+            found += await reader.all(query, StoredMemory)
         page = page_of(sorted(found, key=lambda memory: memory.id), limit, lambda m: m.id)
         records = [memory.shown_to(self.caller) for memory in page.data]
         withheld = await count_withheld(database, self.workspace_ids, scope)

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import strict
+from greenroom.runtime.ranges import EVERYTHING, Range, union, without
 
 MOST_RULES = 100  # Of one key.
 
@@ -40,6 +41,27 @@ def matches(pattern: str, text: str) -> bool:
     return True
 
 
+def _could_match(pattern: str, stem: str) -> Range | None:
+    """Holds every text that the pattern matches when it follows `stem`, and perhaps others."""
+    first, star, _ = pattern.partition("*")
+    if first.startswith(stem):
+        return (Range.with_prefix if star else Range.only)(first.removeprefix(stem))
+    return EVERYTHING if star and stem.startswith(first) else None
+
+
+def _must_match(pattern: str, stem: str) -> Range | None:
+    """Holds only such texts. If a pattern ends in `*`, it matches all that follows a match."""
+    if not pattern.endswith("*"):
+        return None
+    last = pattern.rstrip("*").rpartition("*")[2]
+    if matches(pattern, stem):
+        return EVERYTHING
+    for overlap in range(min(len(last), len(stem)), -1, -1):
+        if stem.endswith(last[:overlap]) and matches(pattern, stem + last[overlap:]):
+            return Range.with_prefix(last[overlap:])
+    return None
+
+
 class Policy:
     def __init__(self, rules: Sequence[Rule] = ()) -> None:
         self.rules = rules
@@ -58,6 +80,17 @@ class Policy:
             self.allows(action, "datastore", datastore)
             and self._allows(action, "record", f"{datastore}/{key}")
         )
+
+    def readable_ranges(self, resource: Resource, stem: str = "") -> list[Range]:
+        """Where a listing need look, for names that follow `stem`. Each must still be checked."""
+        ranges = [EVERYTHING]
+        if resource in self._closed:
+            allowed = self._allowed.get(("read", resource), ())
+            ranges = union(filter(None, (_could_match(pattern, stem) for pattern in allowed)))
+        for pattern in self._denied.get(("read", resource), ()):
+            if hole := _must_match(pattern, stem):
+                ranges = without(ranges, hole)
+        return ranges
 
     def require_change(self, resource: Resource, name: str) -> None:
         """To change a definition, a key must be able both to read and to write it."""

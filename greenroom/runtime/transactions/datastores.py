@@ -1,6 +1,5 @@
 """Datastores, records and operations, as callers send and see them."""
 
-import sys
 from typing import Annotated, Any, Literal, NotRequired
 
 from msgspec import UNSET, Struct, UnsetType
@@ -56,20 +55,6 @@ def possible_name(datastore: str) -> str:
     if not NAME.fullmatch(datastore):
         raise not_found("datastore")
     return datastore
-
-
-def key_range(prefix: str, after: str | None) -> tuple[str, str | None]:
-    """The keys with this prefix that follow `after`: the first possible, and the first beyond."""
-    # Keys hold no control characters, so none lies between `after` and this.
-    return (prefix if after is None else max(prefix, after + "\x01")), _end_of(prefix)
-
-
-def _end_of(prefix: str) -> str | None:
-    """The least text that sorts after everything with this prefix."""
-    if not (stem := prefix.rstrip(chr(sys.maxunicode))):
-        return None
-    following = ord(stem[-1]) + 1
-    return stem[:-1] + chr(0xE000 if following == 0xD800 else following)  # Past the surrogates.
 
 
 class Record(Struct, frozen=True):

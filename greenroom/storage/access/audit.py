@@ -1,6 +1,6 @@
 """Audit and usage rows. They are written in the transaction of the change that they describe."""
 
-from collections.abc import Sequence
+from bisect import bisect
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -20,10 +20,10 @@ from greenroom.runtime.access.audit import (
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.ids import current_request_id
-from greenroom.runtime.paging import Page
-from greenroom.storage.engine.database import Reader
+from greenroom.runtime.paging import Page, page_of, position_of
+from greenroom.storage.engine.database import Reader, Row
 from greenroom.storage.engine.statements import Query, Statements
-from greenroom.storage.paging import paged, paged_rows
+from greenroom.storage.paging import paged_rows
 
 SQL = Statements("access/audit")
 
@@ -86,12 +86,13 @@ async def list_usage(
 async def total_usage(
     reader: Reader, wanted: UsageFilter, limit: int, cursor: str | None
 ) -> Page[UsageTotal]:
-    totals = [
-        UsageTotal(kind, name, str(date(1970, 1, 1) + timedelta(day)), count)
-        for day, kind, name, count in await reader.rows(SQL.total_usage(**wanted.parameters()))
-    ]
+    """Only the page's totals are built, of what can be one for each tool on each day."""
+    rows = await reader.rows(SQL.total_usage(**wanted.parameters()))
+    after = position_of(cursor)
 
-    async def fetch(after: str | None, most: int) -> Sequence[UsageTotal]:
-        return [total for total in totals if after is None or usage_order(total) < after][:most]
+    def total(row: Row) -> UsageTotal:
+        day, kind, name, count = row
+        return UsageTotal(kind, name, str(date(1970, 1, 1) + timedelta(day)), count)
 
-    return await paged(fetch, usage_order, limit, cursor)
+    start = bisect(rows, False, key=lambda row: after is None or usage_order(total(row)) < after)
+    return page_of([total(row) for row in rows[start : start + limit + 1]], limit, usage_order)

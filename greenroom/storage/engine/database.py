@@ -9,9 +9,9 @@ import msgspec
 import trio
 
 from greenroom.runtime.documents import decode
-from greenroom.runtime.errors import unavailable
+from greenroom.runtime.errors import GreenroomError, unavailable
 from greenroom.storage.engine.statements import Query, Routine, RoutineCall
-from greenroom.storage.engine.waiting import Slots
+from greenroom.storage.engine.waiting import Slots, SlotsByKey
 
 T = TypeVar("T")
 
@@ -20,6 +20,9 @@ PATIENCE_SECONDS = 10
 # How long PostgreSQL lets a transaction hold its locks between two statements, so that a frozen
 # process does not keep the others from writing.
 IDLE_SECONDS = 3
+# How long a statement of a report may wait for its turn, and then run.
+REPORT_SECONDS = 30
+SCAN_ROWS = 1000  # A listing that has read more than five full pages counts as a report.
 _LONGEST_REST_SECONDS = 1  # Between two steps of long jobs.
 
 # By name: True for exclusive, False for shared. A name need not stand for anything that exists.
@@ -44,6 +47,7 @@ class Connection(Protocol):
     async def begin(self, locks: Locks, idle_seconds: int) -> None: ...
     async def begin_snapshot(self) -> None: ...
     async def fetch(self, query: Query) -> Sequence[Row]: ...
+    async def fetch_within(self, query: Query, seconds: float) -> Sequence[Row]: ...
     async def execute(self, queries: Sequence[Query]) -> None: ...
     async def run(self, call: RoutineCall) -> int: ...
     async def commit_alone(self, locks: Locks, call: RoutineCall) -> int: ...
@@ -109,9 +113,9 @@ class Transaction(Reader):
 
 
 class _Pool:
-    def __init__(self, driver: Driver, size: int) -> None:
+    def __init__(self, driver: Driver, size: int, patience: float = PATIENCE_SECONDS) -> None:
         self._driver = driver
-        self._slots = Slots(size, "the database", patience=PATIENCE_SECONDS)
+        self._slots = Slots(size, "the database", patience=patience)
         self._idle: list[Connection] = []
         self._lent = 0
         self._returned = trio.Event()
@@ -144,20 +148,67 @@ class _Pool:
             await self._idle.pop().close()
 
 
+class _Reports:
+    """Two connections for statements that may be long, of which a workspace gets one at a time."""
+
+    def __init__(self, driver: Driver, seconds: float) -> None:
+        self.pool = _Pool(driver, 2, patience=seconds)
+        self._turns = SlotsByKey(1, "this workspace's reports", patience=seconds)
+        self._seconds = seconds
+
+    async def rows(self, workspace_id: str, query: Query) -> Sequence[Row]:
+        async with self._turns[workspace_id], self.pool.connection() as connection:
+            deadline = trio.current_time() + self._seconds
+            try:
+                # The database would go on for a caller who has left, while the next one began.
+                with trio.CancelScope(shield=True):
+                    rows = await connection.fetch_within(query, self._seconds)
+            except GreenroomError:
+                if trio.current_time() < deadline:
+                    raise
+                cause = f"The report took over {self._seconds:g} s. Ask for a shorter period."
+                raise unavailable(cause) from None
+        return rows
+
+
+class _Scan(Reader):
+    def __init__(self, usual: Reader, reports: _Reports, workspace_id: str, free_rows: int) -> None:
+        self._usual = usual
+        self._reports = reports
+        self._workspace_id = workspace_id
+        self._free_rows = free_rows
+
+    async def rows(self, query: Query) -> Sequence[Row]:
+        if self._free_rows <= 0:
+            return await self._reports.rows(self._workspace_id, query)
+        rows = await self._usual.rows(query)
+        self._free_rows -= len(rows)
+        return rows
+
+
 class Database(Reader):
     """Reading from it directly takes no lock, and each statement sees one instant."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, report_seconds: float = REPORT_SECONDS) -> None:
         # Apart, so that writers who wait for a lock never hold up a key check or /healthz.
         self._readers = _Pool(driver, driver.readers)
         self._writers = _Pool(driver, driver.writers)
         self._snapshots = _Pool(driver, 2)  # These last as long as a download does.
+        self._reports = _Reports(driver, report_seconds)
         self._steps = Slots(max(driver.writers // 4, 1), "their turn to clear")
         self._resting_until = -math.inf
 
     async def rows(self, query: Query) -> Sequence[Row]:
         async with self._readers.connection() as connection:
             return await connection.fetch(query)
+
+    def reports(self, workspace_id: str) -> Reader:
+        """For statements whose cost grows with the data. They leave calls their connections."""
+        return _Scan(self, self._reports, workspace_id, 0)
+
+    def scanning(self, workspace_id: str) -> Reader:
+        """For one listing that reads on past what it hides. If that goes far, it is a report."""
+        return _Scan(self, self._reports, workspace_id, SCAN_ROWS)
 
     async def commit_alone(self, locks: Locks, call: RoutineCall) -> int:
         """Locks, runs a routine and commits, in one round trip. Returns what its check selected.
@@ -218,5 +269,5 @@ class Database(Reader):
 
     async def close(self) -> None:
         with trio.CancelScope(shield=True):
-            for pool in (self._snapshots, self._readers, self._writers):
+            for pool in (self._reports.pool, self._snapshots, self._readers, self._writers):
                 await pool.close()

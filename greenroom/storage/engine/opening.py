@@ -8,7 +8,7 @@ from pathlib import Path
 
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import now_ms
-from greenroom.storage.engine.database import Database, Driver, Transaction
+from greenroom.storage.engine.database import REPORT_SECONDS, Database, Driver, Transaction
 from greenroom.storage.engine.sqlite import SqliteDriver, SqliteSettings
 from greenroom.storage.engine.statements import Statements
 from greenroom.storage.engine.waiting import Threads, background
@@ -22,6 +22,7 @@ class StorageEnvironment:
 
     around_driver: Callable[[Driver], Driver] = lambda driver: driver
     sqlite: SqliteSettings = field(default_factory=SqliteSettings)
+    report_seconds: float = REPORT_SECONDS
 
 
 @asynccontextmanager
@@ -33,7 +34,8 @@ async def open_database(
     environment = environment or StorageEnvironment()
     async with AsyncExitStack() as stack:
         database = Database(
-            environment.around_driver(await _driver(url, environment, threads, stack))
+            environment.around_driver(await _driver(url, environment, threads, stack)),
+            environment.report_seconds,
         )
         stack.push_async_callback(database.close)
         await _migrate(database)
@@ -69,7 +71,7 @@ async def _driver(
             "The database must be sqlite:///relative.db, sqlite:////absolute.db or "
             "postgresql://user:password@host/name.",
         )
-    workers = await stack.enter_async_context(aclosing(threads("SQLite", 8)))
+    workers = await stack.enter_async_context(aclosing(threads("SQLite", 9)))  # One a connection.
     file = Path(path).absolute()  # noqa: ASYNC240  (it touches no file)
     return SqliteDriver(file, workers, environment.sqlite)
 

@@ -6,6 +6,7 @@ after the locks sees all that their earlier holders committed.
 """
 
 import logging
+import math
 import re
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -84,6 +85,7 @@ class PostgresConnection:
     def __init__(self, connection: "asyncpg.Connection[Any]", bridge: AsyncioBridge) -> None:
         self._connection = connection
         self._bridge = bridge
+        self._statement_seconds: float | None = None
         self.encoding: str = connection.get_settings().server_encoding
 
     @property
@@ -121,6 +123,17 @@ class PostgresConnection:
         text, arguments = bind([query])
         rows: Sequence[Row] = await self._run(self._connection.fetch, text, *arguments)
         return rows
+
+    async def fetch_within(self, query: Query, seconds: float) -> Sequence[Row]:
+        """The settings stay, so this is for a connection that serves nothing else."""
+        if seconds != self._statement_seconds:
+            await self._run(
+                self._connection.execute,
+                f"SET statement_timeout = {math.ceil(seconds * 1000)};"
+                "SET max_parallel_workers_per_gather = 0",  # One core is a report's share.
+            )
+            self._statement_seconds = seconds
+        return await self.fetch(query)
 
     async def execute(self, queries: Sequence[Query]) -> None:
         text, arguments = bind(queries)

@@ -25,6 +25,7 @@ from greenroom.storage.engine.waiting import Threads
 
 T = TypeVar("T")
 
+_LOOK_EVERY = 1_000_000  # Instructions, some tens of milliseconds. Each look takes Python's lock.
 _UNIQUE = {sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY}
 
 
@@ -132,6 +133,17 @@ class SqliteConnection:
 
     async def fetch(self, query: Query) -> Sequence[Row]:
         return await self._run(lambda: self._fetch(query))
+
+    async def fetch_within(self, query: Query, seconds: float) -> Sequence[Row]:
+        def fetch_in_time() -> list[Any]:
+            deadline = time.monotonic() + seconds
+            self._connection.set_progress_handler(lambda: time.monotonic() > deadline, _LOOK_EVERY)
+            try:
+                return self._fetch(query)
+            finally:
+                self._connection.set_progress_handler(None, 0)
+
+        return await self._run(fetch_in_time)
 
     async def execute(self, queries: Sequence[Query]) -> None:
         await self._run(lambda: [self._fetch(query) for query in queries])

@@ -4,7 +4,8 @@ SELECT name, description, schema AS schema_json, write_function, open_to_persons
 FROM datastores
 WHERE workspace_id = :workspace_id
   AND name = :name -- optional
-  AND name > :after -- optional
+  AND name >= :first -- optional
+  AND name < :end -- optional
   AND write_function = :write_function -- optional
 ORDER BY name LIMIT :limit;
 
@@ -56,4 +57,22 @@ SELECT * FROM (
     ORDER BY key LIMIT :limit
 ) AS personal
 WHERE EXISTS (SELECT 1 FROM datastores WHERE workspace_id = :workspace_id AND name = :datastore)
+ORDER BY key LIMIT :limit;
+
+-- name: list_keys
+SELECT key FROM (
+    SELECT key FROM records
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND owner = ''
+      AND key >= :first
+      AND key < :end -- optional
+    ORDER BY key LIMIT :limit
+) AS shared
+UNION
+SELECT key FROM (
+    SELECT key FROM records
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND owner = :person
+      AND key >= :first
+      AND key < :end -- optional
+    ORDER BY key LIMIT :limit
+) AS personal
 ORDER BY key LIMIT :limit;

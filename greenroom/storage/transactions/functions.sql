@@ -9,6 +9,8 @@ WHERE f.workspace_id = :workspace_id
   AND f.id = :id -- optional
   AND f.name = :name -- optional
   AND f.name > :after -- optional
+  AND f.name >= :first -- optional
+  AND f.name < :end -- optional
 ORDER BY f.name LIMIT :limit;
 
 -- name: versions
