@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages constraints
+.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours constraints
 
 help:
 	@echo "make demo         run the demo"
@@ -17,6 +17,7 @@ help:
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
 	@echo "make bench        race the checkout against its peers; needs PostgreSQL and wrk"
 	@echo "make languages    measure Python and TypeScript against Rust; needs PostgreSQL"
+	@echo "make neighbours   measure what large work costs other callers; needs PostgreSQL"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -56,6 +57,9 @@ bench: $(INSTALLED)
 
 languages: $(INSTALLED)
 	$(BIN)/python benchmarks/languages.py $(ONLY)
+
+neighbours: $(INSTALLED)
+	$(BIN)/python benchmarks/neighbours.py $(ONLY)
 
 # One resolution for every supported Python and platform, which pip alone cannot make.
 constraints: | $(BIN)/pip
