@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 import httpx
 from msgspec import convert
@@ -11,7 +11,7 @@ from msgspec import convert
 from greenroom.runtime.documents import decode, encode
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.paging import Page
-from greenroom.runtime.transactions.tools import Tool, ToolCall, no_such_tool
+from greenroom.runtime.transactions.tools import SentCall, Tool, ToolCall, no_such_tool
 
 # For a request that may need an interpreter. A server waits 600 s for one before it refuses.
 PREPARING_SECONDS = 660
@@ -57,7 +57,8 @@ class Client:
         if not re.fullmatch(r"[A-Za-z0-9_-]+", name):  # It could change which route is asked.
             raise no_such_tool(name, None)
         answer = await self.ask("POST", f"/tools/{name}/call", fields, timeout=PREPARING_SECONDS)
-        return convert(answer, ToolCall)
+        call: ToolCall = convert(answer, type=cast(Any, SentCall))
+        return call
 
 
 def read_answer(status: int, body: bytes) -> Any:

@@ -13,7 +13,7 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Name, strict
 from greenroom.runtime.limits import MODULE_BYTES, Limits
 from greenroom.runtime.signatures import validated
-from greenroom.runtime.transactions.functions import VersionFields
+from greenroom.runtime.transactions.functions import VersionFields, VersionOptions
 
 MANIFEST = "function.toml"
 
@@ -24,7 +24,9 @@ class _Manifest(VersionFields):
 
 
 _MANIFEST: TypeAdapter[Any] = TypeAdapter(_Manifest)
-_NOT_KEYWORDS = _Manifest.__annotations__.keys() - {"description", "source"}
+_OPTIONS = set(VersionOptions.__annotations__)
+_NOT_KEYWORDS = _Manifest.__annotations__.keys() - {"description", "source"} - _OPTIONS
+_TABLES_OF_NAMES = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 
 
 def manifest_at(path: str | PathLike[str]) -> Path:
@@ -102,15 +104,22 @@ def _document(file: Path) -> JsonObject:
         raise invalid(None, f"It is not valid TOML: {error}.") from None
     # A module's schema has always been free to note a `source` or an `include` of its own.
     names = _NOT_KEYWORDS | {"include"} if "source" in document else _NOT_KEYWORDS
+    # Nor could a manifest of release 0.1.0 know that the options would take these names.
+    if document.keys() & {"source", *_OPTIONS}:
+        names = names | _OPTIONS
     for table in document.values():
         _refuse_strays(table, names)
     return document
 
 
-def _refuse_strays(schema: Any, names: set[str]) -> None:
+def _refuse_strays(schema: Any, names: set[str], holds_names: bool = False) -> None:
     """A line added to the end of the file lands in its last table, and a schema would ignore it."""
     for name, value in schema.items() if isinstance(schema, dict) else ():
-        if name in names and not isinstance(value, dict | bool):
+        # `true` is a schema too, but `internal = true` must not be lost among the keywords.
+        is_schema = isinstance(value, dict) or (
+            isinstance(value, bool) and (holds_names or name not in _OPTIONS)
+        )
+        if name in names and not is_schema:
             raise invalid(name, f"{name} is inside a schema. Move it above the first [table].")
         if name not in ("const", "default", "dependentRequired"):
-            _refuse_strays(value, names)
+            _refuse_strays(value, names, not holds_names and name in _TABLES_OF_NAMES)

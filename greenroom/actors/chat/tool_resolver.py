@@ -16,10 +16,11 @@ from greenroom.runtime.access.policy import matches
 from greenroom.runtime.chat.toolsets import MOST_ENTRIES, Entry, ToolEntry, Toolset, is_pattern
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function
+from greenroom.runtime.transactions.privileged import may_run
 from greenroom.runtime.transactions.tools import Tool, no_such_tool, require_may_pin
 from greenroom.storage.chat.toolsets import find_toolset
 from greenroom.storage.engine.database import Database
-from greenroom.storage.transactions.definitions import FUNCTIONS, stamped_function
+from greenroom.storage.transactions.definitions import FUNCTIONS, at_live_version, stamped_function
 
 EVERY_TOOL: list[Entry] = [{"type": "tool", "name": "*"}]
 
@@ -89,7 +90,8 @@ class ToolResolver:
         found = await stamped_function(
             self._database, self._workspace_id, name.removeprefix(TOOL_PREFIX), version
         )
-        if found and found[0].offered_to(self._caller):
+        live = found and await at_live_version(self._database, self._workspace_id, found[0])
+        if found and live and may_run(self._caller, found[0], live):
             return Tool.of(found[0], pinned=version is not None)
         return None
 

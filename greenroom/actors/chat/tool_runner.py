@@ -11,7 +11,7 @@ from greenroom.actors.chat.tool_resolver import ToolResolver
 from greenroom.actors.transactions.dispatcher import Dispatcher
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.chat.built_in_tools import VERSION
-from greenroom.runtime.chat.calls import USES_FUNCTIONS
+from greenroom.runtime.chat.calls import require_may_call_functions
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
@@ -62,7 +62,7 @@ class ToolRunner:
         require_may_pin(self.caller, request.get("version"))
         if (toolset := request.get("toolset")) is None:
             if name.startswith(TOOL_PREFIX):
-                USES_FUNCTIONS.check(self.caller)
+                require_may_call_functions(self.caller)
             return request
         tools = await self.resolver.resolve(
             [{"type": "toolset", "name": toolset}], only=name, field="toolset"

@@ -1,6 +1,7 @@
 """Registering functions and managing their versions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Unpack
 
@@ -25,9 +26,11 @@ from greenroom.runtime.transactions.functions import (
     first_version,
     next_version,
 )
+from greenroom.runtime.transactions.privileged import is_privileged, require_full_admin
 from greenroom.runtime.transactions.programs import module_ref
 from greenroom.runtime.transactions.sources import FunctionSource
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.storage.engine.database import Transaction
 from greenroom.storage.engine.statements import Query
 from greenroom.storage.paging import paged_rows
 from greenroom.storage.transactions.definitions import FUNCTIONS as SQL
@@ -35,6 +38,7 @@ from greenroom.storage.transactions.definitions import (
     add_version,
     delete_function,
     require_function,
+    require_may_change,
     require_source,
     stamped_function,
     update_function,
@@ -64,9 +68,9 @@ class Functions(Service):
         self, id: str, *, activate: bool = True, **fields: Unpack[VersionFields]
     ) -> Function:
         """Adds the next version, unless it differs in nothing from the latest."""
-        key = await self._changeable(id)
+        function = await self._changeable(id)
         definition, code = await self._define(fields)
-        async with self._redefining(key) as transaction:
+        async with self._changing(function) as transaction:
             latest = await require_function(transaction, self._caller, id)
             if latest.has_definition(definition):
                 return convert(asdict(latest), UnchangedFunction)
@@ -129,13 +133,13 @@ class Functions(Service):
         self, id: str, *, live_version: Ordinal | None = None, enabled: bool | None = None
     ) -> Function:
         """Rolls forward or back to a version, or takes the tool out of service and back."""
-        async with self._redefining(await self._changeable(id)) as transaction:
+        async with self._changing(await self._changeable(id)) as transaction:
             return await update_function(transaction, self._caller, id, live_version, enabled)
 
     @operation(ADMIN)
     async def delete(self, id: str) -> None:
         """Deletes a function with all its versions."""
-        async with self._redefining(await self._changeable(id)) as transaction:
+        async with self._changing(await self._changeable(id)) as transaction:
             await delete_function(transaction, self._caller, id)
 
     async def _by_name(self, limit: int, cursor: str | None, *, live: bool) -> Page[Function]:
@@ -156,10 +160,17 @@ class Functions(Service):
             self._scanning(), find, Function, sort_key, limit, cursor, visible, ranges
         )
 
-    async def _changeable(self, id: str) -> DefinitionKey:
-        name = (await require_function(self._core.database, self._caller, id)).name
-        self._caller.policy.require_change("tool", TOOL_PREFIX + name)
-        return DefinitionKey("function", name)
+    async def _changeable(self, id: str) -> Function:
+        function = await require_function(self._core.database, self._caller, id)
+        self._caller.policy.require_change("tool", function.tool_name)
+        return function
+
+    @asynccontextmanager
+    async def _changing(self, function: Function) -> AsyncIterator[Transaction]:
+        """Its versions are looked at under the lock, as a privileged one may just be added."""
+        async with self._redefining(DefinitionKey("function", function.name)) as transaction:
+            await require_may_change(transaction, self._caller, function)
+            yield transaction
 
     async def _define(self, fields: VersionFields) -> tuple[Definition, bytes]:
         checkers, limits = self._core.checkers, self._core.limits
@@ -169,6 +180,8 @@ class Functions(Service):
             if (code := await self._core.database.value(content)) is None:
                 raise invalid("module_file_id", "There is no such file.")
         definition = await checkers.run(define, fields, code, limits)
+        if is_privileged(definition):
+            require_full_admin(self._caller)
         ref = module_ref(definition, definition.memory_limit_bytes)
         await self._core.programs.admit(self._workspace_id, ref, code)
         return definition, code

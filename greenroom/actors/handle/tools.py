@@ -77,7 +77,7 @@ class Tools(Service):
         """Lists the tools that this key may call, or their definitions in a provider's format.
 
         Without `format`, an item has name, tool_name, description, parameters, output_schema,
-        version, read_only, uses_datastores and pinned.
+        version, read_only, uses_datastores, show_operations and pinned.
         """
         require_may_list_tools(self._caller)
         tools = await ToolResolver(self._core.database, self._caller).resolve(

@@ -10,7 +10,11 @@ from greenroom.runtime.transactions.waves.plans import DatastorePlan, FunctionPl
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import SlotsByKey
-from greenroom.storage.transactions.definitions import stamped_datastore, stamped_function
+from greenroom.storage.transactions.definitions import (
+    at_live_version,
+    stamped_datastore,
+    stamped_function,
+)
 from greenroom.storage.transactions.read_set import load_read_set
 
 CACHE_BYTES = 16 * MIB  # Of definitions as JSON. A plan that is pushed out is read again.
@@ -69,8 +73,11 @@ class DefinitionCache:
     async def _function(
         self, workspace_id: str, name: str, version: int | None = None
     ) -> FunctionPlan | None:
-        found = await stamped_function(self._database, workspace_id, name, version)
-        return found and FunctionPlan(*found, self._limits)
+        if (found := await stamped_function(self._database, workspace_id, name, version)) is None:
+            return None
+        function, stamp = found
+        live = await at_live_version(self._database, workspace_id, function)
+        return FunctionPlan(function, live, stamp, self._limits) if live else None
 
     async def _datastores(
         self, workspace_id: str, names: Iterable[str]

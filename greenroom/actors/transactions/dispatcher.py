@@ -24,6 +24,7 @@ from greenroom.runtime.limits import MIB
 from greenroom.runtime.transactions.datastores import Operation, Record
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 from greenroom.runtime.transactions.owners import Owners
+from greenroom.runtime.transactions.privileged import may_run
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, no_such_tool
 from greenroom.runtime.transactions.waves.call import Call, replayed, request_identity
 from greenroom.runtime.transactions.waves.invocation import LastRun, Output
@@ -60,9 +61,11 @@ class Dispatcher:
         """Refuses a tool that the caller may not have, and never on stale grounds."""
         tool, version = request["name"], request.get("version")
         name = tool.removeprefix(TOOL_PREFIX)
+        direct, dry = not request.get("listed_only"), request.get("dry_run", False)
         for _ in range(REPLANS if name != tool and NAME.fullmatch(name) else 0):
             plan = await self._definitions.for_call(caller.workspace_id, name, version)
-            if (found := plan.functions[name]) and found.function.offered_to(caller):
+            found = plan.functions[name]
+            if found and may_run(caller, found.function, found.live, direct=direct, dry=dry):
                 return plan
             if await self._definitions.is_current(caller.workspace_id, plan):
                 break

@@ -71,7 +71,7 @@ class Rehearsal:
             created_at=0,
             updated_at=0,
         )
-        self._limits, self._plan = limits, FunctionPlan(function, STAMP, limits)
+        self._limits, self._plan = limits, FunctionPlan(function, function, STAMP, limits)
         self._sandbox = Sandbox(max_memory_bytes=limits.max_memory_bytes, concurrent_runs=1)
         try:
             self._program = load_program(self._sandbox, self._plan.module, code)

@@ -11,6 +11,7 @@ from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.rights import VERBS, Catalog, in_words
 from greenroom.http.dashboard.visit import Visit, first_pages
 from greenroom.http.replies import Reply
+from greenroom.runtime.access.callers import DEFAULT_VERBS
 from greenroom.runtime.access.policy import MOST_RULES, Rule
 from greenroom.runtime.documents import parse
 from greenroom.runtime.errors import invalid
@@ -34,6 +35,7 @@ async def keys(visit: Visit, secret: str | None = None) -> Reply:
         catalog=await _catalog(visit),
         in_words=in_words,
         verbs=VERBS,
+        default_verbs=DEFAULT_VERBS,
         secret=secret,
         now=now_ms(),
     )

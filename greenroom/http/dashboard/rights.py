@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from greenroom.runtime.access.accounts import Rights
-from greenroom.runtime.access.callers import ALL_VERBS, Verb
+from greenroom.runtime.access.callers import DEFAULT_VERBS, Verb
 from greenroom.runtime.access.policy import Rule, matches
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 
@@ -15,6 +15,7 @@ VERBS: dict[Verb, str] = {
     "memory": "memories",
     "procedures": "procedures",
     "chat": "chat",
+    "call": "calls only",
 }
 _ROLES = {
     "reader": "May use {}, and change nothing.",
@@ -25,8 +26,13 @@ _ACTIONS = {"read": "reading", "write": "writing"}
 
 
 def in_words(rights: Rights) -> Iterator[str]:
-    verbs = [VERBS[verb] for verb in ALL_VERBS if verb in rights.verbs]
-    yield _ROLES[rights.role].format(", ".join(verbs) or "nothing")
+    verbs = [VERBS[verb] for verb in DEFAULT_VERBS if verb in rights.verbs]
+    may_call = "call" in rights.verbs
+    if verbs or not may_call or rights.role == "admin":
+        yield _ROLES[rights.role].format(", ".join(verbs) or "nothing")
+    if may_call:
+        which = " that change nothing" if rights.role == "reader" else ", also those that write"
+        yield f"May call functions{which}."
     if subject := rights.subject:
         memories = "its own memories" if rights.reads == "own" else "the whole workspace's memories"
         yield f"Acts as the {subject['type']} {subject['id']}, and reads {memories}."

@@ -52,6 +52,7 @@ def tool_server(
                 name=params.name,
                 arguments=params.arguments,
                 idempotency_key=meta.get(IDEMPOTENCY_KEY),
+                listed_only=True,
             )
         except GreenroomError as error:
             if error.field in ("name", "toolset"):
@@ -106,12 +107,14 @@ def _described(tool: Tool) -> mcp.Tool:
 
 def _output_schema(tool: Tool) -> JsonObject:
     result = inlined(tool.output_schema or {})
-    if not tool.uses_datastores:
+    if tool.show_operations and not tool.uses_datastores:
         return result
     if 'Ref"' in (text := as_text(result)) or '"$ref"' in text:
         result = {}  # Its references would point elsewhere once it is nested.
     draft = {"$schema": result.pop("$schema")} if "$schema" in result else {}
-    members = {"result": result | {"type": "object"}, "operations": _OPERATIONS}
+    members: JsonObject = {"result": result | {"type": "object"}}
+    if tool.show_operations:
+        members["operations"] = _OPERATIONS
     return draft | {"properties": members, "required": list(members)}
 
 

@@ -1,14 +1,39 @@
 """Listing tools and calling them."""
 
-from greenroom.actors.handle.tools import Tools
-from greenroom.http.route import IDEMPOTENT, Endpoint, Route
+from typing import Any
 
-TOOL_CALL = Route(
+from greenroom.actors.handle.tools import Tools
+from greenroom.http.exchange import Exchange
+from greenroom.http.replies import Reply, json_reply
+from greenroom.http.route import IDEMPOTENT, Endpoint, Route
+from greenroom.runtime.paging import Page
+from greenroom.runtime.transactions.tools import SentCall, as_sent
+
+
+class CallRoute(Route):
+    @property
+    def returns(self) -> Any:
+        return SentCall
+
+    def render(self, result: Any, exchange: Exchange) -> Reply:
+        return json_reply(as_sent(result))
+
+
+class CallsRoute(Route):
+    @property
+    def returns(self) -> Any:
+        return Page[SentCall]  # type: ignore[valid-type]
+
+    def render(self, result: Any, exchange: Exchange) -> Reply:
+        return json_reply(Page([*map(as_sent, result.data)]))
+
+
+TOOL_CALL = CallRoute(
     "POST", "/tools/{name}/call", Tools.call, headers=IDEMPOTENT, errors=("idempotency_conflict",)
 )
 
 TOOL_ROUTES: list[Endpoint] = [
     Route("GET", "/tools", Tools.list),
     TOOL_CALL,
-    Route("POST", "/tools/calls", Tools.call_many, headers=IDEMPOTENT),
+    CallsRoute("POST", "/tools/calls", Tools.call_many, headers=IDEMPOTENT),
 ]

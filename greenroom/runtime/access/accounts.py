@@ -10,7 +10,7 @@ from msgspec import Struct
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from greenroom.runtime.access.callers import ALL_VERBS, Caller, Reads, Role, Subject, Verb
+from greenroom.runtime.access.callers import DEFAULT_VERBS, Caller, Reads, Role, Subject, Verb
 from greenroom.runtime.access.policy import MOST_RULES, Rule
 from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 from greenroom.runtime.fields import Label, Timestamp
@@ -89,13 +89,15 @@ class Rights(Struct, frozen=True):
     expires_at: int | None
 
 
-ADMIN_RIGHTS = Rights("admin", list(ALL_VERBS), None, "workspace", [], None)
+ADMIN_RIGHTS = Rights("admin", list(DEFAULT_VERBS), None, "workspace", [], None)
 MASTER_RIGHTS = Rights("master", ["memory", "procedures"], None, "workspace", [], None)
 
 
 class KeyFields(TypedDict):
     role: Role
-    verbs: NotRequired[Annotated[list[Verb], Field(json_schema_extra={"default": [*ALL_VERBS]})]]
+    verbs: NotRequired[
+        Annotated[list[Verb], Field(json_schema_extra={"default": [*DEFAULT_VERBS]})]
+    ]
     subject: NotRequired[Subject | None]
     reads: NotRequired[Reads | None]
     policy: NotRequired[Annotated[list[Rule], Field(max_length=MOST_RULES)]]
@@ -110,7 +112,7 @@ def rights_from(fields: KeyFields) -> Rights:
         raise invalid("reads", "reads can be own only for a key with a subject.")
     return Rights(
         role=fields["role"],
-        verbs=list(dict.fromkeys(fields.get("verbs", ALL_VERBS))),
+        verbs=list(dict.fromkeys(fields.get("verbs", DEFAULT_VERBS))),
         subject=subject,
         reads=fields.get("reads") or ("own" if subject else "workspace"),
         policy=fields.get("policy", []),

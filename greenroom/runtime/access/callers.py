@@ -12,10 +12,12 @@ from greenroom.runtime.errors import forbidden
 from greenroom.runtime.fields import Identifier, strict
 
 Role = Literal["reader", "member", "admin"]
-Verb = Literal["tooling", "datastores", "files", "memory", "procedures", "chat"]
+Verb = Literal["tooling", "datastores", "files", "memory", "procedures", "chat", "call"]
 Reads = Literal["own", "workspace"]
 
-ALL_VERBS: tuple[Verb, ...] = get_args(Verb)
+# `call` is a part of the first two, so these open everything.
+DEFAULT_VERBS: tuple[Verb, ...] = tuple(verb for verb in get_args(Verb) if verb != "call")
+FULL_ADMIN_KEY = "an admin key with no policy and the verbs tooling and datastores"
 _RANKS: dict[str, int] = {role: rank for rank, role in enumerate(get_args(Role))}
 
 
@@ -34,7 +36,7 @@ class Caller:
     workspace_id: str = ""  # A master key names none.
     fingerprint_key: bytes = b""
     key_id: str | None = None  # A token's parent. None for the program that embeds the runtime.
-    verbs: tuple[Verb, ...] = ALL_VERBS
+    verbs: tuple[Verb, ...] = DEFAULT_VERBS
     subject: Subject | None = None
     reads: Reads = "workspace"
     policy: Policy = UNRESTRICTED
@@ -102,9 +104,7 @@ class Needs:
         if self.no_visitors and caller.is_visitor:
             raise forbidden("This is not open to a subject token, or a conversation for a person.")
         if self.full and not caller.is_full_admin:
-            raise forbidden(
-                "This needs an admin key with no policy and the verbs tooling and datastores."
-            )
+            raise forbidden(f"This needs {FULL_ADMIN_KEY}.")
 
 
 ANONYMOUS = Caller(account_id="", role="anonymous", verbs=())

@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import forbidden, idempotency_conflict
 from greenroom.runtime.ids import DAY_MS, current_request_id, now_us
 
@@ -70,10 +69,6 @@ class CallContext:
     @property
     def accepted_at(self) -> int:
         return self.accepted_at_us // 1000
-
-    @property
-    def for_module(self) -> JsonObject:
-        return {"now": self.accepted_at, "subject": self.caller.person}
 
     def refuse_if_erased(self, erased_at_us: int | None) -> None:
         if erased_at_us and erased_at_us >= (self.caller.issued_at_us or self.accepted_at_us):

@@ -7,13 +7,18 @@ from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.tools import CallRequest
 
-USES_FUNCTIONS = Needs("reader", "tooling")
+_USES_FUNCTIONS = Needs("reader", "tooling")
+
+
+def require_may_call_functions(caller: Caller) -> None:
+    if "call" not in caller.verbs:
+        _USES_FUNCTIONS.check(caller)
 
 
 def require_may_list_tools(caller: Caller) -> None:
     """Any verb that brings tools will do, and a refusal names the one for functions."""
     if not {"memory", "procedures"}.intersection(caller.verbs):
-        USES_FUNCTIONS.check(caller)
+        require_may_call_functions(caller)
 
 
 def require_call_count(calls: Sequence[CallRequest], limits: Limits) -> None:

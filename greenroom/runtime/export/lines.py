@@ -25,10 +25,12 @@ from greenroom.runtime.knowledge.procedures import (
 from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
 from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.transactions.functions import (
+    LATER_DEFAULTS,
     ContextField,
     Module,
     Read,
     RunsAs,
+    VersionOptions,
     Wasi,
 )
 from greenroom.runtime.transactions.sources import SourceFields
@@ -105,7 +107,7 @@ class FunctionLine(_Dated):
     enabled: bool
 
 
-class FunctionVersionLine(TypedDict):
+class FunctionVersionLine(VersionOptions):
     id: str
     version: Ordinal
     created_at: Natural
@@ -129,6 +131,7 @@ class DatastoreLine(_Dated):
     schema: JsonObject | None
     write_function: Name | None
     open_to_persons: bool
+    check_formats: NotRequired[bool]
 
 
 class RecordLine(_Dated):
@@ -199,7 +202,9 @@ class EndLine(TypedDict):
 def version_for(function_version: JsonObject) -> int:
     """The lowest version of the format that can hold this line."""
     reads_counter = any(read["kind"] == "counter" for read in function_version["reads"])
-    return 2 if "language" in function_version or reads_counter else 1
+    has_later_context = set(function_version["context"]) - {"subject", "now"}
+    has_later_fields = function_version.keys() & LATER_DEFAULTS
+    return 2 if has_later_fields or has_later_context or reads_counter else 1
 
 
 # By the member `type`, in the order of a file. Versions come right after what they belong to.

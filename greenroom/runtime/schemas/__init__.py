@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT
+from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT, DRAFT_WITH_FORMATS
 from greenroom.runtime.schemas.faults import require_sound
 from greenroom.runtime.schemas.messages import describe
 from greenroom.runtime.schemas.walker import MAX_CHECK_SECONDS, Deadline, Walker, resolver_for
@@ -13,9 +13,9 @@ from greenroom.runtime.schemas.walker import MAX_CHECK_SECONDS, Deadline, Walker
 class Schema:
     """A document that passed `check_schema`. Any number of threads may use it at once."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
+    def __init__(self, document: dict[str, Any], *, check_formats: bool = False) -> None:
         self._document = document
-        self._draft = DEFAULT_DRAFT.of(document)
+        self._draft = (DRAFT_WITH_FORMATS if check_formats else DEFAULT_DRAFT).of(document)
         self._resolver = resolver_for(document, self._draft)
 
     def violation(self, value: Any) -> str | None:

@@ -22,6 +22,7 @@ class Datastore(Struct, frozen=True):
     open_to_persons: bool
     created_at: int
     updated_at: int
+    check_formats: bool = False
 
     def visible_to(self, caller: Caller) -> bool:
         """Whether it exists on the datastore routes. Functions reach further."""
@@ -35,12 +36,17 @@ class DatastoreFields(TypedDict):
     schema: NotRequired[JsonObject | None]
     write_function: NotRequired[Name | None]
     open_to_persons: NotRequired[bool | None]
+    check_formats: NotRequired[bool | None]
 
 
 def changed(before: Datastore, fields: DatastoreFields) -> Datastore:
-    """Null clears a field, which for `open_to_persons` means false."""
+    """Null clears a field, which for a boolean means false."""
     datastore = replace(before, **fields)
-    return replace(datastore, open_to_persons=bool(datastore.open_to_persons))
+    return replace(
+        datastore,
+        open_to_persons=bool(datastore.open_to_persons),
+        check_formats=bool(datastore.check_formats),
+    )
 
 
 def check_write_function(name: str, function: Function | None, caller: Caller) -> None:

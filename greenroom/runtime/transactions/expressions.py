@@ -7,12 +7,15 @@ Steps, not seconds: the same search has the same outcome on every machine.
 """
 
 from collections.abc import Callable
+from datetime import timedelta, tzinfo
 from typing import Any, TypeAlias
 
 import jmespath
 from jmespath.exceptions import JMESPathTypeError
-from jmespath.functions import Functions
+from jmespath.functions import Functions, signature
 from jmespath.visitor import TreeInterpreter
+
+from greenroom.runtime.dates import read_date, read_millis
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 64
@@ -21,7 +24,34 @@ MAX_STEPS = 1_000_000
 _CHARACTERS_PER_STEP = 16
 
 _Node: TypeAlias = Any  # The library's {"type", "children", "value"} dictionaries.
-_FUNCTIONS = Functions()
+
+
+class _Functions(Functions):
+    """Null gives null, so that an argument which was left out stays so. No error quotes a value."""
+
+    def __init__(self, zone: tzinfo) -> None:
+        self._zone = zone
+
+    @signature({"types": ["string", "null"]}, {"types": ["number", "null"]})
+    def _func_add_days(self, text: str | None, days: float | None) -> str | None:
+        if text is None or days is None:
+            return None
+        if (day := read_date(text)) is None:
+            raise ValueError("add_days() needs a date, such as 2027-01-05")
+        if days % 1:
+            raise ValueError("add_days() needs a whole number of days")
+        try:
+            return (day + timedelta(days)).isoformat()
+        except OverflowError:
+            raise ValueError("add_days() would leave the years 1 to 9999") from None
+
+    @signature({"types": ["string", "null"]})
+    def _func_to_millis(self, text: str | None) -> int | None:
+        if text is None:
+            return None
+        if (millis := read_millis(text, self._zone)) is None:
+            raise ValueError("to_millis() needs a date or a time, such as 2027-01-05T14:30")
+        return millis
 
 
 class Expression:
@@ -36,10 +66,10 @@ class Expression:
             raise ValueError(_explain(error)) from error
         _inspect(self._tree, depth=1)
 
-    def search(self, document: dict[str, Any]) -> Any:
+    def search(self, document: dict[str, Any], zone: tzinfo) -> Any:
         """The result shares its parts with `document`. Every failure is a ValueError."""
         try:
-            return _Search().visit(self._tree, document)
+            return _Search(zone).visit(self._tree, document)
         except Exception as error:
             raise ValueError(_explain(error)) from error
 
@@ -61,16 +91,16 @@ def _inspect(node: _Node, depth: int) -> None:
 
 def _arguments(function: str, given: list[_Node]) -> list[_Node]:
     """Check a call against its signature, and unwrap each `&` that belongs there."""
-    if function not in _FUNCTIONS.FUNCTION_TABLE:
+    if function not in _Functions.FUNCTION_TABLE:
         raise ValueError(f"JMESPath has no function {function!s:.60}()")
-    signature: Any = _FUNCTIONS.FUNCTION_TABLE[function]["signature"]
-    variadic = signature[-1].get("variadic")
-    if len(given) < len(signature) or (len(given) > len(signature) and not variadic):
-        count = f"at least {len(signature)}" if variadic else len(signature)
-        noun = "argument" if len(signature) == 1 else "arguments"
+    parameters: Any = _Functions.FUNCTION_TABLE[function]["signature"]
+    variadic = parameters[-1].get("variadic")
+    if len(given) < len(parameters) or (len(given) > len(parameters) and not variadic):
+        count = f"at least {len(parameters)}" if variadic else len(parameters)
+        noun = "argument" if len(parameters) == 1 else "arguments"
         raise ValueError(f"{function}() takes {count} {noun}, not {len(given)}")
     arguments = list(given)
-    for position, parameter in enumerate(signature):
+    for position, parameter in enumerate(parameters):
         if "expref" in parameter["types"]:
             if given[position]["type"] != "expref":
                 raise ValueError(f"argument {position + 1} of {function}() must start with &")
@@ -99,9 +129,10 @@ class _Search(TreeInterpreter):
 
     _dict_cls = dict
 
-    def __init__(self) -> None:
+    def __init__(self, zone: tzinfo) -> None:
         # The base class would build a function table and a dispatch cache for every search.
         self._steps = MAX_STEPS
+        self._zone = zone
 
     def visit(self, node: _Node, value: Any) -> Any:
         self._steps -= 1
@@ -124,7 +155,7 @@ class _Search(TreeInterpreter):
         self._spend(sum(map(_breadth, arguments)))
         if function == "join":  # It repeats its separator.
             self._spend(_breadth(arguments[0]) * _breadth(arguments[1]))
-        result = _FUNCTIONS.call_function(function, arguments)
+        result = _Functions(self._zone).call_function(function, arguments)
         self._spend(_breadth(result))
         return self._copied(result) if function == "merge" else result
 

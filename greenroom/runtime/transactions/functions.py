@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.dates import time_zone
 from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Label, Name, strict
@@ -27,7 +28,7 @@ SOURCE_FUEL, SOURCE_MEMORY = 20, 2
 
 FunctionLanguage = Literal["wasm", Language]
 Wasi = Literal["strict", "frozen"]
-ContextField = Literal["subject", "now"]
+ContextField = Literal["subject", "now", "today", "call_id"]
 RunsAs = Literal["caller", "backend"]
 
 # `as` is a keyword, so it cannot be declared in a class body.
@@ -79,7 +80,16 @@ def _default(value: object) -> Any:
     return Field(json_schema_extra={"default": value})  # type: ignore[dict-item]
 
 
-class VersionFields(TypedDict):
+class VersionOptions(TypedDict):
+    """Release 0.1.0 had none of these."""
+
+    time_zone: NotRequired[Annotated[str, _default("UTC")]]
+    check_formats: NotRequired[Annotated[bool, _default(False)]]
+    show_operations: NotRequired[Annotated[bool, _default(True)]]
+    internal: NotRequired[Annotated[bool, _default(False)]]
+
+
+class VersionFields(VersionOptions):
     description: Annotated[str, Field(min_length=1)]
     parameters: JsonObject
     output_schema: NotRequired[JsonObject | None]
@@ -99,6 +109,13 @@ class _LaterFields(Struct, frozen=True, kw_only=True):
     """By keyword and with defaults, so that earlier programs and stored definitions still fit."""
 
     language: FunctionLanguage = "wasm"
+    time_zone: str = "UTC"
+    check_formats: bool = False
+    show_operations: bool = True
+    internal: bool = False
+
+
+LATER_DEFAULTS = asdict(_LaterFields())
 
 
 class Definition(_LaterFields, frozen=True):
@@ -119,6 +136,11 @@ class Definition(_LaterFields, frozen=True):
     @property
     def uses_datastores(self) -> bool:
         return bool(self.reads or self.writes)
+
+    @property
+    def nests_result(self) -> bool:
+        """Whether the text of an answer has the function's own under `result`."""
+        return self.uses_datastores or not self.show_operations
 
     @property
     def is_pure(self) -> bool:
@@ -149,18 +171,23 @@ class Function(Definition, frozen=True):
         return encode_sorted(self.definition) == encode_sorted(definition)
 
     def visible_to(self, caller: Caller) -> bool:
-        """An admin also sees what it cannot call, such as a function that is disabled."""
+        """Whether it may read the definition. An admin also sees what it cannot call."""
         if caller.role == "admin":
             return caller.policy.allows("read", "tool", self.tool_name)
-        return self.offered_to(caller)
+        return self._is_within_verbs(caller) and self.offered_to(caller)
 
     def offered_to(self, caller: Caller) -> bool:
-        verbs = ("tooling", "datastores") if self.uses_datastores else ("tooling",)
+        """Whether it is among the caller's tools."""
         return (
             self.enabled
-            and all(verb in caller.verbs for verb in verbs)
+            and not self.internal
+            and ("call" in caller.verbs or self._is_within_verbs(caller))
             and may_use_tool(caller, self.tool_name, writes=bool(self.writes))
         )
+
+    def _is_within_verbs(self, caller: Caller) -> bool:
+        verbs = caller.verbs
+        return "tooling" in verbs and ("datastores" in verbs or not self.uses_datastores)
 
 
 def first_version(id: str, name: str, definition: Definition, now: int) -> Function:
@@ -253,7 +280,10 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
             "memory_limit_bytes",
             f"memory_limit_bytes is above {limits.max_memory_bytes} (the limit max_memory_bytes).",
         )
+    options: JsonObject = {n: v for n, v in fields.items() if n in VersionOptions.__annotations__}
+    time_zone(options.get("time_zone", "UTC"))
     return Definition(
+        **options,
         description=fields["description"],
         parameters=fields["parameters"],
         output_schema=output_schema,

@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from msgspec import Struct
+from msgspec import Struct, defstruct
+from msgspec.structs import astuple
 from pydantic import Field
 from typing_extensions import TypedDict
 
@@ -22,6 +23,9 @@ class CallRequest(TypedDict):
     idempotency_key: NotRequired[Identifier | None]
     dry_run: NotRequired[bool]
     toolset: NotRequired[Annotated[Name | None, Field(description="Where `name` is looked up")]]
+    listed_only: NotRequired[
+        Annotated[bool, Field(description="Refuses an internal function, even to a full admin")]
+    ]
 
 
 class Tool(Struct, frozen=True):
@@ -34,6 +38,7 @@ class Tool(Struct, frozen=True):
     read_only: bool
     uses_datastores: bool = False  # If so, its answer is {"result", "operations"}.
     pinned: bool = False
+    show_operations: bool = True  # If not, its answer is {"result"}.
 
     @classmethod
     def of(cls, function: Function, *, pinned: bool = False) -> "Tool":
@@ -47,12 +52,13 @@ class Tool(Struct, frozen=True):
             read_only=not function.writes,
             uses_datastores=function.uses_datastores,
             pinned=pinned,
+            show_operations=function.show_operations,
         )
 
     def request(self, request: CallRequest) -> CallRequest:
         """The same call, by the tool's real name."""
         version = request.get("version") or (self.version if self.pinned else None)
-        return {**request, "name": self.tool_name, "version": version}
+        return {**request, "name": self.tool_name, "version": version, "listed_only": True}
 
 
 def no_such_tool(name: str, version: int | None) -> GreenroomError:
@@ -94,8 +100,16 @@ class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
 
 
 class TransactionCall(ToolCall, frozen=True, tag="tool_call"):
-    """A call of a version with reads or writes, whose `text` also lists the operations."""
+    """A call whose `text` has the function's answer under `result`."""
 
     @property
     def result(self) -> Any:
         return None if self.error_code else decode(self.text)["result"]
+
+
+# Over HTTP `result` is a member. It keeps the name by which generated clients know the type.
+SentCall = defstruct("ToolCall", [("result", Any, None)], bases=(ToolCall,), tag="tool_call")
+
+
+def as_sent(call: ToolCall) -> Struct:
+    return SentCall(*astuple(call), call.result)

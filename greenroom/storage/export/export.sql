@@ -23,8 +23,8 @@ WHERE workspace_id = :workspace_id AND function_id = :id
 ORDER BY version LIMIT :limit;
 
 -- name: datastores
-SELECT name, description, schema AS schema_json, write_function, open_to_persons, created_at,
-       updated_at
+SELECT name, description, schema AS schema_json, write_function, open_to_persons, check_formats,
+       created_at, updated_at
 FROM datastores
 WHERE workspace_id = :workspace_id
   AND name > :name -- optional

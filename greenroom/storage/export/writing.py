@@ -12,6 +12,7 @@ from greenroom.runtime.export.lines import FORMAT, Transfer, version_for
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.limits import KIB
+from greenroom.runtime.transactions.functions import LATER_DEFAULTS
 from greenroom.runtime.transactions.sources import is_source, unpack_source
 from greenroom.runtime.transactions.waves.read_set import StoredRecord
 from greenroom.storage.clearings import find_clearings
@@ -54,7 +55,15 @@ class _Rows:
 
 
 def _version_line(row: JsonObject) -> JsonObject:
-    return {name: value for name, value in row.items() if (name, value) != ("language", "wasm")}
+    """A later field is left out where it has its default, for the sake of earlier readers."""
+    return {name: v for name, v in row.items() if (name, v) not in LATER_DEFAULTS.items()}
+
+
+def _datastore_line(row: JsonObject) -> JsonObject:
+    line = row | {"open_to_persons": bool(row["open_to_persons"])}
+    if line.pop("check_formats"):
+        line["check_formats"] = True
+    return line
 
 
 class Exporter:
@@ -110,6 +119,8 @@ class Exporter:
             version = max(version, version_for(line := _version_line(row)))
             if "language" in line:
                 languages.add(line["language"])
+        async for row in self._rows(SQL.datastores, "name"):
+            version = max(version, 2 if row["check_formats"] else 1)
         return version, languages
 
     async def _functions(self) -> None:
@@ -129,7 +140,7 @@ class Exporter:
         names = []
         async for row in self._rows(SQL.datastores, "name"):
             names.append(row["name"])
-            await self._write("datastore", row | {"open_to_persons": bool(row["open_to_persons"])})
+            await self._write("datastore", _datastore_line(row))
         for name in names:
             await self._records(name)
         for name in names:

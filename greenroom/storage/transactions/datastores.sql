@@ -1,5 +1,5 @@
 -- name: find
-SELECT name, description, schema AS schema_json, write_function, open_to_persons,
+SELECT name, description, schema AS schema_json, write_function, open_to_persons, check_formats,
        created_at, updated_at, stamp
 FROM datastores
 WHERE workspace_id = :workspace_id
@@ -11,14 +11,14 @@ ORDER BY name LIMIT :limit;
 
 -- name: put
 INSERT INTO datastores (workspace_id, name, stamp, revision, description, schema, write_function,
-                        open_to_persons, created_at, updated_at)
+                        open_to_persons, check_formats, created_at, updated_at)
 VALUES (:workspace_id, :name, :stamp, :revision, :description, :schema, :write_function,
-        :open_to_persons, :created_at, :updated_at)
+        :open_to_persons, :check_formats, :created_at, :updated_at)
 ON CONFLICT (workspace_id, name) DO UPDATE
 SET stamp = excluded.stamp, revision = excluded.revision,
     description = excluded.description, schema = excluded.schema,
     write_function = excluded.write_function, open_to_persons = excluded.open_to_persons,
-    updated_at = excluded.updated_at;
+    check_formats = excluded.check_formats, updated_at = excluded.updated_at;
 
 -- name: live_user
 SELECT f.name

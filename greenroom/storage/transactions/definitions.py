@@ -18,6 +18,7 @@ from greenroom.runtime.transactions.datastores import (
     check_write_function,
 )
 from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.privileged import is_privileged, require_full_admin
 from greenroom.runtime.transactions.sources import FunctionSource, unpack_source
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Reader, Transaction, members
@@ -49,6 +50,20 @@ async def stamped_function(
     return None
 
 
+async def at_live_version(reader: Reader, workspace_id: str, function: Function) -> Function | None:
+    """The version that was live when `function` was read. None if it has been deleted since."""
+    if function.version == function.live_version:
+        return function
+    found = await stamped_function(reader, workspace_id, function.name, function.live_version)
+    return found and found[0]
+
+
+async def require_may_change(reader: Reader, admin: Caller, function: Function) -> None:
+    query = FUNCTIONS.privileged_version(workspace_id=admin.workspace_id, id=function.id)
+    if await reader.value(query):
+        require_full_admin(admin)
+
+
 async def require_datastore(reader: Reader, caller: Caller, name: str) -> Datastore:
     found = await stamped_datastore(reader, caller.workspace_id, name)
     if found is None or not found[0].visible_to(caller):
@@ -74,6 +89,8 @@ async def save_datastore(
     if name := fields.get("write_function"):
         found = await stamped_function(transaction, admin.workspace_id, name)
         check_write_function(name, found[0] if found else None, admin)
+        if found and is_privileged(found[0]) and name != before.write_function:
+            require_full_admin(admin)  # A datastore of its own would let any admin run it.
     datastore = changed(before, fields)
     await transaction.execute(
         datastore_query(admin.workspace_id, datastore),
@@ -209,6 +226,7 @@ def version_queries(workspace_id: str, function: Function) -> list[Query]:
         version=function.version,
         sha256=function.module_sha256,
         definition=as_text(function.definition),
+        is_privileged=is_privileged(function),
         created_at=function.updated_at,
     )
     return [version, FUNCTIONS.insert_datastores(rows=uses)]

@@ -32,8 +32,13 @@ SET latest_version = excluded.latest_version, live_version = excluded.live_versi
 
 -- name: insert_version
 INSERT INTO function_versions (workspace_id, function_id, version, module_sha256, definition,
-                               created_at)
-VALUES (:workspace_id, :id, :version, :sha256, :definition, :created_at);
+                               is_privileged, created_at)
+VALUES (:workspace_id, :id, :version, :sha256, :definition, :is_privileged, :created_at);
+
+-- name: privileged_version
+SELECT version FROM function_versions
+WHERE workspace_id = :workspace_id AND function_id = :id AND is_privileged
+LIMIT 1;
 
 -- name: insert_datastores
 INSERT INTO function_datastores (workspace_id, function_id, version, datastore)

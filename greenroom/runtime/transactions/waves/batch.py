@@ -9,6 +9,7 @@ from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.errors import CallFailed, ErrorCode, GreenroomError, invalid, not_found
+from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.datastores import (
     BatchResult,
     Operation,
@@ -91,7 +92,7 @@ class _DirectWrite(Job[A]):
         invocation = self._guard_runs.get(index)
         if invocation is None or invocation.arguments != arguments:
             invocation = self._guard_runs[index] = Invocation(
-                guard, arguments, self.context.for_module
+                guard, arguments, self.context, new_id("call")
             )
         # Without the caller's policy: a guard that could be blinded would fail open.
         person = self.context.caller.person if guard.function.runs_as == "caller" else None

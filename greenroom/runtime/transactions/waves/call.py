@@ -30,8 +30,8 @@ def request_identity(request: CallRequest, arguments: bytes) -> bytes:
 
 
 def replayed(stored_answer: str) -> ToolCall:
-    is_transaction, first = decode(stored_answer)
-    kind = TransactionCall if is_transaction else ToolCall
+    nests_result, first = decode(stored_answer)
+    kind = TransactionCall if nests_result else ToolCall
     return convert(first | {"idempotent_replay": True}, kind)
 
 
@@ -45,7 +45,7 @@ class Call(Job[ToolCall]):
         assert version
         self.id = new_id("call")
         self.function = version.function
-        self.invocation = Invocation(version, arguments, context.for_module)
+        self.invocation = Invocation(version, arguments, context, self.id)
         self._request = request
         self.dry_run = request.get("dry_run", False)
         self._retries = 0
@@ -69,7 +69,7 @@ class Call(Job[ToolCall]):
             return answer
         answer = self._attempt(overlay)
         if answer.error_code is None:
-            self._keep_answer(overlay, request, as_text([self.function.uses_datastores, answer]))
+            self._keep_answer(overlay, request, as_text([self.function.nests_result, answer]))
         return answer
 
     def _attempt(self, overlay: Overlay) -> ToolCall:
@@ -81,7 +81,7 @@ class Call(Job[ToolCall]):
         if error_code or self.dry_run:
             overlay.discard()
         runs, last = self.invocation.runs, self.invocation.last
-        answer = (TransactionCall if self.function.uses_datastores else ToolCall)(
+        answer = (TransactionCall if self.function.nests_result else ToolCall)(
             id=self.id,
             name=self.function.tool_name,
             version=self.function.version,
@@ -102,10 +102,16 @@ class Call(Job[ToolCall]):
         if self._writable is None:
             self._writable = {name: self._datastore(name) for name in self.function.writes}
         output = self.invocation.output(overlay, self._visibility)
-        if not self.function.uses_datastores:
+        if not self.function.nests_result:
             return output.text, 0
+        is_shown = self.function.show_operations
         writer = Writer(
-            self, overlay, self._visibility, self._writable, hidden=self.invocation.hidden
+            self,
+            overlay,
+            self._visibility,
+            self._writable,
+            hidden=self.invocation.hidden,
+            shows_keys=is_shown,
         )
         try:
             results = writer.apply(output.operations)
@@ -113,7 +119,8 @@ class Call(Job[ToolCall]):
             if refusal.reason == "condition" and self._retries < CONDITION_RETRIES:
                 raise Again(Refused) from None
             raise CallFailed(_FAILURES[refusal.reason], f"{refusal} Nothing was written.") from None
-        return as_text({"result": output.result, "operations": results}), len(results)
+        shown = {"operations": results} if is_shown else {}
+        return as_text({"result": output.result, **shown}), len(results)
 
     def _datastore(self, name: str) -> DatastorePlan:
         datastore = self.plan.datastores[name]

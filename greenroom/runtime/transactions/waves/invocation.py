@@ -7,12 +7,15 @@ from msgspec import Struct
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
+from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.dates import day_at
 from greenroom.runtime.documents import JsonObject, decode, decode_clean, encode_sorted
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.signatures import validated
 from greenroom.runtime.transactions.datastores import Operation, Operations
+from greenroom.runtime.transactions.functions import ContextField
 from greenroom.runtime.transactions.waves.plans import FunctionPlan
 from greenroom.runtime.transactions.waves.reads import Lookup, Visibility, input_too_large
 from greenroom.runtime.transactions.waves.wave import Overlay
@@ -42,7 +45,9 @@ _TRANSACTION_OUTPUT: TypeAdapter[Any] = TypeAdapter(_TransactionOutput)
 class Invocation:
     """One version on one set of arguments. It remembers its last run, across plays."""
 
-    def __init__(self, plan: FunctionPlan, arguments: bytes, context: JsonObject) -> None:
+    def __init__(
+        self, plan: FunctionPlan, arguments: bytes, context: CallContext, call_id: str
+    ) -> None:
         """`arguments` is canonical JSON."""
         self.arguments = arguments
         self.runs = 0
@@ -50,6 +55,7 @@ class Invocation:
         self.lookups: list[Lookup] = []
         self._plan = plan
         self._context = context
+        self._call_id = call_id
         self._document: JsonObject | None = None
 
     @property
@@ -90,8 +96,19 @@ class Invocation:
             raise CallFailed(
                 "invalid_arguments", f"The arguments do not fit the tool's parameters: {problem}."
             )
-        context = {name: self._context[name] for name in sorted(self._plan.function.context)}
+        context = {name: self._context_value(name) for name in sorted(self._plan.function.context)}
         return {"arguments": arguments} | ({"context": context} if context else {})
+
+    def _context_value(self, name: ContextField) -> str | int | None:
+        match name:
+            case "subject":
+                return self._context.caller.person
+            case "now":
+                return self._context.accepted_at
+            case "today":
+                return day_at(self._context.accepted_at, self._plan.zone)
+            case "call_id":
+                return self._call_id
 
 
 def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from greenroom.runtime.documents import encode
+from greenroom.runtime.dates import time_zone
+from greenroom.runtime.documents import JsonObject, encode
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget
 from greenroom.runtime.schemas import Schema
@@ -14,20 +15,27 @@ from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.runtime.transactions.waves.reads import declared_read
 
 
+def _schema(document: JsonObject | None, check_formats: bool) -> Schema | None:
+    return None if document is None else Schema(document, check_formats=check_formats)
+
+
 class DatastorePlan:
     def __init__(self, datastore: Datastore, stamp: str) -> None:
         self.datastore = datastore
         self.stamp = stamp
-        self.schema = None if datastore.schema is None else Schema(datastore.schema)
+        self.schema = _schema(datastore.schema, datastore.check_formats)
 
 
 class FunctionPlan:
-    def __init__(self, function: Function, stamp: str, limits: Limits) -> None:
+    def __init__(self, function: Function, live: Function, stamp: str, limits: Limits) -> None:
+        """`live` is the function at its live version, which the stamp covers too."""
         self.function = function
+        self.live = live
+        self.zone = time_zone(function.time_zone)
         self.stamp = stamp
-        self.parameters = Schema(function.parameters)
-        self.output = None if function.output_schema is None else Schema(function.output_schema)
-        self.reads = [declared_read(read) for read in function.reads]
+        self.parameters = Schema(function.parameters, check_formats=function.check_formats)
+        self.output = _schema(function.output_schema, function.check_formats)
+        self.reads = [declared_read(read, self.zone) for read in function.reads]
         # The operator may have lowered a ceiling since the version was registered.
         self.budget = Budget(
             fuel=min(function.fuel_limit, limits.max_fuel),
@@ -54,6 +62,11 @@ class Plan:
                 encode(plan.function if isinstance(plan, FunctionPlan) else plan and plan.datastore)
             )
             for plan in (*self.functions.values(), *self.datastores.values())
+        )
+        self.size_bytes += sum(
+            len(encode(plan.live))
+            for plan in self.functions.values()
+            if plan and plan.live is not plan.function
         )
         self.modules = {plan.module for plan in self.functions.values() if plan}
         self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)

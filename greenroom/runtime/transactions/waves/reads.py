@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from datetime import tzinfo
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -46,7 +47,8 @@ class Stored(Protocol):
 
 
 class DeclaredRead(ABC):
-    def __init__(self, read: JsonObject) -> None:
+    def __init__(self, read: JsonObject, zone: tzinfo) -> None:
+        self._zone = zone
         self.alias: str = read["as"]
         self.datastore: str = read["datastore"]
         self._kind: str = read["kind"]
@@ -58,7 +60,7 @@ class DeclaredRead(ABC):
 
     def _evaluate(self, document: JsonObject) -> Any:
         try:
-            return self._expression.search(document)
+            return self._expression.search(document, self._zone)
         except ValueError as error:
             raise self._failure(f"could not be evaluated: {error}") from None
 
@@ -103,8 +105,8 @@ class _ReadOfCounter(DeclaredRead):
         return CounterLookup(CounterKey(self.datastore, name), may_count, exists)
 
 
-def declared_read(read: JsonObject) -> DeclaredRead:
-    return (_ReadOfCounter if read["kind"] == "counter" else _ReadOfRecords)(read)
+def declared_read(read: JsonObject, zone: tzinfo) -> DeclaredRead:
+    return (_ReadOfCounter if read["kind"] == "counter" else _ReadOfRecords)(read, zone)
 
 
 class CounterLookup:

@@ -51,6 +51,7 @@ class Writer:
         *,
         hidden: Container[tuple[str, str]] = (),
         guard: Guard | None = None,
+        shows_keys: bool = True,
     ) -> None:
         """`hidden` holds the keys that the job read as null only because policy hides them."""
         self._job = job
@@ -59,6 +60,7 @@ class Writer:
         self._datastores = datastores
         self._hidden = hidden
         self._guard = guard
+        self._shows_keys = shows_keys
         self._numbers: dict[int, int] = {}
         self._touched: set[RecordKey] = set()
 
@@ -95,7 +97,8 @@ class Writer:
             self._overlay.require([place])
         previous: StoredRecord | None = self._overlay.get(place)
         if unmet := unmet_condition(operation, previous):
-            raise Refused("condition", index, f"the record {datastore}/{place.key} {unmet}.")
+            record = self._named(datastore, place.key)
+            raise Refused("condition", index, f"the record {record} {unmet}.")
         data = operation["data"] if operation["op"] == "put" else None
         if self._guard:
             data = self._guard(index, place, data, previous)
@@ -122,16 +125,20 @@ class Writer:
             raise Refused("invalid", index, f"the key made by key_from {problem}.")
         return key
 
+    def _named(self, datastore: str, key: str) -> str:
+        return f"{datastore}/{key if self._shows_keys else '…'}"
+
     def _place(self, index: int, datastore: str, key: str) -> RecordKey:
         policy, person = self._visibility.policy, self._visibility.person
+        record = self._named(datastore, key)
         if not policy.allows_record("write", datastore, key) or (datastore, key) in self._hidden:
-            raise Refused("denied", index, f"this key may not write {datastore}/{key}.")
+            raise Refused("denied", index, f"this key may not write {record}.")
         if person and self._overlay.get(RecordKey(datastore, SHARED, key)):
-            problem = f"{datastore}/{key} is shared, and a call for a person may not change it."
+            problem = f"{record} is shared, and a call for a person may not change it."
             raise Refused("denied", index, problem)
         place = RecordKey(datastore, person or SHARED, key)
         if place in self._touched:
-            raise Refused("invalid", index, f"an earlier operation also names {datastore}/{key}.")
+            raise Refused("invalid", index, f"an earlier operation also names {record}.")
         self._touched.add(place)
         return place
 

@@ -8,7 +8,7 @@ interface Call<Arguments = Record<string, any>, Reads = Record<string, any>> {
   /** Each declared read, under its name. */
   readonly reads: Reads;
   /** What the manifest's `context` names. */
-  readonly context: { subject?: string | null; now?: number };
+  readonly context: { subject?: string | null; now?: number; today?: string; call_id?: string };
   /** The writes so far. All of them apply if the call succeeds, and otherwise none. */
   readonly operations: Operation[];
 

@@ -1,0 +1,37 @@
+"""What only a full admin may do with a function.
+
+A *privileged* version can do more than its author's policy would allow, or guards something. One
+such version, live or not, puts the whole function in a full admin's hands. Otherwise a lesser admin
+could lift the guard with a new version, a rollback, or a deletion and a new function of that name.
+
+An *exclusive* version is one whose guard would be void if a caller could pin another. While it is
+live, no other version runs, except in a full admin's dry run.
+"""
+
+from greenroom.runtime.access.callers import FULL_ADMIN_KEY, Caller
+from greenroom.runtime.errors import forbidden
+from greenroom.runtime.transactions.functions import Definition, Function
+
+
+def is_privileged(version: Definition) -> bool:
+    return version.internal
+
+
+def is_exclusive(version: Definition) -> bool:
+    return version.internal
+
+
+def require_full_admin(caller: Caller) -> None:
+    """For a change to a function that has, or is to get, a privileged version."""
+    if not caller.is_full_admin:
+        raise forbidden(f"A function with an internal version needs {FULL_ADMIN_KEY}.")
+
+
+def may_run(
+    caller: Caller, version: Function, live: Function, *, direct: bool = False, dry: bool = False
+) -> bool:
+    """A call is `direct` unless its tool was picked from a list, as a model picks one."""
+    is_trusted = direct and caller.is_full_admin
+    if is_exclusive(live) and version.version != live.version and not (is_trusted and dry):
+        return False
+    return version.enabled if is_trusted else version.offered_to(caller)
