@@ -40,6 +40,19 @@ def test_ticked_tools_and_datastores_become_rules_that_are_put_in_words(owner):
     owner.sees("Only these tools: function__tier-price. Not these datastores: payroll.")
 
 
+def test_a_key_that_only_calls(owner):
+    owner.new_agent("builder", role="admin").register("tier-price")
+    owner.open("keys")
+    expect(owner.page.get_by_label("calls only")).not_to_be_checked()
+    for box in owner.page.locator("[name=verbs]").all():
+        box.set_checked(box.get_attribute("value") == "call")
+    owner.submit("Create key", name="till")
+    till = Agent(owner.address, owner.page.inner_text("#secret")).http
+    assert [tool["name"] for tool in till.get("/tools").json()["data"]] == ["function__tier-price"]
+    assert till.get("/datastores").status_code == 403
+    expect(row(owner, "till")).to_contain_text("May call functions, also those that write.")
+
+
 def test_a_rule_that_matches_nothing_is_kept_only_on_purpose(owner):
     admin = owner.new_agent("builder", role="admin")
     admin.register("tier-price")

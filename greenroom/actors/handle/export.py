@@ -14,7 +14,7 @@ from greenroom.storage.export.writing import Send
 class Export(Service):
     @operation(Needs("admin", unbound=True))
     async def authorize(self) -> None:
-        """An export of the workspace needs an admin key with every verb and no policy."""
+        """An export of the workspace needs an admin key with the default verbs and no policy."""
         require_sees_everything(self._caller)
 
     @asynccontextmanager
