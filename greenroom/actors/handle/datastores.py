@@ -13,12 +13,12 @@ from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.datastores import (
+    BatchOperations,
     BatchResult,
     Counter,
     CounterValue,
     Datastore,
     DatastoreFields,
-    Operations,
 )
 from greenroom.runtime.transactions.waves.batch import Batch
 from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey
@@ -107,7 +107,7 @@ class Datastores(Service):
 
     @operation(MEMBER)
     async def batch(
-        self, operations: Operations, *, idempotency_key: Identifier | None = None
+        self, operations: BatchOperations, *, idempotency_key: Identifier | None = None
     ) -> BatchResult:
         """Applies operations in order, across datastores, in one transaction or not at all."""
         context = CallContext(self._caller, idempotency_key)

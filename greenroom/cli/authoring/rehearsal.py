@@ -10,6 +10,7 @@ from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
+from greenroom.runtime.effects.events import SEQUENCE_COUNTER, EventKey
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
@@ -182,9 +183,12 @@ def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) ->
 def _as_operations(changes: WriteSet) -> list[JsonObject]:
     operations: list[JsonObject] = []
     for key, value in changes.items():
-        if isinstance(key, CounterKey):
+        if isinstance(key, CounterKey) and key.name != SEQUENCE_COUNTER:
             place = {"datastore": key.datastore, "counter": key.name}
             operations.append({"op": "counter", **place, "value": value})
+        elif isinstance(key, EventKey):
+            event = {"datastore": key.datastore, "type": value.type, "data": decode(value.data)}
+            operations.append({"op": "emit", **event})
         elif isinstance(key, RecordKey):
             place = {"datastore": key.datastore, "key": key.key}
             data = {"data": decode(value.data)} if value else {}

@@ -76,7 +76,8 @@ def show(report: Report, as_json: bool) -> None:
 
 
 def _describe(operation: JsonObject) -> str:
-    place = operation.get("key") or operation.get("counter") or as_text(operation["key_from"])
+    name = operation.get("key") or operation.get("counter") or operation.get("type")
+    place = name or as_text(operation["key_from"])
     value = operation.get("data", operation.get("value"))
     shown = "" if value is None else f" = {as_text(value)}"
     return f"{operation['op']} {operation['datastore']}/{place}{shown}"

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.effects.events import Emit
 from greenroom.runtime.errors import invalid, not_found
 from greenroom.runtime.fields import NAME, Identifier, Key, Name, limits_of, strict
 from greenroom.runtime.transactions.functions import Function
@@ -121,14 +122,18 @@ def _not_too_many(operations: Any, info: ValidationInfo) -> Any:
     return operations
 
 
-Operation = Annotated[
-    Annotated[Put, AfterValidator(_unambiguous)] | Delete | Count, Field(discriminator="op")
-]
-Operations = Annotated[list[Operation], BeforeValidator(_not_too_many)]
+_Write = Annotated[Put, AfterValidator(_unambiguous)] | Delete | Count
+_BY_OP, _BOUNDED = Field(discriminator="op"), BeforeValidator(_not_too_many)
+
+Operation = Annotated[_Write | Emit, _BY_OP]
+Operations = Annotated[list[Operation], _BOUNDED]
+BatchOperations = Annotated[
+    list[Annotated[_Write, _BY_OP]], _BOUNDED
+]  # Only functions have effects.
 
 
 class OperationResult(Struct, frozen=True):
-    op: Literal["put", "delete", "counter"]
+    op: Literal["put", "delete", "counter", "emit"]
     datastore: str
     key: str | None = None
     etag: str | None = None

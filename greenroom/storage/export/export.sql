@@ -37,8 +37,9 @@ WHERE workspace_id = :workspace_id AND datastore = :datastore
 ORDER BY owner, key LIMIT :limit;
 
 -- name: counters
+-- Not the one that numbers events.
 SELECT datastore, name, value FROM counters
-WHERE workspace_id = :workspace_id AND datastore = :datastore
+WHERE workspace_id = :workspace_id AND datastore = :datastore AND name > ''
   AND name > :name -- optional
 ORDER BY name LIMIT :limit;
 

@@ -19,3 +19,13 @@ WHERE (workspace_id, datastore, name) IN (
     ORDER BY name LIMIT :most
 )
 RETURNING name;
+
+-- name: events
+DELETE FROM events
+WHERE (workspace_id, datastore, sequence) IN (
+    SELECT workspace_id, datastore, sequence FROM events
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND sequence > :sequence -- optional
+    ORDER BY sequence LIMIT :most
+)
+RETURNING sequence;

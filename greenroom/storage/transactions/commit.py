@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from greenroom.runtime.access.context import AnswerKey, ErasureKey
+from greenroom.runtime.effects.events import EventKey
 from greenroom.runtime.ids import new_token
 from greenroom.runtime.transactions.waves.read_set import (
     CounterKey,
@@ -18,6 +19,7 @@ from greenroom.runtime.transactions.waves.read_set import (
 from greenroom.runtime.transactions.waves.wave import Wave
 from greenroom.storage.access.answers import SQL as ANSWERS
 from greenroom.storage.access.audit import SQL as AUDIT
+from greenroom.storage.effects.events import SQL as EVENTS
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Collision, Database, Locks, Transaction
 from greenroom.storage.engine.statements import Query, Routine, RoutineCall, Statement, Statements
@@ -33,6 +35,7 @@ COMMIT = Routine(
         SQL.put_records,
         SQL.delete_records,
         SQL.put_counters,
+        EVENTS.insert,
         ANSWERS.delete_expired,
         ANSWERS.insert,
         AUDIT.insert_audit,
@@ -129,6 +132,8 @@ def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
             rows[ANSWERS.insert].append(identity + astuple(value))
         elif type(key) is CounterKey:
             rows[SQL.put_counters].append((*identity, value))
+        elif type(key) is EventKey:
+            rows[EVENTS.insert].append(identity + astuple(value))
         elif value is None:
             rows[SQL.delete_records].append(identity)
         else:

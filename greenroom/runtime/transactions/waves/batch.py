@@ -58,7 +58,7 @@ class _DirectWrite(Job[A]):
                 if caller.person:
                     raise Refused("denied", index, "a person may not advance a counter.")
                 targets.append(CounterKey(datastore, operation["counter"]))
-            elif key := operation.get("key"):
+            elif operation["op"] in ("put", "delete") and (key := operation.get("key")):
                 targets += (RecordKey(datastore, o, key) for o in {SHARED, caller.person or SHARED})
         overlay.require(targets)
         visibility = Visibility(caller.policy, caller.person)

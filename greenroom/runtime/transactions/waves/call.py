@@ -8,6 +8,7 @@ from greenroom.runtime.documents import as_text, decode
 from greenroom.runtime.errors import CallFailed, FailureCode
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
+from greenroom.runtime.transactions.waves.emitting import Emitter
 from greenroom.runtime.transactions.waves.invocation import Invocation
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
@@ -112,6 +113,7 @@ class Call(Job[ToolCall]):
             self._writable,
             hidden=self.invocation.hidden,
             shows_keys=is_shown,
+            emitter=Emitter(self.function.name, self.id),
         )
         try:
             results = writer.apply(output.operations)

@@ -7,6 +7,7 @@ which the next load or commit finds out.
 
 from collections.abc import Collection, Mapping
 
+from greenroom.runtime.effects.events import EventKey
 from greenroom.runtime.limits import KIB
 from greenroom.runtime.transactions.waves.read_set import (
     DefinitionKey,
@@ -66,4 +67,4 @@ def _home(key: ReadKey) -> str | None:
     other data, and then only the stamp shows that these are another datastore's."""
     if type(key) is DefinitionKey and key.kind == "datastore":
         return key.name
-    return datastore_of(key)
+    return None if type(key) is EventKey else datastore_of(key)  # No job reads an event.

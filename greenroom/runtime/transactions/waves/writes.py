@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal
 
 from greenroom.runtime.documents import JsonObject, encode
+from greenroom.runtime.effects.events import Emit
 from greenroom.runtime.fields import key_problem
 from greenroom.runtime.transactions.datastores import (
     Count,
@@ -13,6 +14,7 @@ from greenroom.runtime.transactions.datastores import (
     Put,
     Record,
 )
+from greenroom.runtime.transactions.waves.emitting import Emitter
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan
 from greenroom.runtime.transactions.waves.read_set import (
@@ -52,6 +54,7 @@ class Writer:
         hidden: Container[tuple[str, str]] = (),
         guard: Guard | None = None,
         shows_keys: bool = True,
+        emitter: Emitter | None = None,
     ) -> None:
         """`hidden` holds the keys that the job read as null only because policy hides them."""
         self._job = job
@@ -61,6 +64,7 @@ class Writer:
         self._hidden = hidden
         self._guard = guard
         self._shows_keys = shows_keys
+        self._emitter = emitter
         self._numbers: dict[int, int] = {}
         self._touched: set[RecordKey] = set()
 
@@ -92,6 +96,8 @@ class Writer:
             raise Refused("invalid", index, problem)
         if operation["op"] == "counter":
             return self._count(index, operation)
+        if operation["op"] == "emit":
+            return self._emit(index, operation)
         place = self._place(index, datastore, self._key(index, operation))
         if operation.get("if_match") is not None:
             self._overlay.require([place])
@@ -106,10 +112,27 @@ class Writer:
             return self._delete(place, previous)
         return self._put(index, place, data, previous)
 
-    def _count(self, index: int, operation: Count) -> OperationResult:
-        datastore = operation["datastore"]
+    def _require_writable(self, index: int, datastore: str) -> None:
         if not self._visibility.policy.allows("write", "datastore", datastore):
             raise Refused("denied", index, f"this key may not write to {datastore!r}.")
+
+    def _encoded(self, index: int, data: JsonObject) -> str:
+        encoded, limit = encode(data), self._overlay.limits.record_bytes
+        if len(encoded) > limit:
+            problem = f"the data has {len(encoded)} bytes; the limit record_bytes is {limit}."
+            raise Refused("invalid", index, problem)
+        return encoded.decode()
+
+    def _emit(self, index: int, operation: Emit) -> OperationResult:
+        assert self._emitter  # A batch has no such operation.
+        self._require_writable(index, datastore := operation["datastore"])
+        data = self._encoded(index, operation["data"])
+        sequence = self._emitter.emit(self._overlay, datastore, operation["type"], data)
+        is_person = self._job.context.caller.person  # Who is not to learn how busy the shop is.
+        return OperationResult("emit", datastore, value=None if is_person else sequence)
+
+    def _count(self, index: int, operation: Count) -> OperationResult:
+        self._require_writable(index, datastore := operation["datastore"])
         counter = CounterKey(datastore, operation["counter"])
         number = (self._overlay.get(counter) or 0) + 1
         self._overlay.changes[counter] = self._numbers[index] = number
@@ -145,10 +168,7 @@ class Writer:
     def _put(
         self, index: int, place: RecordKey, data: JsonObject, previous: StoredRecord | None
     ) -> OperationResult:
-        encoded, limit, now = encode(data), self._overlay.limits.record_bytes, self._overlay.now
-        if len(encoded) > limit:
-            problem = f"the data has {len(encoded)} bytes; the limit record_bytes is {limit}."
-            raise Refused("invalid", index, problem)
+        encoded, now = self._encoded(index, data), self._overlay.now
         schema = self._datastores[place.datastore].schema
         if schema and (violation := schema.violation(data)):
             problem = f"the data does not fit the schema of {place.datastore!r}: {violation}."
@@ -157,9 +177,7 @@ class Writer:
             identity, created_at = (previous.id, previous.revision + 1), previous.created_at
         else:
             identity, created_at = (self._job.record_id(index), 1), now
-        record = self._overlay.changes[place] = StoredRecord(
-            *identity, encoded.decode(), created_at, now
-        )
+        record = self._overlay.changes[place] = StoredRecord(*identity, encoded, created_at, now)
         self._overlay.audited.append(("record.put", place.datastore, *identity))
         return OperationResult("put", place.datastore, place.key, record.etag, previous is None)
 

@@ -1,0 +1,1 @@
+"""The rules of what happens after a commit."""
