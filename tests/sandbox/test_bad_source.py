@@ -38,6 +38,7 @@ UNLOADABLE = {
         (python("x = 1\ndef f(:"), "main.py, line 2: SyntaxError"),
         (python("", **{"late/b.py": "\n\n  x = 1"}), "late/b.py, line 3: IndentationError"),
         (python("\nimport numpy"), "main.py, line 2: ModuleNotFoundError: No module named 'numpy'"),
+        (python("import dateutil"), "A library must be among the function's files"),
         (python("import b", **{"b.py": "\n1 / 0"}), "b.py, line 2: ZeroDivisionError"),
         (python("raise SystemExit(3)"), "main.py, line 1: SystemExit"),
         (python("import time; time.time()"), "line 1: NoClock"),
@@ -54,6 +55,9 @@ UNLOADABLE = {
     "javascript": [
         (javascript("\nlet x = ;"), "main.js, line 2: SyntaxError"),
         (javascript("import 'b';", **{"b.js": "import 'left-pad';"}), "b.js: .*left-pad"),
+        (javascript("import 'zod';"), "A library must be among the function's files"),
+        (javascript("require('./b');"), "main.js, line 1: .*Use import and export"),
+        (javascript("module.exports = {};"), "main.js, line 1: .*Use import and export"),
         (javascript("import 'node:fs';"), "main.js: .*node:fs"),
         (javascript("import '../main.js';"), "main.js: .*\\.\\./main.js"),
         (javascript("import './b';", **{"b.js": "\nnull.a;"}), "b.js, line 2: TypeError"),

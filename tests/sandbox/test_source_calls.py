@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from greenroom.testing import together
 from tests.support.source_programs import BUDGET, in_sandbox, input_for
 from tests.support.sources import caller_of, choosing, result_of, source_in
 from tests.transactions.test_counters import peek
@@ -112,6 +113,46 @@ async def test_what_is_not_declared_is_empty_or_named_as_missing(local_shop, lan
     assert counter.error_code == "executor_failed" and "a read of kind counter" in counter.text
     read = {"kind": "counter", "as": "number", "datastore": "orders", "counter": "'n'"}
     assert json.dumps(read, separators=(",", ":")).encode() in logged(language, counting).stderr
+
+
+async def test_a_condition_that_is_not_in_an_object_is_never_dropped(local_shop):
+    await local_shop.datastores.create("d")
+    cases = [
+        "call.put('d', 'k', {}, true); return {}",
+        "call.put('d', 'k', {}, 'stale'); return {}",
+        "call.delete('d', 'k', 'stale'); return {}",
+        "call.put('d', 'k', {}, null, true); return {}",
+        "call.schedule('d', 'k', 'f', {}, 1000); return {}",
+    ]
+    for case, call in (await outcomes(local_shop, "javascript", cases, writes=["d"])).items():
+        assert call.error_code == "executor_failed" and "raised TypeError" in call.text, case
+        assert b"one object" in logged("javascript", case).stderr
+    assert (await local_shop.records.list("d")).data == []
+
+
+async def test_an_operation_after_run_has_returned_fails_the_call(local_shop):
+    await local_shop.datastores.create("d")
+    top = "async function late(call) { for (const n of Array(9)) await n; call.put('d', 'k', {}) }"
+    cases = "late(call); call.put('d', 'a', {}); return {}", "await late(call); return {}"
+    lost, awaited = (await outcomes(local_shop, "javascript", cases, top, writes=["d"])).values()
+    assert lost.error_code == "executor_failed" and "after run had returned" in lost.text
+    assert result_of(awaited) == {}
+    assert [record.key for record in (await local_shop.records.list("d")).data] == ["k"]
+
+
+@pytest.mark.parametrize("writes", [[], ["d"]])
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_a_run_that_returns_no_object_is_told_so(local_shop, language, writes):
+    await local_shop.datastores.create("d")
+    calls = await outcomes(local_shop, language, ["return", "return [{}]"], writes=writes)
+    for call in calls.values():
+        assert call.error_code == "invalid_output" and "run must return one" in call.text
+
+
+def test_the_usual_methods_of_console_log():
+    case = "console.table([1]); console.assert(1, 'a'); console.assert(0, 'b'); return {}"
+    run = logged("javascript", case)
+    assert (run.output, run.stderr) == (b"{}", b"[1]\nAssertion failed: b\n")
 
 
 PYTHON_TYPES = """
@@ -346,3 +387,12 @@ async def test_python_has_the_standard_library_that_the_manual_lists(local_shop)
 )
 async def test_a_loop_over_100_000_items_is_within_the_default_limits(local_shop, language, loop):
     assert result_of((await outcomes(local_shop, language, [loop]))[loop]) == {"n": 4_999_950_000}
+
+
+async def test_slow_calls_side_by_side_each_run_once_and_get_their_own_answer(local_shop):
+    code = "def run(call): return {'n': sum(range(call.arguments['n']))}"
+    call = await caller_of(local_shop, source_in("python", code))
+    sizes = [*range(300_000, 300_008), 1, 2, *range(300_008, 300_012)]
+    await call(n=299_999)  # From which it is known to be slow.
+    calls = await together(*(call(n=n) for n in sizes))
+    assert [(result_of(c)["n"], c.runs) for c in calls] == [(sum(range(n)), 1) for n in sizes]

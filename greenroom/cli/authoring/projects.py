@@ -44,6 +44,8 @@ source = "{entry}" # The other files of its language in this folder go with it, 
 _MODULE = """\
 module = "{name}.wasm" # What `make` builds.
 wasi = "{wasi}" # "frozen" adds a constant clock and fixed random bytes, which Go needs to start."""
+_SOURCE_RECORDS = "The function finds them in `call.reads`, and writes with `call.put`."
+_MODULE_RECORDS = "The function is given `reads` beside `arguments`, and answers with `operations`."
 
 
 def start_project(folder: Path, language_name: str) -> str:
@@ -58,12 +60,12 @@ def start_project(folder: Path, language_name: str) -> str:
     if language_name in INTERPRETED:
         entry, templates = INTERPRETED[language_name]
         blanks = {"program": _SOURCE.format(entry=entry), "built": "__pycache__/\nnode_modules/"}
-        _copy(["common", *templates, language_name], folder, blanks)
+        _copy(["common", *templates, language_name], folder, blanks | {"records": _SOURCE_RECORDS})
         return _next_steps(folder, "greenroom run", "pytest", "greenroom deploy")
     language = LANGUAGES[language_name]
     program = _MODULE.format(name=folder.name, wasi=language.wasi)
     blanks = {"program": program, "built": f"*.wasm\n{language.built}", "install": language.install}
-    _copy(["common", language_name], folder, blanks)
+    _copy(["common", language_name], folder, blanks | {"records": _MODULE_RECORDS})
     steps = _next_steps(folder, "make", "greenroom run", "greenroom deploy")
     return f"{steps}\n\n{missing}" if (missing := _missing_tool(folder)) else steps
 

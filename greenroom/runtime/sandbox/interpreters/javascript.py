@@ -6,6 +6,7 @@ the guest are known here by their handles. None is freed, since the memory is ab
 
 import posixpath
 import re
+import struct
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -44,16 +45,17 @@ class JavaScriptGuest(Guest):
         """A run is given the `scripts` and `slots` that the load ended with."""
         super().__init__(machine, budget, deadline, watchdog)
         self.scripts = scripts or {}
-        # The address of three words: a result, an argument, and the prelude's `enter`.
+        # The address of four words: a result, two arguments, and the prelude's `enter`.
         self.slots = slots
         # QuickJS's error for a missing import does not say which file asked.
         self.failed_importer: str | None = None
+        self._has_late_operation = False
 
     def load(self, files: Mapping[str, str], settings: dict[str, object]) -> bytes:
-        self.scripts, self.slots = files, self._allocate(12)
+        self.scripts, self.slots = files, self._allocate(16)
         prelude = self._handle("eval_code", *self._put(_PRELUDE))
-        enter = self._apply(prelude, self._call("new_function", *self._put(b"log")))
-        self._write_word(self.slots + 8, enter)
+        functions = [self._call("new_function", *self._put(name)) for name in (b"log", b"tooLate")]
+        self._write_word(self.slots + 12, self._apply(prelude, *functions))
         reply = self._enter(msgspec.json.encode(settings))
         self._work("run_gc")
         self._call("qjs_free", self._allocate(_SPARE_HEAP_BYTES), _SPARE_HEAP_BYTES)
@@ -62,11 +64,15 @@ class JavaScriptGuest(Guest):
     def run(self, stdin: bytes) -> bytes:
         if _LONG_DIGITS.search(stdin):
             stdin = b" " + _STRING_OR_NUMBER.sub(_mark_if_inexact, stdin)
-        return self._enter(stdin)
+        reply = self._enter(stdin)
+        return b"L" if self._has_late_operation and reply.startswith(b"R") else reply
 
-    def host_call(self, _name: int, _size: int, _this: int, _count: int, arguments: int) -> int:
-        """The prelude's `log`, which is the only function that it is given."""
-        self.process.log(self._text(self._read_word(arguments)))
+    def host_call(self, name: int, size: int, _this: int, _count: int, arguments: int) -> int:
+        """The two functions that the prelude is given."""
+        if self._path(name, size) == "log":
+            self.process.log(self._text(self._read_word(arguments)))
+        else:
+            self._has_late_operation = True
         return self._call("new_undefined")
 
     def host_module_normalize(
@@ -87,16 +93,17 @@ class JavaScriptGuest(Guest):
 
     def _enter(self, request: bytes) -> bytes:
         text = self._call("new_string", *self._put(request))
-        promise = self._apply(self._read_word(self.slots + 8), text)
+        promise = self._apply(self._read_word(self.slots + 12), text)
         while self._work("execute_pending_jobs") == _JOBS_PER_CALL:
             pass
         if (state := self._handle("promise_state", promise)) != _FULFILLED:
             return b"P" if state == _PENDING else b""
         return self._text(self._handle("promise_result", promise))
 
-    def _apply(self, function: int, argument: int) -> int:
-        self._write_word(self.slots + 4, argument)
-        self._check(self._work("call_function", function, function, self.slots + 4, 1, self.slots))
+    def _apply(self, function: int, *arguments: int) -> int:
+        at, count = self.slots + 4, len(arguments)
+        self._write(at, struct.pack(f"<{count}I", *arguments))
+        self._check(self._work("call_function", function, function, at, count, self.slots))
         return self._read_word(self.slots)
 
     def _handle(self, name: str, *arguments: int) -> int:

@@ -99,7 +99,8 @@ class Interpreters:
             if reply.startswith(b"E"):
                 report = replies.read_report(reply, source, scripts)
                 importer = guest.failed_importer if isinstance(guest, JavaScriptGuest) else None
-                raise _refusal(report.place or importer or source.entry, report.problem)
+                place = report.place or importer or source.entry
+                raise _refusal(place, replies.load_problem(report))
             if reply != b"R":
                 raise replies.failure(reply, budget)
             snapshot = Snapshot(machine, interpreter.pristine, self._find_written)

@@ -1,6 +1,6 @@
 // What runs inside QuickJS, around a function's own code. `replies.py` describes what it returns.
 // Nothing here guards the host: a function can undo all of it, and is still in the sandbox.
-(function prelude(log) {
+(function prelude(log, tooLate) {
   "use strict";
   const { parse, stringify } = JSON;
   const { isFinite } = Number;
@@ -9,6 +9,7 @@
 
   let settings;
   let main;
+  let hasReturned = false;
 
   // JSON
 
@@ -74,7 +75,17 @@
   class CounterNotRead extends ReferenceError {}
 
   function pushCopies(...operations) {
+    // Throwing would only reject a promise that nobody awaits, and the call would succeed.
+    if (hasReturned) tooLate();
     return push.apply(this, operations.map(copy));
+  }
+
+  // Spreading `true` gives nothing, so a condition passed that way would be dropped unseen.
+  function optionsOf([options, ...more]) {
+    if (more.length || typeof (options ?? {}) !== "object") {
+      throw new TypeError("Give the options as one object, such as { if_match: etag }.");
+    }
+    return options;
   }
 
   function firstNumber(reads, datastore, counter) {
@@ -95,11 +106,11 @@
       reads: input.reads ?? {},
       context: input.context ?? {},
       operations,
-      put(datastore, key, data, options) {
-        call.operations.push({ ...options, op: "put", datastore, key, data });
+      put(datastore, key, data, ...rest) {
+        call.operations.push({ ...optionsOf(rest), op: "put", datastore, key, data });
       },
-      delete(datastore, key, options) {
-        call.operations.push({ ...options, op: "delete", datastore, key });
+      delete(datastore, key, ...rest) {
+        call.operations.push({ ...optionsOf(rest), op: "delete", datastore, key });
       },
       counter(datastore, counter) {
         const first = firstNumber(call.reads, datastore, counter);
@@ -112,7 +123,8 @@
       emit(datastore, type, data) {
         call.operations.push({ op: "emit", datastore, type, data });
       },
-      schedule(datastore, key, target, values, options) {
+      schedule(datastore, key, target, values, ...rest) {
+        const options = optionsOf(rest);
         call.operations.push({ ...options, op: "schedule", datastore, key, function: target, arguments: values });
       },
       unschedule(datastore, key) {
@@ -167,7 +179,8 @@
     log(line.toWellFormed());
   }
 
-  globalThis.console = { log: print, info: print, warn: print, error: print, debug: print };
+  globalThis.console = { assert: (holds, ...values) => void (holds || print("Assertion failed:", ...values)) };
+  for (const name of ["log", "info", "warn", "error", "debug", "trace", "dir", "table"]) console[name] = print;
 
   // Entries
 
@@ -209,6 +222,7 @@
       if (!main) return await load(request);
       const call = newCall(request[0] === " " ? parse(request, revived) : parse(request));
       const result = await main(call);
+      hasReturned = true;
       if (settings.transactional) return "R" + asJson({ result, operations: call.operations });
       return call.operations.length ? "W" : "R" + asJson(result);
     } catch (error) {

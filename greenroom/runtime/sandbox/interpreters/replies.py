@@ -4,7 +4,7 @@ A reply is one letter, and what belongs to it:
 
     R  the output          E  a `Report` of an exception, as JSON
     M  out of memory       W  operations, from a function that declares no writes
-    P  a promise that nothing can settle
+    L  a late operation    P  a promise that nothing can settle
 
 An exception's message may quote records, so only the logs get it. A caller is told the type and the
 place. Whoever saves the source is told all, since its top level has seen no records.
@@ -32,6 +32,12 @@ _STACK_CHARACTERS = 16_000
 _HINTS = {
     "clock": 'It asked for the time: declare "context": ["now"], or pass the time as an argument.',
     "randomness": "It asked for randomness: pass a seed as an argument.",
+}
+_LOAD_ADVICE = {
+    "ModuleNotFoundError|ReferenceError: Error resolving module": (
+        "A library must be among the function's files, where a manifest's include can put it"
+    ),
+    "ReferenceError: (require|module|exports) is not defined": "Use import and export",
 }
 
 
@@ -82,6 +88,12 @@ def read_report(reply: bytes, source: Source, scripts: Mapping[str, str]) -> Rep
     return report
 
 
+def load_problem(report: Report) -> str:
+    problem = report.problem.rstrip(". ")
+    advice = (text for pattern, text in _LOAD_ADVICE.items() if re.match(pattern, problem))
+    return ". ".join([problem, *advice])
+
+
 def raised(report: Report) -> CallFailed:
     if report.hint == "json":
         text = f"The function's output is not JSON: it has {one_line(report.message[:200])}."
@@ -102,6 +114,8 @@ def failure(reply: bytes, budget: Budget) -> CallFailed:
             return outcome.out_of_memory(budget)
         case b"W":
             text = "The function made operations, and its definition declares no writes."
+        case b"L":
+            text = "The function added an operation after run had returned. An await is missing."
         case b"P":
             text = "The function awaited a promise that nothing can settle."
         case _:

@@ -101,7 +101,7 @@ class Snapshot:
                     changed[page] = bytes(memory[span]) != (bytes(original[span]) or bytes(PAGE))
             self.pages: Pages = bytes(changed)
             differences = [_xor(memory[span], original[span]) for span in _spans(self.pages)]
-        self.compressed = zlib.compress(b"".join(differences), 1)
+        self.compressed = zlib.compress(b"".join(differences), 4)  # Higher levels gain under 1%.
 
     def unpack(self, into: memoryview) -> None:
         differences, at = memoryview(zlib.decompress(self.compressed)), 0

@@ -117,6 +117,9 @@ def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | C
         document = decode_clean(text, limits.json_depth)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, GreenroomError) as error:
         return _invalid_output(f"is not one usable JSON object: {str(error).rstrip('.')}")
+    if plan.module.language != "wasm" and not _has_result(document, plan):
+        # The author of source never sees the envelope that the other messages speak of.
+        return _invalid_output("is not an object: run must return one (in Python, a dict)")
     if not isinstance(document, dict):
         return _invalid_output("is JSON, but not an object")
     result = document
@@ -134,6 +137,12 @@ def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | C
     if plan.output and (problem := plan.output.violation(result)):
         return _invalid_output(f"does not fit output_schema: {problem}")
     return Output(text, result, operations)
+
+
+def _has_result(document: Any, plan: FunctionPlan) -> bool:
+    if plan.function.uses_datastores and isinstance(document, dict):
+        document = document.get("result")
+    return isinstance(document, dict)
 
 
 def _invalid_output(problem: str) -> CallFailed:

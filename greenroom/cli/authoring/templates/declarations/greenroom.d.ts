@@ -51,6 +51,10 @@ interface Operation {
 }
 
 interface Console {
+  assert(holds: unknown, ...values: unknown[]): void;
+  table(value: unknown): void;
+  dir(value: unknown): void;
+  trace(...values: unknown[]): void;
   debug(...values: unknown[]): void;
   log(...values: unknown[]): void;
   info(...values: unknown[]): void;
