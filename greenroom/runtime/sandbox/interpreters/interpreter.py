@@ -52,8 +52,8 @@ def open_interpreter(engine: wasmtime.Engine, language: Language, stop: Watchdog
     if found := cache.read(engine, archive):
         return Interpreter(engine, *found)
     with tempfile.TemporaryDirectory(prefix="greenroom-", ignore_cleanup_errors=True) as work:
-        wait = "a minute" if language == "python" else "ten seconds"
-        log.warning("Preparing the %s interpreter, which takes about %s.", language, wait)
+        wait = "about a minute" if language == "python" else "a few seconds"
+        log.warning("Preparing the %s interpreter, which takes %s.", language, wait)
         spare = Path(work, archive.name)
         _build(language, archive if cache.can_keep(archive) else spare, spare, stop)
         if spare.exists():
