@@ -38,6 +38,7 @@ UNLOADABLE = {
         (python("x = 1\ndef f(:"), "main.py, line 2: SyntaxError"),
         (python("", **{"late/b.py": "\n\n  x = 1"}), "late/b.py, line 3: IndentationError"),
         (python("\nimport numpy"), "main.py, line 2: ModuleNotFoundError: No module named 'numpy'"),
+        (python("print 1"), r"Did you mean print\(...\)\?$"),
         (python("import dateutil"), "A library must be among the function's files"),
         (python("import b", **{"b.py": "\n1 / 0"}), "b.py, line 2: ZeroDivisionError"),
         (python("raise SystemExit(3)"), "main.py, line 1: SystemExit"),

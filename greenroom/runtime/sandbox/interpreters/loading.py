@@ -152,4 +152,5 @@ def _stopped(path: str, stop: CallFailed) -> GreenroomError:
 
 
 def _refusal(place: str, problem: str) -> GreenroomError:
-    return invalid("source", f"{place}: {replies.one_line(problem[:1000]).rstrip('. ')}.")
+    problem = replies.one_line(problem[:1000]).rstrip(". ")
+    return invalid("source", f"{place}: {problem}{'' if problem.endswith('?') else '.'}")
