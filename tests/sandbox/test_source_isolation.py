@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from greenroom.runtime.sandbox import Sandbox
-from greenroom.runtime.sandbox.interpreters.snapshots import all_pages
+from greenroom.runtime.sandbox.interpreters.snapshots import all_pages, written_pages
 from tests.support.seams import open_in
 from tests.support.source_programs import PROGRAMS, loaded, run
 from tests.support.sources import NEVER_CACHED, caller_of, result_of, source_in
@@ -136,3 +136,19 @@ async def test_a_run_leaves_the_stack_pointer_where_it_was(local_shop):
     assert {(each.error_code, each.fuel_used) for each in calls} == {
         ("executor_failed", calls[0].fuel_used)
     }
+
+
+async def test_an_application_of_many_busy_functions_keeps_its_machines(sqlite_url):
+    used = []
+
+    def note(machine):
+        used.append(machine)
+        return written_pages(machine)
+
+    async with open_in(sqlite_url, sandbox=partial(Sandbox, find_written=note)) as runtime:
+        shop = await runtime.workspace()
+        sources = [source_in("python", f"def run(call): return {{'n': {n}}}") for n in range(20)]
+        callers = [await caller_of(shop, source, **NEVER_CACHED) for source in sources]
+        for _ in range(3):
+            assert [result_of(await call())["n"] for call in callers] == list(range(20))
+    assert used[-20:] == used[-40:-20]

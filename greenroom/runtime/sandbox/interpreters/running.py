@@ -4,6 +4,7 @@ Making a machine takes milliseconds and resetting one a tenth of that, so a prog
 kept between runs. None ever serves another program. Brief runs sprint, as `modules` explains.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -27,8 +28,11 @@ _SPRINT_SECONDS = 0.005
 # A sprint that is cut short costs its machine, so it takes several brief runs to earn one.
 _BRIEF_RUNS_BEFORE_SPRINT = 3
 
-_IDLE_BYTES = 48 * MIB
-_IDLE_MACHINES = 32
+# A program that runs again within this time is busy. Most others will not be called again soon, so
+# their machines get far less room, and never push out a busy one's.
+_BUSY_SECONDS = 60
+_BUSY_BYTES, _OTHER_BYTES = 256 * MIB, 32 * MIB
+_MACHINES = 64  # Of either kind.
 
 NewGuest = Callable[[Machine, Budget, float, Watchdog], PythonGuest | JavaScriptGuest]
 
@@ -38,27 +42,30 @@ class IdleMachines:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._machines: list[Resettable] = []
+        self._busy: list[Resettable] = []
+        self._others: list[Resettable] = []
 
     def take(self, snapshot: Snapshot) -> Resettable | None:
         with self._lock:
-            for index in reversed(range(len(self._machines))):
-                if self._machines[index].snapshot is snapshot:
-                    return self._machines.pop(index)
+            for machines in (self._busy, self._others):
+                for index in reversed(range(len(machines))):
+                    if machines[index].snapshot is snapshot:
+                        return machines.pop(index)
         return None
 
-    def keep(self, machine: Resettable) -> None:
+    def keep(self, machine: Resettable, *, is_busy: bool) -> None:
+        machines, room = (self._busy, _BUSY_BYTES) if is_busy else (self._others, _OTHER_BYTES)
         with self._lock:
-            machines = self._machines
             machines.append(machine)
-            while len(machines) > _IDLE_MACHINES or (
-                len(machines) > 1 and sum(kept.size_bytes for kept in machines) > _IDLE_BYTES
+            while len(machines) > _MACHINES or (
+                len(machines) > 1 and sum(kept.size_bytes for kept in machines) > room
             ):
                 del machines[0]
 
     def clear(self) -> None:
         with self._lock:
-            self._machines.clear()
+            self._busy.clear()
+            self._others.clear()
 
 
 class SourceProgram:
@@ -81,7 +88,9 @@ class SourceProgram:
         self._new_guest = new_guest
         self._idle = idle
         self._watchdog = watchdog
-        self._brief_runs = 0  # A hint only, so threads may race to set it.
+        # Hints only, so threads may race to set them.
+        self._brief_runs = 0
+        self._ran_at = -math.inf
 
     def run(self, stdin: bytes, budget: Budget) -> Run:
         if self._snapshot.memory_bytes > budget.memory_bytes:
@@ -111,9 +120,10 @@ class SourceProgram:
         fuel_used, peak_bytes = fuel - machine.fuel, machine.memory_bytes
         was_brief = fuel_used < _SPRINT_FUEL and time.thread_time() - started < _SPRINT_SECONDS
         self._brief_runs = self._brief_runs + 1 if was_brief else 0
+        ran_before, self._ran_at = self._ran_at, time.monotonic()
         # After a trap the stack pointer, which is not in the memory, is wherever the guest was.
         if failure is None and resettable.reset():
-            self._idle.keep(resettable)
+            self._idle.keep(resettable, is_busy=self._ran_at - ran_before < _BUSY_SECONDS)
         else:
             machine.close(release_gil=True)
         logs = bytes(guest.process.stderr)
