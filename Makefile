@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours constraints
+.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours fairness constraints
 
 help:
 	@echo "make demo         run the demo"
@@ -18,6 +18,7 @@ help:
 	@echo "make bench        race the checkout against its peers; needs PostgreSQL and wrk"
 	@echo "make languages    measure Python and TypeScript against Rust; needs PostgreSQL"
 	@echo "make neighbours   measure what large work costs other callers; needs PostgreSQL"
+	@echo "make fairness     the same for memory tasks, large bodies and pages of tools"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -60,6 +61,9 @@ languages: $(INSTALLED)
 
 neighbours: $(INSTALLED)
 	$(BIN)/python benchmarks/neighbours.py $(ONLY)
+
+fairness: $(INSTALLED)
+	$(BIN)/python benchmarks/fairness.py $(ONLY)
 
 # One resolution for every supported Python and platform, which pip alone cannot make.
 constraints: | $(BIN)/pip

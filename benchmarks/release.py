@@ -30,10 +30,10 @@ class Tree(NamedTuple):
     def process_settings(self):
         return trees.settings_for(self.root)
 
-    async def measure(self, workload, **arguments):
-        """Runs a function of workloads.py in a process of its own, and gives its result."""
+    async def measure(self, workload, script="workloads.py", **arguments):
+        """Runs a function of the script in a process of its own, and gives its result."""
         request = json.dumps(arguments, default=str)
-        command = [sys.executable, HERE / "workloads.py", workload, request]
+        command = [sys.executable, HERE / script, workload, request]
         done = await trio.run_process(command, capture_stdout=True, **self.process_settings)
         answer = json.loads(done.stdout)
         assert Path(answer["package"]) == self.root / "greenroom", answer

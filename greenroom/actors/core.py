@@ -17,6 +17,7 @@ from greenroom.actors.knowledge.opening import open_knowledge
 from greenroom.actors.knowledge.search import EmbeddingSettings
 from greenroom.actors.metrics import Metrics
 from greenroom.actors.model import Model, ModelSettings, open_model
+from greenroom.actors.offloader import Offloader
 from greenroom.actors.supervisor import Supervisor
 from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.actors.transactions.dispatcher import Dispatcher
@@ -49,7 +50,8 @@ class Core:
     clearer: Clearer
     model: Model | None
     metrics: Metrics
-    checkers: Threads  # For schemas and large documents.
+    checkers: Threads  # For schemas, and other work that would hold up the loop.
+    offloader: Offloader  # The way to those threads for documents of any size.
     hashers: Threads  # For passwords: few, since each hash takes 64 MiB.
     is_open: bool = True
 
@@ -86,7 +88,8 @@ async def open_core(
         locked_runners = await threads("a locked module run", LOCKED_RUN_THREADS)
         checkers, hashers = await threads("a check", 4), await threads("a password check", 2, 32)
         screeners = await threads("screening", 2)
-        model = await stack.enter_async_context(open_model(model_settings))
+        offloader = Offloader(checkers)
+        model = await stack.enter_async_context(open_model(model_settings, offloader))
         nursery = await stack.enter_async_context(background())
         interpreters = InterpreterPreparer(
             sandbox, preparers, nursery, most_waiting=limits.waiting_calls
@@ -133,6 +136,7 @@ async def open_core(
             model=model,
             metrics=resources.metrics,
             checkers=checkers,
+            offloader=offloader,
             hashers=hashers,
         )
         sweeper = Sweeper(database, core.programs, core.clock, environment.sweep, retention_days)

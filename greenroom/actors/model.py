@@ -5,7 +5,7 @@ the endpoint's words, which can quote the key or the prompt. Retrying is the cal
 """
 
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Hashable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
@@ -17,16 +17,18 @@ import msgspec
 import trio
 
 from greenroom.actors.http_client import LazyHttpClient
+from greenroom.actors.offloader import Offloader
 from greenroom.runtime.chat.conversations import ModelRefusal
 from greenroom.runtime.documents import JsonObject, decode_clean, encode
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.storage.engine.waiting import Slots
+from greenroom.runtime.weights import weight_of_json
+from greenroom.storage.engine.waiting import Turns
 
 if TYPE_CHECKING:
     import httpx
 
 MOST_REQUESTS = 32  # At once, in one process. Further ones wait for at most the time-out.
-MOST_WAITING = 1024
+MOST_WAITING = 1024  # Of one owner. Owners take turns.
 ANSWER_BYTES = 4 << 20  # Of an answer, or of one chunk: several times what any model writes.
 STREAM_BYTES = 64 << 20  # A stream wraps each token in a few hundred bytes.
 ANSWER_DEPTH = 64
@@ -41,6 +43,10 @@ _HINTS = {
 }
 
 
+class ModelBusy(GreenroomError):
+    """The request was never sent, because others held all of this process's slots."""
+
+
 @dataclass(frozen=True)
 class ModelSettings:
     url: str = field(repr=False)  # What comes before /chat/completions.
@@ -50,8 +56,9 @@ class ModelSettings:
 
 
 class Model:
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, offloader: Offloader) -> None:
         self._settings = settings
+        self._offloader = offloader
         self._url = _endpoint(settings.url)
         # Without compression, the size that is checked is the size that is held.
         self._headers = {"content-type": "application/json", "accept-encoding": "identity"}
@@ -59,44 +66,50 @@ class Model:
             if not (key.isascii() and key.isprintable()) or key != key.strip():
                 raise invalid("model_key", "--model-key takes printable ASCII without end spaces.")
             self._headers["authorization"] = f"Bearer {key}"
-        self._slots = Slots(
+        self._slots = Turns(
             MOST_REQUESTS, "the model", queue=MOST_WAITING, patience=settings.timeout
         )
         self._client = LazyHttpClient(connections=MOST_REQUESTS, idle_connections=MOST_REQUESTS)
 
-    async def complete(self, body: JsonObject) -> JsonObject:
+    async def complete(self, body: JsonObject, owner: Hashable = None) -> JsonObject:
         plain = {name: body[name] for name in body if name not in ("stream", "stream_options")}
-        async with self._asking(plain) as (pieces, deadline):
+        async with self._asking(plain, owner) as (pieces, deadline):
             answer = bytearray()
             with _upstream(deadline):
                 async for piece in pieces:
                     answer += piece
                     _check_size(len(answer), ANSWER_BYTES)
-        match completion := _document(answer):
+        completion = await self._offloader.run(weight_of_json(answer), owner, _document, answer)
+        match completion:
             case {"choices": [{"message": dict()}, *_]}:
                 return completion
         raise _failed("sent an answer without a message.")
 
     @asynccontextmanager
-    async def stream(self, body: JsonObject) -> AsyncIterator[AsyncIterator[JsonObject]]:
+    async def stream(
+        self, body: JsonObject, owner: Hashable = None
+    ) -> AsyncIterator[AsyncIterator[JsonObject]]:
         """Leaving the block early hangs up, which stops the model."""
-        async with self._asking(body | {"stream": True}) as (pieces, _):
+        async with self._asking(body | {"stream": True}, owner) as (pieces, _):
             yield _Chunks(pieces, self._settings.timeout)
 
     async def aclose(self) -> None:
         await self._client.aclose()
 
     @asynccontextmanager
-    async def _asking(self, body: JsonObject) -> AsyncIterator[tuple[AsyncIterator[bytes], float]]:
+    async def _asking(
+        self, body: JsonObject, owner: Hashable
+    ) -> AsyncIterator[tuple[AsyncIterator[bytes], float]]:
         """Yields the bytes of a successful answer, and the time at which it is overdue."""
         client = await self._client.loaded()
         if self._settings.model and not body.get("model"):
             body = body | {"model": self._settings.model}
         async with AsyncExitStack() as held:
             try:
-                await held.enter_async_context(self._slots)
+                await held.enter_async_context(self._slots.of(owner))
             except GreenroomError:
-                raise _failed("has too many requests waiting for it.", retry_after=1) from None
+                busy = _failed("has too many requests waiting for it.")
+                raise ModelBusy(busy.code, busy.message, retry_after=1) from None
             deadline = trio.current_time() + self._settings.timeout
             with _upstream(deadline):
                 asked = client.stream(
@@ -109,8 +122,10 @@ class Model:
 
 
 @asynccontextmanager
-async def open_model(settings: ModelSettings | None) -> AsyncIterator[Model | None]:
-    model = Model(settings) if settings else None
+async def open_model(
+    settings: ModelSettings | None, offloader: Offloader
+) -> AsyncIterator[Model | None]:
+    model = Model(settings, offloader) if settings else None
     try:
         yield model
     finally:

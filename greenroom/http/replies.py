@@ -1,11 +1,19 @@
 """Responses, and the one place that knows which status an error has."""
 
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import trio
+from msgspec import Raw
+from msgspec.structs import replace
 
 from greenroom.runtime.documents import JsonObject, encode
 from greenroom.runtime.errors import ErrorCode, GreenroomError
 from greenroom.runtime.ids import current_request_id
+from greenroom.runtime.limits import KIB
+from greenroom.runtime.paging import Page
+
+ENCODED_AT_ONCE = 256 * KIB  # A few milliseconds at worst.
 
 STATUSES: dict[ErrorCode, int] = {
     "malformed_json": 400,
@@ -46,6 +54,18 @@ class Reply(NamedTuple):
 
 def json_reply(document: object, status: int = 200) -> Reply:
     return Reply(status, {"content-type": "application/json"}, encode(document))
+
+
+async def with_items_encoded(page: Page[Any], render: Callable[[Any], object]) -> Page[Raw]:
+    """In steps. A thread would not help, since the encoder keeps the interpreter's lock."""
+    items, unbroken = [], 0
+    for item in page.data:
+        if unbroken > ENCODED_AT_ONCE:
+            unbroken = 0
+            await trio.lowlevel.checkpoint()
+        items.append(Raw(text := encode(render(item))))
+        unbroken += len(text)
+    return replace(page, data=items)
 
 
 def enveloped(data: object) -> Reply:

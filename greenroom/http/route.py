@@ -10,16 +10,15 @@ from msgspec import defstruct
 
 from greenroom.actors.handle.service import Operation, Service, operation_of
 from greenroom.http.exchange import Exchange
-from greenroom.http.replies import Reply, enveloped, error_reply, json_reply
+from greenroom.http.replies import Reply, enveloped, error_reply, json_reply, with_items_encoded
 from greenroom.http.site import Site
 from greenroom.runtime.documents import JsonObject, parse, printable
 from greenroom.runtime.errors import ErrorCode, GreenroomError, invalid
-from greenroom.runtime.limits import KIB
 from greenroom.runtime.paging import Page
+from greenroom.runtime.weights import weight_of_json
 
 Credential = Literal["key", "cookie", "metrics_key", "none"]
 
-LARGE_BODY = 32 * KIB  # Checking more than this would hold up the loop for milliseconds.
 IDEMPOTENT = {"idempotency_key": "Idempotency-Key"}  # The `headers` of a route that takes one.
 
 
@@ -130,7 +129,9 @@ class Route(Endpoint):
                 raise invalid(printable(name), f"{message} The {place} takes {known}.")
             return self._with_headers(given, exchange) | dict(path)
 
-        result = await operation.perform(holder, values, large=len(body) > LARGE_BODY)
+        result = await operation.perform(holder, values, weight_of_json(body))
+        if isinstance(result, Page):
+            result = await with_items_encoded(result, self.render_item)
         return self.render(result, exchange)
 
     async def identify(self, site: Site, exchange: Exchange) -> Service:
@@ -147,6 +148,10 @@ class Route(Endpoint):
 
     def read_header(self, name: str, value: str) -> Any:
         return value
+
+    def render_item(self, item: Any) -> Any:
+        """What is sent for one item of a page. `render` gets the page with these encoded."""
+        return item
 
     def render(self, result: Any, exchange: Exchange) -> Reply:
         if not self.is_enveloped:

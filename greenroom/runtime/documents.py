@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.weights import HEAVY, weight_of_json
 
 JsonObject = dict[str, Any]
 
@@ -30,8 +31,12 @@ def _without_losing_digits(text: str) -> float:
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
+raw_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # It only skips over each.
 encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode_numbers = msgspec.json.Decoder(float_hook=_whole_as_integer).decode
+# The parser is C, and keeps the interpreter's lock except where it calls Python. These change
+# nothing, but give other threads a chance to run.
+_PAUSES: dict[str, Any] = {"parse_int": lambda text: int(text), "object_hook": lambda same: same}
 
 
 def as_text(value: object) -> str:
@@ -45,8 +50,9 @@ def canonical(document: str | bytes) -> bytes:
 
 def parse(raw: bytes, what: str) -> Any:
     """Reads JSON that a person may have saved from an editor. Pass the result to `cleaned`."""
+    hooks = _PAUSES if weight_of_json(raw) > HEAVY else {}
     try:
-        return json.loads(raw, parse_float=_without_losing_digits)
+        return json.loads(raw, parse_float=_without_losing_digits, **hooks)
     except RecursionError:
         raise invalid(None, f"{what} is nested far past the limit json_depth.") from None
     except json.JSONDecodeError as error:

@@ -1,7 +1,7 @@
 """Learning from a chat, with and without a model, and the client that talks to the model."""
 
 import json
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import pytest
 import trio
@@ -9,7 +9,9 @@ import trio.testing
 
 import greenroom
 from greenroom.actors.model import ANSWER_BYTES, MOST_REQUESTS, ModelSettings, open_model
+from greenroom.actors.offloader import Offloader
 from greenroom.runtime.errors import GreenroomError
+from greenroom.storage.engine.waiting import Threads
 from tests.support.upstream import (
     HANG_UP,
     STALL,
@@ -62,7 +64,10 @@ async def shop_with_model(database_url, script):
 async def model_with(script, **settings):
     async with (
         scripted_upstream(script) as upstream,
-        open_model(ModelSettings(upstream.url, KEY, "small", **settings)) as model,
+        aclosing(Threads("a check", 1)) as threads,
+        open_model(
+            ModelSettings(upstream.url, KEY, "small", **settings), Offloader(threads)
+        ) as model,
     ):
         yield model, upstream
 

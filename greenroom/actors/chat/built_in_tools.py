@@ -7,6 +7,7 @@ asks the handle's own operation. An error that the model can mend comes back as 
 
 from greenroom.actors.chat.knowledge_tools import BUILT_INS, KnowledgeTools
 from greenroom.actors.chat.operations import KnowledgeOperations
+from greenroom.actors.offloader import Offloader
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.chat.built_in_tools import FAILURE_CODES, VERSION, BuiltIn
 from greenroom.runtime.documents import as_text
@@ -14,6 +15,7 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, no_such_tool
+from greenroom.runtime.weights import weight_of
 
 
 def is_built_in(name: str) -> bool:
@@ -42,13 +44,20 @@ def require_built_in(caller: Caller, request: CallRequest) -> BuiltIn:
 
 
 async def call_built_in(
-    operations: KnowledgeOperations, caller: Caller, request: CallRequest, limits: Limits
+    operations: KnowledgeOperations,
+    offloader: Offloader,
+    caller: Caller,
+    request: CallRequest,
+    limits: Limits,
 ) -> ToolCall:
     built_in = require_built_in(caller, request)
     tools = KnowledgeTools(operations, caller, request.get("idempotency_key"))
     started = now_ms()
     try:
-        arguments = built_in.check_arguments(request.get("arguments") or {}, caller, limits)
+        given = request.get("arguments") or {}
+        arguments = await offloader.run(
+            weight_of(given), caller.workspace_id, built_in.check_arguments, given, caller, limits
+        )
         text, error_code = as_text(await built_in.method(tools, **arguments)), None
     except GreenroomError as error:
         if error.code not in FAILURE_CODES:

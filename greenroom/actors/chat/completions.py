@@ -26,6 +26,7 @@ from greenroom.runtime.chat.requests import (
 from greenroom.runtime.chat.toolsets import Agent
 from greenroom.runtime.documents import JsonObject, printable
 from greenroom.runtime.errors import invalid
+from greenroom.runtime.weights import weight_of
 from greenroom.storage.chat.toolsets import find_toolset
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import Threads
@@ -43,7 +44,10 @@ class Completions:
         if send_chunk:
             send_chunk = _with_one_role(send_chunk)
         context = CallContext(self.runner.caller, request.idempotency_key)
-        log = TurnLog(self.database, context, await self.checkers.run(request.identity))
+        offloader, owner = self.runner.offloader, context.caller.workspace_id
+        weight = weight_of([request.messages, request.tools, request.upstream])
+        identity = await offloader.run(weight, owner, request.identity)
+        log = TurnLog(self.database, offloader, context, identity)
 
         completion = await log.earlier_completion()
         is_repeat = completion is not None

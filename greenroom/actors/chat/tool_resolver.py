@@ -8,18 +8,22 @@ up and called by its real one, so that is the name which policy sees.
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from greenroom.actors.chat.built_in_tools import allowed_built_ins, find_built_in
+from greenroom.actors.offloader import Offloader
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.access.policy import matches
+from greenroom.runtime.chat.tool_names import WantedNames
 from greenroom.runtime.chat.toolsets import MOST_ENTRIES, Entry, ToolEntry, Toolset, is_pattern
 from greenroom.runtime.errors import invalid
+from greenroom.runtime.ranges import Range
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function
 from greenroom.runtime.transactions.privileged import may_run
 from greenroom.runtime.transactions.tools import Tool, no_such_tool, require_may_pin
+from greenroom.runtime.weights import CHARACTERS_PER_VALUE
 from greenroom.storage.chat.toolsets import find_toolset
-from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.database import Database, members
 from greenroom.storage.transactions.definitions import FUNCTIONS, at_live_version, stamped_function
 
 EVERY_TOOL: list[Entry] = [{"type": "tool", "name": "*"}]
@@ -28,8 +32,9 @@ _CHUNK = 256
 
 
 class ToolResolver:
-    def __init__(self, database: Database, caller: Caller) -> None:
+    def __init__(self, database: Database, offloader: Offloader, caller: Caller) -> None:
         self._database = database
+        self._offloader = offloader
         self._caller = caller
         self._workspace_id = caller.workspace_id
 
@@ -45,23 +50,46 @@ class ToolResolver:
 
         With `only`, nothing is loaded that could not have that name.
         """
+        outright, wanted = await self._entries(requested, stored, field)
+        tools = await self._outright((e for e in outright if only in (None, _shown(e))), field)
+        if only is None:
+            return tools | {tool.name: tool for tool in await self._matching(wanted, "", None)}
+        if only in wanted and (tool := await self._named(only, None)):
+            tools[only] = tool
+        return tools
+
+    async def page(
+        self, requested: Sequence[Entry], after: str | None, most: int, *, field: str
+    ) -> list[Tool]:
+        """The first of what `resolve` gives past `after`, by name. It loads little else."""
+        outright, wanted = await self._entries(requested, (), field)
+        start = Range.after(after).first
+        tools = {tool.name: tool for tool in await self._matching(wanted, start, most)}
+        names = sorted(name for name in {*tools, *map(_shown, outright)} if name >= start)[:most]
+        tools |= await self._outright((e for e in outright if _shown(e) in names), field)
+        return [tools[name] for name in names]
+
+    async def _entries(
+        self, requested: Sequence[Entry], stored: Sequence[Any], field: str
+    ) -> tuple[list[ToolEntry], WantedNames]:
+        """Those that name a tool outright, and the names that the patterns add to them."""
         for entry in requested:
             if entry["type"] == "tool":
                 require_may_pin(self._caller, entry.get("version"))
         entries = await self._expand_toolsets([*stored, *requested], field)
         outright = [entry for entry in entries if not is_pattern(entry)]
+        patterns = [entry["name"] for entry in entries if is_pattern(entry)]
+        taken = {name for entry in outright for name in (entry["name"], _shown(entry))}
+        return outright, WantedNames(patterns, self._caller.policy, taken)
+
+    async def _outright(self, entries: Iterable[ToolEntry], field: str) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
-        for entry in outright:
-            if only in (None, name := entry.get("alias") or entry["name"]):
-                if (tool := await self._named(entry["name"], entry.get("version"))) is None:
-                    raise no_such_tool(entry["name"], entry.get("version")).on(field)
-                if tools.setdefault(name, tool := replace(tool, name=name)) != tool:
-                    raise invalid(field, f"Two different tools would be called {name!r}.")
-        if patterns := [entry["name"] for entry in entries if is_pattern(entry)]:
-            taken = {entry["name"] for entry in outright} | tools.keys()
-            for tool in await self._candidates(only):
-                if tool.name not in taken and any(matches(each, tool.name) for each in patterns):
-                    tools[tool.name] = tool
+        for entry in entries:
+            if (tool := await self._named(entry["name"], entry.get("version"))) is None:
+                raise no_such_tool(entry["name"], entry.get("version")).on(field)
+            name = _shown(entry)
+            if tools.setdefault(name, tool := replace(tool, name=name)) != tool:
+                raise invalid(field, f"Two different tools would be called {name!r}.")
         return tools
 
     async def _expand_toolsets(self, entries: Iterable[Entry], field: str) -> list[ToolEntry]:
@@ -79,8 +107,8 @@ class ToolResolver:
                 toolset = await find_toolset(self._database, self._workspace_id, Toolset, name)
                 if toolset is None:
                     raise invalid(field, f"There is no toolset {name!r}.")
-                members: list[Any] = toolset.tools
-                waiting[:0] = members
+                listed: list[Any] = toolset.tools
+                waiting[:0] = listed
         return tools
 
     async def _named(self, name: str, version: int | None) -> Tool | None:
@@ -95,17 +123,45 @@ class ToolResolver:
             return Tool.of(found[0], pinned=version is not None)
         return None
 
-    async def _candidates(self, only: str | None) -> list[Tool]:
-        if only is not None:
-            return [tool] if (tool := await self._named(only, None)) else []
-        where = {"workspace_id": self._workspace_id, "version": None, "live": True}
+    async def _matching(self, wanted: WantedNames, start: str, most: int | None) -> list[Tool]:
+        """The first `most` functions from `start`, or some more, and all built-in tools."""
         tools: list[Tool] = []
-        after = None
-        while True:
-            query = FUNCTIONS.find(**where, after=after, limit=_CHUNK)
-            functions = await self._database.all(query, Function)
-            tools += (Tool.of(each) for each in functions if each.offered_to(self._caller))
-            if len(functions) < _CHUNK:
-                built_ins = allowed_built_ins(self._caller)
-                return tools + [built_in.shown_to(self._caller) for built_in in built_ins]
-            after = functions[-1].name
+        size = most or _CHUNK
+        has_functions = {"tooling", "call"}.intersection(self._caller.verbs)
+        place = wanted.next_function(start) if has_functions else None
+        while place and not (most and len(tools) >= most):
+            # Names first, so that no definition is read which a pattern or the policy rules out.
+            query = FUNCTIONS.enabled_names(
+                workspace_id=self._workspace_id, start=place.removeprefix(TOOL_PREFIX), limit=size
+            )
+            read = [TOOL_PREFIX + name for (name,) in await self._database.rows(query)]
+            names = [name for name in read if name in wanted]
+            tools += await self._functions(names[:most])
+            if most and len(names) > most:
+                place = names[most]
+            elif len(read) < size:
+                break
+            elif (place := wanted.next_function(onward := Range.after(read[-1]).first)) == onward:
+                size = min(2 * size, _CHUNK)  # Nothing could be skipped.
+        built_ins = (each for each in allowed_built_ins(self._caller) if each.name in wanted)
+        return tools + [built_in.shown_to(self._caller) for built_in in built_ins]
+
+    async def _functions(self, tool_names: Sequence[str]) -> list[Tool]:
+        if not tool_names:
+            return []
+        names = [(name.removeprefix(TOOL_PREFIX),) for name in tool_names]
+        query = FUNCTIONS.find(
+            workspace_id=self._workspace_id, version=None, live=True, names=names, limit=len(names)
+        )
+        rows = await self._database.rows(query)
+
+        def offered() -> list[Tool]:
+            functions = (convert(members(row), Function, strict=False) for row in rows)
+            return [Tool.of(each) for each in functions if each.offered_to(self._caller)]
+
+        weight = sum(len(definition) for definition, *_ in rows) // CHARACTERS_PER_VALUE
+        return await self._offloader.run(weight, self._workspace_id, offered)
+
+
+def _shown(entry: ToolEntry) -> str:
+    return entry.get("alias") or entry["name"]

@@ -8,6 +8,7 @@ import trio
 from greenroom.actors.chat.built_in_tools import call_built_in, is_built_in, require_built_in
 from greenroom.actors.chat.operations import KnowledgeOperations
 from greenroom.actors.chat.tool_resolver import ToolResolver
+from greenroom.actors.offloader import Offloader
 from greenroom.actors.transactions.dispatcher import Dispatcher
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.chat.built_in_tools import VERSION
@@ -29,6 +30,7 @@ class ToolRunner:
     resolver: ToolResolver
     dispatcher: Dispatcher
     operations: KnowledgeOperations
+    offloader: Offloader
     limits: Limits
 
     async def call(self, request: CallRequest) -> ToolCall:
@@ -54,7 +56,9 @@ class ToolRunner:
     async def run(self, request: CallRequest) -> ToolCall:
         """Makes a call that is resolved already, and so has the tool's real name."""
         if is_built_in(request["name"]):
-            return await call_built_in(self.operations, self.caller, request, self.limits)
+            return await call_built_in(
+                self.operations, self.offloader, self.caller, request, self.limits
+            )
         return await self.dispatcher.call(self.caller, request)
 
     async def _by_real_name(self, request: CallRequest) -> CallRequest:

@@ -32,6 +32,7 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.tools import Tool, ToolCall
+from greenroom.runtime.weights import weight_of_json
 
 SendChunk = Callable[[JsonObject], Awaitable[None]]
 
@@ -88,11 +89,11 @@ class Turn:
         raise GreenroomError("upstream_failed", message)
 
     async def _ask(self) -> Answer:
-        answer = Answer()
+        answer, owner = Answer(), self.runner.caller.workspace_id
         if self.send_chunk is None:
-            answer.add(await self.model.complete(self.body))
+            answer.add(await self.model.complete(self.body, owner))
             return answer
-        async with self.model.stream(self.body) as chunks:
+        async with self.model.stream(self.body, owner) as chunks:
             async for piece in chunks:
                 if any((said := answer.add(piece)).values()):
                     await self.send_chunk(chunk(answer.head | self._head, said))
@@ -127,8 +128,13 @@ class Turn:
         try:
             if index >= self.limits.calls_per_request:
                 raise invalid(None, "Too many calls were made at once. Make this one again.")
-            arguments = read_arguments(call, self.limits)
+            weight = weight_of_json(call["function"]["arguments"].encode())
+            arguments = await self.runner.offloader.run(
+                weight, self.runner.caller.workspace_id, read_arguments, call, self.limits
+            )
         except GreenroomError as error:
+            if error.code in ("overloaded", "unavailable"):  # No fault of the arguments.
+                return ToolCall.refused(tool.tool_name, tool.version, error)
             return ToolCall(
                 new_id("call"),
                 tool.tool_name,

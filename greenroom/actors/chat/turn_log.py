@@ -16,6 +16,7 @@ import trio
 from msgspec import Struct, json
 from msgspec.structs import asdict, astuple
 
+from greenroom.actors.offloader import Offloader
 from greenroom.runtime.access.context import (
     ANSWER_LIFETIME_MS,
     AnswerKey,
@@ -28,6 +29,7 @@ from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.errors import idempotency_conflict
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.transactions.tools import ToolCall
+from greenroom.runtime.weights import weight_of
 from greenroom.storage.access.accounts import erased_at_us
 from greenroom.storage.access.answers import load_answers, save_answers
 from greenroom.storage.engine import locks
@@ -43,8 +45,11 @@ class _Progress(Struct):
 
 
 class TurnLog:
-    def __init__(self, database: Database, context: CallContext, request: bytes) -> None:
+    def __init__(
+        self, database: Database, offloader: Offloader, context: CallContext, request: bytes
+    ) -> None:
         self._database = database
+        self._offloader = offloader
         self._context = context
         self._workspace_id = context.caller.workspace_id
         self._fingerprint = context.caller.fingerprint(b"turn " + request)
@@ -87,12 +92,12 @@ class TurnLog:
 
     async def hand_over(self, seen: Sequence[JsonObject], unseen: list[JsonObject]) -> None:
         """`seen` is the client's conversation, and ends with the calls that it is to make."""
-        *_, (_, mark) = handover_marks(seen)
-        await self._insert(self._handover_key(mark), unseen, replacing=True)
+        *_, key = (await self._handover_keys(seen)).values()
+        await self._insert(key, unseen, replacing=True)
 
     async def restored(self, messages: Sequence[JsonObject]) -> list[JsonObject]:
         """The client's conversation, with the rounds that it did not see put back."""
-        keys = {place: self._handover_key(mark) for place, mark in handover_marks(messages)}
+        keys = await self._handover_keys(messages)
         found = await load_answers(self._database, self._workspace_id, keys.values())
         whole: list[JsonObject] = []
         for place, message in enumerate(messages):
@@ -101,9 +106,14 @@ class TurnLog:
             whole.append(message)
         return whole
 
-    def _handover_key(self, mark: bytes) -> AnswerKey:
+    async def _handover_keys(self, messages: Sequence[JsonObject]) -> dict[int, AnswerKey]:
         caller = self._context.caller
-        return AnswerKey.of(caller, caller.fingerprint(mark))
+
+        def by_place() -> dict[int, AnswerKey]:
+            marks = handover_marks(messages)
+            return {place: AnswerKey.of(caller, caller.fingerprint(mark)) for place, mark in marks}
+
+        return await self._offloader.run(weight_of(messages), self._workspace_id, by_place)
 
     async def _insert(self, key: AnswerKey, content: object, *, replacing: bool) -> None:
         stored = StoredAnswer(self._fingerprint, as_text(content), now_ms() + ANSWER_LIFETIME_MS)

@@ -12,6 +12,7 @@ from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import unavailable
 from greenroom.runtime.signatures import Signature
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.runtime.weights import weight_of
 from greenroom.storage.access.accounts import workspaces_of
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine import locks
@@ -89,15 +90,15 @@ class Operation:
         self.needs.check(holder._caller)
 
     async def perform(
-        self, holder: Service, values: Callable[[], Mapping[str, Any]], *, large: bool = False
+        self, holder: Service, values: Callable[[], Mapping[str, Any]], weight: int
     ) -> Any:
-        """Does it as the admitted caller of `holder`. `large` values are read off the loop."""
+        """Does it as the admitted caller of `holder`. Large values are read off the loop."""
         core = holder._core
 
         def check() -> dict[str, Any]:
             return self.signature.validate(values(), core.limits)
 
-        checked = await core.checkers.run(check) if large else check()
+        checked = await core.offloader.run(weight, holder._workspace_id, check)
         service = holder if type(holder) is self.service else self.service(core, holder._caller)
         return await self.method(service, **checked)
 
@@ -115,7 +116,8 @@ def operation(needs: Needs) -> Callable[[Method], Method]:
             if len(given) < len(values) or not given.keys().isdisjoint(named):
                 raise TypeError(f"{method.__qualname__} takes {positional} by position, once each")
             await gate.admit(self)
-            return await gate.perform(self, lambda: given | named)
+            given |= named
+            return await gate.perform(self, lambda: given, weight_of(given))
 
         guarded.operation = gate  # type: ignore[attr-defined]
         return cast(Method, guarded)

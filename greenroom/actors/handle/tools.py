@@ -1,6 +1,7 @@
 """Listing and calling tools."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, Unpack
 
 from pydantic import Field
@@ -21,6 +22,7 @@ from greenroom.runtime.chat.calls import (
     with_idempotency_keys,
 )
 from greenroom.runtime.chat.tool_formats import Format, definition_of
+from greenroom.runtime.chat.toolsets import Entry
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
@@ -43,8 +45,8 @@ def tool_runner(core: Core, caller: Caller) -> ToolRunner:
     operations = KnowledgeOperations(
         Memories(core, caller), Tasks(core, caller), procedures, core.knowledge.screeners
     )
-    resolver = ToolResolver(core.database, caller)
-    return ToolRunner(caller, resolver, core.dispatcher, operations, core.limits)
+    resolver = ToolResolver(core.database, core.offloader, caller)
+    return ToolRunner(caller, resolver, core.dispatcher, operations, core.offloader, core.limits)
 
 
 class Tools(Service):
@@ -80,14 +82,10 @@ class Tools(Service):
         version, read_only, uses_datastores, show_operations and pinned.
         """
         require_may_list_tools(self._caller)
-        tools = await ToolResolver(self._core.database, self._caller).resolve(
-            [{"type": "toolset", "name": toolset}] if toolset else EVERY_TOOL, field="toolset"
-        )
-
-        async def fetch(after: str | None, most: int) -> Sequence[Tool]:
-            return [tools[name] for name in sorted(tools) if name > (after or "")][:most]
-
-        page = await paged(fetch, lambda tool: tool.name, limit, cursor)
+        resolver = ToolResolver(self._core.database, self._core.offloader, self._caller)
+        entries: Sequence[Entry] = [{"type": "toolset", "name": toolset}] if toolset else EVERY_TOOL
+        fetch = partial(resolver.page, entries, field="toolset")
+        page: Page[Tool] = await paged(fetch, lambda tool: tool.name, limit, cursor)
         if format is None:
             return page
         definitions: Sequence[JsonObject] = await self._core.checkers.run(

@@ -49,7 +49,8 @@ class _StoredToolsets(Service, Generic[AnyToolset]):
     async def _save(self, name: str, fields: Any, *, is_new: bool) -> AnyToolset:
         kind, now = kind_of(self._type), now_ms()
         # A list that cannot be resolved is refused now, and not first when it is used.
-        await ToolResolver(self._core.database, self._caller).resolve(fields.get("tools", []))
+        resolver = ToolResolver(self._core.database, self._core.offloader, self._caller)
+        await resolver.resolve(fields.get("tools", []))
         async with self._core.database.transaction(self._lock) as transaction:
             if not is_new:
                 before = await self._find(transaction, name)

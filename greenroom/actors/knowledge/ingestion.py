@@ -2,10 +2,14 @@
 
 The database is the queue, so it makes no difference which process accepted a task, or whether
 that process still lives. Only a subject's first task is ever due, which keeps them in order.
+
+Nobody waits for another's backlog. A subject's next task becomes due behind those of the other
+subjects. Workspaces get a free place in turn, and none can hold all the places. Tasks that need a
+model have places of their own, so that a slow model holds up no others.
 """
 
 import logging
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import trio
@@ -23,13 +27,26 @@ from greenroom.runtime.knowledge.tasks import Accepted, Work
 from greenroom.runtime.limits import Limits
 from greenroom.storage.access.accounts import erased_at_us
 from greenroom.storage.engine.database import Reader, Row
+from greenroom.storage.engine.waiting import SlotsByKey
 from greenroom.storage.knowledge.memories import TASKS
 
 log = logging.getLogger("greenroom.memory")
 
-RUNNING_TASKS = 8  # In one process. Most of a task's time goes on waiting for a model.
+# In each lane of one process: in all, which leaves conversations half of the model's slots, and
+# of one workspace.
+RUNNING_TASKS, WORKSPACE_TASKS = 16, 8
+# A workspace's writes take turns. Further adds wait before that queue, where they would hold up
+# other subjects' adds and every step of a running task.
+SUBJECT_ADDS, WORKSPACE_ADDS = 4, 16
 # A process without a model leaves tasks that need one to the others for this long.
 ABANDONED_MS = 600_000
+
+
+@dataclass
+class _Lane:
+    needs_model: bool
+    running: dict[str, str] = field(default_factory=dict)  # Each task's workspace, by its id.
+    last_turn: str = ""  # The workspace that had it.
 
 
 class Ingestion:
@@ -42,7 +59,9 @@ class Ingestion:
         self._limits = limits
         self._poll_seconds = knowledge.tuning.poll_seconds
         self._start_actor = partial(MemoryActor, knowledge, model, limits)
-        self._running: set[str] = set()
+        self._lanes = (_Lane(needs_model=False), _Lane(needs_model=True))
+        self._subject_adds = SlotsByKey(SUBJECT_ADDS, "this subject's memories")
+        self._workspace_adds = SlotsByKey(WORKSPACE_ADDS, "this workspace's memories")
         self._last_accepted = ""
         self._is_closing = False
         self._news = trio.Event()
@@ -51,6 +70,15 @@ class Ingestion:
 
     async def accept(self, caller: Caller, work: Work, idempotency_key: str | None) -> Accepted:
         accepted_at_us = now_us()
+        async with (
+            self._subject_adds[work.workspace_id, work.memory_type, work.subject_id],
+            self._workspace_adds[work.workspace_id],
+        ):
+            return await self._enqueue(caller, work, idempotency_key, accepted_at_us)
+
+    async def _enqueue(
+        self, caller: Caller, work: Work, idempotency_key: str | None, accepted_at_us: int
+    ) -> Accepted:
         row = await self._knowledge.screeners.run(_row, caller, work, idempotency_key)
         async with self._knowledge.changing(work.workspace_id) as transaction:
             await _refuse_if_erased(transaction, caller, work, accepted_at_us)
@@ -82,38 +110,61 @@ class Ingestion:
             with trio.move_on_after(self._poll_seconds):
                 await self._news.wait()
             self._news = trio.Event()
-            was_last_look = self._is_closing and not self._running
-            for workspace_id, task_id, *subject in await self._due():
-                if task_id not in self._running and len(self._running) < RUNNING_TASKS:
-                    address = Address("memory", workspace_id, "/".join(subject))
-                    hand_over = partial(self._hand_over, address, task_id)
-                    self._supervisor.start_task("a memory task", hand_over)
-                    self._running.add(task_id)
-            if was_last_look and not self._running:
+            was_last_look = self._is_closing and not self._is_busy
+            for lane in self._lanes:
+                await self._fill(lane)
+            if was_last_look and not (self._is_busy or self._news.is_set()):
                 return self._drained.set()
 
     async def drain(self) -> None:
         """Finishes what was accepted here. A task that waits for a retry stays in the database."""
         self._is_closing = True
-        if self._last_accepted or self._running:
+        if self._last_accepted or self._is_busy:
             self._news.set()
             await self._drained.wait()
 
-    async def _due(self) -> Sequence[Row]:
-        now = self._knowledge.clock.now_ms()
+    @property
+    def _is_busy(self) -> bool:
+        return any(lane.running for lane in self._lanes)
+
+    async def _fill(self, lane: _Lane) -> None:
+        """Goes round the workspaces, and starts one task of each, until no more can start."""
+        passed_over: set[str] = set()
+        while len(lane.running) < RUNNING_TASKS:
+            if (row := await self._next_due(lane)) is None:
+                if not lane.last_turn:
+                    return
+                lane.last_turn = ""
+                continue
+            workspace_id, task_id, *subject = row
+            if workspace_id in passed_over:
+                return
+            lane.last_turn = workspace_id
+            if [*lane.running.values()].count(workspace_id) >= WORKSPACE_TASKS:
+                passed_over.add(workspace_id)
+                continue
+            address = Address("memory", workspace_id, "/".join(subject))
+            hand_over = partial(self._hand_over, lane, address, task_id)
+            self._supervisor.start_task("a memory task", hand_over)
+            lane.running[task_id] = workspace_id
+            passed_over.clear()
+
+    async def _next_due(self, lane: _Lane) -> Row | None:
+        is_for_others = lane.needs_model and not self.has_model
         query = TASKS.due(
-            now=now,
-            abandoned_at=None if self.has_model else now - ABANDONED_MS,
+            needs_model=lane.needs_model,
+            after=lane.last_turn,
+            due_by=self._knowledge.clock.now_ms() - (ABANDONED_MS if is_for_others else 0),
+            running=[(task_id,) for task_id in lane.running],
             up_to=self._last_accepted if self._is_closing else None,
-            limit=2 * RUNNING_TASKS,
         )
         try:
-            return await self._knowledge.database.rows(query)
+            return next(iter(await self._knowledge.database.rows(query)), None)
         except GreenroomError as error:
             log.debug("Waiting tasks could not be looked up: %s", error)  # /healthz reports it.
-            return []
+            return None
 
-    async def _hand_over(self, address: Address, task_id: str) -> None:
+    async def _hand_over(self, lane: _Lane, address: Address, task_id: str) -> None:
         try:
             await self._supervisor.ask(
                 address, partial(self._start_actor, address.workspace_id), task_id
@@ -121,7 +172,7 @@ class Ingestion:
         except GreenroomError as error:
             log.warning("The task %s will be taken up again: %s", task_id, error)
             await trio.sleep(self._poll_seconds)
-        self._running.remove(task_id)
+        del lane.running[task_id]
         self._news.set()
         self._progress.set()
         self._progress = trio.Event()

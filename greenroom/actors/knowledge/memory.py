@@ -16,7 +16,7 @@ from msgspec.structs import asdict
 
 from greenroom.actors.knowledge.knowledge import Knowledge
 from greenroom.actors.mailbox import Envelope
-from greenroom.actors.model import Model
+from greenroom.actors.model import Model, ModelBusy
 from greenroom.actors.supervisor import supervised
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError
@@ -90,10 +90,16 @@ class MemoryActor:
                 nursery.start_soon(supervised, "lease renewal", partial(self._renew, lease))
                 await self._carry_out(work, lease)
         except GreenroomError as error:
+            if isinstance(error, ModelBusy) or error.code == "overloaded":
+                # It has waited too long behind other work, which says nothing about the task.
+                log.info("The task %s will wait its turn again: %s", work.task_id, error)
+                delay = self._tuning.retry_delay(1, error.retry_after)
+                return await self._put_back(lease, delay, attempts - 1)
             log.warning("Attempt %d at the task %s failed: %s", attempts, work.task_id, error)
             if attempts == self._limits.task_attempts:
                 return await self._fail(work, lease, error.message)
-            await self._put_back(lease, self._tuning.retry_delay(attempts, error.retry_after))
+            delay = self._tuning.retry_delay(attempts, error.retry_after)
+            await self._put_back(lease, delay, attempts)
 
     async def _renew(self, lease: Lease) -> None:
         while True:
@@ -130,7 +136,7 @@ class MemoryActor:
         request = await off_loop(
             extraction_request, messages, work.memory_type, known, self._clock.now_ms()
         )
-        completion = await self._model.complete(request)
+        completion = await self._model.complete(request, (work.workspace_id, "tasks"))
         most = self._limits.memory_text_bytes
         return await off_loop(read_extraction, completion, messages, known, most)
 
@@ -148,10 +154,10 @@ class MemoryActor:
         places = [(work.workspace_id, id) for id in sorted(ids)]
         return {m.id: m.content for m in await load_served(self._database, work.scope, places)}
 
-    async def _put_back(self, lease: Lease, seconds: float) -> None:
+    async def _put_back(self, lease: Lease, seconds: float, attempts: int) -> None:
         async with self._knowledge.changing(self._workspace_id) as transaction:
             due_at = self._clock.now_ms() + int(1000 * seconds)
-            if await transaction.rows(TASKS.postpone(**lease, due_at=due_at)):
+            if await transaction.rows(TASKS.put_back(**lease, due_at=due_at, attempts=attempts)):
                 await transaction.execute(TASKS.set_status.picking(lease, status="queued"))
 
     async def _fail(self, work: Work, lease: Lease, reason: str) -> None:

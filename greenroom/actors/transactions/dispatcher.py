@@ -17,7 +17,6 @@ from greenroom.actors.transactions.reader import ReaderActor
 from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.documents import canonical, encode
 from greenroom.runtime.errors import GreenroomError, not_found, overloaded
 from greenroom.runtime.fields import NAME
 from greenroom.runtime.limits import MIB
@@ -25,7 +24,12 @@ from greenroom.runtime.transactions.datastores import Operation, Record
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 from greenroom.runtime.transactions.owners import Owners
 from greenroom.runtime.transactions.privileged import may_run
-from greenroom.runtime.transactions.tools import CallRequest, ToolCall, no_such_tool
+from greenroom.runtime.transactions.tools import (
+    CallRequest,
+    ToolCall,
+    canonical_arguments,
+    no_such_tool,
+)
 from greenroom.runtime.transactions.waves.call import Call, replayed, request_identity
 from greenroom.runtime.transactions.waves.invocation import LastRun, Output
 from greenroom.runtime.transactions.waves.job import A, Job
@@ -77,7 +81,7 @@ class Dispatcher:
         context = CallContext(
             caller, request.get("idempotency_key"), self._resources.clock.now_us()
         )
-        arguments = canonical(encode(request.get("arguments") or {}))
+        arguments = canonical_arguments(request)
         try:
             for _ in range(REPLANS):
                 plan = await self._plan_call(caller, request)
@@ -117,7 +121,7 @@ class Dispatcher:
         key = context.answer_key
         if key is None or error.code != "validation_error" or request.get("dry_run"):
             return None
-        arguments = canonical(encode(request.get("arguments") or {}))
+        arguments = canonical_arguments(request)
         stored = (
             await load_read_set(self._resources.database, context.caller.workspace_id, [key])
         )[key]

@@ -7,6 +7,7 @@ from importlib import import_module
 from greenroom.actors.handle.service import operation_of
 from greenroom.actors.handle.tools import Tools
 from greenroom.http.exchange import Exchange
+from greenroom.http.mcp.bypass import Bypass
 from greenroom.http.replies import Reply
 from greenroom.http.route import Plain
 from greenroom.http.site import Site
@@ -32,9 +33,14 @@ async def speak_mcp(site: Site, exchange: Exchange) -> Reply:
     await site.in_thread(import_module, "greenroom.http.mcp.server")  # Slow, once.
     from greenroom.http.mcp.server import answer_request, tool_server
 
-    tools = caller.tools
-    server = tool_server(partial(tools.list, toolset=toolset), partial(tools.call, toolset=toolset))
-    return await answer_request(server, exchange.scope, body.removeprefix(BOM_UTF8))
+    bypass = Bypass(caller)
+    server = tool_server(
+        partial(caller.tools.list, toolset=toolset),
+        partial(bypass.call, toolset=toolset),
+        site.in_thread,
+    )
+    request = bypass.lightened(body.removeprefix(BOM_UTF8))
+    return bypass.completed(await answer_request(server, exchange.scope, request))
 
 
 MCP_ROUTE = Plain(

@@ -29,21 +29,22 @@ _OPERATIONS = {"type": "array", "items": inlined(msgspec.json.schema(OperationRe
 
 
 def tool_server(
-    list_tools: Callable[..., Awaitable[Page[Tool]]], call_tool: Callable[..., Awaitable[ToolCall]]
+    list_tools: Callable[..., Awaitable[Page[Tool]]],
+    call_tool: Callable[..., Awaitable[ToolCall]],
+    in_thread: Callable[[Callable[[], Any]], Awaitable[Any]] = trio.to_thread.run_sync,
 ) -> Server[Any]:
-    """The two take the fields of `GET /tools` and of a call, and check all that they are given."""
+    """The first two take the fields of `GET /tools` and of a call, and check all of them."""
 
     async def on_list_tools(
         _: Any, params: mcp.PaginatedRequestParams | None
     ) -> mcp.ListToolsResult:
         try:
             page = await list_tools(limit=PAGE_SIZE, cursor=params.cursor if params else None)
+            tools = await in_thread(lambda: [*map(_described, page.data)])
         except GreenroomError as error:
             code = mcp.INVALID_PARAMS if error.code == "validation_error" else mcp.INTERNAL_ERROR
             raise MCPError(code, error.message) from None
-        return mcp.ListToolsResult(
-            tools=[*map(_described, page.data)], next_cursor=page.next_cursor
-        )
+        return mcp.ListToolsResult(tools=tools, next_cursor=page.next_cursor)
 
     async def on_call_tool(_: Any, params: mcp.CallToolRequestParams) -> mcp.CallToolResult:
         meta: JsonObject = dict(params.meta or {})

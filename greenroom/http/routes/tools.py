@@ -24,8 +24,8 @@ class CallsRoute(Route):
     def returns(self) -> Any:
         return Page[SentCall]  # type: ignore[valid-type]
 
-    def render(self, result: Any, exchange: Exchange) -> Reply:
-        return json_reply(Page([*map(as_sent, result.data)]))
+    def render_item(self, item: Any) -> Any:
+        return as_sent(item)
 
 
 TOOL_CALL = CallRoute(

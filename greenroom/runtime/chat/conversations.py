@@ -15,7 +15,7 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import open_ended
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.transactions.tools import ToolCall
+from greenroom.runtime.transactions.tools import Arguments, ToolCall
 
 MOST_ROUNDS = 16
 AGENT_PREFIX = "agent:"
@@ -130,7 +130,7 @@ class Answer:
         )
 
 
-def read_arguments(call: JsonObject, limits: Limits) -> JsonObject:
+def read_arguments(call: JsonObject, limits: Limits) -> Arguments:
     text = call["function"]["arguments"].strip() or "{}"
     if len(encoded := text.encode()) > limits.body_bytes:
         raise invalid(None, f"The arguments are over {limits.body_bytes} bytes.")
@@ -139,7 +139,7 @@ def read_arguments(call: JsonObject, limits: Limits) -> JsonObject:
     )
     if not isinstance(arguments, dict):
         raise invalid(None, "The arguments must be a JSON object.")
-    return arguments
+    return Arguments(arguments)
 
 
 def tool_message(call: JsonObject, run: ToolCall) -> JsonObject:

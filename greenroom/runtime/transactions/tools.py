@@ -2,23 +2,38 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from msgspec import Struct, defstruct
+from msgspec import Raw, Struct, defstruct
 from msgspec.structs import astuple
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.documents import JsonObject, decode, printable
+from greenroom.runtime.documents import (
+    JsonObject,
+    canonical,
+    decode,
+    encode,
+    printable,
+    raw_members,
+)
 from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 from greenroom.runtime.fields import Identifier, Name, Ordinal, strict
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.functions import Function
 
 
+class Arguments(JsonObject):
+    """Checked arguments with their canonical JSON. Large ones are checked off the loop."""
+
+    def __init__(self, members: JsonObject) -> None:
+        super().__init__(members)
+        self.canonical = canonical(encode(members))
+
+
 @strict
 class CallRequest(TypedDict):
     name: str
-    arguments: NotRequired[JsonObject | None]
+    arguments: NotRequired[Annotated[JsonObject, AfterValidator(Arguments)] | None]
     version: NotRequired[Ordinal | None]
     idempotency_key: NotRequired[Identifier | None]
     dry_run: NotRequired[bool]
@@ -26,6 +41,11 @@ class CallRequest(TypedDict):
     listed_only: NotRequired[
         Annotated[bool, Field(description="Refuses an internal function, even to a full admin")]
     ]
+
+
+def canonical_arguments(request: CallRequest) -> bytes:
+    arguments = request.get("arguments") or {}
+    return (arguments if isinstance(arguments, Arguments) else Arguments(arguments)).canonical
 
 
 class Tool(Struct, frozen=True):
@@ -112,4 +132,8 @@ SentCall = defstruct("ToolCall", [("result", Any, None)], bases=(ToolCall,), tag
 
 
 def as_sent(call: ToolCall) -> Struct:
-    return SentCall(*astuple(call), call.result)
+    """For the encoder. The result stays text, since parsing a large one would hold up the loop."""
+    result = None if call.error_code else Raw(call.text)
+    if result is not None and isinstance(call, TransactionCall):
+        result = raw_members(result)["result"]
+    return SentCall(*astuple(call), result)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
@@ -46,14 +46,41 @@ class Slots:
 class SlotsByKey:
     """Separate `Slots` for each key, which exist only while someone holds or awaits them."""
 
-    def __init__(self, count: int, what: str, *, patience: float = LONGEST_WAIT_SECONDS) -> None:
-        self._make = partial(Slots, count, what, patience=patience)
+    def __init__(
+        self, count: int, what: str, *, queue: int = 4096, patience: float = LONGEST_WAIT_SECONDS
+    ) -> None:
+        self._make = partial(Slots, count, what, queue=queue, patience=patience)
         self._slots: WeakValueDictionary[Hashable, Slots] = WeakValueDictionary()
 
     def __getitem__(self, key: Hashable) -> Slots:
         if (slots := self._slots.get(key)) is None:
             slots = self._slots[key] = self._make()
         return slots
+
+
+class Turns:
+    """Slots that keys take in turn. One key can use them all while no other wants any.
+
+    Only the first waiter of each key stands in the common queue, and the rest wait behind it.
+    """
+
+    def __init__(
+        self, count: int, what: str, *, queue: int = 4096, patience: float = LONGEST_WAIT_SECONDS
+    ) -> None:
+        self._slots = Slots(count, what, queue=queue, patience=patience)
+        self._first_places = SlotsByKey(1, what, queue=queue, patience=patience)
+        self._what = what
+        self._patience = patience
+
+    @asynccontextmanager
+    async def of(self, key: Hashable) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            with trio.move_on_after(self._patience) as waiting:
+                async with self._first_places[key]:
+                    await held.enter_async_context(self._slots)
+            if waiting.cancelled_caught:
+                raise overloaded(f"Too many requests are waiting for {self._what}.")
+            yield
 
 
 class Threads:

@@ -32,11 +32,12 @@ WHERE workspace_id = :workspace_id
 ORDER BY id DESC LIMIT :limit;
 
 -- name: due
+-- In the first workspace past :after that has any, the task that has been due for longest.
 SELECT workspace_id, task_id, memory_type, subject_id FROM task_queue
-WHERE due_at <= :now
-  AND (NOT needs_model OR due_at <= :abandoned_at) -- optional
+WHERE needs_model = :needs_model AND workspace_id > :after AND due_at <= :due_by
+  AND task_id NOT IN (SELECT id FROM ROWS(:running; id TEXT) AS running)
   AND task_id <= :up_to -- optional
-ORDER BY due_at LIMIT :limit;
+ORDER BY workspace_id, due_at LIMIT 1;
 
 -- name: claim
 UPDATE task_queue SET lease = :lease, due_at = :due_at, attempts = attempts + 1
@@ -45,6 +46,11 @@ RETURNING attempts, work;
 
 -- name: postpone
 UPDATE task_queue SET due_at = :due_at
+WHERE workspace_id = :workspace_id AND task_id = :task_id AND lease = :lease
+RETURNING 1;
+
+-- name: put_back
+UPDATE task_queue SET due_at = :due_at, attempts = :attempts
 WHERE workspace_id = :workspace_id AND task_id = :task_id AND lease = :lease
 RETURNING 1;
 

@@ -8,10 +8,15 @@ JOIN function_versions v ON v.workspace_id = f.workspace_id AND v.function_id = 
 WHERE f.workspace_id = :workspace_id
   AND f.id = :id -- optional
   AND f.name = :name -- optional
+  AND f.name IN (SELECT name FROM ROWS(:names; name TEXT) AS wanted) -- optional
   AND f.name > :after -- optional
   AND f.name >= :first -- optional
   AND f.name < :end -- optional
 ORDER BY f.name LIMIT :limit;
+
+-- name: enabled_names
+SELECT name FROM functions WHERE workspace_id = :workspace_id AND name >= :start AND enabled
+ORDER BY name LIMIT :limit;
 
 -- name: versions
 SELECT v.definition AS members_json, f.id, f.name, 'function__' || f.name AS tool_name, v.version,
