@@ -147,8 +147,8 @@ async def test_an_application_of_many_busy_functions_keeps_its_machines(sqlite_u
 
     async with open_in(sqlite_url, sandbox=partial(Sandbox, find_written=note)) as runtime:
         shop = await runtime.workspace()
-        sources = [source_in("python", f"def run(call): return {{'n': {n}}}") for n in range(20)]
+        sources = [source_in("python", f"def run(call): return {{'n': {n}}}") for n in range(40)]
         callers = [await caller_of(shop, source, **NEVER_CACHED) for source in sources]
         for _ in range(3):
-            assert [result_of(await call())["n"] for call in callers] == list(range(20))
-    assert used[-20:] == used[-40:-20]
+            assert [result_of(await call())["n"] for call in callers] == list(range(40))
+    assert used[-40:] == used[-80:-40]
