@@ -1,7 +1,8 @@
 """Deleting a datastore, erasing a person and sweeping, when each takes many steps."""
 
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -11,6 +12,7 @@ from greenroom.runtime.errors import unavailable
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.storage.clearings import LEASE_MS
 from greenroom.storage.engine import locks
+from greenroom.storage.engine.steps import Steps
 from greenroom.storage.erasure.erasure import SQL as ERASURE
 from greenroom.storage.transactions.clearing import SQL as CLEARING
 from tests.access.test_keys import Issuer, refusal
@@ -118,6 +120,19 @@ async def test_a_datastore_is_cleared_in_bounded_steps_with_rests_between(databa
     assert max(step["rows"] for step in watch.steps) == STEP
     for one, following in pairwise(watch.steps[1:]):
         assert following["began"] - one["ended"] >= min(one["ended"] - one["began"], 1)
+
+
+@pytest.mark.parametrize(
+    "price, per_row, settled", [(0.001, 0, 1000), (0.05, 0.00001, 1000), (0.001, 0.002, 200)]
+)
+async def test_steps_stay_small_for_large_rows_and_not_for_a_slow_disk(
+    autojump_clock, price, per_row, settled
+):
+    steps = Steps(SimpleNamespace(step=nullcontext), 1000)
+    for _ in range(10):
+        async with steps.next({}):
+            await trio.sleep(price + per_row * steps.rows)
+    assert steps.rows == pytest.approx(settled, rel=0.01)
 
 
 async def test_leftovers_show_nowhere_and_hold_up_nobody(database_url, watch):

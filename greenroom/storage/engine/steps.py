@@ -9,7 +9,7 @@ from greenroom.storage.engine.database import Database, Locks, Row, Transaction
 from greenroom.storage.engine.statements import Statement
 
 STEP_SECONDS = 0.02  # What a step aims to stay under.
-FEWEST_ROWS = 100  # Or steps on a slow disk or a distant server would shrink to nothing.
+FEWEST_ROWS = 100  # At most 25 MiB of the largest records.
 _STATEMENT_ROWS = 10  # A statement costs at least as much as so many rows.
 
 Sequel = Callable[[Transaction, Sequence[Row]], Awaitable[None]]
@@ -64,6 +64,7 @@ class Steps:
         self.database = database
         self.rows = first_rows(most_rows)  # For the next step.
         self._most_rows = most_rows
+        self._aim = STEP_SECONDS
 
     @asynccontextmanager
     async def next(self, locks: Locks) -> AsyncIterator[Transaction]:
@@ -71,5 +72,8 @@ class Steps:
             began = trio.current_time()
             yield transaction
         seconds = trio.current_time() - began
-        fitting = int(self.rows * STEP_SECONDS / max(seconds, STEP_SECONDS / 2))
+        if self.rows <= FEWEST_ROWS:
+            # On a slow disk, link or processor most of that is the price of any transaction.
+            self._aim = max(STEP_SECONDS, 2 * seconds)
+        fitting = int(self.rows * self._aim / max(seconds, self._aim / 2))
         self.rows = min(max(fitting, FEWEST_ROWS), self._most_rows)
