@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -10,10 +11,11 @@ import trio
 from greenroom.actors import mailbox
 from greenroom.actors.supervisor import Address, Supervisor
 from greenroom.runtime.sandbox import Sandbox
+from greenroom.storage.engine.database import IDLE_SECONDS
 from tests.support import guests
 from tests.support.checkouts import keys_in, register, register_tally, stock_shop, together, until
 from tests.support.furnishing import load, written
-from tests.support.seams import open_in, storage_that
+from tests.support.seams import open_in, sandbox_that, storage_that
 
 READ_MUG = {"kind": "record", "as": "mug", "datastore": "stock", "key": "'MUG'"}
 ADD_ONE = {"add": {"datastore": "stock", "key": "MUG", "read": "mug", "field": "n", "by": 1}}
@@ -158,6 +160,27 @@ async def test_a_slow_call_leaves_the_shared_wave_and_gets_all_its_fuel(shop):
     assert [answer.error_code for answer in answers] == [None] * 6
     assert answers[0].fuel_used > 50_000_000
     assert (await shop.records.get("stock", "MUG")).data == {"n": 6}
+
+
+async def test_a_wave_that_postgres_ends_for_idling_is_next_tried_without_locks(postgres_url):
+    rival_calls = [ADD_ONE]
+
+    async def overtake(step, *_):
+        if step == "commit_alone" and rival_calls:
+            await rival.call("function__add", rival_calls.pop())
+
+    def dawdle(_):  # As the checks of a huge output would, which no deadline cuts short.
+        if "locked" in threading.current_thread().name:
+            time.sleep(IDLE_SECONDS + 0.3)
+
+    seams = {"storage": storage_that(overtake), "sandbox": sandbox_that(dawdle)}
+    async with open_in(postgres_url) as other, open_in(postgres_url, **seams) as runtime:
+        await register_adder(rival := await other.workspace())
+        shop = await runtime.workspace()
+        [ended] = await together(shop.call("function__add", ADD_ONE))
+        assert ended.code == "unavailable"
+        assert (await shop.call("function__add", ADD_ONE)).error_code is None
+        assert (await shop.records.get("stock", "MUG")).data == {"n": 2}
 
 
 async def test_a_cold_compile_holds_up_only_its_own_callers(sqlite_url):

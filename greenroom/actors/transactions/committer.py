@@ -126,14 +126,13 @@ class Committer:
             written,
             has_persons=any(job.context.erasure_key for job in jobs),
         )
-        clock, player = self._resources.clock, self._player
+        player = self._player
         with suppress(Collision):  # The rival's answer is there now, for the next wave to find.
             async with (
                 self._turns_at(written),
                 self._resources.database.transaction(wanted) as transaction,
+                self._time_under_locks() as terms,
             ):
-                began = clock.monotonic()
-                terms = replace(self._terms, deadline=began + LOCKED_SECONDS)
                 wave = await player.play(Wave(jobs, Snapshot(), terms), transaction)
                 # Under the locks only a guess can be wrong, or what no datastore's lock covers.
                 while await write_wave(transaction, self._workspace_id, wave) < 0:
@@ -141,10 +140,18 @@ class Committer:
                     refused, wave = wave, await player.correct(wave, transaction, unsure)
                     if wave is refused:  # Such an answer came and went.
                         raise Collision
-                if clock.monotonic() > began + LOCKED_SECONDS / 2:
-                    self.strategy.ran_long_under_locks()
             self._answer(Played.of(wave, envelopes))
             self._remember(wave.snapshot_after())
+
+    @asynccontextmanager
+    async def _time_under_locks(self) -> AsyncIterator[Terms]:
+        clock = self._resources.clock
+        began = clock.monotonic()
+        try:
+            yield replace(self._terms, deadline=began + LOCKED_SECONDS)
+        finally:  # Also if PostgreSQL has ended it for idling, or each retry would end so too.
+            if clock.monotonic() > began + LOCKED_SECONDS / 2:
+                self.strategy.ran_long_under_locks()
 
     @asynccontextmanager
     async def _turns_at(self, datastores: set[str]) -> AsyncIterator[None]:
