@@ -14,6 +14,7 @@ from greenroom.storage.clearings import LEASE_MS
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.erasure.erasure import SQL as ERASURE
+from greenroom.storage.knowledge.search.documents import SQL as SEARCHABLES
 from greenroom.storage.transactions.clearing import SQL as CLEARING
 from tests.access.test_keys import Issuer, refusal
 from tests.access.test_policy import put
@@ -280,6 +281,22 @@ async def test_another_server_finishes_an_erasure_that_broke_off(database_url, w
     async with successor(database_url) as runtime:
         await until(lambda: not count(database_url, "clearings"))
         await assert_erased_once(database_url, runtime)
+
+
+async def test_an_erasure_is_not_called_unwritten_because_the_index_cannot_catch_up(sqlite_url):
+    is_busy = False
+
+    async def fail(_, *arguments):
+        if is_busy and runs(SEARCHABLES.changes, arguments):
+            raise unavailable("The database is busy.")
+
+    async with open_in(sqlite_url, storage=storage_that(fail)) as runtime:
+        await remember(shop := await runtime.workspace(), "Likes tea.", user_id=ANN)
+        assert await found(shop, "tea", user_id=ANN) == ["Likes tea."]
+        is_busy = True
+        assert (await shop.subjects.erase(ANN)).memories == 1
+        is_busy = False
+        assert await found(shop, "tea", user_id=ANN) == []
 
 
 async def test_sweeps_and_tombstones_go_in_bounded_steps(database_url, watch):

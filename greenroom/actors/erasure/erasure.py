@@ -1,5 +1,6 @@
 """Erasing a person: their rows, and then what this process holds in memory."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from greenroom.actors.access.credentials import Credentials
@@ -42,4 +43,5 @@ class Eraser:
 
     async def _forget(self, workspace_id: str, person: str) -> None:
         self.dispatcher.forget_results(workspace_id, person)
-        await self.knowledge.search.forget(workspace_id)
+        with suppress(GreenroomError):  # It is erased, and the index catches up before any search.
+            await self.knowledge.search.forget(workspace_id)
