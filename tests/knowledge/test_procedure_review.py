@@ -2,9 +2,11 @@
 
 import pytest
 
+from greenroom.storage.engine.waiting import Threads
 from tests.access.test_keys import Issuer, refusal, sqlite_only
 from tests.knowledge.test_procedures import MARKER, STEPS, found, listed, write
 from tests.support.remembering import INJECTION, bound, log_in
+from tests.support.seams import open_in, storage_that
 
 
 @pytest.fixture
@@ -131,6 +133,30 @@ async def test_rejected_text_does_not_come_back(shop, owner):
     assert (await listed(shop), await found(shop, "mugs")) == ({other}, set())
     assert await withheld_count(shop) == 2
     assert [e.detail for e in (await shop.audit.list(event="procedure.rejected")).data] == [{}]
+
+
+async def test_no_decision_waits_for_a_thread_while_it_holds_the_lock(sqlite_url):
+    steps = []
+
+    async def note(step, *_):
+        if step in ("begin", "commit"):
+            steps.append(step)
+
+    class Noted(Threads):
+        async def run(self, *work):
+            steps.append("screen")
+            return await super().run(*work)
+
+    def threads(purpose, *arguments, **named):
+        return (Noted if purpose == "screening" else Threads)(purpose, *arguments, **named)
+
+    async with open_in(sqlite_url, storage=storage_that(note), threads=threads) as runtime:
+        owner = await log_in(runtime, await runtime.init())
+        id = await write(await runtime.workspace())
+        steps.clear()
+        await owner.procedure_review.approve(shown(id))
+        await owner.procedure_review.reject(shown(id))
+        assert steps == ["begin", "commit", "screen", "begin", "commit"]
 
 
 @sqlite_only

@@ -17,6 +17,7 @@ from greenroom.runtime.knowledge.review import (
     approval,
     decided_versions,
     late_approval,
+    match_keys,
     rejection,
     require_decidable,
 )
@@ -90,6 +91,7 @@ async def decide_procedures(
     knowledge: Knowledge, owner: Caller, batch: Sequence[Shown], verdict: Verdict
 ) -> None:
     answered: set[str] = set()
+    keys = await _match_keys(knowledge, owner, batch) if verdict == "rejected" else {}
     async with knowledge.changing(owner.workspace_id) as transaction:
         for shown in batch:
             if shown.id in answered:  # What this batch itself approved is no news to the person.
@@ -103,10 +105,22 @@ async def decide_procedures(
             if not (version := next((v for v in versions if v.version == shown.version), None)):
                 raise shown.outdated()
             require_decidable(shown, await beside_approved(transaction, procedure, version))
-            decided = await knowledge.screeners.run(decided_versions, version, verdict, versions)
+            decided = decided_versions(version, verdict, versions, keys.get(shown.id, {}))
             await save_procedure(transaction, procedure, *decided)
             detail = {"procedure_id": shown.id, "version": shown.version}
             await transaction.execute(audit_query(owner, f"procedure.{verdict}", detail))
+
+
+async def _match_keys(
+    knowledge: Knowledge, owner: Caller, batch: Sequence[Shown]
+) -> dict[str, dict[int, str]]:
+    """Made beforehand: PostgreSQL ends a transaction that waits long for a thread."""
+    keys = {}
+    for id in {shown.id for shown in batch}:
+        if procedure := await load_procedure(knowledge.database, owner.workspace_id, id):
+            versions = await load_versions(knowledge.database, procedure)
+            keys[id] = await knowledge.screeners.run(match_keys, versions)
+    return keys
 
 
 async def _with_memories(

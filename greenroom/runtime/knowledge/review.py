@@ -197,19 +197,27 @@ def require_decidable(shown: Shown, item: VersionToReview) -> None:
         raise shown.outdated("had another version approved")
 
 
+def match_keys(versions: Sequence[StoredVersion]) -> dict[int, str]:
+    return {version.version: match_key(version.content) for version in versions}
+
+
 def decided_versions(
-    version: StoredVersion, verdict: Verdict, versions: Sequence[StoredVersion]
+    version: StoredVersion,
+    verdict: Verdict,
+    versions: Sequence[StoredVersion],
+    known_keys: dict[int, str],
 ) -> list[StoredVersion]:
     """Those that change. A rejected text's copy is withheld, or it would be served in its place."""
     if verdict == "approved":
         return [replace(version, verification="verified", withheld_because=None)]
-    because, key = version.withheld_because or REJECTED_IN_REVIEW, match_key(version.content)
+    keys = known_keys | match_keys([new for new in versions if new.version not in known_keys])
+    because = version.withheld_because or REJECTED_IN_REVIEW
     copies = (
         replace(other, withheld_because=MATCHES_WITHHELD)
         for other in versions
         if other.version != version.version
         and other.verification == "unverified"
         and not other.withheld_because
-        and match_key(other.content) == key
+        and keys[other.version] == keys[version.version]
     )
     return [replace(version, verification="rejected", withheld_because=because), *copies]
