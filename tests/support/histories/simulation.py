@@ -74,7 +74,7 @@ async def _live(url, faults):
         with trio.move_on_after(LONGEST_SECONDS) as waiting:
             async with trio.open_nursery() as callers:
                 callers.start_soon(_redefine, random, doors)
-                callers.start_soon(visit, workload, random.choice([0, 7]))
+                callers.start_soon(visit, workload, 7 if random.random() < 0.15 else 0)
                 count = random.randint(2, 8)
                 for _ in range(count):
                     callers.start_soon(_call, workload, TRANSACTIONS // count)
