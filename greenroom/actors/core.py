@@ -8,6 +8,9 @@ import trio
 
 from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.clearer import Clearer
+from greenroom.actors.effects.couriers import Couriers
+from greenroom.actors.effects.event_expiry import keep_expiring
+from greenroom.actors.effects.event_watch import EventWatch
 from greenroom.actors.environment import Environment
 from greenroom.actors.erasure.erasure import Eraser
 from greenroom.actors.housekeeping import Sweeper, sample_mailboxes
@@ -25,7 +28,9 @@ from greenroom.actors.transactions.interpreters import InterpreterPreparer
 from greenroom.actors.transactions.programs import COMPILERS, ProgramCache
 from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.clock import Clock
+from greenroom.runtime.effects.addresses import AddressRules
 from greenroom.runtime.limits import Limits
+from greenroom.storage.effects.deliveries import ADVANCE
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import Threads, background
 from greenroom.storage.transactions.commit import COMMIT
@@ -48,6 +53,8 @@ class Core:
     ingestion: Ingestion
     eraser: Eraser
     clearer: Clearer
+    event_watch: EventWatch
+    couriers: Couriers
     model: Model | None
     metrics: Metrics
     checkers: Threads  # For schemas, and other work that would hold up the loop.
@@ -68,8 +75,10 @@ async def open_core(
     model_settings: ModelSettings | None,
     embedding: EmbeddingSettings,
     retention_days: int | None,
+    webhook_rules: AddressRules,
 ) -> AsyncIterator[Core]:
     await database.install(COMMIT)
+    await database.install(ADVANCE)
     async with AsyncExitStack() as stack:
 
         async def threads(purpose: str, count: int, queue: int = 4096) -> Threads:
@@ -99,6 +108,7 @@ async def open_core(
             limits=limits,
             clock=environment.clock,
             metrics=Metrics(),
+            event_watch=EventWatch(database, limits.waiting_calls),
             threads=runners,
             locked_threads=locked_runners,
         )
@@ -121,6 +131,14 @@ async def open_core(
         credentials = Credentials(database, environment.clock, environment.access)
         dispatcher = Dispatcher(supervisor, resources, definitions, programs)
         eraser = Eraser(database, environment.sweep.rows, credentials, dispatcher, knowledge)
+        couriers = Couriers(
+            database,
+            supervisor,
+            webhook_rules,
+            clock=environment.clock,
+            metrics=resources.metrics,
+            tuning=environment.webhooks,
+        )
         core = Core(
             environment=environment,
             database=database,
@@ -133,6 +151,8 @@ async def open_core(
             ingestion=ingestion,
             eraser=eraser,
             clearer=Clearer(database, eraser, environment.clock, environment.sweep),
+            event_watch=resources.event_watch,
+            couriers=couriers,
             model=model,
             metrics=resources.metrics,
             checkers=checkers,
@@ -145,15 +165,24 @@ async def open_core(
         supervisor.start_task("sweep", sweeper.run)
         supervisor.start_task("deletions", lambda: core.clearer.run("datastore"))
         supervisor.start_task("erasures", lambda: core.clearer.run("person"))
+        supervisor.start_task("event readers", core.event_watch.run)
+        supervisor.start_task(
+            "event expiry",
+            lambda: keep_expiring(database, core.clock, environment.sweep, limits.event_days),
+        )
+        supervisor.start_task("webhooks", couriers.run)
         supervisor.start_task("metrics", lambda: sample_mailboxes(core.metrics, supervisor))
         try:
             yield core
         finally:
             core.is_open = False
+            core.event_watch.close()
+            couriers.close()
             try:
                 with trio.move_on_after(DRAIN_SECONDS):  # Skipped if the block was cancelled.
                     await core.ingestion.drain()
                     await supervisor.drain()
+                    await couriers.drain()
             finally:
                 supervisor.stop()
                 # First, so that no wave commits an interrupted run as its module's timeout.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from greenroom.actors.access.tuning import AccessTuning
+from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.export.tuning import ExportTuning
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
@@ -21,5 +22,6 @@ class Environment:
     sandbox: Callable[..., Sandbox] = Sandbox
     access: AccessTuning = field(default_factory=AccessTuning)
     knowledge: KnowledgeTuning = field(default_factory=KnowledgeTuning)
+    webhooks: WebhookTuning = field(default_factory=WebhookTuning)
     export: ExportTuning = field(default_factory=ExportTuning)
     sweep: SweepTuning = field(default_factory=SweepTuning)

@@ -30,6 +30,21 @@ class Metrics:
             registry=registry,
             multiprocess_mode="livesum",
         )
+        self.delivery_attempts = Counter(
+            "greenroom_delivery_attempts",
+            "Posts to webhooks, by the status in which they left their delivery",
+            ["status"],
+            registry=registry,
+        )
+
+        def stored(name: str, meaning: str) -> Gauge:
+            """Of the database, which every worker sees alike."""
+            return Gauge(
+                f"greenroom_{name}", meaning, registry=registry, multiprocess_mode="livemax"
+            )
+
+        self.pending_deliveries = stored("deliveries_pending", "The backlog of enabled webhooks")
+        self.oldest_delivery_seconds = stored("deliveries_oldest_seconds", "The age of its oldest")
 
     def observe(self, call: ToolCall, seconds: float) -> None:
         (self.calls.labels(call.error_code) if call.error_code else self._successes).inc()

@@ -1,6 +1,6 @@
 """The entry point of the embedded API."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import trio
@@ -15,6 +15,7 @@ from greenroom.actors.knowledge.search import EmbeddingSettings
 from greenroom.actors.model import ModelSettings
 from greenroom.runtime.access.accounts import FirstKeys, hash_of
 from greenroom.runtime.access.callers import ANONYMOUS
+from greenroom.runtime.effects.addresses import AddressRules
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.export.lines import Transfer
 from greenroom.runtime.limits import Limits
@@ -95,6 +96,7 @@ class Opener:
         embedding_url: str | None = None,
         embedding_key: str | None = None,
         retention_days: int | None = None,
+        webhook_allow: Sequence[str] = (),
     ) -> AsyncIterator[Runtime]:
         """Opens and migrates the database. Leaving the block finishes the accepted work."""
         if not trio.lowlevel.in_trio_task():
@@ -106,10 +108,12 @@ class Opener:
             raise invalid("retention_days", "retention_days must be 1 to 36500, or None for ever.")
         chat = ModelSettings(model_url, model_key, model) if model_url else None
         embedding = EmbeddingSettings(embedding_model, embedding_url, embedding_key)
-        environment = self._environment
+        environment, rules = self._environment, AddressRules(webhook_allow)
         async with (
             open_database(database, environment.storage, environment.threads) as opened,
-            open_core(environment, opened, chosen_limits, chat, embedding, retention_days) as core,
+            open_core(
+                environment, opened, chosen_limits, chat, embedding, retention_days, rules
+            ) as core,
         ):
             yield Runtime(core)
 
@@ -121,7 +125,14 @@ open_runtime = Opener(Environment()).open_runtime
 async def open_without_models(
     database: str, limits: Mapping[str, int] | None = None
 ) -> AsyncIterator[Runtime]:
-    """A runtime that leaves waiting memory tasks alone. It has no model, and would fail them."""
+    """A runtime that leaves memory tasks and webhooks alone. It lacks what they need."""
     async with open_runtime(database, limits=limits, embedding_model="none") as runtime:
+        runtime._core.couriers.close()
         await runtime._core.ingestion.drain()
         yield runtime
+
+
+async def release_readers(runtime: Runtime, stop: trio.Event) -> None:
+    """For a server, which finishes its requests before it leaves the runtime."""
+    await stop.wait()
+    runtime._core.event_watch.close()

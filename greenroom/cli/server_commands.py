@@ -18,6 +18,12 @@ from greenroom.cli.options import database_option, json_option, limit_option, mo
     type=click.IntRange(1, 36_500),
     help="Delete audit and usage rows after this long.  [default: never]",
 )
+@option(
+    "--webhook-allow",
+    multiple=True,
+    metavar="HOST|CIDR",
+    help="Let webhooks reach this, though it is not public. May be repeated.",
+)
 @option("--open-signup", is_flag=True, help="Let anyone make an account.")
 @option("--metrics-key", help="The bearer key for /metrics, which is closed without one.")
 @option(

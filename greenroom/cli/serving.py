@@ -18,7 +18,7 @@ import msgspec
 import trio
 from prometheus_client.multiprocess import mark_process_dead
 
-from greenroom.actors.runtime import Runtime, open_runtime
+from greenroom.actors.runtime import Runtime, open_runtime, release_readers
 from greenroom.actors.supervisor import supervised
 from greenroom.cli.collector import tune_collector
 from greenroom.cli.logs import json_logs
@@ -67,7 +67,9 @@ async def _serve(
 ) -> None:
     app = App(Site(runtime, settings.signup, settings.metrics_key))
     tune_collector()
-    await serve(app, listening, stop)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(release_readers, runtime, stop)
+        await serve(app, listening, stop)
 
 
 async def _greet(runtime: Runtime, settings: Settings, listening: socket.socket) -> None:

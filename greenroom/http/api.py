@@ -11,6 +11,7 @@ from greenroom.http.routes.accounts import ACCOUNT_ROUTES
 from greenroom.http.routes.audit import AUDIT_ROUTES
 from greenroom.http.routes.chat import CHAT_ROUTE
 from greenroom.http.routes.datastores import DATASTORE_ROUTES
+from greenroom.http.routes.events import EVENT_ROUTES
 from greenroom.http.routes.export import EXPORT_ROUTES
 from greenroom.http.routes.files import FILE_ROUTES
 from greenroom.http.routes.functions import FUNCTION_ROUTES
@@ -40,6 +41,7 @@ ENDPOINTS: list[Endpoint] = [
     *FUNCTION_ROUTES,
     *FILE_ROUTES,
     *DATASTORE_ROUTES,
+    *EVENT_ROUTES,
     *TOOLSET_ROUTES,
     CHAT_ROUTE,
     MCP_ROUTE,

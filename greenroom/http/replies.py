@@ -29,6 +29,7 @@ STATUSES: dict[ErrorCode, int] = {
     "version_conflict": 409,
     "retired": 409,
     "idempotency_conflict": 409,
+    "gone": 410,
     "precondition_failed": 412,
     "too_large": 413,
     "validation_error": 422,

@@ -19,6 +19,7 @@ from greenroom.runtime.weights import weight_of_json
 
 Credential = Literal["key", "cookie", "metrics_key", "none"]
 
+_NUMERIC = ("integer", "number")
 IDEMPOTENT = {"idempotency_key": "Idempotency-Key"}  # The `headers` of a route that takes one.
 
 
@@ -163,17 +164,17 @@ class Route(Endpoint):
         return enveloped({self.under: result})
 
     @cached_property
-    def _integer_fields(self) -> set[str]:
+    def _numeric_fields(self) -> set[str]:
         properties = self.operation.signature.adapter.json_schema()["properties"]
         return {
             name
             for name, schema in properties.items()
-            if any(option.get("type") == "integer" for option in schema.get("anyOf", [schema]))
+            if any(option.get("type") in _NUMERIC for option in schema.get("anyOf", [schema]))
         }
 
     def _typed(self, query: Mapping[str, str]) -> JsonObject:
         return {
-            name: int(text) if name in self._integer_fields and _is_integer(text) else text
+            name: _as_number(text) if name in self._numeric_fields else text
             for name, text in query.items()
         }
 
@@ -194,5 +195,8 @@ def read_object(body: bytes) -> JsonObject:
     return document
 
 
-def _is_integer(text: str) -> bool:
-    return re.fullmatch(r"-?[0-9]{1,30}", text) is not None
+def _as_number(text: str) -> float | str:
+    """Other text stays, for the field's own check to refuse."""
+    if not (found := re.fullmatch(r"-?[0-9]{1,30}(\.[0-9]{1,30})?", text)):
+        return text
+    return float(text) if found[1] else int(text)

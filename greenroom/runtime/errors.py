@@ -16,6 +16,7 @@ ErrorCode = Literal[
     "version_conflict",
     "retired",
     "idempotency_conflict",
+    "gone",
     "precondition_failed",
     "too_large",
     "validation_error",

@@ -45,6 +45,8 @@ class Limits:
     procedure_bytes: int = 256 * KIB
     queued_tasks: int = 10_000
     task_attempts: int = 5
+    event_days: int = 30
+    webhooks: int = 32
 
     @classmethod
     def with_changes(cls, changes: Mapping[str, int]) -> "Limits":

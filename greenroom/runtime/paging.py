@@ -29,8 +29,11 @@ def page_of(items: Sequence[T], limit: int, sort_key: Callable[[T], str]) -> Pag
     """`items` holds more than `limit` exactly when another page follows."""
     if len(items) <= limit:
         return Page(list(items))
-    position = (_MARK + sort_key(items[limit - 1])).encode()
-    return Page(list(items[:limit]), base64.urlsafe_b64encode(position).decode().rstrip("="))
+    return Page(list(items[:limit]), cursor_at(sort_key(items[limit - 1])))
+
+
+def cursor_at(position: str) -> str:
+    return base64.urlsafe_b64encode((_MARK + position).encode()).decode().rstrip("=")
 
 
 def within_bytes(page: Page[T], sizes: Iterable[int], sort_key: Callable[[T], str]) -> Page[T]:
@@ -51,10 +54,10 @@ def position_of(cursor: str | None) -> str | None:
     return text.removeprefix(_MARK)
 
 
-def number_in(position: str | None) -> int:
+def number_in(position: str | None, digits: int = 9) -> int:
     """The position in a list that is sorted by a number from 1."""
     if position is not None and not (
-        position.isascii() and position.isdigit() and len(position) < 10
+        position.isascii() and position.isdigit() and len(position) <= digits
     ):
         raise _foreign_cursor()
     return int(position or 0)

@@ -76,6 +76,7 @@ TOOLS = {"tools": [{"type": "tool", "name": "function__*"}]}
 TURN = {"messages": [{"role": "user", "content": "Hello."}]}
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 RECORD = "/datastores/{datastore}/records/{key}"
+HOOK = {"name": "<new>", "url": "https://receiver.test/", "datastore": OURS}
 COUNTER = "/datastores/{name}/counters/{counter}"
 
 ROWS = [
@@ -156,6 +157,15 @@ ROWS = [
     Row(f"GET {RECORD}", READERS, "datastores", at="ours <record>", foreign=404),
     Row(f"PUT {RECORD}", MEMBERS, "datastores", {"data": {}}, at="ours <new>", foreign=404),
     Row(f"DELETE {RECORD}", MEMBERS, "datastores", at="ours <record>", foreign=404),
+    Row("GET /datastores/{name}/events", READERS - BOUND, "datastores", at=OURS, foreign=404),
+    Row("POST /webhooks", FULL_ADMINS, body=HOOK, foreign=422),
+    Row("GET /webhooks", FULL_ADMINS),
+    Row("GET /webhooks/{name}", FULL_ADMINS, at="<webhook>", foreign=404),
+    Row("PATCH /webhooks/{name}", FULL_ADMINS, body={}, at="<webhook>", foreign=404),
+    Row("DELETE /webhooks/{name}", FULL_ADMINS, at="<webhook>", foreign=404),
+    Row("POST /webhooks/{name}/rotate", FULL_ADMINS, at="<webhook>", foreign=404),
+    Row("GET /webhooks/{name}/deliveries", FULL_ADMINS, at="<webhook>", foreign=404),
+    Row("POST /webhooks/{name}/retry", FULL_ADMINS, body={}, at="<webhook>", foreign=404),
     Row("POST /subject-tokens", READERS - BOUND, body={"subject": "<new>"}),
     Row("DELETE /subjects/{id}", ADMINS, at="<new>"),
     Row("GET /audit", ADMINS),
@@ -204,6 +214,9 @@ class Things:
 
     async def datastore(self, who):
         return (await self._shop.datastores.create(await self.new(OURS))).name
+
+    async def webhook(self, who):
+        return (await self._shop.webhooks.create(**HOOK | {"name": await self.new(OURS)})).name
 
     async def task(self, who):
         """About the user and by the agent, so that it is the own of both."""

@@ -27,6 +27,7 @@ IS_RECORDING = bool(os.environ.get("GREENROOM_TEST_RECORD"))
 IDS_AND_TIMES = {
     r"\b([a-z]+_)([0-9A-Z]{26,}|[0-9a-f-]{36})\b": r"\1…",
     r"\b([ms][kt]_live_)[\w-]+": r"\1…",
+    r"\bwhsec_[\w+/=]+": "whsec_…",
     r'"(request_id|csrf_token|next_cursor|etag)": ?"(\\.|[^"])+"': r'"\1": "…"',
     r'("secret_end": ?)"\w{4}"': r'\1"7caa"',
     r'("(\w+_at|at)": ?)\d{13}\b': r"\g<1>1767225600000",
@@ -77,6 +78,7 @@ async def test_each_command_on_the_page_gets_its_real_answer(sqlite_url, tmp_pat
         unavailable("install curl")
     model = in_turn(says(calls=[("function__postage", {"grams": 250})]), "The postage is 4.95.")
     flags = ["--embedding-model", "none", "--metrics-key", "for-metrics", "--model", "small"]
+    flags += ["--webhook-allow", "localhost"]
     async with (
         scripted_upstream(model) as upstream,
         server_process(sqlite_url, *flags, "--model-url", upstream.url) as server,

@@ -1,7 +1,10 @@
 """What tests pass to a runtime in place of the real thing: a clock, storage, a sandbox."""
 
+import socket
+
 import trio
 
+from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.environment import Environment
 from greenroom.actors.runtime import Opener
 from greenroom.runtime.clock import Clock
@@ -12,8 +15,19 @@ from greenroom.storage.engine.waiting import Threads
 
 def open_in(url, *, settings=None, **environment):
     """`open_runtime` with these parts of its `Environment`. `settings` are its own arguments."""
-    opener = Opener(Environment(**environment))
+    opener = Opener(Environment(**{"webhooks": webhooks_with()} | environment))
     return opener.open_runtime(url, **{"embedding_model": "none"} | (settings or {}))
+
+
+def webhooks_with(names=None, **tuning):
+    """A `WebhookTuning` that asks no name server. It knows the addresses in `names` only."""
+
+    def resolve(host):
+        if host not in (names or ()):
+            raise socket.gaierror(socket.EAI_NONAME, "not known")
+        return names[host]
+
+    return WebhookTuning(resolve=resolve, **tuning)
 
 
 class SetClock(Clock):
@@ -43,7 +57,7 @@ class Gate:
         return (Gated if purpose == "a module run" else Threads)(purpose, *arguments, **named)
 
 
-def storage_that(before, after=None, *, fetched=None):
+def storage_that(before=None, after=None, *, fetched=None):
     """Real storage that awaits `before(step, *arguments)` ahead of each step of a connection.
 
     The steps are those of `Connection`: "begin", "fetch", "execute", "commit" and so on.
@@ -60,7 +74,8 @@ def storage_that(before, after=None, *, fetched=None):
 
         def __getattr__(self, step):
             async def take(*arguments):
-                await before(step, *arguments)
+                if before:
+                    await before(step, *arguments)
                 result = await getattr(self._real, step)(*arguments)
                 if fetched and step.startswith("fetch"):
                     fetched(arguments[0], result)

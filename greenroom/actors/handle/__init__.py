@@ -4,6 +4,7 @@ from greenroom.actors.handle.accounts import Accounts
 from greenroom.actors.handle.audit import Audit, Usage
 from greenroom.actors.handle.chat import Chat
 from greenroom.actors.handle.datastores import Datastores
+from greenroom.actors.handle.events import Events
 from greenroom.actors.handle.export import Export
 from greenroom.actors.handle.files import Files
 from greenroom.actors.handle.functions import Functions
@@ -18,6 +19,7 @@ from greenroom.actors.handle.subjects import Subjects
 from greenroom.actors.handle.tasks import Tasks
 from greenroom.actors.handle.tools import Tools
 from greenroom.actors.handle.toolsets import Agents, Toolsets
+from greenroom.actors.handle.webhooks import Webhooks
 from greenroom.actors.handle.workspaces import Workspaces
 from greenroom.runtime.access.accounts import Identity
 from greenroom.runtime.access.callers import Needs
@@ -34,6 +36,7 @@ class Handle(Service):
     audit = part(Audit)
     chat = part(Chat)
     datastores = part(Datastores)
+    events = part(Events)
     export = part(Export)
     files = part(Files)
     functions = part(Functions)
@@ -48,6 +51,7 @@ class Handle(Service):
     tools = part(Tools)
     toolsets = part(Toolsets)
     usage = part(Usage)
+    webhooks = part(Webhooks)
     workspaces = part(Workspaces)
 
     async def call(

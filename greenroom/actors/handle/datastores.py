@@ -23,6 +23,7 @@ from greenroom.runtime.transactions.datastores import (
 from greenroom.runtime.transactions.waves.batch import Batch
 from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey
 from greenroom.storage.clearings import find_clearings
+from greenroom.storage.effects.webhooks import delete_webhooks
 from greenroom.storage.engine.steps import first_rows
 from greenroom.storage.paging import paged_rows
 from greenroom.storage.transactions.clearing import begin_clearing
@@ -87,13 +88,14 @@ class Datastores(Service):
 
     @operation(ADMIN)
     async def delete(self, name: str) -> None:
-        """Deletes a datastore with its records and counters."""
+        """Deletes a datastore with its records, counters, events and webhooks."""
         rows = first_rows(self._core.environment.sweep.rows)
         wanted = writing_locks(self._workspace_id, name)
         async with self._redefining(DefinitionKey("datastore", name), wanted) as transaction:
             await require_datastore(transaction, self._caller, name)
             self._caller.policy.require_change("datastore", name)
             await delete_datastore(transaction, self._caller, name)
+            await delete_webhooks(transaction, self._caller, datastore=name)
             await begin_clearing(transaction, self._workspace_id, name, rows)
         self._core.clearer.wake("datastore")
 

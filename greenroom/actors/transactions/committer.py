@@ -162,6 +162,7 @@ class Committer:
 
     def _answer(self, played: Played) -> None:
         self.strategy.won(played.wave)
+        self._resources.event_watch.committed(self._workspace_id, played.wave)
         self._resources.metrics.wave_size.observe(len(played.envelopes))
         for envelope in played.envelopes:
             outcome = played.wave.outcomes[envelope.message]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from greenroom.actors.effects.event_watch import EventWatch
 from greenroom.actors.metrics import Metrics
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.limits import Limits
@@ -15,6 +16,7 @@ class WaveResources:
     limits: Limits
     clock: Clock
     metrics: Metrics
+    event_watch: EventWatch
     threads: Threads
     locked_threads: Threads  # Apart, so that no wave waits for a thread while it holds locks.
     # A quarter of the threads, so that one workspace's slow modules leave the others theirs.

@@ -1,15 +1,22 @@
 """Events: what a function says has happened, numbered within a datastore in commit order."""
 
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Struct
+from pydantic import Field
 from typing_extensions import TypedDict
 
+from greenroom.runtime.access.policy import Policy
 from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.errors import GreenroomError, forbidden
 from greenroom.runtime.fields import Identifier, Name, strict
+from greenroom.runtime.paging import Page, cursor_at, number_in
 
 # A datastore's newest sequence is its counter of this name, which no request can spell.
 SEQUENCE_COUNTER = ""
+
+SequenceNumber = Annotated[int, Field(ge=0, lt=2**63)]
+WaitSeconds = Annotated[float, Field(ge=0, le=30)]
 
 
 @strict
@@ -34,3 +41,44 @@ class StoredEvent(Struct, frozen=True, gc=False):
     function: str
     call_id: str
     data: str
+
+
+class Event(Struct, frozen=True):
+    id: str
+    datastore: str
+    sequence: int
+    type: str
+    data: JsonObject
+    at: int
+    function: str | None
+    call_id: str
+
+
+class Excerpt(NamedTuple):
+    """Some of a datastore's events, and its newest sequence at the same instant."""
+
+    events: list[Event]
+    newest: int
+
+    def page_after(self, after: int | None) -> Page[Event]:
+        """Sequences have no gap, so one that is skipped here has expired."""
+        first = self.events[0].sequence if self.events else self.newest + 1
+        if after is not None and after + 1 != first:
+            if after > self.newest:
+                cause = f"There is no event {after}: the newest sequence is {self.newest}."
+            else:
+                cause = f"Events up to {first - 1} have expired (the limit event_days)."
+            message = f"{cause} Leave out `after` to start at the oldest that is kept."
+            raise GreenroomError("gone", message, field="after")
+        has_more = self.events and self.events[-1].sequence < self.newest
+        return Page(self.events, cursor_at(str(self.events[-1].sequence)) if has_more else None)
+
+
+def sequence_in(position: str | None) -> int:
+    """Of a cursor."""
+    return number_in(position, digits=18)
+
+
+def require_no_record_rule(policy: Policy) -> None:
+    if any(rule["resource"] == "record" for rule in policy.rules):
+        raise forbidden("Events can quote any record, so they need a key with no record rule.")

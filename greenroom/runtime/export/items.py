@@ -14,6 +14,7 @@ from msgspec.structs import asdict, replace
 
 from greenroom.runtime.chat.toolsets import Agent, Toolset
 from greenroom.runtime.documents import JsonObject, encode, printable
+from greenroom.runtime.effects.events import SEQUENCE_COUNTER
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.knowledge.learning import WITHHELD_BY_SETTING
 from greenroom.runtime.knowledge.memories import StoredMemory, require_storable
@@ -42,6 +43,7 @@ class ValueBuilder:
         self._withholds_everything = False
         self._names: set[tuple[str, str]] = set()
         self._writing_functions: set[str] = set()
+        self._next_event: tuple[str, int] | None = None  # Its datastore and its sequence.
         self._builders: dict[str, Callable[[JsonObject], object]] = {
             "header": self._header,
             "module": self._module,
@@ -50,6 +52,8 @@ class ValueBuilder:
             "datastore": self._datastore,
             "record": self._record,
             "counter": self._counter,
+            "event_sequence": self._event_sequence,
+            "event": self._event,
             "toolset": self._toolset,
             "agent": self._agent,
             "memory": self._memory,
@@ -124,15 +128,35 @@ class ValueBuilder:
     def _record(self, line: JsonObject) -> tuple[object, ...]:
         """Its row, without the workspace."""
         self._require("datastore", line["datastore"])
-        if len(data := encode(line["data"])) > (most := self._limits.record_bytes):
-            raise invalid("data", f"data is larger than {most} bytes (the limit record_bytes).")
+        data = self._data_of(line)
         id, revision = line["etag"].strip('"').split(".")
         place = (line["datastore"], line["person"] or SHARED, line["key"])
-        return *place, id, int(revision), data.decode(), line["created_at"], line["updated_at"]
+        return *place, id, int(revision), data, line["created_at"], line["updated_at"]
+
+    def _data_of(self, line: JsonObject) -> str:
+        if len(data := encode(line["data"])) > (most := self._limits.record_bytes):
+            raise invalid("data", f"data is larger than {most} bytes (the limit record_bytes).")
+        return data.decode()
 
     def _counter(self, line: JsonObject) -> tuple[str, str, int]:
         self._require("datastore", line["datastore"])
         return line["datastore"], line["name"], line["value"]
+
+    def _event_sequence(self, line: JsonObject) -> tuple[str, str, int]:
+        """The row of its counter."""
+        self._require("datastore", line["datastore"])
+        self._declare("event_sequence of", line["datastore"])
+        self._next_event = line["datastore"], line["newest"]
+        return line["datastore"], SEQUENCE_COUNTER, line["newest"]
+
+    def _event(self, line: JsonObject) -> tuple[object, ...]:
+        """Counting down from the newest, events can neither leave a gap nor take a later number."""
+        if (place := (line["datastore"], line["sequence"])) != self._next_event:
+            problem = "must follow their event_sequence, from its newest down, without a gap"
+            raise invalid("sequence", f"A datastore's events {problem}.")
+        self._next_event = line["datastore"], line["sequence"] - 1
+        cause = (line["function"], line["call_id"])
+        return *place, line["id"], line["event_type"], line["at"], *cause, self._data_of(line)
 
     def _toolset(self, line: JsonObject) -> Toolset:
         self._declare("toolset", line["name"])

@@ -148,6 +148,22 @@ class CounterLine(TypedDict):
     value: Natural
 
 
+class EventSequenceLine(TypedDict):
+    datastore: str
+    newest: Annotated[int, Field(ge=1, lt=10**17)]
+
+
+class EventLine(TypedDict):
+    datastore: str
+    sequence: Positive
+    id: Annotated[str, _id("evt")]
+    event_type: Identifier
+    at: Natural
+    function: Name
+    call_id: Annotated[str, _id("call")]
+    data: JsonObject
+
+
 class ToolsetLine(_Dated):
     name: Name
     tools: Entries
@@ -217,6 +233,8 @@ LINES: dict[str, Any] = {
     "datastore": DatastoreLine,
     "record": RecordLine,
     "counter": CounterLine,
+    "event_sequence": EventSequenceLine,
+    "event": EventLine,
     "toolset": ToolsetLine,
     "agent": AgentLine,
     "memory": MemoryLine,

@@ -2,7 +2,7 @@
 
 
 def definition(workspace_id: str, kind: str, name: str) -> str:
-    """A function, or a datastore with all its records and counters."""
+    """A function, a webhook, or a datastore with all its records, counters and events."""
     return f"{workspace_id}/{kind}/{name}"
 
 

@@ -43,6 +43,19 @@ WHERE workspace_id = :workspace_id AND datastore = :datastore AND name > ''
   AND name > :name -- optional
 ORDER BY name LIMIT :limit;
 
+-- name: event_sequences
+SELECT d.name AS datastore, c.value AS newest FROM datastores d
+JOIN counters c ON (c.workspace_id, c.datastore, c.name) = (d.workspace_id, d.name, '')
+WHERE d.workspace_id = :workspace_id
+  AND d.name > :datastore -- optional
+ORDER BY d.name LIMIT :limit;
+
+-- name: events
+SELECT datastore, sequence, id, type AS event_type, at, function, call_id, data FROM events
+WHERE workspace_id = :workspace_id AND datastore = :datastore
+  AND sequence < :sequence -- optional
+ORDER BY sequence DESC LIMIT :limit;
+
 -- name: toolsets_and_agents
 SELECT kind, name, document AS members_json FROM presets
 WHERE workspace_id = :workspace_id

@@ -11,6 +11,7 @@ from greenroom.runtime.export.copies import ids_in, renamed
 from greenroom.runtime.export.items import Item
 from greenroom.storage.chat.toolsets import toolset_query
 from greenroom.storage.clearings import find_clearings
+from greenroom.storage.effects.events import SQL as EVENTS
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Query, Statement
 from greenroom.storage.export.writing import SQL
@@ -41,7 +42,7 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
             items = [renamed(item, taken, workspace_id) for item in items]
     many: dict[str, list[Item]] = defaultdict(list)
     for item in items:
-        if item.type in ("record", "counter", "memory", "memory_version"):
+        if item.type in ("record", "counter", "event", "memory", "memory_version"):
             many[item.type].append(item)
         elif item.type == "procedure_version":
             await save_procedure(transaction, *item.value)
@@ -53,6 +54,8 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
 
     await _insert_new(transaction, SQL.insert_records, many["record"], placed)
     await _insert_new(transaction, SQL.insert_counters, many["counter"], placed)
+    if events := [placed(item.value) for item in many["event"]]:
+        await transaction.execute(EVENTS.insert(rows=events))
     await _insert_new(transaction, SQL.insert_memories, many["memory"], memory_row)
     served = [memory for _, _, memory in many["memory"] if memory.is_served]
     await put_searchables(transaction, workspace_id, [unembedded(m.searchable()) for m in served])
@@ -72,6 +75,8 @@ def _queries(workspace_id: str, item: Item) -> list[Query]:
         case "function_version", (function, made_at):
             version = version_queries(workspace_id, replace(function, updated_at=made_at))
             return [function_query(workspace_id, function), *version]
+        case "event_sequence", counter:
+            return [SQL.insert_counters(rows=[(workspace_id, *counter)])]
         case "datastore", datastore:
             return [datastore_query(workspace_id, datastore)]
         case _:

@@ -105,6 +105,7 @@ class Exporter:
         self._gather("header", header | ({"languages": sorted(languages)} if languages else {}))
         await self._functions()
         await self._datastores()
+        await self._events()
         await self._toolsets_and_agents()
         await self._memories()
         await self._procedures()
@@ -121,6 +122,8 @@ class Exporter:
                 languages.add(line["language"])
         async for row in self._rows(SQL.datastores, "name"):
             version = max(version, 2 if row["check_formats"] else 1)
+        async for _ in self._rows(SQL.event_sequences, "datastore"):
+            version = max(version, 2)
         return version, languages
 
     async def _functions(self) -> None:
@@ -163,6 +166,12 @@ class Exporter:
                 "data": Raw(record.data),
             }
             await self._write("record", line)
+
+    async def _events(self) -> None:
+        async for stream in self._rows(SQL.event_sequences, "datastore"):
+            await self._write("event_sequence", stream)
+            async for row in self._rows(SQL.events, "sequence", datastore=stream["datastore"]):
+                await self._write("event", row | {"data": Raw(row["data"])})
 
     async def _toolsets_and_agents(self) -> None:
         async for row in self._rows(SQL.toolsets_and_agents, "kind", "name"):

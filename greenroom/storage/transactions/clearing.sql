@@ -29,3 +29,13 @@ WHERE (workspace_id, datastore, sequence) IN (
     ORDER BY sequence LIMIT :most
 )
 RETURNING sequence;
+
+-- name: deliveries
+DELETE FROM deliveries
+WHERE (workspace_id, datastore, sequence, webhook_id) IN (
+    SELECT workspace_id, datastore, sequence, webhook_id FROM deliveries
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND (sequence, webhook_id) > (:sequence, :webhook_id) -- optional
+    ORDER BY sequence, webhook_id LIMIT :most
+)
+RETURNING sequence, webhook_id;

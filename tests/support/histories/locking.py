@@ -6,7 +6,7 @@ SQLite has one lock for everything, so no history on it shows a lock that Postgr
 import trio
 
 from greenroom.storage.engine import locks
-from greenroom.storage.transactions.commit import ANSWERS, AUDIT
+from greenroom.storage.transactions.commit import ANSWERS, AUDIT, COMMIT
 
 OF_NO_DATASTORE = (ANSWERS.insert, ANSWERS.delete_expired, AUDIT.insert_audit, AUDIT.insert_usage)
 
@@ -23,7 +23,7 @@ class LockWatch:
             self._held[task] = arguments[0]
         elif step == "run":
             self._compare(self._held[task], *arguments)
-        elif step == "commit_alone":
+        elif step == "commit_alone" and arguments[1].routine is COMMIT:
             self._compare(*arguments)
 
     def _compare(self, held, call):

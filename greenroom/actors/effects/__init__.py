@@ -1,0 +1,1 @@
+"""The actors and tasks of what happens after a commit."""

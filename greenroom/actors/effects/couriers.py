@@ -1,0 +1,119 @@
+"""Finding the webhooks that have work, and starting a courier for each.
+
+The database is the queue, so it makes no difference which process committed an event. A commit
+tells nobody, and so no webhook can slow one.
+"""
+
+import logging
+import ssl
+from contextlib import aclosing
+from functools import partial
+from importlib import import_module
+from itertools import islice
+
+import trio
+
+from greenroom.actors.effects.courier import Assignment, Courier, CourierResources
+from greenroom.actors.effects.guard import Guard
+from greenroom.actors.effects.webhook_tuning import Sender, WebhookTuning
+from greenroom.actors.metrics import Metrics
+from greenroom.actors.supervisor import Supervisor
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.effects.addresses import AddressRules
+from greenroom.runtime.errors import GreenroomError
+from greenroom.storage.effects.webhooks import SQL
+from greenroom.storage.engine.database import Database
+from greenroom.storage.engine.waiting import Threads
+
+log = logging.getLogger("greenroom.webhooks")
+
+
+class Couriers:
+    def __init__(
+        self,
+        database: Database,
+        supervisor: Supervisor,
+        rules: AddressRules,
+        *,
+        clock: Clock,
+        metrics: Metrics,
+        tuning: WebhookTuning,
+    ) -> None:
+        self.guard = Guard(rules, tuning.resolve)
+        open_sender = tuning.sender or self._open_http_sender
+        self._resources = CourierResources(database, clock, metrics, tuning, open_sender)
+        self._supervisor = supervisor
+        self._tuning = tuning
+        self._running: dict[Assignment, Courier] = {}  # The oldest first.
+        self._is_closed = False
+        self._news = trio.Event()
+        self._tls: ssl.SSLContext | None = None
+        self._loading = trio.Lock()
+
+    def wake(self) -> None:
+        """A webhook has been changed in this process."""
+        self._news.set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        for courier in self._running.values():
+            courier.end(within=self._tuning.stop_seconds)
+
+    async def drain(self) -> None:
+        """Once closed. Outcomes are stored and leases given back, so a restart doubles nothing."""
+        while self._running:  # noqa: ASYNC110
+            await trio.sleep(0.005)
+
+    async def run(self) -> None:
+        tuning, surveyed_at, has_webhooks = self._tuning, None, True
+        while not self._is_closed:
+            with trio.move_on_after(tuning.poll_seconds if has_webhooks else tuning.survey_seconds):
+                await self._news.wait()
+            has_news, self._news, now = self._news.is_set(), trio.Event(), trio.current_time()
+            try:
+                if has_news or surveyed_at is None or now >= surveyed_at + tuning.survey_seconds:
+                    has_webhooks, surveyed_at = await self._survey(), now
+                if has_webhooks:
+                    await self._assign()
+            except GreenroomError as error:
+                log.debug("Webhooks could not be looked up: %s", error)  # /healthz reports it.
+
+    async def _survey(self) -> bool:
+        """Sets the gauges, and says whether any webhook is enabled."""
+        ((webhooks, backlog, oldest_at),) = await self._resources.database.rows(SQL.backlog())
+        metrics, now = self._resources.metrics, self._resources.clock.now_ms()
+        metrics.pending_deliveries.set(backlog)
+        metrics.oldest_delivery_seconds.set(max(now - (oldest_at or now), 0) / 1000)
+        return bool(webhooks)
+
+    async def _assign(self) -> None:
+        most = self._tuning.couriers
+        query = SQL.due(now=self._resources.clock.now_ms(), limit=most)
+        due = [Assignment(*row) for row in await self._resources.database.rows(query)]
+        waiting = [each for each in due if each not in self._running and not self._is_closed]
+        room = most - len(self._running)
+        for courier in islice(self._running.values(), max(len(waiting) - room, 0)):
+            courier.end()
+        for assignment in waiting[:room]:
+            self._running[assignment] = Courier(self._resources, assignment)
+            self._supervisor.start_task("a courier", partial(self._see_through, assignment))
+
+    async def _see_through(self, assignment: Assignment) -> None:
+        """After a crash the lease runs out, and a new courier starts from what is stored."""
+        try:
+            await self._running[assignment].run()
+        except Exception:
+            log.exception("A courier crashed")
+        finally:
+            del self._running[assignment]
+
+    async def _open_http_sender(self) -> Sender:
+        """The first import and the certificates would hold up the event loop."""
+        async with self._loading:
+            if self._tls is None:
+                async with aclosing(Threads("an HTTP client", 1)) as loader:
+                    await loader.run(import_module, "httpcore")
+                    self._tls = await loader.run(self._tuning.tls)
+        from greenroom.actors.effects.http_sender import HttpSender
+
+        return HttpSender(self.guard, self._tls, self._tuning.attempt_seconds)

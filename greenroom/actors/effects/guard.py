@@ -1,0 +1,46 @@
+"""Looking up a webhook's host, and holding what it leads to against the rules on addresses."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import trio
+
+from greenroom.runtime.effects.addresses import AddressRules, address_in, target_of
+from greenroom.runtime.errors import invalid
+
+LOOKUPS = 64  # At one time. They cannot be interrupted, so they have threads of their own.
+SAVING_SECONDS = 5
+
+NOT_PUBLIC = "leads to an address that is not public. The operator can allow it: --webhook-allow."
+
+
+class NotPublic(Exception):
+    """It does not say which address, since that would map the server's network."""
+
+
+class Guard:
+    def __init__(self, rules: AddressRules, resolve: Callable[[str], Sequence[str]]) -> None:
+        self._rules = rules
+        self._resolve = resolve
+        self._threads = trio.CapacityLimiter(LOOKUPS)
+
+    async def addresses_of(self, host: str) -> Sequence[str]:
+        """Connect to these, and never to the name, whose next lookup may give others."""
+        addresses: Sequence[str] = [host]
+        if address_in(host) is None:
+            addresses = await trio.to_thread.run_sync(
+                self._resolve, host, limiter=self._threads, abandon_on_cancel=True
+            )
+        if not self._rules.allow(host, addresses):
+            raise NotPublic
+        return addresses
+
+    async def check(self, url: str) -> None:
+        """For a URL that is being saved. A name that leads nowhere yet is checked at each use."""
+        if self._rules.allow_host(host := target_of(url).host):
+            return
+        try:
+            with trio.move_on_after(SAVING_SECONDS), suppress(OSError):
+                await self.addresses_of(host)
+        except NotPublic:
+            raise invalid("url", f"url {NOT_PUBLIC}") from None

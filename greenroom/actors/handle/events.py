@@ -1,0 +1,55 @@
+"""Reading a datastore's events."""
+
+import trio
+from msgspec.structs import replace
+
+from greenroom.actors.handle.service import Service, operation
+from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.effects.events import (
+    Event,
+    SequenceNumber,
+    WaitSeconds,
+    require_no_record_rule,
+    sequence_in,
+)
+from greenroom.runtime.errors import not_found
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, position_of
+from greenroom.runtime.transactions.datastores import possible_name
+from greenroom.runtime.transactions.functions import TOOL_PREFIX
+from greenroom.storage.effects.events import Stream, read_events
+
+
+class Events(Service):
+    @operation(Needs("reader", "datastores", unbound=True))
+    async def list(
+        self,
+        name: str,
+        *,
+        after: SequenceNumber | None = None,
+        limit: PageSize = DEFAULT_PAGE_SIZE,
+        wait: WaitSeconds = 0,
+        cursor: str | None = None,
+    ) -> Page[Event]:
+        """Lists a datastore's events after a sequence, and waits some seconds if there is none."""
+        require_no_record_rule(self._caller.policy)
+        if not self._caller.policy.allows("read", "datastore", possible_name(name)):
+            raise not_found("datastore")
+        if cursor:
+            after = sequence_in(position_of(cursor))
+        stream, watch = Stream(self._workspace_id, name), self._core.event_watch
+        deadline = trio.current_time() + wait
+        while True:
+            with watch.watching(stream) as waiter:
+                excerpt = await read_events(self._core.database, stream, after or 0, limit)
+                page = excerpt.page_after(after)
+                if page.data or not watch.is_open or trio.current_time() >= deadline:
+                    return Page([*map(self._shown, page.data)], page.next_cursor)
+                with trio.move_on_at(deadline):
+                    await watch.wait(stream, waiter, excerpt.newest)
+            if not watch.is_open:
+                return page
+            await self._core.credentials.confirm(self._caller)  # It may have been revoked since.
+
+    def _shown(self, event: Event) -> Event:
+        is_visible = self._caller.policy.allows("read", "tool", f"{TOOL_PREFIX}{event.function}")
+        return event if is_visible else replace(event, function=None)

@@ -1,0 +1,164 @@
+"""Webhooks and their deliveries. No audit entry has a URL, which may hold a token."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Unpack
+
+from msgspec.structs import replace
+
+from greenroom.actors.handle.service import Service, operation
+from greenroom.runtime.access.callers import FULL_ADMIN
+from greenroom.runtime.effects.deliveries import Delivery, EventIds, Retried, Status
+from greenroom.runtime.effects.webhooks import (
+    Patterns,
+    StoredWebhook,
+    Url,
+    Webhook,
+    WebhookChanges,
+    WebhookWithSecret,
+    new_secret,
+)
+from greenroom.runtime.errors import GreenroomError, invalid, not_found
+from greenroom.runtime.fields import Name
+from greenroom.runtime.ids import new_token
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
+from greenroom.storage.effects.deliveries import failed_after, list_deliveries, locate, retry_query
+from greenroom.storage.effects.events import Stream, newest_sequences
+from greenroom.storage.effects.webhooks import (
+    SQL,
+    changing_locks,
+    delete_webhooks,
+    find_webhook,
+    require_webhook,
+    webhook_query,
+)
+from greenroom.storage.engine.database import Transaction
+from greenroom.storage.engine.steps import Steps
+from greenroom.storage.paging import paged_rows
+
+
+class Webhooks(Service):
+    @operation(FULL_ADMIN)
+    async def create(
+        self, name: Name, url: Url, datastore: Name, types: Patterns | None = None
+    ) -> WebhookWithSecret:
+        """Has a datastore's later events posted to a URL. Only this answer shows the secret."""
+        await self._core.couriers.guard.check(url)
+        stream, now = Stream(self._workspace_id, datastore), self._core.clock.now_ms()
+        async with self._changing() as transaction:
+            await self._require_room(transaction, name)
+            if (newest := (await newest_sequences(transaction, [stream])).get(stream)) is None:
+                raise invalid("datastore", f"There is no datastore {datastore!r}.")
+            webhook = StoredWebhook(
+                workspace_id=self._workspace_id,
+                id=new_token(),
+                name=name,
+                url=url,
+                datastore=datastore,
+                types=types or ["*"],
+                enabled=True,
+                position=newest,
+                missed=0,
+                secret=new_secret(),
+                created_at=now,
+                updated_at=now,
+            )
+            await self._save(transaction, webhook, "created", datastore=datastore)
+        return webhook.with_secret()
+
+    @operation(FULL_ADMIN)
+    async def get(self, name: str) -> Webhook:
+        """Reads a webhook."""
+        return (await require_webhook(self._core.database, self._workspace_id, name)).shown()
+
+    @operation(FULL_ADMIN)
+    async def list(
+        self, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
+    ) -> Page[Webhook]:
+        """Lists webhooks by name."""
+        find = partial(SQL.find, workspace_id=self._workspace_id)
+        return await paged_rows(self._core.database, find, Webhook, lambda w: w.name, limit, cursor)
+
+    @operation(FULL_ADMIN)
+    async def update(self, name: str, **fields: Unpack[WebhookChanges]) -> Webhook:
+        """Changes the fields given. A webhook that is enabled again catches up."""
+        if "url" in fields:
+            await self._core.couriers.guard.check(fields["url"])
+        async with self._changing() as transaction:
+            before = await require_webhook(transaction, self._workspace_id, name)
+            webhook = replace(before.resumed(), **fields, updated_at=self._core.clock.now_ms())
+            detail = {"fields": sorted(fields), "enabled": webhook.enabled}
+            await self._save(transaction, webhook, "updated", **detail)
+        return webhook.shown()
+
+    @operation(FULL_ADMIN)
+    async def delete(self, name: str) -> None:
+        """Deletes a webhook. What it had yet to deliver is not sent."""
+        async with self._changing() as transaction:
+            if not await delete_webhooks(transaction, self._caller, name=name):
+                raise not_found("webhook")
+
+    @operation(FULL_ADMIN)
+    async def rotate(self, name: str) -> WebhookWithSecret:
+        """Makes a new secret. The one before it signs too, for a day."""
+        async with self._changing() as transaction:
+            before = await require_webhook(transaction, self._workspace_id, name)
+            webhook = before.rotated(self._core.clock.now_ms())
+            await self._save(transaction, webhook, "rotated")
+        return webhook.with_secret()
+
+    @operation(FULL_ADMIN)
+    async def deliveries(
+        self,
+        name: str,
+        *,
+        status: Status | None = None,
+        limit: PageSize = DEFAULT_PAGE_SIZE,
+        cursor: str | None = None,
+    ) -> Page[Delivery]:
+        """Lists a webhook's deliveries, in the order of their events."""
+        webhook = await require_webhook(self._core.database, self._workspace_id, name)
+        return await list_deliveries(self._scanning(), webhook, status, limit, cursor)
+
+    @operation(FULL_ADMIN)
+    async def retry(self, name: str, event_ids: EventIds | None = None) -> Retried:
+        """Sends the failed deliveries again, or those of these events, whatever their status."""
+        webhook = await require_webhook(self._core.database, self._workspace_id, name)
+        steps = Steps(self._core.database, self._core.environment.sweep.rows)
+        if event_ids is not None:
+            sequences = await locate(self._reports(), webhook, event_ids)
+            await self._send_again(steps, webhook, *sequences)
+            return Retried(len(sequences))
+        count = after = 0
+        while sequences := await failed_after(self._core.database, webhook, after, steps.rows):
+            await self._send_again(steps, webhook, *sequences)
+            count, after = count + len(sequences), sequences[-1]
+        return Retried(count)
+
+    async def _send_again(self, steps: Steps, webhook: StoredWebhook, *sequences: int) -> None:
+        async with steps.next(changing_locks(self._workspace_id)) as transaction:
+            current = await require_webhook(transaction, self._workspace_id, webhook.name)
+            await transaction.execute(retry_query(webhook, sequences, self._core.clock.now_ms()))
+            await self._save(transaction, current.resumed(), "retried", deliveries=len(sequences))
+        self._core.couriers.wake()
+
+    @asynccontextmanager
+    async def _changing(self) -> AsyncIterator[Transaction]:
+        async with self._core.database.transaction(changing_locks(self._workspace_id)) as changing:
+            yield changing
+        self._core.couriers.wake()
+
+    async def _save(
+        self, transaction: Transaction, webhook: StoredWebhook, change: str, **detail: object
+    ) -> None:
+        entry = self._audit(f"webhook.{change}", {"name": webhook.name, **detail})
+        await transaction.execute(webhook_query(webhook), entry)
+
+    async def _require_room(self, transaction: Transaction, name: str) -> None:
+        if await find_webhook(transaction, self._workspace_id, name):
+            message = f"A webhook named {name!r} exists already."
+            raise GreenroomError("already_exists", message, field="name")
+        most = self._core.limits.webhooks
+        if await transaction.value(SQL.count(workspace_id=self._workspace_id)) >= most:
+            raise invalid(None, f"The workspace has {most} webhooks already (the limit webhooks).")

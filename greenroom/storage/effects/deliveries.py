@@ -1,0 +1,117 @@
+"""A webhook's deliveries.
+
+An event gets a row only when the webhook's position passes it, just before its first attempt. So a
+commit writes nothing for webhooks, and the backlog of a dead or disabled one takes no room.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import cache
+from typing import NamedTuple, get_args
+
+from msgspec.structs import asdict, astuple
+
+from greenroom.runtime.effects.deliveries import Delivery, Status, StoredDelivery
+from greenroom.runtime.effects.events import Event, sequence_in
+from greenroom.runtime.effects.webhooks import StoredWebhook
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.ids import new_token
+from greenroom.runtime.paging import Page
+from greenroom.storage.effects.events import pick_events, read_heads
+from greenroom.storage.effects.webhooks import SQL as WEBHOOKS
+from greenroom.storage.effects.webhooks import stream_of
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Database, Reader, Row
+from greenroom.storage.engine.statements import Query, Routine, RoutineCall, Statements
+from greenroom.storage.paging import paged
+
+SQL = Statements("effects/deliveries")
+
+ADVANCE = Routine("deliver", WEBHOOKS.check_stamp, steps=(WEBHOOKS.advance, SQL.put))
+
+SCANNED_EVENTS = 256  # In one look for those of a webhook's types.
+
+
+class Parcel(NamedTuple):
+    delivery: StoredDelivery
+    event: Event
+
+
+class Taken(NamedTuple):
+    position: int
+    new: Sequence[StoredDelivery] = ()  # To be stored with that position.
+    parcels: Sequence[Parcel] = ()  # Of large events, fewer than were taken. The rest stay due.
+    has_more: bool = False
+
+
+async def take(
+    reader: Reader, webhook: StoredWebhook, room: int, besides: Collection[int], now: int
+) -> Taken:
+    """Retries and new events each get half the room, and whatever the others leave."""
+    query = SQL.due.picking(asdict(webhook), now=now, limit=room + len(besides))
+    due = [each for each in await reader.all(query, StoredDelivery) if each.sequence not in besides]
+    heads = await read_heads(reader, stream_of(webhook), webhook.position, SCANNED_EVENTS)
+    position, wants = webhook.position, cache(webhook.wants)
+    new: list[StoredDelivery] = []
+    for head in heads:
+        if len(new) >= max(room - len(due), (room + 1) // 2):
+            break
+        if wants(head.type):
+            new.append(StoredDelivery(head.sequence, head.id, next_attempt_at=now))
+        position = head.sequence
+    chosen = due[: room - len(new)] + new
+    events = await pick_events(reader, stream_of(webhook), [each.sequence for each in chosen])
+    parcels = [Parcel(each, events[each.sequence]) for each in chosen if each.sequence in events]
+    return Taken(position, new, parcels, has_more=len(heads) == SCANNED_EVENTS)
+
+
+async def advance(
+    database: Database, webhook: StoredWebhook, deliveries: Sequence[StoredDelivery]
+) -> bool:
+    """Stores a courier's work in one round trip, if the stamp that it read still stands."""
+    key = (webhook.workspace_id, webhook.name)
+    progress = (webhook.position, webhook.failures, webhook.paused_until)
+    rows = {
+        WEBHOOKS.advance: [(*key, new_token(), *progress, webhook.holder, webhook.leased_until)],
+        SQL.put: [(*stream_of(webhook), webhook.id, *astuple(each)) for each in deliveries],
+    }
+    wanted = {
+        locks.catalog(webhook.workspace_id): False,
+        locks.definition(webhook.workspace_id, "webhook", webhook.name): True,
+    }
+    check = WEBHOOKS.check_stamp(rows=[(*key, webhook.stamp)])
+    return await database.commit_alone(wanted, RoutineCall(ADVANCE, check, rows)) >= 0
+
+
+async def list_deliveries(
+    reader: Reader, webhook: StoredWebhook, status: Status | None, limit: int, cursor: str | None
+) -> Page[Delivery]:
+    where = asdict(webhook) | {each: status in (None, each) for each in get_args(Status)}
+
+    async def fetch(after: str | None, most: int) -> Sequence[Row]:
+        return await reader.rows(SQL.list.picking(where, after=sequence_in(after), limit=most))
+
+    def is_delivery(row: Row) -> bool:
+        return row[1] is None or webhook.wants(row[1])
+
+    page = await paged(fetch, lambda row: str(row[0]), limit, cursor, is_delivery)
+    return Page([Delivery(*columns) for _, _, *columns in page.data], page.next_cursor)
+
+
+async def locate(reader: Reader, webhook: StoredWebhook, event_ids: Sequence[str]) -> list[int]:
+    """The sequences of these events."""
+    query = SQL.locate.picking(asdict(webhook), ids=[(id,) for id in event_ids])
+    sequences = {row[0]: row[1] for row in await reader.rows(query)}
+    for index, id in enumerate(event_ids):
+        if id not in sequences:
+            field = f"event_ids[{index}]"
+            raise invalid(field, f"{field} is not among this webhook's deliveries.")
+    return [*sequences.values()]
+
+
+async def failed_after(reader: Reader, webhook: StoredWebhook, after: int, most: int) -> list[int]:
+    rows = await reader.rows(SQL.failed.picking(asdict(webhook), after=after, limit=most))
+    return [sequence for (sequence,) in rows]
+
+
+def retry_query(webhook: StoredWebhook, sequences: Sequence[int], now: int) -> Query:
+    return SQL.retry(now=now, rows=[(*stream_of(webhook), each, webhook.id) for each in sequences])

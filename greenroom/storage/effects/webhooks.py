@@ -1,0 +1,50 @@
+"""Storing webhooks.
+
+Whoever changes one holds the workspace's catalog lock alone, and replaces the webhook's stamp. Its
+courier reads without a lock, and writes only if the stamp still stands: see `deliveries.py`.
+"""
+
+from msgspec.structs import asdict
+
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.effects.webhooks import StoredWebhook
+from greenroom.runtime.errors import not_found
+from greenroom.runtime.ids import new_token
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.effects.events import Stream
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Locks, Reader, Transaction
+from greenroom.storage.engine.statements import Query, Statements
+
+SQL = Statements("effects/webhooks")
+
+
+def changing_locks(workspace_id: str) -> Locks:
+    return {locks.catalog(workspace_id): True}
+
+
+def stream_of(webhook: StoredWebhook) -> Stream:
+    return Stream(webhook.workspace_id, webhook.datastore)
+
+
+async def find_webhook(reader: Reader, workspace_id: str, name: str) -> StoredWebhook | None:
+    return await reader.first(SQL.find(workspace_id=workspace_id, name=name), StoredWebhook)
+
+
+async def require_webhook(reader: Reader, workspace_id: str, name: str) -> StoredWebhook:
+    if (webhook := await find_webhook(reader, workspace_id, name)) is None:
+        raise not_found("webhook")
+    return webhook
+
+
+def webhook_query(webhook: StoredWebhook) -> Query:
+    return SQL.put.picking(asdict(webhook), types=as_text(webhook.types), stamp=new_token())
+
+
+async def delete_webhooks(transaction: Transaction, admin: Caller, **which: str) -> int:
+    """By `name` or by `datastore`. Their deliveries stay until the events go, and show nowhere."""
+    deleted = await transaction.rows(SQL.delete(workspace_id=admin.workspace_id, **which))
+    for (name,) in deleted:
+        await transaction.execute(audit_query(admin, "webhook.deleted", {"name": name}))
+    return len(deleted)
