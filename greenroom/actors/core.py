@@ -24,8 +24,10 @@ from greenroom.actors.offloader import Offloader
 from greenroom.actors.supervisor import Supervisor
 from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.actors.transactions.dispatcher import Dispatcher
+from greenroom.actors.transactions.indexer import Indexer
 from greenroom.actors.transactions.interpreters import InterpreterPreparer
 from greenroom.actors.transactions.programs import COMPILERS, ProgramCache
+from greenroom.actors.transactions.querier import Querier
 from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.effects.addresses import AddressRules
@@ -53,6 +55,7 @@ class Core:
     ingestion: Ingestion
     eraser: Eraser
     clearer: Clearer
+    indexer: Indexer
     event_watch: EventWatch
     couriers: Couriers
     model: Model | None
@@ -96,6 +99,7 @@ async def open_core(
         runners = await threads("a module run", RUN_THREADS)
         locked_runners = await threads("a locked module run", LOCKED_RUN_THREADS)
         checkers, hashers = await threads("a check", 4), await threads("a password check", 2, 32)
+        searchers, indexers = await threads("a query", 2), await threads("indexing", 1)
         screeners = await threads("screening", 2)
         offloader = Offloader(checkers)
         model = await stack.enter_async_context(open_model(model_settings, offloader))
@@ -129,7 +133,8 @@ async def open_core(
             )
         )
         credentials = Credentials(database, environment.clock, environment.access)
-        dispatcher = Dispatcher(supervisor, resources, definitions, programs)
+        querier = Querier(database, limits, searchers)
+        dispatcher = Dispatcher(supervisor, resources, definitions, programs, querier)
         eraser = Eraser(database, environment.sweep.rows, credentials, dispatcher, knowledge)
         couriers = Couriers(
             database,
@@ -151,6 +156,7 @@ async def open_core(
             ingestion=ingestion,
             eraser=eraser,
             clearer=Clearer(database, eraser, environment.clock, environment.sweep),
+            indexer=Indexer(database, definitions, indexers, environment.clock, environment.sweep),
             event_watch=resources.event_watch,
             couriers=couriers,
             model=model,
@@ -165,6 +171,7 @@ async def open_core(
         supervisor.start_task("sweep", sweeper.run)
         supervisor.start_task("deletions", lambda: core.clearer.run("datastore"))
         supervisor.start_task("erasures", lambda: core.clearer.run("person"))
+        supervisor.start_task("indexes", core.indexer.run)
         supervisor.start_task("event readers", core.event_watch.run)
         supervisor.start_task(
             "event expiry",

@@ -33,6 +33,7 @@ STATUSES: dict[ErrorCode, int] = {
     "precondition_failed": 412,
     "too_large": 413,
     "validation_error": 422,
+    "query_too_broad": 422,
     "rate_limited": 429,
     "quota_exceeded": 429,
     "internal_error": 500,

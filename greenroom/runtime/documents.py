@@ -33,7 +33,7 @@ encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 raw_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # It only skips over each.
 encode_sorted = msgspec.json.Encoder(order="sorted").encode
-_decode_numbers = msgspec.json.Decoder(float_hook=_whole_as_integer).decode
+decode_canonical = msgspec.json.Decoder(float_hook=_whole_as_integer).decode
 # The parser is C, and keeps the interpreter's lock except where it calls Python. These change
 # nothing, but give other threads a chance to run.
 _PAUSES: dict[str, Any] = {"parse_int": lambda text: int(text), "object_hook": lambda same: same}
@@ -45,7 +45,7 @@ def as_text(value: object) -> str:
 
 def canonical(document: str | bytes) -> bytes:
     """The one spelling of a stored or encoded document: keys sorted, `2.0` as `2`."""
-    return encode_sorted(_decode_numbers(document))
+    return encode_sorted(decode_canonical(document))
 
 
 def parse(raw: bytes, what: str) -> Any:

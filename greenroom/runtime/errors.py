@@ -20,6 +20,7 @@ ErrorCode = Literal[
     "precondition_failed",
     "too_large",
     "validation_error",
+    "query_too_broad",
     "rate_limited",
     "quota_exceeded",
     "upstream_failed",
@@ -39,6 +40,7 @@ FailureCode = Literal[
     "executor_failed",
     "denied_by_policy",
     "conflict",
+    "query_too_broad",
 ]
 
 

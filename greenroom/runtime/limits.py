@@ -15,7 +15,8 @@ KEYS_PER_READ = 100
 WRITTEN_DATASTORES = 16
 
 # Two such texts must fit in one PostgreSQL index entry, and nesting in Python's stack.
-_CEILINGS = {"key_chars": 320, "id_chars": 320, "json_depth": 200}
+LONGEST_KEY = 320
+_CEILINGS = {"key_chars": LONGEST_KEY, "id_chars": 320, "json_depth": 200}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,8 @@ class Limits:
     output_bytes: int = 1 * MIB
     operations: int = 256
     record_bytes: int = 256 * KIB
+    scanned_records: int = 10_000
+    indexes: int = 8
     key_chars: int = 256
     id_chars: int = 256
     json_depth: int = 64

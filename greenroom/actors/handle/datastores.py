@@ -82,9 +82,12 @@ class Datastores(Service):
             found = await require_datastore(transaction, self._caller, name)
             current = replace(found, updated_at=now_ms())
             self._caller.policy.require_change("datastore", name)
-            return await save_datastore(
+            saved = await save_datastore(
                 transaction, self._caller, current, fields, "datastore.updated"
             )
+        if "indexes" in fields:
+            self._core.indexer.wake()
+        return saved
 
     @operation(ADMIN)
     async def delete(self, name: str) -> None:

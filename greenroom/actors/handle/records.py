@@ -9,7 +9,9 @@ from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Key
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.transactions.datastores import Record, possible_name
+from greenroom.runtime.transactions.datastores import QueryPage, Record, possible_name
+from greenroom.runtime.transactions.queries.fields import Order, QueryLimit, Summed, Where
+from greenroom.runtime.transactions.queries.query import make_query
 from greenroom.runtime.transactions.waves.batch import RecordWrite
 from greenroom.runtime.transactions.waves.writes import unmet_condition
 from greenroom.storage.transactions.definitions import require_datastore
@@ -68,6 +70,24 @@ class Records(Service):
         """Lists records in the order of their keys, by code point."""
         await require_datastore(self._core.database, self._caller, datastore)
         return await list_records(self._scanning(), self._caller, datastore, prefix, limit, cursor)
+
+    @operation(READER)
+    async def query(
+        self,
+        datastore: str,
+        *,
+        where: Where | None = None,
+        order: Order | None = None,
+        limit: QueryLimit | None = DEFAULT_PAGE_SIZE,
+        cursor: str | None = None,
+        count: bool | None = False,
+        sum: Summed | None = None,
+    ) -> QueryPage:
+        """Finds the records that meet every condition. `count` and `sum` cover all of them."""
+        paging = {"order": order, "limit": limit, "cursor": cursor}
+        fields = paging | {"where": where, "count": count, "sum": sum}
+        query = make_query(possible_name(datastore), fields)
+        return await self._core.dispatcher.query(self._caller, query)
 
     async def _write(self, **write: Any) -> Record | None:
         possible_name(write["datastore"])

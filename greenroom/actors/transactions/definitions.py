@@ -15,6 +15,7 @@ from greenroom.storage.transactions.definitions import (
     stamped_datastore,
     stamped_function,
 )
+from greenroom.storage.transactions.indexes import indexes_of
 from greenroom.storage.transactions.read_set import load_read_set
 
 CACHE_BYTES = 16 * MIB  # Of definitions as JSON. A plan that is pushed out is read again.
@@ -82,7 +83,10 @@ class DefinitionCache:
     async def _datastores(
         self, workspace_id: str, names: Iterable[str]
     ) -> dict[str, DatastorePlan | None]:
-        found = {
-            name: await stamped_datastore(self._database, workspace_id, name) for name in names
-        }
-        return {name: row and DatastorePlan(*row) for name, row in found.items()}
+        return {name: await self._datastore(workspace_id, name) for name in names}
+
+    async def _datastore(self, workspace_id: str, name: str) -> DatastorePlan | None:
+        if (found := await stamped_datastore(self._database, workspace_id, name)) is None:
+            return None
+        indexes = await indexes_of(self._database, workspace_id, name) if found[0].indexes else ()
+        return DatastorePlan(*found, indexes)

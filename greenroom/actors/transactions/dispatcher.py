@@ -1,10 +1,10 @@
 """Turns a request into a job, and sends it to its actor, again if its plan proves out of date."""
 
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
@@ -13,6 +13,7 @@ from greenroom.actors.transactions.committer import Committer
 from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.actors.transactions.function import FunctionActor
 from greenroom.actors.transactions.programs import ProgramCache
+from greenroom.actors.transactions.querier import Querier
 from greenroom.actors.transactions.reader import ReaderActor
 from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.access.callers import Caller
@@ -20,10 +21,11 @@ from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.errors import GreenroomError, not_found, overloaded
 from greenroom.runtime.fields import NAME
 from greenroom.runtime.limits import MIB
-from greenroom.runtime.transactions.datastores import Operation, Record
+from greenroom.runtime.transactions.datastores import Operation, QueryPage, Record
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 from greenroom.runtime.transactions.owners import Owners
 from greenroom.runtime.transactions.privileged import may_run
+from greenroom.runtime.transactions.queries.query import Query
 from greenroom.runtime.transactions.tools import (
     CallRequest,
     ToolCall,
@@ -33,11 +35,13 @@ from greenroom.runtime.transactions.tools import (
 from greenroom.runtime.transactions.waves.call import Call, replayed, request_identity
 from greenroom.runtime.transactions.waves.invocation import LastRun, Output
 from greenroom.runtime.transactions.waves.job import A, Job
-from greenroom.runtime.transactions.waves.plans import Plan
+from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey, ReadSet
-from greenroom.runtime.transactions.waves.reads import Visibility
+from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Outdated, TooSlow
 from greenroom.storage.transactions.read_set import load_read_set
+
+T = TypeVar("T")
 
 REPLANS = 8  # Each one means that the definitions changed again while the job waited.
 RESULT_CACHE_BYTES = 16 * MIB  # Of JSON text. A result that is pushed out is computed again.
@@ -51,11 +55,13 @@ class Dispatcher:
         resources: WaveResources,
         definitions: DefinitionCache,
         programs: ProgramCache,
+        querier: Querier,
     ) -> None:
         self._supervisor = supervisor
         self._resources = resources
         self._definitions = definitions
         self._programs = programs
+        self._querier = querier
         self._owners = Owners()
         self._results: TTLCache[tuple[Hashable, ...], LastRun] = TTLCache(
             RESULT_CACHE_BYTES, RESULT_SECONDS, getsizeof=_weight
@@ -186,18 +192,31 @@ class Dispatcher:
     async def read(self, caller: Caller, datastore: str, key: str) -> Record | None:
         definition = DefinitionKey("datastore", datastore)
         places = Visibility(caller.policy, caller.person).places(datastore, key)
+        address = Address("reader", caller.workspace_id, datastore)
+
+        async def read(plan: DatastorePlan) -> Record | None:
+            read_set: ReadSet = await self._supervisor.ask(
+                address, partial(self._start, address), [definition, *places]
+            )
+            if read_set[definition] != plan.stamp:
+                raise Outdated
+            return next((read_set[at].as_record(key) for at in places if read_set[at]), None)
+
+        return await self._read_from(caller, datastore, read)
+
+    async def query(self, caller: Caller, query: Query) -> QueryPage:
+        search = partial(self._querier.query, caller, query)
+        return await self._read_from(caller, query.datastore, search)
+
+    async def _read_from(
+        self, caller: Caller, datastore: str, read: Callable[[DatastorePlan], Awaitable[T]]
+    ) -> T:
         for _ in range(REPLANS):
             plan = await self._definitions.for_records(caller.workspace_id, frozenset([datastore]))
             found = plan.datastores[datastore]
             if found and found.datastore.visible_to(caller):
-                address = Address("reader", caller.workspace_id, datastore)
-                read_set: ReadSet = await self._supervisor.ask(
-                    address, partial(self._start, address), [definition, *places]
-                )
-                if read_set[definition] == found.stamp:
-                    return next(
-                        (read_set[at].as_record(key) for at in places if read_set[at]), None
-                    )
+                with suppress(Outdated):
+                    return await read(found)
             elif await self._definitions.is_current(caller.workspace_id, plan):
                 raise not_found("datastore")
             plan.is_outdated = True

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 from greenroom.actors.transactions.resources import WaveResources
-from greenroom.runtime.transactions.waves.read_set import ReadKey, ReadSet, RevisionKey
+from greenroom.runtime.transactions.waves.read_set import ReadKey, RevisionKey
+from greenroom.runtime.transactions.waves.scans import SearchKey
 from greenroom.runtime.transactions.waves.strategy import Strategy
 from greenroom.runtime.transactions.waves.wave import Wave
 from greenroom.storage.engine.database import Reader
 from greenroom.storage.transactions.read_set import load_read_set
+from greenroom.storage.transactions.scans import load_with_searches
 
 
 class Player:
@@ -26,22 +28,26 @@ class Player:
 
     async def correct(self, wave: Wave, reader: Reader, keys: Iterable[ReadKey]) -> Wave:
         """Loads these keys of a whole wave, and plays it again if any was not as it thought."""
-        corrected = wave.corrected(await self._load(wave, reader, keys))
+        corrected = wave.corrected(
+            await load_read_set(reader, self._workspace_id, _with_revisions(wave, keys))
+        )
         if corrected is not wave:
             await self._finish(corrected, reader)
         return corrected
 
     async def _finish(self, wave: Wave, reader: Reader) -> None:
         while missing := await self._advance(wave):
-            missing.update(self._strategy.likely_needed(wave))
-            wave.learn(await self._load(wave, reader, missing))
+            searched = [key for key in missing if isinstance(key, SearchKey)]
+            keys = [key for key in missing if not isinstance(key, SearchKey)]
+            keys = _with_revisions(wave, [*keys, *self._strategy.likely_needed(wave)])
+            wave.learn(*await load_with_searches(reader, self._workspace_id, keys, searched))
 
-    async def _advance(self, wave: Wave) -> set[ReadKey]:
+    async def _advance(self, wave: Wave) -> set[ReadKey | SearchKey]:
         if wave.terms.deadline is not None:
             return await self._resources.locked_threads.run(wave.advance)
         async with self._resources.thread_shares[self._workspace_id]:
             return await self._resources.threads.run(wave.advance)
 
-    async def _load(self, wave: Wave, reader: Reader, keys: Iterable[ReadKey]) -> ReadSet:
-        revisions = map(RevisionKey, wave.datastores)
-        return await load_read_set(reader, self._workspace_id, [*keys, *revisions])
+
+def _with_revisions(wave: Wave, keys: Iterable[ReadKey]) -> list[ReadKey]:
+    return [*keys, *map(RevisionKey, wave.datastores)]

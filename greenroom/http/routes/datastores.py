@@ -55,6 +55,7 @@ DATASTORE_ROUTES: list[Endpoint] = [
     ),
     Route("PUT", "/datastores/{name}/counters/{counter*}", Datastores.raise_counter),
     Route("GET", "/datastores/{datastore}/records", Records.list),
+    Route("POST", "/datastores/{datastore}/query", Records.query, errors=("query_too_broad",)),
     RecordRoute(
         "GET",
         _RECORD,

@@ -92,6 +92,18 @@ class Policy:
                 ranges = without(ranges, hole)
         return ranges
 
+    def hideable_ranges(self, datastore: str) -> list[Range]:
+        """Hold every key of the datastore that may not be read, and perhaps others."""
+        if not self.allows("read", "datastore", datastore):
+            return [EVERYTHING]
+        stem, ranges = f"{datastore}/", [EVERYTHING] if "record" in self._closed else []
+        for pattern in self._allowed.get(("read", "record"), ()):
+            is_key = "*" not in pattern
+            if hole := (_could_match if is_key else _must_match)(pattern, stem):
+                ranges = without(ranges, hole)
+        denied = (_could_match(each, stem) for each in self._denied.get(("read", "record"), ()))
+        return union([*ranges, *filter(None, denied)])
+
     def require_change(self, resource: Resource, name: str) -> None:
         """To change a definition, a key must be able both to read and to write it."""
         if not (self.allows("read", resource, name) and self.allows("write", resource, name)):

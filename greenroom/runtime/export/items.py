@@ -25,6 +25,7 @@ from greenroom.runtime.limits import MODULE_BYTES, Limits
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, VersionFields, define
+from greenroom.runtime.transactions.queries.entries import Entry, Index, entries_of, numbered
 from greenroom.runtime.transactions.sources import SourceFields, is_source, pack_source
 from greenroom.runtime.transactions.waves.read_set import SHARED
 
@@ -44,6 +45,7 @@ class ValueBuilder:
         self._names: set[tuple[str, str]] = set()
         self._writing_functions: set[str] = set()
         self._next_event: tuple[str, int] | None = None  # Its datastore and its sequence.
+        self._indexes: dict[str, list[Index]] = {}
         self._builders: dict[str, Callable[[JsonObject], object]] = {
             "header": self._header,
             "module": self._module,
@@ -123,15 +125,18 @@ class ValueBuilder:
             self._require("function", guard)
             if guard in self._writing_functions:
                 raise invalid("write_function", f"{guard!r} declares writes, so it cannot guard.")
+        self._indexes[line["name"]] = numbered(line.get("indexes", ()))
         return Datastore(**line)
 
-    def _record(self, line: JsonObject) -> tuple[object, ...]:
-        """Its row, without the workspace."""
+    def _record(self, line: JsonObject) -> tuple[tuple[Any, ...], set[Entry]]:
+        """Its row, without the workspace, and its index entries."""
         self._require("datastore", line["datastore"])
         data = self._data_of(line)
         id, revision = line["etag"].strip('"').split(".")
         place = (line["datastore"], line["person"] or SHARED, line["key"])
-        return *place, id, int(revision), data, line["created_at"], line["updated_at"]
+        row = *place, id, int(revision), data, line["created_at"], line["updated_at"]
+        indexes = self._indexes[line["datastore"]]
+        return row, entries_of(indexes, line["key"], data) if indexes else set()
 
     def _data_of(self, line: JsonObject) -> str:
         if len(data := encode(line["data"])) > (most := self._limits.record_bytes):

@@ -33,6 +33,7 @@ from greenroom.runtime.transactions.functions import (
     VersionOptions,
     Wasi,
 )
+from greenroom.runtime.transactions.queries.fields import Indexes
 from greenroom.runtime.transactions.sources import SourceFields
 
 FORMAT = "greenroom-workspace"
@@ -132,6 +133,7 @@ class DatastoreLine(_Dated):
     write_function: Name | None
     open_to_persons: bool
     check_formats: NotRequired[bool]
+    indexes: NotRequired[Indexes]
 
 
 class RecordLine(_Dated):
@@ -217,10 +219,10 @@ class EndLine(TypedDict):
 
 def version_for(function_version: JsonObject) -> int:
     """The lowest version of the format that can hold this line."""
-    reads_counter = any(read["kind"] == "counter" for read in function_version["reads"])
+    has_later_reads = {read["kind"] for read in function_version["reads"]} - {"record", "records"}
     has_later_context = set(function_version["context"]) - {"subject", "now"}
     has_later_fields = function_version.keys() & LATER_DEFAULTS
-    return 2 if has_later_fields or has_later_context or reads_counter else 1
+    return 2 if has_later_fields or has_later_context or has_later_reads else 1
 
 
 # By the member `type`, in the order of a file. Versions come right after what they belong to.

@@ -12,7 +12,9 @@ from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.effects.events import Emit
 from greenroom.runtime.errors import invalid, not_found
 from greenroom.runtime.fields import NAME, Identifier, Key, Name, limits_of, strict
+from greenroom.runtime.paging import Page
 from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.queries.fields import Indexes
 
 
 class Datastore(Struct, frozen=True):
@@ -24,6 +26,8 @@ class Datastore(Struct, frozen=True):
     created_at: int
     updated_at: int
     check_formats: bool = False
+    indexes: list[JsonObject] = []
+    indexes_ready: bool = True
 
     def visible_to(self, caller: Caller) -> bool:
         """Whether it exists on the datastore routes. Functions reach further."""
@@ -38,11 +42,13 @@ class DatastoreFields(TypedDict):
     write_function: NotRequired[Name | None]
     open_to_persons: NotRequired[bool | None]
     check_formats: NotRequired[bool | None]
+    indexes: NotRequired[Indexes | None]
 
 
 def changed(before: Datastore, fields: DatastoreFields) -> Datastore:
     """Null clears a field, which for a boolean means false."""
     datastore = replace(before, **fields)
+    datastore = replace(datastore, indexes=datastore.indexes or [])
     return replace(
         datastore,
         open_to_persons=bool(datastore.open_to_persons),
@@ -74,6 +80,13 @@ class Record(Struct, frozen=True):
     @property
     def revision(self) -> int:
         return int(self.etag.strip('"').rpartition(".")[2])
+
+
+class QueryPage(Page[Record], frozen=True, tag="list"):
+    """`count` and `sums` are there if they were asked for, and cover every match."""
+
+    count: int | UnsetType = UNSET
+    sums: dict[str, int | float] | UnsetType = UNSET
 
 
 @strict

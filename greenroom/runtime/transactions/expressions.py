@@ -8,6 +8,7 @@ Steps, not seconds: the same search has the same outcome on every machine.
 
 from collections.abc import Callable
 from datetime import timedelta, tzinfo
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import jmespath
@@ -72,6 +73,39 @@ class Expression:
             return _Search(zone).visit(self._tree, document)
         except Exception as error:
             raise ValueError(_explain(error)) from error
+
+    def roots(self) -> list[tuple[str, ...]]:
+        """The names by which it goes into the document, as far as they follow one another."""
+        return _roots(self._tree)
+
+
+def _roots(node: _Node) -> list[tuple[str, ...]]:
+    if (path := _plain_path(node)) is not None:
+        return [path]
+    children = node["children"]
+    match node["type"]:
+        case "literal" | "expref":  # What follows & is applied to something else.
+            return []
+        case "subexpression" | "pipe":
+            parts = takewhile(lambda part: part is not None, map(_plain_path, children))
+            lead = tuple(name for part in parts for name in part or ())
+            return [lead] if lead else _roots(children[0])
+        case "index_expression" | "projection" | "filter_projection" | "value_projection":
+            return _roots(children[0])
+    return [root for child in children for root in _roots(child)]
+
+
+def _plain_path(node: _Node) -> tuple[str, ...] | None:
+    if node["type"] in ("field", "current", "identity"):
+        return (node["value"],) if node["type"] == "field" else ()
+    if node["type"] not in ("subexpression", "pipe"):
+        return None
+    path: tuple[str, ...] = ()
+    for child in node["children"]:
+        if (part := _plain_path(child)) is None:
+            return None
+        path += part
+    return path
 
 
 def _inspect(node: _Node, depth: int) -> None:

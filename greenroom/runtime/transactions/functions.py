@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, NotRequired
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ from greenroom.runtime.limits import DECLARED_READS, MODULE_BYTES, WRITTEN_DATAS
 from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.expressions import Expression
+from greenroom.runtime.transactions.queries.declared import check_query
+from greenroom.runtime.transactions.queries.fields import Order, Summed, Where
 from greenroom.runtime.transactions.sources import SourceFields, pack_source
 
 TOOL_PREFIX = "function__"
@@ -56,7 +59,19 @@ class CounterRead(_Named):
     counter: str
 
 
-Read = Annotated[RecordRead | RecordsRead | CounterRead, Field(discriminator="kind")]
+@strict
+class QueryRead(_Named):
+    kind: Literal["query"]
+    datastore: Name
+    where: NotRequired[Where | None]
+    order: NotRequired[Order | None]
+    limit: NotRequired[Annotated[Any, WithJsonSchema({"type": ["integer", "string", "null"]})]]
+    cursor: NotRequired[str | None]
+    count: NotRequired[bool | None]
+    sum: NotRequired[Summed | None]
+
+
+Read = Annotated[RecordRead | RecordsRead | CounterRead | QueryRead, Field(discriminator="kind")]
 _EXPRESSION_FIELDS = {"record": "key", "records": "keys", "counter": "counter"}
 
 
@@ -264,7 +279,7 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
     if (output_schema := fields.get("output_schema")) is not None:
         check_schema(output_schema, "output_schema")
     reads: list[JsonObject] = [dict(read) for read in fields.get("reads", [])]
-    _check_reads(reads)
+    _check_reads(reads, fields.get("context", []))
     writes = fields.get("writes", [])
     if len(set(writes)) < len(writes):
         raise invalid("writes", "writes names a datastore more than once.")
@@ -303,10 +318,16 @@ def expression_field(read: JsonObject) -> str:
     return _EXPRESSION_FIELDS[read["kind"]]
 
 
-def _check_reads(reads: list[JsonObject]) -> None:
+def _check_reads(reads: list[JsonObject], context: Collection[str]) -> None:
     for index, read in enumerate(reads):
         if any(earlier["as"] == read["as"] for earlier in reads[:index]):
             raise invalid(f"reads[{index}].as", f"Two reads are named {read['as']!r}.")
+        if read["kind"] == "query":
+            try:
+                check_query(read, [earlier["as"] for earlier in reads[:index]], context)
+            except GreenroomError as error:
+                raise invalid(f"reads[{index}].{error.field}", f"reads[{index}].{error}") from None
+            continue
         field = f"reads[{index}].{expression_field(read)}"
         try:
             Expression(read[expression_field(read)])

@@ -156,8 +156,13 @@ class _Reports:
         self._turns = SlotsByKey(1, "this workspace's reports", patience=seconds)
         self._seconds = seconds
 
-    async def rows(self, workspace_id: str, query: Query) -> Sequence[Row]:
+    @asynccontextmanager
+    async def connection(self, workspace_id: str) -> AsyncIterator[Connection]:
         async with self._turns[workspace_id], self.pool.connection() as connection:
+            yield connection
+
+    async def rows(self, workspace_id: str, query: Query) -> Sequence[Row]:
+        async with self.connection(workspace_id) as connection:
             deadline = trio.current_time() + self._seconds
             try:
                 # The database would go on for a caller who has left, while the next one began.
@@ -257,9 +262,10 @@ class Database(Reader):
             self._resting_until = ended + min(ended - began, _LONGEST_REST_SECONDS)
 
     @asynccontextmanager
-    async def snapshot(self) -> AsyncIterator[Transaction]:
-        """Several reads of one instant."""
-        async with self._snapshots.connection() as connection:
+    async def snapshot(self, *, report_of: str | None = None) -> AsyncIterator[Transaction]:
+        """Several reads of one instant. As a workspace's report, they wait for no download."""
+        lent = self._reports.connection(report_of) if report_of else self._snapshots.connection()
+        async with lent as connection:
             try:
                 await connection.begin_snapshot()
                 yield Transaction(connection)

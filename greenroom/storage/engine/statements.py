@@ -13,6 +13,7 @@ In a migration, `-- only: postgres` or `-- only: sqlite` starts a part for that 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ Column = tuple[str, str]  # A name and an SQL type.
 class Statement:
     def __init__(self, name: str, source: str) -> None:
         self._name = name
+        self.source = source
         self._lines = [
             (line.partition("--")[0], "-- optional" in line) for line in source.splitlines()
         ]
@@ -87,6 +89,21 @@ class Query(NamedTuple):
         """Rows travel as one JSON text, which is far quicker to pack than a value at a time."""
         value = self.values[name]
         return as_text(value) if isinstance(value, list) else value
+
+
+def union_of(queries: Sequence[Query]) -> Query:
+    """The rows of all, from one statement and so of one instant. They share their parameters."""
+    values = {name: value for query in queries for name, value in query.values.items()}
+    return _union(tuple(query.statement for query in queries))(**values)
+
+
+@cache
+def _union(statements: tuple[Statement, ...]) -> Statement:
+    parts = (
+        f"SELECT * FROM (\n{statement.source.strip().removesuffix(';')}\n) AS part{place}"
+        for place, statement in enumerate(statements)
+    )
+    return Statement("a union", "\nUNION ALL\n".join(parts))
 
 
 @dataclass(frozen=True, eq=False)

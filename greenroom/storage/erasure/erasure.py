@@ -24,6 +24,7 @@ from greenroom.storage.engine.statements import Query, Statement, Statements
 from greenroom.storage.engine.steps import Removal, Sequel, Steps, remove_some
 from greenroom.storage.knowledge.search.documents import remove_searchables
 from greenroom.storage.transactions.commit import revision_query, writing_locks
+from greenroom.storage.transactions.indexes import holder_of
 
 SQL = Statements("erasure/erasure")
 
@@ -58,6 +59,7 @@ class Erasure:
         self._clearing = clearing
         self._workspace_id = clearing.workspace_id
         self._fingerprint = clearing.detail["person_fingerprint"]
+        self._holder = holder_of(clearing.workspace_id, clearing.name)
         self._counts = Counter(dict.fromkeys(Erased.__struct_fields__, 0))
 
     async def begin(self, transaction: Transaction, most: int) -> Erased | Clearing:
@@ -112,6 +114,12 @@ class Erasure:
             wanted = writing_locks(workspace_id, name)
             return part(statement, counted_as, wanted, replace_revision, datastore=name)
 
+        def entries_in(name: str) -> _Part:
+            where = {"workspace_id": workspace_id, "datastore": name, "holder": self._holder}
+            return _Part(
+                Removal(SQL.index_entries, None, **where), writing_locks(workspace_id, name)
+            )
+
         return [
             # First: a running task that has lost its place in the queue cannot commit.
             part(SQL.queued_tasks, None, knowledge),
@@ -122,8 +130,12 @@ class Erasure:
             part(SQL.tasks, "tasks", knowledge | unswept),
             part(SQL.idempotent_answers, "idempotent_answers", unswept),
             *(
-                in_datastore(SQL.records, "records" if is_live else None, name)
-                for name, is_live in await reader.rows(SQL.datastores(**whose))
+                each
+                for name, is_live in await reader.rows(SQL.datastores(**whose, holder=self._holder))
+                for each in (
+                    in_datastore(SQL.records, "records" if is_live else None, name),
+                    entries_in(name),  # Second, since a build adds entries while records remain.
+                )
             ),
         ]
 
@@ -142,7 +154,10 @@ class Erasure:
 
     def _last_queries(self) -> list[Query]:
         detail = {"subject_fingerprint": self._fingerprint, **self._counts}
-        return [self._mark_query(now_us()), *self._audit("subject.erased", [detail])]
+        rewind = SQL.rewind_builds(
+            workspace_id=self._workspace_id, person=self._clearing.name, holder=self._holder
+        )
+        return [self._mark_query(now_us()), rewind, *self._audit("subject.erased", [detail])]
 
     def _mark_query(self, erased_at_us: int) -> Query:
         """The mark stops work that was accepted earlier and has yet to commit."""

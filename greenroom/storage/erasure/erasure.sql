@@ -9,7 +9,7 @@ SELECT counts FROM erasures
 WHERE workspace_id = :workspace_id AND person_fingerprint = :person_fingerprint;
 
 -- name: datastores
--- Those in which the person has records, deleted ones too.
+-- Those in which the person has records or index entries, deleted ones too.
 SELECT name, is_live FROM (
     SELECT name, true AS is_live FROM datastores WHERE workspace_id = :workspace_id
     UNION ALL
@@ -17,7 +17,17 @@ SELECT name, is_live FROM (
 ) AS d
 WHERE (
     SELECT 1 FROM records
-    WHERE workspace_id = :workspace_id AND datastore = d.name AND owner = :person LIMIT 1) = 1;
+    WHERE workspace_id = :workspace_id AND datastore = d.name AND owner = :person LIMIT 1) = 1
+  OR (
+    SELECT 1 FROM index_entries
+    WHERE workspace_id = :workspace_id AND datastore = d.name AND holder = :holder AND holder <> ''
+    LIMIT 1) = 1;
+
+-- name: rewind_builds
+-- One that stands at a record of the person's holds their id, and begins again. So does the
+-- clearing of a dropped index that stands at an entry of theirs.
+UPDATE indexes SET after_owner = '', after_key = ''
+WHERE workspace_id = :workspace_id AND after_owner IN (:person, :holder);
 
 -- Each of the rest is a `Removal`.
 
@@ -60,6 +70,17 @@ WHERE (workspace_id, datastore, owner, key) IN (
     ORDER BY key LIMIT :most
 )
 RETURNING key;
+
+-- name: index_entries
+DELETE FROM index_entries
+WHERE (workspace_id, datastore, number, holder, entry, key_at) IN (
+    SELECT workspace_id, datastore, number, holder, entry, key_at FROM index_entries
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND holder = :holder
+      AND holder <> ''
+      AND (number, entry) >= (:number, :entry) -- optional
+    ORDER BY number, entry LIMIT :most
+)
+RETURNING number, entry;
 
 -- name: queued_tasks
 DELETE FROM task_queue

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.export.copies import ids_in, renamed
 from greenroom.runtime.export.items import Item
+from greenroom.runtime.transactions.queries.entries import numbered
+from greenroom.runtime.transactions.waves.read_set import RecordKey
 from greenroom.storage.chat.toolsets import toolset_query
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.effects.events import SQL as EVENTS
@@ -24,6 +26,8 @@ from greenroom.storage.transactions.definitions import (
     function_query,
     version_queries,
 )
+from greenroom.storage.transactions.indexes import SQL as INDEXES
+from greenroom.storage.transactions.indexes import entry_rows, index_query
 
 
 async def require_empty(reader: Reader, workspace_id: str) -> None:
@@ -52,7 +56,12 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
     def placed(row: tuple[object, ...]) -> tuple[object, ...]:
         return workspace_id, *row
 
-    await _insert_new(transaction, SQL.insert_records, many["record"], placed)
+    await _insert_new(
+        transaction, SQL.insert_records, many["record"], lambda value: placed(value[0])
+    )
+    entries = ((RecordKey(*row[:3]), own) for _, _, (row, own) in many["record"] if own)
+    if indexed := entry_rows(workspace_id, entries):
+        await transaction.execute(INDEXES.add_entries(rows=indexed))
     await _insert_new(transaction, SQL.insert_counters, many["counter"], placed)
     if events := [placed(item.value) for item in many["event"]]:
         await transaction.execute(EVENTS.insert(rows=events))
@@ -78,7 +87,9 @@ def _queries(workspace_id: str, item: Item) -> list[Query]:
         case "event_sequence", counter:
             return [SQL.insert_counters(rows=[(workspace_id, *counter)])]
         case "datastore", datastore:
-            return [datastore_query(workspace_id, datastore)]
+            indexes = numbered(datastore.indexes)
+            ready = [index_query(workspace_id, datastore.name, index) for index in indexes]
+            return [datastore_query(workspace_id, datastore), *ready]
         case _:
             return [toolset_query(workspace_id, item.value)]
 

@@ -63,6 +63,8 @@ def _datastore_line(row: JsonObject) -> JsonObject:
     line = row | {"open_to_persons": bool(row["open_to_persons"])}
     if line.pop("check_formats"):
         line["check_formats"] = True
+    if not line["indexes"]:
+        del line["indexes"]
     return line
 
 
@@ -121,7 +123,7 @@ class Exporter:
             if "language" in line:
                 languages.add(line["language"])
         async for row in self._rows(SQL.datastores, "name"):
-            version = max(version, 2 if row["check_formats"] else 1)
+            version = max(version, 2 if row["check_formats"] or row["indexes"] else 1)
         async for _ in self._rows(SQL.event_sequences, "datastore"):
             version = max(version, 2)
         return version, languages

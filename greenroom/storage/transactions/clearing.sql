@@ -10,6 +10,16 @@ WHERE (workspace_id, datastore, owner, key) IN (
 )
 RETURNING owner, key;
 
+-- name: index_entries
+DELETE FROM index_entries
+WHERE (workspace_id, datastore, number, holder, entry, key_at) IN (
+    SELECT workspace_id, datastore, number, holder, entry, key_at FROM index_entries
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND (number, holder, entry) >= (:number, :holder, :entry) -- optional
+    ORDER BY number, holder, entry LIMIT :most
+)
+RETURNING number, holder, entry;
+
 -- name: counters
 DELETE FROM counters
 WHERE (workspace_id, datastore, name) IN (

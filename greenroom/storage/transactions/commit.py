@@ -14,6 +14,7 @@ from greenroom.runtime.transactions.waves.read_set import (
     DefinitionKey,
     ReadKey,
     RecordKey,
+    RevisionKey,
     Verdict,
 )
 from greenroom.runtime.transactions.waves.wave import Wave
@@ -23,6 +24,8 @@ from greenroom.storage.effects.events import SQL as EVENTS
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Collision, Database, Locks, Transaction
 from greenroom.storage.engine.statements import Query, Routine, RoutineCall, Statement, Statements
+from greenroom.storage.transactions.indexes import SQL as INDEXES
+from greenroom.storage.transactions.indexes import entry_rows
 from greenroom.storage.transactions.read_set import PARAMETERS
 
 SQL = Statements("transactions/commit")
@@ -34,6 +37,8 @@ COMMIT = Routine(
         SQL.replace_revisions,
         SQL.put_records,
         SQL.delete_records,
+        INDEXES.remove_entries,
+        INDEXES.add_entries,
         SQL.put_counters,
         EVENTS.insert,
         ANSWERS.delete_expired,
@@ -105,17 +110,19 @@ def _call(workspace_id: str, wave: Wave) -> RoutineCall:
 def _check(workspace_id: str, wave: Wave) -> Query:
     rows: dict[str, Rows] = {name: [] for name in PARAMETERS.values()}
     for key, value in wave.to_check().items():
-        expected = _expected(key, value, key in wave.guessed)
+        expected = _expected(key, value, wave)
         rows[PARAMETERS[type(key)]].append((workspace_id, *astuple(key), *expected))
     return SQL.check(**rows)
 
 
-def _expected(key: ReadKey, value: Any, is_guess: bool) -> tuple[Any, ...]:
+def _expected(key: ReadKey, value: Any, wave: Wave) -> tuple[Any, ...]:
     """As little as tells this value from every other that the key has had."""
     if type(key) is RecordKey:
-        return value and value.etag, is_guess
+        return value and value.etag, key in wave.guessed
     if type(key) is CounterKey:
-        return value, is_guess
+        return value, key in wave.guessed
+    if type(key) is RevisionKey:
+        return value, key.name in wave.searches.revisions
     if type(key) is AnswerKey:
         return (value and value.expires_at,)
     return (value,)
@@ -138,6 +145,8 @@ def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
             rows[SQL.delete_records].append(identity)
         else:
             rows[SQL.put_records].append(identity + astuple(value))
+    rows[INDEXES.remove_entries] = entry_rows(workspace_id, wave.entries.removed())
+    rows[INDEXES.add_entries] = entry_rows(workspace_id, wave.entries.added())
     rows[ANSWERS.insert].sort()  # So that two waves with the same keys collide, and never deadlock.
     rows[AUDIT.insert_audit], rows[AUDIT.insert_usage] = wave.audit.entries, wave.audit.usage
     return rows

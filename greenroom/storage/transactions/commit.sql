@@ -1,14 +1,17 @@
 -- name: check
 -- Selects a `Verdict`. Each row gives what a wave took a stored thing to be, null for absent. What
--- it read from a datastore at a revision that still stands is true, and is not looked up.
+-- it read from a datastore at a revision that still stands is true, and is not looked up. What a
+-- query found cannot be looked up, so a datastore that was searched must not have moved at all.
 WITH moved AS (
-    SELECT given.name
-    FROM ROWS(:revisions; workspace_id TEXT, name TEXT, revision TEXT) AS given
+    SELECT given.name, given.is_searched
+    FROM ROWS(:revisions; workspace_id TEXT, name TEXT, revision TEXT, is_searched BOOLEAN) AS given
     WHERE coalesce(given.revision, 'absent') <> coalesce((
         SELECT d.revision FROM datastores d
         WHERE (d.workspace_id, d.name) = (given.workspace_id, given.name)), 'absent')
 )
 SELECT CASE WHEN EXISTS (
+    SELECT 1 FROM moved WHERE is_searched
+    UNION ALL
     SELECT 1
     FROM ROWS(:records; workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT, etag TEXT,
               is_guess BOOLEAN) AS given

@@ -1,6 +1,10 @@
 -- name: find
 SELECT name, description, schema AS schema_json, write_function, open_to_persons, check_formats,
-       created_at, updated_at, stamp
+       created_at, updated_at, stamp, indexes AS indexes_json,
+       NOT EXISTS (
+           SELECT 1 FROM indexes i
+           WHERE (i.workspace_id, i.datastore) = (:workspace_id, datastores.name)
+             AND i.state = 'building') AS indexes_ready
 FROM datastores
 WHERE workspace_id = :workspace_id
   AND name = :name -- optional
@@ -11,14 +15,15 @@ ORDER BY name LIMIT :limit;
 
 -- name: put
 INSERT INTO datastores (workspace_id, name, stamp, revision, description, schema, write_function,
-                        open_to_persons, check_formats, created_at, updated_at)
+                        open_to_persons, check_formats, indexes, created_at, updated_at)
 VALUES (:workspace_id, :name, :stamp, :revision, :description, :schema, :write_function,
-        :open_to_persons, :check_formats, :created_at, :updated_at)
+        :open_to_persons, :check_formats, :indexes, :created_at, :updated_at)
 ON CONFLICT (workspace_id, name) DO UPDATE
 SET stamp = excluded.stamp, revision = excluded.revision,
     description = excluded.description, schema = excluded.schema,
     write_function = excluded.write_function, open_to_persons = excluded.open_to_persons,
-    check_formats = excluded.check_formats, updated_at = excluded.updated_at;
+    check_formats = excluded.check_formats, indexes = excluded.indexes,
+    updated_at = excluded.updated_at;
 
 -- name: live_user
 SELECT f.name

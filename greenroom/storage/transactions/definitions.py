@@ -23,6 +23,8 @@ from greenroom.runtime.transactions.sources import FunctionSource, unpack_source
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Reader, Transaction, members
 from greenroom.storage.engine.statements import Query, Statements
+from greenroom.storage.transactions.indexes import SQL as INDEXES
+from greenroom.storage.transactions.indexes import declare_indexes
 
 DATASTORES = Statements("transactions/datastores")
 FUNCTIONS = Statements("transactions/functions")
@@ -92,6 +94,9 @@ async def save_datastore(
         if found and is_privileged(found[0]) and name != before.write_function:
             require_full_admin(admin)  # A datastore of its own would let any admin run it.
     datastore = changed(before, fields)
+    if "indexes" in fields:
+        wanted = (admin.workspace_id, datastore.name, datastore.indexes)
+        datastore = replace(datastore, indexes_ready=await declare_indexes(transaction, *wanted))
     await transaction.execute(
         datastore_query(admin.workspace_id, datastore),
         audit_query(admin, event, {"name": datastore.name, "fields": sorted(fields)}),
@@ -106,7 +111,9 @@ async def delete_datastore(transaction: Transaction, admin: Caller, name: str) -
         message = f"The live version of the function {user!r} uses this datastore."
         raise GreenroomError("in_use", message)
     await transaction.execute(
-        DATASTORES.delete(**where), audit_query(admin, "datastore.deleted", {"name": name})
+        DATASTORES.delete(**where),
+        INDEXES.delete(workspace_id=admin.workspace_id, datastore=name),
+        audit_query(admin, "datastore.deleted", {"name": name}),
     )
 
 
@@ -201,7 +208,9 @@ async def _refuse_if_attached(
 def datastore_query(workspace_id: str, datastore: Datastore) -> Query:
     schema = None if datastore.schema is None else as_text(datastore.schema)
     row = asdict(datastore) | {"schema": schema, "stamp": new_id("def"), "revision": new_token()}
-    return DATASTORES.put(workspace_id=workspace_id, **row)
+    return DATASTORES.put.picking(
+        row, workspace_id=workspace_id, indexes=as_text(datastore.indexes)
+    )
 
 
 def function_query(workspace_id: str, latest: Function) -> Query:

@@ -16,7 +16,7 @@ from greenroom.runtime.transactions.waves.read_set import (
     StoredRecord,
 )
 from greenroom.storage.engine.database import Reader, Row
-from greenroom.storage.engine.statements import Statements
+from greenroom.storage.engine.statements import Query, Statements
 
 SQL = Statements("transactions/read_set")
 
@@ -35,17 +35,22 @@ async def load_read_set(reader: Reader, workspace_id: str, wanted: Iterable[Read
     """One statement, so the values stood together."""
     read_set: ReadSet = dict.fromkeys(wanted)
     keys = list(read_set)
-    rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in PARAMETERS.values()}
-    for place, key in enumerate(keys):
-        rows[PARAMETERS[type(key)]].append((place, workspace_id, *astuple(key)))
     if keys:
-        for row in await reader.rows(SQL.load(**rows)):
+        for row in await reader.rows(load_query(workspace_id, keys)):
             key = keys[row[0]]
-            read_set[key] = _value(key, row)
+            read_set[key] = value_in(key, row)
     return read_set
 
 
-def _value(key: ReadKey, row: Row) -> Any:
+def load_query(workspace_id: str, keys: Iterable[ReadKey]) -> Query:
+    """Each row that it selects begins with the place of its key."""
+    rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in PARAMETERS.values()}
+    for place, key in enumerate(keys):
+        rows[PARAMETERS[type(key)]].append((place, workspace_id, *astuple(key)))
+    return SQL.load(**rows)
+
+
+def value_in(key: ReadKey, row: Row) -> Any:
     _, text, number, document, created_at, updated_at = row
     match key:
         case RecordKey():

@@ -26,7 +26,7 @@ from greenroom.runtime.transactions.waves.read_set import (
     RecordKey,
     StoredRecord,
 )
-from greenroom.runtime.transactions.waves.reads import Visibility
+from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Overlay
 from greenroom.runtime.transactions.waves.writes import Reason, Refused, Writer
 

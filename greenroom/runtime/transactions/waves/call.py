@@ -12,7 +12,7 @@ from greenroom.runtime.transactions.waves.emitting import Emitter
 from greenroom.runtime.transactions.waves.invocation import Invocation
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
-from greenroom.runtime.transactions.waves.reads import Visibility
+from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Again, Overlay
 from greenroom.runtime.transactions.waves.writes import Reason, Refused, Writer
 

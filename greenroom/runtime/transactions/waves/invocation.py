@@ -17,7 +17,8 @@ from greenroom.runtime.signatures import validated
 from greenroom.runtime.transactions.datastores import Operation, Operations
 from greenroom.runtime.transactions.functions import ContextField
 from greenroom.runtime.transactions.waves.plans import FunctionPlan
-from greenroom.runtime.transactions.waves.reads import Lookup, Visibility, input_too_large
+from greenroom.runtime.transactions.waves.reads import Lookup, input_too_large
+from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Overlay
 
 

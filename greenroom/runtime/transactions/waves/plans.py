@@ -1,6 +1,6 @@
 """Definitions made ready for use, with the stamps by which a commit checks that they still hold."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from greenroom.runtime.dates import time_zone
@@ -11,6 +11,7 @@ from greenroom.runtime.schemas import Schema
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import Function
 from greenroom.runtime.transactions.programs import module_ref
+from greenroom.runtime.transactions.queries.entries import Index
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.runtime.transactions.waves.reads import declared_read
 
@@ -20,8 +21,9 @@ def _schema(document: JsonObject | None, check_formats: bool) -> Schema | None:
 
 
 class DatastorePlan:
-    def __init__(self, datastore: Datastore, stamp: str) -> None:
+    def __init__(self, datastore: Datastore, stamp: str, indexes: Sequence[Index] = ()) -> None:
         self.datastore = datastore
+        self.indexes = indexes
         self.stamp = stamp
         self.schema = _schema(datastore.schema, datastore.check_formats)
 
@@ -35,7 +37,10 @@ class FunctionPlan:
         self.stamp = stamp
         self.parameters = Schema(function.parameters, check_formats=function.check_formats)
         self.output = _schema(function.output_schema, function.check_formats)
-        self.reads = [declared_read(read, self.zone) for read in function.reads]
+        self.reads = [
+            declared_read(read, self.zone, has_writes=bool(function.writes))
+            for read in function.reads
+        ]
         # The operator may have lowered a ceiling since the version was registered.
         self.budget = Budget(
             fuel=min(function.fuel_limit, limits.max_fuel),
@@ -69,6 +74,7 @@ class Plan:
             if plan and plan.live is not plan.function
         )
         self.modules = {plan.module for plan in self.functions.values() if plan}
+        self.indexes = {name: d.indexes for name, d in self.datastores.items() if d and d.indexes}
         self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)
         self.stamps: dict[DefinitionKey, str | None] = {}
         for name, function in self.functions.items():

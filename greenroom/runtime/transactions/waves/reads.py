@@ -1,39 +1,22 @@
-"""A version's declared reads, and which record a key means for a given caller."""
+"""A version's declared reads."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import tzinfo
 from typing import Any, Protocol
 
-from msgspec import Struct
-
-from greenroom.runtime.access.policy import Policy
 from greenroom.runtime.documents import JsonObject, canonical, decode, is_storable
-from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.fields import key_problem
 from greenroom.runtime.limits import KEYS_PER_READ, Limits
 from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.functions import expression_field
-from greenroom.runtime.transactions.waves.read_set import (
-    SHARED,
-    CounterKey,
-    RecordKey,
-    StoredRecord,
-)
-
-
-class Visibility(Struct, frozen=True):
-    policy: Policy
-    person: str | None
-    # Datastores that do not exist. They read as empty, though a deleted one may still have rows.
-    missing: frozenset[str] = frozenset()
-
-    def places(self, datastore: str, key: str) -> tuple[RecordKey, ...]:
-        """Where to look, in order. The shared record comes first, so nobody can shadow a price."""
-        if not self.policy.allows_record("read", datastore, key):
-            return ()
-        shared = RecordKey(datastore, SHARED, key)
-        return (shared, RecordKey(datastore, self.person, key)) if self.person else (shared,)
+from greenroom.runtime.transactions.queries.declared import DeclaredQuery
+from greenroom.runtime.transactions.queries.planner import could_reach
+from greenroom.runtime.transactions.queries.query import Query
+from greenroom.runtime.transactions.waves.read_set import CounterKey, RecordKey, StoredRecord
+from greenroom.runtime.transactions.waves.search import Found, TooBroad
+from greenroom.runtime.transactions.waves.visibility import Visibility
 
 
 class Stored(Protocol):
@@ -44,6 +27,8 @@ class Stored(Protocol):
     def records(self, lookups: Sequence[Sequence[RecordKey]]) -> list[StoredRecord | None]: ...
 
     def counter(self, key: CounterKey) -> int: ...
+
+    def query(self, query: Query, visibility: Visibility) -> Found: ...
 
 
 class DeclaredRead(ABC):
@@ -105,7 +90,33 @@ class _ReadOfCounter(DeclaredRead):
         return CounterLookup(CounterKey(self.datastore, name), may_count, exists)
 
 
-def declared_read(read: JsonObject, zone: tzinfo) -> DeclaredRead:
+class QueryRead:
+    def __init__(self, read: JsonObject, zone: tzinfo, has_writes: bool) -> None:
+        self.alias: str = read["as"]
+        self._declared = DeclaredQuery(read)
+        self._zone = zone
+        self._has_writes = has_writes
+
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        try:
+            query = self._declared.bound(lambda expression: expression.search(document, self._zone))
+        except GreenroomError as error:
+            raise CallFailed("invalid_arguments", f"In the read {self.alias!r}, {error}") from None
+        policy, name = visibility.policy, query.datastore
+        # "No booking overlaps" must not come out true because the booking is hidden.
+        if self._has_writes and policy.rules and could_reach(query, policy.hideable_ranges(name)):
+            raise CallFailed(
+                "denied_by_policy",
+                f"The function writes, and this key's policy could hide records from its read "
+                f"{self.alias!r} of {name!r}.",
+            )
+        is_there = name not in visibility.missing and policy.allows("read", "datastore", name)
+        return QueryLookup(self.alias, query if is_there else query.of_nothing(), visibility)
+
+
+def declared_read(read: JsonObject, zone: tzinfo, *, has_writes: bool) -> DeclaredRead | QueryRead:
+    if read["kind"] == "query":
+        return QueryRead(read, zone, has_writes)
     return (_ReadOfCounter if read["kind"] == "counter" else _ReadOfRecords)(read, zone)
 
 
@@ -163,14 +174,45 @@ class RecordLookup:
         for key, record in zip(self.keys, records, strict=True):
             if record and (size := size + len(record.data)) > limits.input_bytes:
                 raise input_too_large(limits)
-            # Canonical already here, since an expression such as `keys(@)` sees the order of keys.
-            data = record and decode(canonical(record.data))
-            items.append({"data": data, "etag": record.etag, "key": key} if record else None)
+            items.append(_as_read(key, record) if record else None)
         self._records, self.entry = records, items[0] if self._single else items
         return True
 
 
-Lookup = RecordLookup | CounterLookup
+class QueryLookup:
+    """One call's query, once its operands are known."""
+
+    __slots__ = ("_alias", "_found", "_visibility", "entry", "query")
+    hidden = ()
+
+    def __init__(self, alias: str, query: Query, visibility: Visibility) -> None:
+        self.entry: JsonObject = {}
+        self.query = query
+        self._alias = alias
+        self._visibility = visibility
+        self._found: Found | None = None
+
+    def refresh(self, stored: Stored) -> bool:
+        try:
+            found = stored.query(self.query, self._visibility)
+        except TooBroad as refusal:
+            raise CallFailed("query_too_broad", f"The read {self._alias!r} {refusal}") from None
+        if found.next_cursor and len(found.matches) < self.query.limit:
+            raise input_too_large(stored.limits)
+        if found == self._found:
+            return False
+        records = [_as_read(match.place.key, match.record) for match in found.matches]
+        entry = found.totals | {"next_cursor": found.next_cursor, "records": records}
+        self._found, self.entry = found, dict(sorted(entry.items()))
+        return True
+
+
+Lookup = RecordLookup | CounterLookup | QueryLookup
+
+
+def _as_read(key: str, record: StoredRecord) -> JsonObject:
+    """Canonical already here, since an expression such as `keys(@)` sees the order of keys."""
+    return {"data": decode(canonical(record.data)), "etag": record.etag, "key": key}
 
 
 def input_too_large(limits: Limits) -> CallFailed:

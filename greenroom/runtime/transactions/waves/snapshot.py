@@ -14,6 +14,7 @@ from greenroom.runtime.transactions.waves.read_set import (
     ReadKey,
     ReadSet,
     StoredRecord,
+    WriteSet,
     datastore_of,
 )
 
@@ -28,6 +29,7 @@ class Snapshot:
     def __init__(self, values: ReadSet | None = None) -> None:
         self.values = values or {}
         self.revisions: dict[str, str | None] = {}
+        self.latest: WriteSet = {}  # The last wave's changes, which a load may not see yet.
         self.size_bytes = 0
         self._replaced: Revisions = {}  # What a load sees until the last wave has committed.
 
@@ -41,13 +43,17 @@ class Snapshot:
         }
         if moved:
             self.values = {k: value for k, value in self.values.items() if _home(k) not in moved}
+            self.latest = {k: value for k, value in self.latest.items() if _home(k) not in moved}
             self.revisions |= {name: loaded[name] for name in moved}
             self._replaced = {name: r for name, r in self._replaced.items() if name not in moved}
         return moved
 
-    def after(self, used: ReadSet, written: Collection[str], revision: str) -> "Snapshot":
-        """As things will stand if the wave that `used` and left these values commits cleanly."""
-        later = Snapshot()
+    def after(
+        self, read: ReadSet, changes: WriteSet, written: Collection[str], revision: str
+    ) -> "Snapshot":
+        """As things will stand if the wave that read and changed these values commits cleanly."""
+        later, used = Snapshot(), read | changes
+        later.latest = changes
         later.revisions = self.revisions | dict.fromkeys(written, revision)
         later._replaced = {name: old for name, old in self.revisions.items() if name in written}
         later.values = {key: value for key, value in used.items() if _home(key) in later.revisions}

@@ -72,7 +72,11 @@ class Strategy:
 
     def lost(self, wave: Wave, verdict: Verdict) -> None:
         # One that only trusted an old snapshot has met no rival yet, and will load this time.
-        has_raced = verdict is Verdict.OVERTAKEN and wave.loads and wave.written
+        has_raced = (
+            verdict is Verdict.OVERTAKEN
+            and wave.loads
+            and (wave.written or wave.searches.revisions)
+        )
         if has_raced or self._has_just_lost:
             self._waves_to_lock = CAUTIOUS_WAVES
         if verdict is Verdict.WRONG_GUESS:

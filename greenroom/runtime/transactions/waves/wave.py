@@ -13,6 +13,8 @@ from greenroom.runtime.ids import new_token
 from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.sandbox import Budget, Program, Run
 from greenroom.runtime.transactions.programs import ModuleRef
+from greenroom.runtime.transactions.queries.query import Query
+from greenroom.runtime.transactions.waves.changes import EntryChanges
 from greenroom.runtime.transactions.waves.plans import Plan
 from greenroom.runtime.transactions.waves.read_set import (
     CounterKey,
@@ -24,7 +26,11 @@ from greenroom.runtime.transactions.waves.read_set import (
     WriteSet,
     datastore_of,
 )
+from greenroom.runtime.transactions.waves.scans import Loaded, SearchKey, loaded_bytes
+from greenroom.runtime.transactions.waves.search import Found
+from greenroom.runtime.transactions.waves.searches import Searches
 from greenroom.runtime.transactions.waves.snapshot import Snapshot, record_bytes
+from greenroom.runtime.transactions.waves.visibility import Visibility
 
 # A wave is sized to stay well below these. Past them, the jobs that are left go first in the next.
 RUNNING_SECONDS = 0.1  # So that slow modules do not hold back their neighbours' answers.
@@ -40,7 +46,7 @@ Programs = Mapping[ModuleRef, Program | CallFailed]
 class Missing(Exception):
     """The job cannot go on until these keys are loaded."""
 
-    def __init__(self, keys: Iterable[ReadKey]) -> None:
+    def __init__(self, keys: Iterable[ReadKey | SearchKey]) -> None:
         self.keys = keys
 
 
@@ -89,6 +95,8 @@ class Wave:
         self.guessed: set[ReadKey] = set()
         self.plans: set[Plan] = set()  # Those whose stamps agree with the read set.
         self.changes: WriteSet = {}
+        self.entries = EntryChanges()
+        self.searches = Searches(snapshot, terms.limits)
         self.revision = new_token()  # For the datastores that it writes.
         self.audit = AuditBuffer()
         self.outcomes: dict[Any, object] = {}  # By job, in the order in which they took effect.
@@ -97,9 +105,9 @@ class Wave:
         self.is_fresh = False  # Whether its latest load saw the very revisions that it rests on.
         self._waiting = list(jobs)
 
-    def advance(self) -> set[ReadKey]:
+    def advance(self) -> set[ReadKey | SearchKey]:
         """Plays what it can, and returns the keys to `learn` next: none once the wave is whole."""
-        missing: set[ReadKey] = set()
+        missing: set[ReadKey | SearchKey] = set()
         jobs, self._waiting = self._waiting, []
         clock, oldest = self.terms.clock, self.jobs[0]
         now, used = clock.now_ms(), clock.thread_time()
@@ -120,21 +128,30 @@ class Wave:
                 refusal.__context__ = None  # Its frames would hold this wave in a cycle.
                 self.outcomes[job] = refusal.with_traceback(None)
             else:
-                self.changes |= overlay.changes
+                self._apply(job.plan, overlay.changes)
             earlier, used = used, clock.thread_time()
             self.seconds += used - earlier
         return missing
 
-    def learn(self, loaded: ReadSet) -> None:
-        """`loaded` is of one instant, and has the revisions of the wave's datastores."""
+    def _apply(self, plan: Plan, changes: WriteSet) -> None:
+        self.changes |= changes
+        self.searches.note_changes(changes)
+        for key in changes if plan.indexes else ():
+            if type(key) is RecordKey and (indexes := plan.indexes.get(key.datastore)):
+                self.entries.note(indexes, key, self.read_set[key], changes[key])
+
+    def learn(self, loaded: ReadSet, searched: Loaded) -> None:
+        """Both are of one instant. `loaded` has the revisions of the wave's datastores."""
         # A guess that a job has used stands until it is checked.
         self.read_set = self._without_revisions(loaded) | self.read_set
+        self.searches.learn(searched)
+        self.loaded_bytes += sum(map(loaded_bytes, searched.values()))
 
     def corrected(self, loaded: ReadSet) -> "Wave":
         """This wave if the values that it used are the `loaded` ones, and else one to play anew."""
         values = self._without_revisions(loaded)
         self.guessed -= values.keys()
-        if values.items() <= self.read_set.items():
+        if values.items() <= self.read_set.items() and self.searches.still_hold:
             return self
         again = Wave(list(self.outcomes), self.snapshot, self.terms)
         again.read_set, again.guessed = self.read_set | values, self.guessed
@@ -158,17 +175,18 @@ class Wave:
 
     def to_check(self) -> ReadSet:
         """What must still hold at the commit."""
-        if self.is_fresh and not self.written and not any(map(datastore_of, self.guessed)):
+        is_sure = self.searches.still_hold and not any(map(datastore_of, self.guessed))
+        if self.is_fresh and is_sure and not self.written:
             # All its records were true at its latest load, so that is when it takes effect.
             return {key: value for key, value in self.read_set.items() if not datastore_of(key)}
-        known = self.snapshot.revisions
+        known = self.snapshot.revisions | self.searches.revisions
         return self.read_set | {RevisionKey(d): known[d] for d in self.datastores if d in known}
 
     def snapshot_after(self) -> Snapshot:
         """For the next wave. It is true only if this one's verdict is `CLEAN`."""
         if not self.written:  # Those who only read would find it overtaken more often than not.
             return Snapshot()
-        return self.snapshot.after(self.read_set | self.changes, self.written, self.revision)
+        return self.snapshot.after(self.read_set, self.changes, self.written, self.revision)
 
 
 class Overlay:
@@ -235,6 +253,18 @@ class Overlay:
         """The last number given out."""
         self.require([key])
         return self.get(key) or 0
+
+    def query(self, query: Query, visibility: Visibility) -> Found:
+        wave, plan = self._wave, self._job.plan
+        indexes = plan.indexes.get(query.datastore, ())
+        if isinstance(
+            found := wave.searches.advance(query, visibility, indexes, self.changes), list
+        ):
+            raise Missing(found)
+        if query.datastore in plan.written and wave.searches.still_hold:
+            for match in found.matches:  # Or a write to one would guess that it is absent.
+                wave.read_set.setdefault(match.place, match.record)
+        return found
 
     def rests_on(self, plan: Plan) -> None:
         if plan not in self._wave.plans:

@@ -24,7 +24,8 @@ from greenroom.runtime.transactions.waves.read_set import (
     RecordKey,
     StoredRecord,
 )
-from greenroom.runtime.transactions.waves.reads import Visibility
+from greenroom.runtime.transactions.waves.scans import SearchKey
+from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Missing, Overlay
 
 Reason = Literal["denied", "condition", "invalid"]
@@ -72,7 +73,7 @@ class Writer:
         """On `Refused` the overlay holds a part of the work, and must be discarded."""
         results = []
         refusals: list[tuple[Reason, int, str]] = []  # Exceptions would hold this frame in a cycle.
-        missing: list[ReadKey] = []
+        missing: list[ReadKey | SearchKey] = []
         for index, operation in enumerate(operations):
             try:
                 results.append(self._apply(index, operation))

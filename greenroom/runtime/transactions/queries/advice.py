@@ -1,0 +1,62 @@
+"""Which index a query lacks."""
+
+from collections.abc import Iterator, Sequence
+
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.transactions.queries.entries import Index
+from greenroom.runtime.transactions.queries.fields import INDEXED_FIELDS
+from greenroom.runtime.transactions.queries.planner import RANGE_TESTS, plans_for, plans_on
+from greenroom.runtime.transactions.queries.query import Query
+from greenroom.runtime.transactions.queries.values import KEY
+
+
+def is_served(query: Query, indexes: Sequence[Index]) -> bool:
+    """Whether it can get by without reading the datastore from its first key on."""
+    plans = plans_for(query, indexes)
+    if any(plan.used for plan in plans):
+        return True
+    is_in_order = plans[0].is_ordered and (plans[0].index.fields or not query.conditions)
+    return bool(is_in_order) and _index_to_add(query, indexes) is None
+
+
+def advice_for(query: Query, indexes: Sequence[Index]) -> str:
+    ready = [index for index in indexes if index.is_ready]
+    for index in indexes:
+        if not index.is_ready and _would_help(query, index, ready):
+            return f"The index {_spelt(index)} would serve it, but is still being built."
+    if wanted := _index_to_add(query, indexes):
+        return f"Add {_spelt(wanted)} to the indexes of {query.datastore!r}."
+    return "No further index would help, so narrow its conditions."
+
+
+def _index_to_add(query: Query, indexes: Sequence[Index]) -> Index | None:
+    return next((each for each in _fitting(query) if _would_help(query, each, indexes)), None)
+
+
+def _would_help(query: Query, index: Index, others: Sequence[Index]) -> bool:
+    present = plans_for(query, others)
+    return any(
+        not any(each.is_as_good_as(plan) and each.has_ties <= plan.has_ties for each in present)
+        for plan in plans_on(query, index)
+        if plan.used or plan.is_ordered
+    )
+
+
+def _fitting(query: Query) -> Iterator[Index]:
+    def fields_with(*tests: str) -> list[str]:
+        named = (each.field for each in query.conditions if each.test in tests)
+        return [field for field in dict.fromkeys(named) if field != KEY]
+
+    yield from (Index(0, words=field) for field in fields_with("words"))
+    pinned, bounded = fields_with("in"), fields_with(*RANGE_TESTS)
+    bounded.sort(key=lambda field: field != query.order)
+    for last in (*bounded, query.order):
+        following = [] if last in (KEY, *pinned) else [last]
+        yield Index(0, (*pinned, *following)[:INDEXED_FIELDS])
+
+
+def _spelt(index: Index) -> str:
+    """As a manual would write it, with spaces."""
+    if index.words:
+        return f'{{"words": {as_text(index.words)}}}'
+    return f'{{"fields": [{", ".join(map(as_text, index.fields))}]}}'

@@ -1,0 +1,116 @@
+"""A query as a version declares it, with expressions where the route has values."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from greenroom.runtime.documents import JsonObject, field_name, printable
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.transactions.expressions import Expression
+from greenroom.runtime.transactions.queries.query import Query, checked_limit, condition, make_query
+
+Path = tuple[str, ...]
+
+
+class DeclaredQuery:
+    def __init__(self, read: JsonObject) -> None:
+        self._read = read
+        self._expressions = {source: Expression(source) for _, source in _expressions_in(read)}
+        self._fleeting = {
+            (path[1], path[2])
+            for path, source in _expressions_in(read)
+            if path[0] == "where" and any(map(_is_fleeting, self._expressions[source].roots()))
+        }
+
+    def bound(self, evaluate: Callable[[Expression], Any]) -> Query:
+        def value_of(given: Any) -> Any:
+            if type(given) is list:
+                return [value_of(each) for each in given]
+            if type(given) is not str:
+                return given
+            try:
+                return evaluate(self._expressions[given])
+            except ValueError as error:
+                problem = f"`{printable(given)}` could not be evaluated: {error}."
+                raise invalid(None, problem) from None
+
+        read = self._read
+        where = {
+            field: {test: value_of(operand) for test, operand in conditions.items()}
+            for field, conditions in (read.get("where") or {}).items()
+        }
+        paging = {name: value_of(read.get(name)) for name in ("limit", "cursor")}
+        return make_query(read["datastore"], read | paging | {"where": where}, self._fleeting)
+
+
+def sample_of(read: JsonObject) -> Query:
+    """With made-up operands, which is enough to tell which indexes serve it."""
+    samples = {"in": ["a"], "exists": True}
+    where = {
+        field: {test: samples.get(test, "a") for test in conditions if test != "optional"}
+        for field, conditions in (read.get("where") or {}).items()
+    }
+    return make_query(read["datastore"], read | {"where": where, "limit": None, "cursor": None})
+
+
+def check_query(read: JsonObject, earlier: Collection[str], context: Collection[str]) -> None:
+    """`earlier` names the reads before this one. The error's field is from the read on."""
+    if type(read.get("limit")) is not str:
+        checked_limit(read.get("limit"))
+    for path, operand in _operands_in(read):
+        _check_constant(path, operand)
+    readable = {"arguments": None, "context": context, "reads": earlier}
+    for path, source in _expressions_in(read):
+        try:
+            roots = Expression(source).roots()
+        except ValueError as error:
+            raise _fault(path, f"is not a usable JMESPath expression: {error}", source) from None
+        for first, *rest in filter(None, roots):
+            if first not in readable:
+                problem = f"begins with {printable(first)}, and not arguments, context or reads"
+                raise _fault(path, problem, source)
+            if (known := readable[first]) is not None and not ({*rest[:1]} <= {*known} and known):
+                raise _fault(path, _not_there(first, rest), None if rest else source)
+        is_optional = path[0] == "where" and read["where"][path[1]].get("optional")
+        if is_optional and any(root == ("context", "subject")[: len(root)] for root in roots):
+            problem = "uses context.subject, so it cannot be optional: it would list everyone's"
+            raise _fault(path, f"{problem} records to a caller who is no person")
+
+
+def _check_constant(path: Path, operand: Any) -> None:
+    _, field, test = path
+    if operand is None or (type(operand) is list and None in operand):
+        raise _fault(path, "has null, which matches nothing. To find what is absent, use exists")
+    if type(operand) is not str:
+        condition(field, test, operand)
+
+
+def _not_there(first: str, rest: list[str]) -> str:
+    where = "no earlier read has" if first == "reads" else "the version's context does not have"
+    return f"reads {printable('.'.join([first, *rest]))}, which {where}"
+
+
+def _fault(path: Path, problem: str, perhaps_text: str | None = None) -> GreenroomError:
+    message = f"{field_name(path)} {problem}."
+    if perhaps_text is not None and path[0] == "where" and re.fullmatch(r"[^'`(]*", perhaps_text):
+        message += f" For the text itself, write \"'{printable(perhaps_text)}'\"."
+    return invalid(field_name(path), message)
+
+
+def _is_fleeting(root: Path) -> bool:
+    return root[:1] == ("context",) and root != ("context", "subject")
+
+
+def _operands_in(read: JsonObject) -> Iterator[tuple[Path, Any]]:
+    for field, conditions in (read.get("where") or {}).items():
+        yield from (
+            (("where", field, t), each) for t, each in conditions.items() if t != "optional"
+        )
+
+
+def _expressions_in(read: JsonObject) -> Iterator[tuple[Path, str]]:
+    paging = [((name,), read.get(name)) for name in ("limit", "cursor")]
+    for path, given in (*_operands_in(read), *paging):
+        for each in given if type(given) is list else [given]:
+            if type(each) is str:
+                yield path, each

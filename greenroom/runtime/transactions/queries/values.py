@@ -1,0 +1,48 @@
+"""The values of a record's fields: how they are found, compared and added up."""
+
+from collections.abc import Iterable
+from decimal import MAX_PREC, Context, Decimal, localcontext
+from typing import Any
+
+from greenroom.runtime.documents import JsonObject
+
+KEY = "$key"
+
+OTHER, BOOLEAN, NUMBER, TEXT = range(4)
+_RANKS = {bool: BOOLEAN, int: NUMBER, float: NUMBER, str: TEXT}
+_EXACT = Context(prec=MAX_PREC)
+
+# A value behind its kind. These sort as `order` does, and true is not 1.
+Ranked = tuple[int, Any]
+Summand = int | Decimal
+
+
+def ranked(value: Any) -> Ranked:
+    rank = _RANKS.get(type(value))
+    return (rank, value) if rank else (OTHER, 0)
+
+
+def value_at(field: str, key: str, data: JsonObject) -> Any:
+    """None if it is absent."""
+    if field == KEY:
+        return key
+    value: Any = data
+    for name in field.split("."):
+        if type(value) is not dict:
+            return None
+        value = value.get(name)
+    return value
+
+
+def summand(value: Any) -> Summand:
+    """A fraction counts as it is written, so that 0.1 and 0.2 give 0.3."""
+    if type(value) is float:
+        return Decimal(repr(value))
+    return value if type(value) is int else 0
+
+
+def total(summands: Iterable[Summand]) -> int | float:
+    with localcontext(_EXACT):
+        exact = sum(summands)
+        whole = round(exact)
+    return whole if whole == exact or abs(whole) >= 2**53 else float(exact)

@@ -1,0 +1,214 @@
+"""One query under way: the stored records that match it, merged with what jobs have changed.
+
+All the jobs of a wave that ask the same query share one search. It keeps the first matches in
+order, and of the rest only what a count and sums need.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from greenroom.runtime.documents import decode_canonical
+from greenroom.runtime.transactions.queries.advice import advice_for
+from greenroom.runtime.transactions.queries.entries import Index
+from greenroom.runtime.transactions.queries.planner import plans_for
+from greenroom.runtime.transactions.queries.query import Position, Query
+from greenroom.runtime.transactions.queries.values import Summand, summand, total, value_at
+from greenroom.runtime.transactions.waves.changes import ChangedRecords, Records
+from greenroom.runtime.transactions.waves.read_set import SHARED, RecordKey, StoredRecord
+from greenroom.runtime.transactions.waves.scans import Loaded, Wanted
+from greenroom.runtime.transactions.waves.visibility import Visibility
+from greenroom.runtime.transactions.waves.walk import Candidate, Signal, Step, Walk
+
+SPARE_MATCHES = 256  # Kept beyond a page, for when earlier jobs change those on it.
+
+
+class TooBroad(Exception):
+    """Its text goes on from "The query"."""
+
+
+class Match(NamedTuple):
+    position: Position
+    place: RecordKey
+    record: StoredRecord
+    is_shadowed: bool
+    summands: tuple[Summand, ...]
+
+
+class Found(NamedTuple):
+    matches: list[Match]  # Fewer than the limit although more follow, if they fill the bytes.
+    next_cursor: str | None
+    totals: dict[str, Any]  # `count` and `sums`, where they were asked for.
+
+
+class Search:
+    def __init__(
+        self,
+        query: Query,
+        visibility: Visibility,
+        indexes: Sequence[Index],
+        *,
+        loaded: Loaded,
+        changed: ChangedRecords,
+        most_examined: int,
+        page_bytes: int,
+    ) -> None:
+        self._query = query
+        self._visibility = visibility
+        self._indexes = indexes
+        self._changed = changed
+        self._page_bytes = page_bytes
+        readable = visibility.policy.readable_ranges("record", f"{query.datastore}/")
+        self._plans = plans_for(query, [index for index in indexes if index.is_ready], readable)
+        self._walk = Walk(query, visibility.owners, most_examined, loaded, changed.records)
+        self._room = 1  # How many times the usual number and bytes of matches it keeps.
+        self._start()
+
+    def advance(self, own: Records) -> Found | Wanted:
+        """The answer for a job that has changed these itself, or else what to load first."""
+        query = self._query
+        changed = ChainMap(dict(own), self._changed.records) if own else self._changed.records
+        while True:
+            if not self._is_settled and (wanted := self._examine_more()):
+                return wanted
+            self._kept.sort(key=_position, reverse=query.is_descending)
+            stored = [m for m in self._kept if _stands(m.place, m.is_shadowed, changed)]
+            lacking = query.limit + 1 - len(stored) if query.limit else 0
+            is_all = self._has_ended and not self._last
+            if lacking <= 0 or is_all or (stored[1:] and _bytes(stored) > self._page_bytes):
+                self._has_answered = True
+                return self._merged(stored, own, changed)
+            if self._last:
+                self._room *= 4
+                self._start()
+            else:
+                self._goal, self._is_settled = len(self._kept) + lacking, False
+
+    def _start(self) -> None:
+        is_needless = not (self._query.limit or self._query.has_totals)
+        self._steps: Iterator[Step] = iter(()) if is_needless else self._walk.steps(self._plans)
+        self._is_settled = self._has_ended = self._has_answered = self._is_too_broad = False
+        self._forget()
+
+    def _forget(self) -> None:
+        self._kept: list[Match] = []
+        self._kept_bytes = 0
+        self._last: Position | None = None  # Set once matches after this one have been dropped.
+        self._goal = self._query.limit + 1
+        self._counted: dict[RecordKey, tuple[bool, tuple[Summand, ...]]] = {}
+
+    def _examine_more(self) -> Wanted | None:
+        """Goes on until enough matches are certain to be the first ones."""
+        before = len(self._kept)
+        for step in self._steps:
+            if type(step) is Candidate:
+                self._take(step)
+            elif type(step) is list:
+                return step
+            elif step is Signal.SETTLED:
+                is_full = len(self._kept) > before and self._kept_bytes > self._page_bytes
+                if is_full or self._last or len(self._kept) >= self._goal:
+                    self._is_settled = True
+                    return None
+            elif step is Signal.AFRESH:
+                self._forget()
+            elif self._has_answered:  # What it examined for earlier jobs is not this one's due.
+                self._start()
+                return self._examine_more()
+            else:
+                self._is_too_broad = True
+        if self._is_too_broad:
+            raise TooBroad(
+                f"would examine more than {self._walk.most} records (the limit scanned_records). "
+                + advice_for(self._query, self._indexes)
+            )
+        self._is_settled = self._has_ended = True
+        return None
+
+    def _take(self, candidate: Candidate) -> None:
+        if (match := self._match(*candidate)) is None:
+            return
+        query = self._query
+        if query.has_totals:
+            self._counted[match.place] = match.is_shadowed, match.summands
+        if query.limit and query.is_past_cursor(match.position):
+            self._keep(match)
+
+    def _keep(self, match: Match) -> None:
+        query = self._query
+        if self._last and (match.position > self._last) != query.is_descending:
+            return
+        self._kept.append(match)
+        self._kept_bytes += len(match.record.data)
+        most, most_bytes = (query.limit + SPARE_MATCHES) * self._room, self._page_bytes * self._room
+        if len(self._kept) > 2 * most or (self._kept_bytes > 2 * most_bytes and self._kept[2:]):
+            self._kept.sort(key=_position, reverse=query.is_descending)
+            del self._kept[min(most, _fitting(self._kept, most_bytes) + 1) :]
+            self._kept_bytes, self._last = _bytes(self._kept), self._kept[-1].position
+
+    def _match(self, place: RecordKey, record: StoredRecord, is_shadowed: bool) -> Match | None:
+        query, key, data = self._query, place.key, decode_canonical(record.data)
+        if not query.matches(key, data):
+            return None
+        if not self._visibility.policy.allows_record("read", place.datastore, key):
+            return None
+        summands = tuple([summand(value_at(field, key, data)) for field in query.summed])
+        return Match(query.position_of(key, data), place, record, is_shadowed, summands)
+
+    def _merged(self, stored: list[Match], own: Records, changed: Records) -> Found:
+        query, fresh = self._query, list(self._changed_matches(own, changed))
+        matches = stored + [match for match in fresh if query.is_past_cursor(match.position)]
+        matches.sort(key=_position, reverse=query.is_descending)
+        page = matches[: query.limit]
+        del page[_fitting(page, self._page_bytes) :]
+        cursor = query.cursor_after(page[-1].position) if 0 < len(page) < len(matches) else None
+        totals: dict[str, Any] = {}
+        if query.has_totals:
+            rows = [match.summands for match in fresh] + [
+                summands
+                for place, (is_shadowed, summands) in self._counted.items()
+                if _stands(place, is_shadowed, changed)
+            ]
+            if query.count:
+                totals["count"] = len(rows)
+            if query.summed:
+                columns = enumerate(query.summed)
+                totals["sums"] = {field: total(row[at] for row in rows) for at, field in columns}
+        return Found(page, cursor, totals)
+
+    def _changed_matches(self, own: Records, changed: Records) -> Iterator[Match]:
+        datastore, owners = self._query.datastore, self._visibility.owners
+        places = {p for p in own if p.datastore == datastore and p.owner in owners}
+        for owner in owners:
+            places.update(self._changed.within(datastore, owner, self._plans[0]))
+        for place in places:
+            # A person can write only where no shared record is, so only a later one shadows it.
+            record = None if _is_shadowed(place, False, changed) else changed[place]
+            if record and (match := self._match(place, record, False)):
+                yield match
+
+
+def _stands(place: RecordKey, is_shadowed: bool, changed: Records) -> bool:
+    """Whether a stored record is still what a read of its key would give."""
+    return place not in changed and not _is_shadowed(place, is_shadowed, changed)
+
+
+def _is_shadowed(place: RecordKey, as_stored: bool, changed: Records) -> bool:
+    if place.owner == SHARED:
+        return False
+    return bool(changed.get(RecordKey(place.datastore, SHARED, place.key), as_stored))
+
+
+def _position(match: Match) -> Position:
+    return match.position
+
+
+def _bytes(matches: Sequence[Match]) -> int:
+    return sum(len(match.record.data) for match in matches)
+
+
+def _fitting(matches: Sequence[Match], most_bytes: int) -> int:
+    """How many of the first ones fit. One does, whatever its size."""
+    sizes = accumulate(len(match.record.data) for match in matches)
+    return max(1, sum(size <= most_bytes for size in sizes))

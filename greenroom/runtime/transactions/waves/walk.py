@@ -1,0 +1,199 @@
+"""Walking an index for a query: choosing a plan, and bringing its records a few at a time.
+
+A walk is a generator that never waits. Where it lacks something it yields the keys to load, and
+goes on once their values are in `loaded`.
+"""
+
+from collections.abc import Container, Generator, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from enum import Enum
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from greenroom.runtime.limits import MIB
+from greenroom.runtime.transactions.queries.entries import END
+from greenroom.runtime.transactions.queries.planner import IndexPlan
+from greenroom.runtime.transactions.queries.query import Query
+from greenroom.runtime.transactions.waves.read_set import RecordKey, StoredRecord
+from greenroom.runtime.transactions.waves.scans import (
+    Fetch,
+    Loaded,
+    Scan,
+    Scanned,
+    ScannedRow,
+    Tally,
+    Wanted,
+)
+
+FEW = 256  # So many records are loaded without first asking how many there are.
+MOST_ROWS = 4096  # In one round, over all ranges.
+ROUND_BYTES = 4 * MIB
+WORDS_PER_RECORD = 8  # How many words with one beginning a record may have on average.
+
+
+class Candidate(NamedTuple):
+    place: RecordKey
+    record: StoredRecord
+    is_shadowed: bool
+
+
+class Signal(Enum):
+    SETTLED = "every candidate so far comes before every later one, in the query's order"
+    AFRESH = "the plan was given up, and its candidates with it"
+    TOO_BROAD = "so was the last plan"
+
+
+Step = Candidate | Signal | Wanted
+
+
+@dataclass(slots=True)
+class _Lane:
+    """What is left of one range, among one owner's records."""
+
+    owner: str
+    low: str
+    high: str
+    skip: int
+    reached: str | None = None  # The ordered part of its last loaded entry, while more follow.
+    waiting: int = 0  # Rows that are loaded, and held back until the other lanes have caught up.
+
+
+_Row = tuple[str, _Lane, ScannedRow]  # Behind the part of its entry that orders it.
+
+
+@dataclass(frozen=True)
+class Walk:
+    query: Query
+    owners: Sequence[str]
+    most: int  # Records that one plan may examine.
+    loaded: Loaded
+    replaced: Container[RecordKey]  # Stored records that no longer count.
+
+    def steps(self, plans: Sequence[IndexPlan]) -> Iterator[Step]:
+        narrowing = [plan for plan in plans if plan.used] or plans
+        in_order = next((plan for plan in plans if plan.is_ordered), None)
+        best, size = narrowing[0], None
+        if len(narrowing) > 1 or best.index.words:
+            best, size = yield from self._smallest(narrowing)
+        attempts = [best] if in_order is None or in_order is best else [best, in_order]
+        if size and size > self.most:  # Where many records fit, a page is soon full in order.
+            attempts.reverse()
+        for plan in attempts:
+            if (yield from self._examine(plan, size if plan is best else None)):
+                return
+            yield Signal.AFRESH
+        yield Signal.TOO_BROAD
+
+    def _smallest(
+        self, plans: Sequence[IndexPlan]
+    ) -> Generator[Wanted, None, tuple[IndexPlan, int]]:
+        for enough in (min(FEW, self.most + 1), self.most + 1):
+            sizes = yield from self._sizes(plans, enough)
+            if min(sizes) < enough:
+                break
+        return plans[sizes.index(min(sizes))], min(sizes)
+
+    def _sizes(self, plans: Sequence[IndexPlan], enough: int) -> Generator[Wanted, None, list[int]]:
+        tallies = [
+            [
+                Tally(self.query.datastore, owner, plan.index.number, low, high, enough)
+                for owner in self.owners
+                for low, high, _ in plan.ranges
+            ]
+            for plan in plans
+        ]
+        counts = iter((yield from self._load([tally for each in tallies for tally in each])))
+        return [min(enough, sum([next(counts) for _ in each])) for each in tallies]
+
+    def _examine(self, plan: IndexPlan, size: int | None) -> Generator[Step, None, bool]:
+        """False if the plan is too broad."""
+        lanes = [_Lane(owner, *each) for owner in self.owners for each in plan.ranges]
+        # With these the size of the ranges is what will be examined. A record has many words.
+        is_whole = not (plan.is_ordered or plan.index.words)
+        wanted = self.query.limit + 2 if plan.is_ordered else max(FEW, (size or 0) + 1)
+        held: list[_Row] = []
+        seen: set[RecordKey] = set()
+        tie, visits = None, 0
+        while lanes:
+            if is_whole and size is None and visits >= FEW:
+                (size,) = yield from self._sizes([plan], self.most + 1)
+            if is_whole and size and size > self.most:
+                return False
+            rows = yield from self._next_rows(plan, lanes, held, min(wanted, self.most + 1))
+            wanted *= 4
+            for at, (ordered_part, lane, row) in enumerate(rows):
+                earlier_tie, tie = tie, plan.tie_of(ordered_part) if plan.is_ordered else None
+                if earlier_tie not in (None, tie):
+                    yield Signal.SETTLED
+                place, visits = RecordKey(self.query.datastore, lane.owner, row.key), visits + 1
+                if place in seen or place in self.replaced:
+                    continue
+                if len(seen) == self.most or visits > self.most * WORDS_PER_RECORD + MOST_ROWS:
+                    return False
+                seen.add(place)
+                if row.record is None and row.size:
+                    yield from self._fetch_large(rows[at:])
+                if row.record:
+                    yield Candidate(place, row.record, row.is_shadowed)
+                    row.record = None
+                if plan.is_ordered and tie is None:
+                    yield Signal.SETTLED
+        return True
+
+    def _next_rows(
+        self, plan: IndexPlan, lanes: list[_Lane], held: list[_Row], wanted: int
+    ) -> Generator[Wanted, None, list[_Row]]:
+        """Loads more, drops the lanes that end, and takes the rows whose turn has come."""
+        is_backwards = plan.is_ordered and self.query.is_descending
+        share = max(2, min(wanted, MOST_ROWS // len(lanes)))
+        hungry = [lane for lane in lanes if lane.waiting <= share // 2]
+        name, number, size = self.query.datastore, plan.index.number, ROUND_BYTES // len(lanes)
+        scans = yield from self._load(
+            [
+                Scan(name, lane.owner, number, lane.low, lane.high, is_backwards, share, size)
+                for lane in hungry
+            ]
+        )
+        for lane, scanned in zip(hungry, scans, strict=True):
+            held += _advance(lane, scanned, is_backwards)
+        lanes[:] = [lane for lane in lanes if lane.reached is not None]
+        due = len(held)
+        if plan.is_ordered:
+            held.sort(key=itemgetter(0), reverse=is_backwards)
+            if reached := [lane.reached for lane in lanes if lane.reached is not None]:
+                edge = max(reached) if is_backwards else min(reached)
+                due = sum(row[0] >= edge if is_backwards else row[0] <= edge for row in held)
+        rows, held[:] = held[:due], held[due:]
+        for _, lane, _ in rows:
+            lane.waiting -= 1
+        return rows
+
+    def _fetch_large(self, rows: Sequence[_Row]) -> Generator[Wanted, None, None]:
+        batch: list[tuple[Fetch, ScannedRow]] = []
+        room = ROUND_BYTES
+        for _, lane, row in rows:
+            if row.record is None and row.size:
+                batch.append((Fetch(self.query.datastore, lane.owner, row.key), row))
+                if (room := room - row.size) <= 0:
+                    break
+        records = yield from self._load([key for key, _ in batch])
+        for (_, row), record in zip(batch, records, strict=True):
+            row.record, row.size = record, 0
+
+    def _load(self, keys: Wanted) -> Generator[Wanted, None, list[Any]]:
+        while not all(key in self.loaded for key in keys):
+            yield keys
+        return [self.loaded[key] for key in keys]
+
+
+def _advance(lane: _Lane, scanned: Scanned, is_backwards: bool) -> list[_Row]:
+    """The rows are copies, since another query may have asked for the same scan."""
+    rows = [(row.entry[lane.skip :], lane, copy(row)) for row in scanned.rows]
+    lane.waiting += len(rows)
+    lane.reached = None if scanned.is_all else rows[-1][0]
+    if not scanned.is_all and is_backwards:
+        lane.high = scanned.rows[-1].entry
+    elif not scanned.is_all:
+        lane.low = scanned.rows[-1].entry + END
+    return rows

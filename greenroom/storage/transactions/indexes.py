@@ -1,0 +1,151 @@
+"""A datastore's indexes as rows: declaring them, and the steps that build and clear them.
+
+Declaring one replaces the datastore's stamp, so every later commit keeps its entries. A build adds
+those of the records that were there before, a few at a time under the datastore's lock, and its
+last step replaces the stamp again, which lets queries use the index. Each step reads from the
+database where the last one ended, so any server can take the next.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from greenroom.runtime.documents import JsonObject, as_text, decode
+from greenroom.runtime.ids import new_id, new_token
+from greenroom.runtime.limits import KIB
+from greenroom.runtime.transactions.queries.entries import Entry, Index, entries_of
+from greenroom.runtime.transactions.waves.read_set import RecordKey
+from greenroom.storage.engine.database import Reader, Row, Transaction
+from greenroom.storage.engine.statements import Query, Statements
+from greenroom.storage.engine.steps import Steps
+from greenroom.storage.engine.waiting import Threads
+
+SQL = Statements("transactions/indexes")
+
+STEP_BYTES = 256 * KIB  # Of records, whose words can make an entry for every few bytes.
+
+
+def holder_of(workspace_id: str, owner: str) -> str:
+    if not owner:
+        return ""
+    return hashlib.blake2b(f"{workspace_id}/{owner}".encode(), digest_size=16).hexdigest()
+
+
+def entry_rows(
+    workspace_id: str, entries: Iterable[tuple[RecordKey, Iterable[Entry]]]
+) -> list[tuple[Any, ...]]:
+    return [
+        (workspace_id, place.datastore, number, holder, entry, len(entry) - len(place.key))
+        for place, own in entries
+        for holder in [holder_of(workspace_id, place.owner)]
+        for number, entry in own
+    ]
+
+
+async def indexes_of(reader: Reader, workspace_id: str, datastore: str) -> list[Index]:
+    """Read them after the stamp. If they have changed in between, so has the stamp."""
+    rows = await reader.rows(SQL.of_datastore(workspace_id=workspace_id, datastore=datastore))
+    return [
+        Index.of(number, decode(declared), is_ready=state == "ready")
+        for number, state, declared in rows
+        if state != "dropped"
+    ]
+
+
+async def declare_indexes(
+    transaction: Transaction, workspace_id: str, datastore: str, wanted: Sequence[JsonObject]
+) -> bool:
+    """For the transaction that replaces the datastore's stamp. True if all are ready."""
+    where = {"workspace_id": workspace_id, "datastore": datastore}
+    rows = await transaction.rows(SQL.of_datastore(**where))
+    new, is_ready, queries = list(wanted), True, []
+    for number, state, declared in rows:
+        if state != "dropped" and decode(declared) in new:
+            new.remove(decode(declared))
+            is_ready &= state == "ready"
+        elif state != "dropped":
+            queries.append(IndexKey(workspace_id, datastore, number).state_query("dropped"))
+    is_empty = not (new and await transaction.value(SQL.has_records(**where)))
+    for number, each in enumerate(new, max((row[0] for row in rows), default=0) + 1):
+        index = Index.of(number, each, is_ready=is_empty)
+        queries.append(index_query(workspace_id, datastore, index))
+    await transaction.execute(*queries)
+    return is_ready and is_empty
+
+
+def index_query(workspace_id: str, datastore: str, index: Index) -> Query:
+    return SQL.insert(
+        workspace_id=workspace_id,
+        datastore=datastore,
+        number=index.number,
+        state="ready" if index.is_ready else "building",
+        declared=as_text(index.declared),
+    )
+
+
+class IndexKey(NamedTuple):
+    workspace_id: str
+    datastore: str
+    number: int
+
+    def state_query(self, state: str, after: Sequence[str] = ("", "")) -> Query:
+        return SQL.set_state(
+            **self._asdict(), state=state, after_owner=after[0], after_key=after[1]
+        )
+
+
+async def take_step(
+    transaction: Transaction, key: IndexKey, turn: Row, steps: Steps, threads: Threads
+) -> bool:
+    """`turn` is what `take_turn` gave, under the writing locks. True if it ends a build."""
+    state, declared, *after = turn
+    if state == "dropped":
+        await _clear_some(transaction, key, after, steps.rows)
+        return False
+    return await _build_some(
+        transaction, key, Index.of(key.number, decode(declared)), after, steps, threads
+    )
+
+
+async def _clear_some(transaction: Transaction, key: IndexKey, after: list[str], most: int) -> None:
+    query = SQL.clear_entries(**key._asdict(), holder=after[0], entry=after[1], most=most)
+    if removed := await transaction.rows(query):
+        await transaction.execute(key.state_query("dropped", max(map(tuple, removed))))
+    else:
+        await transaction.execute(SQL.delete(**key._asdict()))
+
+
+async def _build_some(
+    transaction: Transaction,
+    key: IndexKey,
+    index: Index,
+    after: list[str],
+    steps: Steps,
+    threads: Threads,
+) -> bool:
+    most = steps.rows
+    where = {"workspace_id": key.workspace_id, "datastore": key.datastore}
+    following = where | {"owner": after[0], "key": after[1]}
+    sizes = [size for (size,) in await transaction.rows(SQL.next_sizes(**following, most=most))]
+    fitting = max(1, sum(total <= STEP_BYTES for total in accumulate(sizes)))
+    records = await transaction.rows(SQL.next_records(**following, most=fitting))
+
+    def rows() -> list[tuple[Any, ...]]:
+        return entry_rows(
+            key.workspace_id,
+            (
+                (RecordKey(key.datastore, owner, name), entries_of([index], name, data))
+                for owner, name, data in records
+            ),
+        )
+
+    queries = [SQL.add_entries(rows=await threads.run(rows))]
+    steps.rows = min(most, 2 * fitting)  # Measuring large records costs as much as reading them.
+    if is_last := len(records) == len(sizes) < most:
+        queries.append(key.state_query("ready"))
+        queries.append(SQL.replace_stamp(**where, stamp=new_id("def"), revision=new_token()))
+    else:
+        queries.append(key.state_query("building", tuple(records[-1])[:2]))
+    await transaction.execute(*queries)
+    return is_last
