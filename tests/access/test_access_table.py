@@ -154,6 +154,7 @@ ROWS = [
     Row("POST /datastores/batch", MEMBERS, "datastores", BATCH, foreign=422),
     Row(f"PUT {COUNTER}", FULL_ADMINS, body={"at_least": 1}, at="ours <new>", foreign=404),
     Row("GET /datastores/{datastore}/records", READERS, "datastores", at=OURS, foreign=404),
+    Row("POST /datastores/{datastore}/query", READERS, "datastores", {}, at=OURS, foreign=404),
     Row(f"GET {RECORD}", READERS, "datastores", at="ours <record>", foreign=404),
     Row(f"PUT {RECORD}", MEMBERS, "datastores", {"data": {}}, at="ours <new>", foreign=404),
     Row(f"DELETE {RECORD}", MEMBERS, "datastores", at="ours <record>", foreign=404),

@@ -70,7 +70,7 @@ class Indexer:
             taking = SQL.take_turn(**key._asdict(), worker=self._worker, due_at=due_at)
             if not (turn := await transaction.rows(taking)):
                 return False
-            is_ready = await take_step(transaction, key, turn[0], steps, self._threads)
+            is_ready = await take_step(transaction, key, turn[0], steps.rows, self._threads)
         if is_ready:
             self._definitions.forget(key.workspace_id, DefinitionKey("datastore", key.datastore))
         return True

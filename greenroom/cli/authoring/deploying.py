@@ -13,6 +13,7 @@ from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.functions import Function, define
+from greenroom.runtime.transactions.queries.advice import unserved_queries
 from greenroom.storage.engine.waiting import background
 
 SILENT_SECONDS = 5
@@ -41,8 +42,7 @@ async def deploy_function(manifest: JsonObject, url: str, key: str | None) -> st
             lines.append(f"Version {function.live_version} is the live one.")
         if not function.enabled:
             lines.append("The function is disabled.")
-        for datastore in await _missing_datastores(client, function):
-            lines.append(f"It needs the datastore {datastore}, which POST /datastores can make.")
+        lines += await _warnings(client, function)
     return "\n".join(lines)
 
 
@@ -97,11 +97,15 @@ async def _send_as_file(client: Client, path: str, body: JsonObject, module: byt
             await client.ask("DELETE", f"/files/{file['id']}")
 
 
-async def _missing_datastores(client: Client, function: Function) -> list[str]:
-    missing = []
+async def _warnings(client: Client, function: Function) -> list[str]:
+    lines = []
     for name in sorted(function.datastores):
         try:
-            await client.ask("GET", f"/datastores/{name}")
+            indexes = (await client.ask("GET", f"/datastores/{name}")).get("indexes", [])
         except GreenroomError as error:
-            missing += [name] if error.code == "not_found" else []
-    return missing
+            if error.code != "not_found":  # This key may not look.
+                continue
+            lines.append(f"It needs the datastore {name}, which POST /datastores can make.")
+            indexes = []
+        lines += unserved_queries(function.reads, name, indexes)
+    return lines

@@ -36,7 +36,8 @@ from greenroom.runtime.transactions.waves.read_set import (
     StoredRecord,
     WriteSet,
 )
-from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup
+from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup, QueryLookup
+from greenroom.runtime.transactions.waves.scans import Fetch, Scanned, ScannedRow, SearchKey, Tally
 from greenroom.runtime.transactions.waves.snapshot import Snapshot
 from greenroom.runtime.transactions.waves.wave import Again, Terms, Wave
 
@@ -124,7 +125,8 @@ class Rehearsal:
         call.programs = {self._plan.module: cast(Program, self)}
         wave = Wave([call], Snapshot(fixtures), Terms(self._limits, Clock()))
         while missing := wave.advance():
-            wave.learn(dict.fromkeys(missing))
+            searched = {k: _search(k, fixtures) for k in missing if isinstance(k, SearchKey)}
+            wave.learn({k: None for k in missing if not isinstance(k, SearchKey)}, searched)
         return wave
 
     def _failure(self, code: str, text: str) -> Report:
@@ -168,10 +170,31 @@ def _as_read_set(records: JsonObject) -> ReadSet:
     return read_set
 
 
+def _search(key: SearchKey, fixtures: ReadSet) -> Scanned | int:
+    """Fixtures have no indexes, and each comes with its scan."""
+    assert not isinstance(key, Fetch)
+    rows = [
+        ScannedRow(place.key, place.key, record, len(record.data), False)
+        for place, record in fixtures.items()
+        if isinstance(place, RecordKey)
+        and (place.datastore, place.owner) == (key.datastore, key.owner)
+        and key.low <= place.key < key.high
+    ]
+    if isinstance(key, Tally):
+        return len(rows)
+    return Scanned(sorted(rows, key=lambda row: row.key, reverse=key.is_backwards), is_all=True)
+
+
 def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) -> Iterator[str]:
     for read, lookup in zip(function.reads, lookups, strict=False):
         if isinstance(lookup, CounterLookup):
             yield f"{read['as']}: the counter {lookup.key.name} of {lookup.key.datastore}"
+            continue
+        if isinstance(lookup, QueryLookup):
+            found = [
+                f"{read['datastore']}/{each['key']}" for each in lookup.entry.get("records", ())
+            ]
+            yield from (f"{read['as']}: {each}" for each in found or ["no records"])
             continue
         if lookup.keys is None:
             yield f"{read['as']}: nothing, since `{read[expression_field(read)]}` gave null"

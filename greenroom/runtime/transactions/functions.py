@@ -21,7 +21,7 @@ from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.queries.declared import check_query
-from greenroom.runtime.transactions.queries.fields import Order, Summed, Where
+from greenroom.runtime.transactions.queries.fields import DeclaredLimit, Order, Summed, Where
 from greenroom.runtime.transactions.sources import SourceFields, pack_source
 
 TOOL_PREFIX = "function__"
@@ -65,7 +65,7 @@ class QueryRead(_Named):
     datastore: Name
     where: NotRequired[Where | None]
     order: NotRequired[Order | None]
-    limit: NotRequired[Annotated[Any, WithJsonSchema({"type": ["integer", "string", "null"]})]]
+    limit: NotRequired[DeclaredLimit]
     cursor: NotRequired[str | None]
     count: NotRequired[bool | None]
     sum: NotRequired[Summed | None]

@@ -18,7 +18,6 @@ from greenroom.runtime.transactions.queries.entries import Entry, Index, entries
 from greenroom.runtime.transactions.waves.read_set import RecordKey
 from greenroom.storage.engine.database import Reader, Row, Transaction
 from greenroom.storage.engine.statements import Query, Statements
-from greenroom.storage.engine.steps import Steps
 from greenroom.storage.engine.waiting import Threads
 
 SQL = Statements("transactions/indexes")
@@ -96,15 +95,15 @@ class IndexKey(NamedTuple):
 
 
 async def take_step(
-    transaction: Transaction, key: IndexKey, turn: Row, steps: Steps, threads: Threads
+    transaction: Transaction, key: IndexKey, turn: Row, most: int, threads: Threads
 ) -> bool:
     """`turn` is what `take_turn` gave, under the writing locks. True if it ends a build."""
     state, declared, *after = turn
     if state == "dropped":
-        await _clear_some(transaction, key, after, steps.rows)
+        await _clear_some(transaction, key, after, most)
         return False
     return await _build_some(
-        transaction, key, Index.of(key.number, decode(declared)), after, steps, threads
+        transaction, key, Index.of(key.number, decode(declared)), after, most, threads
     )
 
 
@@ -121,13 +120,19 @@ async def _build_some(
     key: IndexKey,
     index: Index,
     after: list[str],
-    steps: Steps,
+    most: int,
     threads: Threads,
 ) -> bool:
-    most = steps.rows
     where = {"workspace_id": key.workspace_id, "datastore": key.datastore}
     following = where | {"owner": after[0], "key": after[1]}
-    sizes = [size for (size,) in await transaction.rows(SQL.next_sizes(**following, most=most))]
+
+    async def next_sizes(count: int) -> list[int]:
+        return [size for (size,) in await transaction.rows(SQL.next_sizes(**following, most=count))]
+
+    # Measuring a record costs as much as reading it, so a few show how many are worth measuring.
+    if sample := await next_sizes(4):
+        most = min(most, 1 + 2 * STEP_BYTES * len(sample) // sum(sample))
+    sizes = await next_sizes(most)
     fitting = max(1, sum(total <= STEP_BYTES for total in accumulate(sizes)))
     records = await transaction.rows(SQL.next_records(**following, most=fitting))
 
@@ -141,7 +146,6 @@ async def _build_some(
         )
 
     queries = [SQL.add_entries(rows=await threads.run(rows))]
-    steps.rows = min(most, 2 * fitting)  # Measuring large records costs as much as reading them.
     if is_last := len(records) == len(sizes) < most:
         queries.append(key.state_query("ready"))
         queries.append(SQL.replace_stamp(**where, stamp=new_id("def"), revision=new_token()))

@@ -1,16 +1,28 @@
 """Which index a query lacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from greenroom.runtime.documents import as_text
-from greenroom.runtime.transactions.queries.entries import Index
+from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.transactions.queries.declared import sample_of
+from greenroom.runtime.transactions.queries.entries import Index, numbered
 from greenroom.runtime.transactions.queries.fields import INDEXED_FIELDS
 from greenroom.runtime.transactions.queries.planner import RANGE_TESTS, plans_for, plans_on
 from greenroom.runtime.transactions.queries.query import Query
 from greenroom.runtime.transactions.queries.values import KEY
 
 
-def is_served(query: Query, indexes: Sequence[Index]) -> bool:
+def unserved_queries(
+    reads: Iterable[JsonObject], datastore: str, declared: Iterable[JsonObject]
+) -> Iterator[str]:
+    """A warning for each of a version's queries that will be too broad once the datastore grows."""
+    indexes = numbered(declared)
+    for read in reads:
+        is_query = read["kind"] == "query" and read["datastore"] == datastore
+        if is_query and not _is_served(query := sample_of(read), indexes):
+            yield f"Warning: no index serves the query {read['as']!r}. {advice_for(query, indexes)}"
+
+
+def _is_served(query: Query, indexes: Sequence[Index]) -> bool:
     """Whether it can get by without reading the datastore from its first key on."""
     plans = plans_for(query, indexes)
     if any(plan.used for plan in plans):
@@ -26,7 +38,7 @@ def advice_for(query: Query, indexes: Sequence[Index]) -> str:
             return f"The index {_spelt(index)} would serve it, but is still being built."
     if wanted := _index_to_add(query, indexes):
         return f"Add {_spelt(wanted)} to the indexes of {query.datastore!r}."
-    return "No further index would help, so narrow its conditions."
+    return "Another index would not help, so give it narrower conditions."
 
 
 def _index_to_add(query: Query, indexes: Sequence[Index]) -> Index | None:

@@ -46,9 +46,13 @@ QueryLimit = Annotated[int, Field(ge=0, le=MOST_RECORDS)]
 Summed = Annotated[list[FieldPath], Field(max_length=SUMMED_FIELDS)]
 
 # `query.condition` checks these, since in a read they are known only once a call has come.
-_PLAIN = {"type": ["string", "number", "boolean", "null"]}
+_TEXT, _NULL = {"type": "string"}, {"type": "null"}
+_PLAIN = {"anyOf": [_TEXT, {"type": "number"}, {"type": "boolean"}, _NULL]}
 _Operand = Annotated[Any, WithJsonSchema(_PLAIN)]
-_Operands = Annotated[Any, WithJsonSchema({"type": ["array", "string", "null"], "items": _PLAIN})]
+_Operands = Annotated[
+    Any, WithJsonSchema({"anyOf": [{"type": "array", "items": _PLAIN}, _TEXT, _NULL]})
+]
+DeclaredLimit = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "integer"}, _TEXT, _NULL]})]
 
 # `in` is a keyword, so it cannot be declared in a class body.
 _OneOf = TypedDict("_OneOf", {"in": _Operands}, total=False)

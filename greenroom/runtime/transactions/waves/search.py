@@ -63,6 +63,7 @@ class Search:
         self._plans = plans_for(query, [index for index in indexes if index.is_ready], readable)
         self._walk = Walk(query, visibility.owners, most_examined, loaded, changed.records)
         self._room = 1  # How many times the usual number and bytes of matches it keeps.
+        self._is_settled = self._has_ended = False
         self._start()
 
     def advance(self, own: Records) -> Found | Wanted:

@@ -44,6 +44,14 @@ interface StoredRecord<Data = Record<string, any>> {
   etag: string;
 }
 
+/** What a read of the kind `query` gives. `count` and `sums` are there if it asks for them. */
+interface QueryResult<Data = Record<string, any>> {
+  records: StoredRecord<Data>[];
+  next_cursor: string | null;
+  count?: number;
+  sums?: Record<string, number>;
+}
+
 /** An operation of a batch. */
 interface Operation {
   op: string;
