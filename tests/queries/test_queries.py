@@ -34,7 +34,7 @@ ORDERS = {
     f"O-{n}": {"customer": ["ann", "bob"][n % 2], "placed_at": n, "total": 0.1} for n in range(12)
 }
 TAKE = """
-export function run(call) {
+export default function run(call) {
   const [{ key, data }] = call.reads.found.records;
   call.put("jobs", key, { is_done: 1 });
   return { n: data.n };
@@ -311,4 +311,4 @@ def test_words_are_split_alike_by_every_python():
         *("lodz", "s", "cafe", "fine", "strasse", "東京")
     ]
     text = "".join(chr(n) for n in range(1, 0x20000) if not 0xD800 <= n < 0xE000)
-    assert hashlib.sha256(folded(text).encode()).hexdigest()[:16] == "DIGEST"
+    assert hashlib.sha256(folded(text).encode()).hexdigest()[:16] == "31ddcb7a3487ef02"

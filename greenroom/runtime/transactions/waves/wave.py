@@ -257,9 +257,8 @@ class Overlay:
     def query(self, query: Query, visibility: Visibility) -> Found:
         wave, plan = self._wave, self._job.plan
         indexes = plan.indexes.get(query.datastore, ())
-        if isinstance(
-            found := wave.searches.advance(query, visibility, indexes, self.changes), list
-        ):
+        found = wave.searches.advance(query, visibility, indexes, self.changes)
+        if isinstance(found, list):
             raise Missing(found)
         if query.datastore in plan.written and wave.searches.still_hold:
             for match in found.matches:  # Or a write to one would guess that it is absent.
