@@ -152,7 +152,10 @@ async def test_an_import_has_its_indexes_ready(runtime, shop, database_url, tmp_
     await shop.datastores.create("d", open_to_persons=True, indexes=INDEXES)
     for handle in (shop.for_person("ann"), shop):
         await store(handle, "d", {f"k{random.random()}": random_data(random) for _ in range(20)})
-    exported, copy_url = await written(runtime.export_workspace, "default"), f"sqlite:///{tmp_path}/copy.db"
+    exported, copy_url = (
+        await written(runtime.export_workspace, "default"),
+        f"sqlite:///{tmp_path}/copy.db",
+    )
     assert lines_of(exported)[0]["version"] == 2
     async with open_in(copy_url) as other:
         await load(other, exported, "copy")
