@@ -19,6 +19,7 @@ from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.statements import Statement, Statements
 from greenroom.storage.engine.steps import Removal, Steps
 from greenroom.storage.knowledge.memories import TASKS
+from greenroom.storage.transactions.history import expire_all_history
 
 log = logging.getLogger("greenroom.housekeeping")
 SQL = Statements("engine/server")
@@ -57,6 +58,7 @@ class Sweeper:
             try:
                 for statement in _EXPIRING:
                     await self._sweep(statement, now=self.clock.now_ms())
+                await expire_all_history(self.database, self.clock.now_ms(), self.tuning.rows)
                 if self.retention_days:
                     await self._sweep_audit(self.clock.now_ms() - self.retention_days * DAY_MS)
             except GreenroomError as error:

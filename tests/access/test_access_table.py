@@ -77,6 +77,7 @@ TURN = {"messages": [{"role": "user", "content": "Hello."}]}
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 RECORD = "/datastores/{datastore}/records/{key}"
 HOOK = {"name": "<new>", "url": "https://receiver.test/", "datastore": OURS}
+HISTORY = "/datastores/{datastore}/history/{key}"
 COUNTER = "/datastores/{name}/counters/{counter}"
 
 ROWS = [
@@ -158,6 +159,8 @@ ROWS = [
     Row(f"GET {RECORD}", READERS, "datastores", at="ours <record>", foreign=404),
     Row(f"PUT {RECORD}", MEMBERS, "datastores", {"data": {}}, at="ours <new>", foreign=404),
     Row(f"DELETE {RECORD}", MEMBERS, "datastores", at="ours <record>", foreign=404),
+    Row(f"GET {HISTORY}", FULL_ADMINS, at="ours <record>", foreign=404),
+    Row(f"DELETE {HISTORY}", FULL_ADMINS, at="ours <record>", foreign=404),
     Row("GET /datastores/{name}/events", READERS - BOUND, "datastores", at=OURS, foreign=404),
     Row("POST /webhooks", FULL_ADMINS, body=HOOK, foreign=422),
     Row("GET /webhooks", FULL_ADMINS),

@@ -4,17 +4,20 @@ from typing import Any
 
 from greenroom.actors.handle.datastores import MEMBER, READER
 from greenroom.actors.handle.service import Service, operation
+from greenroom.runtime.access.callers import FULL_ADMIN
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Key
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.transactions.datastores import QueryPage, Record, possible_name
+from greenroom.runtime.transactions.datastores import HistoryEntry, QueryPage, Record, possible_name
 from greenroom.runtime.transactions.queries.fields import Order, QueryLimit, Summed, Where
 from greenroom.runtime.transactions.queries.query import make_query
 from greenroom.runtime.transactions.waves.batch import RecordWrite
 from greenroom.runtime.transactions.waves.writes import unmet_condition
+from greenroom.storage.engine.steps import Steps
 from greenroom.storage.transactions.definitions import require_datastore
+from greenroom.storage.transactions.history import forget_history, list_history
 from greenroom.storage.transactions.records import list_records
 
 
@@ -88,6 +91,27 @@ class Records(Service):
         fields = paging | {"where": where, "count": count, "sum": sum}
         query = make_query(possible_name(datastore), fields)
         return await self._core.dispatcher.query(self._caller, query)
+
+    @operation(FULL_ADMIN)
+    async def history(
+        self,
+        datastore: str,
+        key: Key,
+        *,
+        limit: PageSize = DEFAULT_PAGE_SIZE,
+        cursor: str | None = None,
+    ) -> Page[HistoryEntry]:
+        """Lists a shared record's puts and deletes, newest first, as far as `history_days`."""
+        now = self._core.clock.now_ms()
+        return await list_history(
+            self._scanning(), self._caller, datastore, key, now, limit, cursor
+        )
+
+    @operation(FULL_ADMIN)
+    async def forget_history(self, datastore: str, key: Key) -> None:
+        """Removes a shared record's history. The record stays."""
+        steps = Steps(self._core.database, self._core.environment.sweep.rows)
+        await forget_history(steps, self._caller, possible_name(datastore), key)
 
     async def _write(self, **write: Any) -> Record | None:
         possible_name(write["datastore"])

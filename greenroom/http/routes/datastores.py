@@ -38,6 +38,7 @@ class RecordRoute(Route):
 
 
 _RECORD = "/datastores/{datastore}/records/{key*}"
+_HISTORY = "/datastores/{datastore}/history/{key*}"
 _CONDITIONS = {"if_match": "If-Match", "if_absent": "If-None-Match"}
 
 DATASTORE_ROUTES: list[Endpoint] = [
@@ -56,6 +57,8 @@ DATASTORE_ROUTES: list[Endpoint] = [
     Route("PUT", "/datastores/{name}/counters/{counter*}", Datastores.raise_counter),
     Route("GET", "/datastores/{datastore}/records", Records.list),
     Route("POST", "/datastores/{datastore}/query", Records.query, errors=("query_too_broad",)),
+    Route("GET", _HISTORY, Records.history),
+    Route("DELETE", _HISTORY, Records.forget_history, status=204),
     RecordRoute(
         "GET",
         _RECORD,

@@ -24,6 +24,7 @@ from greenroom.runtime.knowledge.procedures import (
 )
 from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
 from greenroom.runtime.sandbox.source import Language
+from greenroom.runtime.transactions.datastores import HistoryDays
 from greenroom.runtime.transactions.functions import (
     LATER_DEFAULTS,
     ContextField,
@@ -134,6 +135,7 @@ class DatastoreLine(_Dated):
     open_to_persons: bool
     check_formats: NotRequired[bool]
     indexes: NotRequired[Indexes]
+    history_days: NotRequired[HistoryDays]
 
 
 class RecordLine(_Dated):

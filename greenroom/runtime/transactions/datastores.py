@@ -16,6 +16,8 @@ from greenroom.runtime.paging import Page
 from greenroom.runtime.transactions.functions import Function
 from greenroom.runtime.transactions.queries.fields import Indexes
 
+HistoryDays = Annotated[int, Field(ge=0, le=3650)]
+
 
 class Datastore(Struct, frozen=True):
     name: str
@@ -28,6 +30,7 @@ class Datastore(Struct, frozen=True):
     check_formats: bool = False
     indexes: list[JsonObject] = []
     indexes_ready: bool = True
+    history_days: int = 0
 
     def visible_to(self, caller: Caller) -> bool:
         """Whether it exists on the datastore routes. Functions reach further."""
@@ -43,16 +46,18 @@ class DatastoreFields(TypedDict):
     open_to_persons: NotRequired[bool | None]
     check_formats: NotRequired[bool | None]
     indexes: NotRequired[Indexes | None]
+    history_days: NotRequired[HistoryDays | None]
 
 
 def changed(before: Datastore, fields: DatastoreFields) -> Datastore:
-    """Null clears a field, which for a boolean means false."""
+    """Null clears a field, which for a boolean means false, and for a number 0."""
     datastore = replace(before, **fields)
     datastore = replace(datastore, indexes=datastore.indexes or [])
     return replace(
         datastore,
         open_to_persons=bool(datastore.open_to_persons),
         check_formats=bool(datastore.check_formats),
+        history_days=datastore.history_days or 0,
     )
 
 
@@ -80,6 +85,16 @@ class Record(Struct, frozen=True):
     @property
     def revision(self) -> int:
         return int(self.etag.strip('"').rpartition(".")[2])
+
+
+class HistoryEntry(Struct, frozen=True):
+    """A put, or with no `data` and no `etag` a delete."""
+
+    at: int
+    data: JsonObject | None
+    etag: str | None
+    key_id: str | None
+    call_id: str | None
 
 
 class QueryPage(Page[Record], frozen=True, tag="list"):

@@ -63,8 +63,9 @@ def _datastore_line(row: JsonObject) -> JsonObject:
     line = row | {"open_to_persons": bool(row["open_to_persons"])}
     if line.pop("check_formats"):
         line["check_formats"] = True
-    if not line["indexes"]:
-        del line["indexes"]
+    for name in ("indexes", "history_days"):
+        if not line[name]:
+            del line[name]
     return line
 
 
@@ -123,7 +124,8 @@ class Exporter:
             if "language" in line:
                 languages.add(line["language"])
         async for row in self._rows(SQL.datastores, "name"):
-            version = max(version, 2 if row["check_formats"] or row["indexes"] else 1)
+            is_later = row["check_formats"] or row["indexes"] or row["history_days"]
+            version = max(version, 2 if is_later else 1)
         async for _ in self._rows(SQL.event_sequences, "datastore"):
             version = max(version, 2)
         return version, languages

@@ -10,6 +10,16 @@ WHERE (workspace_id, datastore, owner, key) IN (
 )
 RETURNING owner, key;
 
+-- name: history
+DELETE FROM history
+WHERE (workspace_id, datastore, key, number) IN (
+    SELECT workspace_id, datastore, key, number FROM history
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND (key, number) > (:key, :number) -- optional
+    ORDER BY key, number LIMIT :most
+)
+RETURNING key, number;
+
 -- name: index_entries
 DELETE FROM index_entries
 WHERE (workspace_id, datastore, number, holder, entry, key_at) IN (

@@ -29,6 +29,7 @@ from greenroom.storage.transactions.indexes import entry_rows
 from greenroom.storage.transactions.read_set import PARAMETERS
 
 SQL = Statements("transactions/commit")
+HISTORY = Statements("transactions/history")
 
 COMMIT = Routine(
     "commit",
@@ -37,6 +38,7 @@ COMMIT = Routine(
         SQL.replace_revisions,
         SQL.put_records,
         SQL.delete_records,
+        HISTORY.insert,
         INDEXES.remove_entries,
         INDEXES.add_entries,
         SQL.put_counters,
@@ -145,6 +147,7 @@ def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
             rows[SQL.delete_records].append(identity)
         else:
             rows[SQL.put_records].append(identity + astuple(value))
+    rows[HISTORY.insert] = [(n, workspace_id, *each) for n, each in enumerate(wave.history, 1)]
     rows[INDEXES.remove_entries] = entry_rows(workspace_id, wave.entries.removed())
     rows[INDEXES.add_entries] = entry_rows(workspace_id, wave.entries.added())
     rows[ANSWERS.insert].sort()  # So that two waves with the same keys collide, and never deadlock.

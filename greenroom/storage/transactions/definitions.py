@@ -7,7 +7,7 @@ new stamp, by which a commit finds that the definition that it rests on has chan
 from msgspec import convert
 from msgspec.structs import asdict, replace
 
-from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.callers import FULL_ADMIN, Caller
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.ids import new_id, new_token, now_ms
@@ -94,6 +94,8 @@ async def save_datastore(
         if found and is_privileged(found[0]) and name != before.write_function:
             require_full_admin(admin)  # A datastore of its own would let any admin run it.
     datastore = changed(before, fields)
+    if datastore.history_days != before.history_days:
+        FULL_ADMIN.check(admin)  # Or whoever may not forget a history could end it.
     if "indexes" in fields:
         wanted = (admin.workspace_id, datastore.name, datastore.indexes)
         datastore = replace(datastore, indexes_ready=await declare_indexes(transaction, *wanted))

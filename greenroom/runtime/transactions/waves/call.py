@@ -9,6 +9,7 @@ from greenroom.runtime.errors import CallFailed, FailureCode
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
 from greenroom.runtime.transactions.waves.emitting import Emitter
+from greenroom.runtime.transactions.waves.history import Author
 from greenroom.runtime.transactions.waves.invocation import Invocation
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
@@ -53,6 +54,9 @@ class Call(Job[ToolCall]):
         self._writable: dict[str, DatastorePlan] | None = None
         person = context.caller.person if self.function.runs_as == "caller" else None
         self._visibility = Visibility(context.caller.policy, person, plan.missing)
+
+    def author(self) -> Author:
+        return Author(self.context.caller.key_id, self.id)
 
     def prepare_retry(self, reason: Again) -> None:
         super().prepare_retry(reason)

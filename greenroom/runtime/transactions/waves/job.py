@@ -12,6 +12,7 @@ from greenroom.runtime.access.context import (
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import overloaded
 from greenroom.runtime.ids import new_id
+from greenroom.runtime.transactions.waves.history import Author
 from greenroom.runtime.transactions.waves.plans import Plan
 from greenroom.runtime.transactions.waves.wave import Again, Overlay, Overtime, Programs
 
@@ -45,6 +46,9 @@ class Job(ABC, Generic[A]):
     def prepare_retry(self, reason: Again) -> None:
         """Called once a committed wave has confirmed the reason."""
         self._was_too_slow |= Overtime in reason.args
+
+    def author(self) -> Author:
+        return Author(self.context.caller.key_id, None)
 
     def record_id(self, operation: int) -> str:
         """The same on every play, so that the jobs that read the new record see the same etag."""

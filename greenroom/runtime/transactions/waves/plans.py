@@ -75,6 +75,9 @@ class Plan:
         )
         self.modules = {plan.module for plan in self.functions.values() if plan}
         self.indexes = {name: d.indexes for name, d in self.datastores.items() if d and d.indexes}
+        self.with_history = {
+            name for name, d in self.datastores.items() if d and d.datastore.history_days
+        }
         self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)
         self.stamps: dict[DefinitionKey, str | None] = {}
         for name, function in self.functions.items():

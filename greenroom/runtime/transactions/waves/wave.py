@@ -15,6 +15,7 @@ from greenroom.runtime.sandbox import Budget, Program, Run
 from greenroom.runtime.transactions.programs import ModuleRef
 from greenroom.runtime.transactions.queries.query import Query
 from greenroom.runtime.transactions.waves.changes import EntryChanges
+from greenroom.runtime.transactions.waves.history import Author, Change, history_of
 from greenroom.runtime.transactions.waves.plans import Plan
 from greenroom.runtime.transactions.waves.read_set import (
     CounterKey,
@@ -72,6 +73,8 @@ class Playable(Protocol):
 
     def play(self, overlay: "Overlay") -> object: ...
 
+    def author(self) -> Author: ...
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -96,6 +99,7 @@ class Wave:
         self.plans: set[Plan] = set()  # Those whose stamps agree with the read set.
         self.changes: WriteSet = {}
         self.entries = EntryChanges()
+        self.history: list[Change] = []
         self.searches = Searches(snapshot, terms.limits)
         self.revision = new_token()  # For the datastores that it writes.
         self.audit = AuditBuffer()
@@ -129,6 +133,8 @@ class Wave:
                 self.outcomes[job] = refusal.with_traceback(None)
             else:
                 self._apply(job.plan, overlay.changes)
+                if kept := job.plan.with_history:
+                    self.history += history_of(overlay.changes, kept, job.author(), now)
             earlier, used = used, clock.thread_time()
             self.seconds += used - earlier
         return missing

@@ -1,0 +1,55 @@
+-- name: insert
+-- Under the datastore's lock. `place` is a row's order in its wave, from 1.
+INSERT INTO history (workspace_id, datastore, key, number, at, etag, key_id, call_id, data)
+SELECT workspace_id, datastore, key,
+       place + coalesce((
+           SELECT h.number FROM history h
+           WHERE (h.workspace_id, h.datastore, h.key)
+               = (given.workspace_id, given.datastore, given.key)
+           ORDER BY h.number DESC LIMIT 1), 0),
+       at, etag, key_id, call_id, data
+FROM ROWS(:rows; place BIGINT, workspace_id TEXT, datastore TEXT, key TEXT, at BIGINT, etag TEXT,
+          key_id TEXT, call_id TEXT, data TEXT) AS given;
+
+-- name: list
+SELECT number, at, data, etag, key_id, call_id FROM history
+WHERE workspace_id = :workspace_id AND datastore = :datastore AND key = :key
+  AND number < :before -- optional
+ORDER BY number DESC LIMIT :limit;
+
+-- name: newest
+SELECT number FROM history
+WHERE workspace_id = :workspace_id AND datastore = :datastore AND key = :key
+ORDER BY number DESC LIMIT 1;
+
+-- name: forget
+DELETE FROM history
+WHERE (workspace_id, datastore, key, number) IN (
+    SELECT workspace_id, datastore, key, number FROM history
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND key = :key
+      AND number <= :last
+      AND number > :number -- optional
+    ORDER BY number LIMIT :most
+)
+RETURNING number;
+
+-- name: expiring
+-- The datastores whose oldest change is too old.
+SELECT d.workspace_id, d.name FROM datastores d
+WHERE :now - d.history_days * 86400000 >= (
+    SELECT h.at FROM history h WHERE (h.workspace_id, h.datastore) = (d.workspace_id, d.name)
+    ORDER BY h.at LIMIT 1);
+
+-- name: expire
+-- Each step looks up the days, which may have been raised since the last.
+DELETE FROM history
+WHERE (workspace_id, datastore, key, number) IN (
+    SELECT workspace_id, datastore, key, number FROM history
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND at >= :at -- optional
+      AND at <= (
+          SELECT :now - d.history_days * 86400000 FROM datastores d
+          WHERE d.workspace_id = :workspace_id AND d.name = :datastore)
+    ORDER BY at LIMIT :most
+)
+RETURNING at;
