@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours fairness constraints
+.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours fairness timers constraints
 
 help:
 	@echo "make demo         run the demo"
@@ -19,6 +19,7 @@ help:
 	@echo "make languages    measure Python and TypeScript against Rust; needs PostgreSQL"
 	@echo "make neighbours   measure what large work costs other callers; needs PostgreSQL"
 	@echo "make fairness     the same for memory tasks, large bodies and pages of tools"
+	@echo "make timers       measure what timers cost, and how late they fire; needs PostgreSQL"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -64,6 +65,9 @@ neighbours: $(INSTALLED)
 
 fairness: $(INSTALLED)
 	$(BIN)/python benchmarks/fairness.py $(ONLY)
+
+timers: $(INSTALLED)
+	$(BIN)/python benchmarks/timers.py $(ONLY)
 
 # One resolution for every supported Python and platform, which pip alone cannot make.
 constraints: | $(BIN)/pip

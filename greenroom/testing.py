@@ -8,16 +8,38 @@ from typing import Any, TypeVar
 
 import trio
 
+from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
-from greenroom.actors.runtime import Runtime, open_runtime
+from greenroom.actors.runtime import Opener, Runtime
 from greenroom.manifests import read_manifest
 from greenroom.runtime.access.accounts import FirstKeys
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import GreenroomError, invalid
 
 __all__ = ["Scratch", "open_scratch", "together"]
 
 T = TypeVar("T")
+
+
+MOST_ROUNDS = 1000  # Of timers at one instant, before `advance` takes them for endless.
+
+
+class _MovableClock(Clock):
+    """It runs as the real one does, except between `stop_at` and `resume`."""
+
+    def __init__(self) -> None:
+        self._ahead_us = 0
+        self._stopped_us: int | None = None
+
+    def now_us(self) -> int:
+        return self._stopped_us or super().now_us() + self._ahead_us
+
+    def stop_at(self, at_us: int) -> None:
+        self._stopped_us = max(at_us, self.now_us())
+
+    def resume(self) -> None:
+        self._ahead_us, self._stopped_us = self.now_us() - super().now_us(), None
 
 
 class Scratch:
@@ -32,6 +54,27 @@ class Scratch:
         master = await self.runtime.authenticate(self._keys.master_key)
         key = await master.keys.create(self._keys.workspace_id, "test", role=role, **rights)
         return await self.runtime.authenticate(key.secret)
+
+    async def advance(self, seconds: float) -> None:
+        """Moves time on, and runs each timer, retry and tick of a cron at its own moment."""
+        if not 0 <= seconds <= 36_500 * 86_400:
+            raise invalid("seconds", "seconds must be from 0 to a hundred years' worth.")
+        clock, timers = self.runtime._core.clock, self.runtime._core.timers
+        assert isinstance(clock, _MovableClock)
+        clock.stop_at(0)
+        end_us, rounds = clock.now_us() + round(seconds * 1e6), 0
+        try:
+            while (at := await timers.earliest()) is not None and at * 1000 <= end_us:
+                rounds = 0 if at > clock.now_ms() else rounds + 1
+                if rounds > MOST_ROUNDS:
+                    raise RuntimeError(
+                        "Timers keep falling due at once. Does one set itself for now?"
+                    )
+                clock.stop_at(at * 1000)
+                await timers.fire_some()
+            clock.stop_at(end_us)
+        finally:
+            clock.resume()
 
     async def records(self, datastore: str) -> dict[str, JsonObject]:
         """The data of every shared record, by key."""
@@ -57,7 +100,8 @@ async def open_scratch(
     functions = [await trio.to_thread.run_sync(read_manifest, path) for path in manifests]
     with tempfile.TemporaryDirectory(prefix="greenroom-") as folder:
         settings.setdefault("embedding_model", "none")
-        async with open_runtime(f"sqlite:///{folder}/scratch.db", **settings) as runtime:
+        opener = Opener(Environment(clock=_MovableClock()))
+        async with opener.open_runtime(f"sqlite:///{folder}/scratch.db", **settings) as runtime:
             keys, admin = await runtime.init(), await runtime.workspace()
             datastores = set(records or ())
             for fields in functions:

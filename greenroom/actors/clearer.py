@@ -1,6 +1,7 @@
 """Finishing clearings: those that no request waits for, and those that are in a request's way."""
 
 import logging
+from typing import get_args
 
 import trio
 
@@ -12,6 +13,7 @@ from greenroom.storage.clearings import Clearing, Kind, claim_clearing, find_cle
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.transactions.clearing import finish_clearing
+from greenroom.storage.transactions.schedules import clear_timers
 
 log = logging.getLogger("greenroom.housekeeping")
 
@@ -24,7 +26,7 @@ class Clearer:
         self._eraser = eraser
         self._clock = clock
         self._tuning = tuning
-        self._news: dict[Kind, trio.Event] = {"datastore": trio.Event(), "person": trio.Event()}
+        self._news: dict[Kind, trio.Event] = {kind: trio.Event() for kind in get_args(Kind)}
 
     def wake(self, kind: Kind) -> None:
         self._news[kind].set()
@@ -54,5 +56,7 @@ class Clearer:
     async def _finish(self, clearing: Clearing) -> None:
         if clearing.kind == "person":
             await self._eraser.finish(clearing)
+        elif clearing.kind == "timers":
+            await clear_timers(Steps(self._database, self._tuning.rows), clearing)
         else:
             await finish_clearing(Steps(self._database, self._tuning.rows), clearing)

@@ -11,6 +11,8 @@ from greenroom.actors.clearer import Clearer
 from greenroom.actors.effects.couriers import Couriers
 from greenroom.actors.effects.event_expiry import keep_expiring
 from greenroom.actors.effects.event_watch import EventWatch
+from greenroom.actors.effects.timer_upkeep import expire_failed, sample_timers
+from greenroom.actors.effects.timers import Timers
 from greenroom.actors.environment import Environment
 from greenroom.actors.erasure.erasure import Eraser
 from greenroom.actors.housekeeping import Sweeper, sample_mailboxes
@@ -58,6 +60,7 @@ class Core:
     indexer: Indexer
     event_watch: EventWatch
     couriers: Couriers
+    timers: Timers
     model: Model | None
     metrics: Metrics
     checkers: Threads  # For schemas, and other work that would hold up the loop.
@@ -159,6 +162,7 @@ async def open_core(
             indexer=Indexer(database, definitions, indexers, environment.clock, environment.sweep),
             event_watch=resources.event_watch,
             couriers=couriers,
+            timers=Timers(resources, definitions, programs, dispatcher, environment.timers),
             model=model,
             metrics=resources.metrics,
             checkers=checkers,
@@ -178,6 +182,10 @@ async def open_core(
             lambda: keep_expiring(database, core.clock, environment.sweep, limits.event_days),
         )
         supervisor.start_task("webhooks", couriers.run)
+        supervisor.start_task("timers", core.timers.run)
+        supervisor.start_task("deleted timers", lambda: core.clearer.run("timers"))
+        supervisor.start_task("failed timers", lambda: expire_failed(resources, environment.sweep))
+        supervisor.start_task("timer metrics", lambda: sample_timers(resources))
         supervisor.start_task("metrics", lambda: sample_mailboxes(core.metrics, supervisor))
         try:
             yield core
@@ -185,6 +193,7 @@ async def open_core(
             core.is_open = False
             core.event_watch.close()
             couriers.close()
+            core.timers.stop()
             try:
                 with trio.move_on_after(DRAIN_SECONDS):  # Skipped if the block was cancelled.
                     await core.ingestion.drain()

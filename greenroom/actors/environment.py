@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from greenroom.actors.access.tuning import AccessTuning
+from greenroom.actors.effects.timers import TimerTuning
 from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.export.tuning import ExportTuning
 from greenroom.actors.housekeeping import SweepTuning
@@ -25,3 +26,4 @@ class Environment:
     webhooks: WebhookTuning = field(default_factory=WebhookTuning)
     export: ExportTuning = field(default_factory=ExportTuning)
     sweep: SweepTuning = field(default_factory=SweepTuning)
+    timers: TimerTuning = field(default_factory=TimerTuning)

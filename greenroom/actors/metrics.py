@@ -36,6 +36,12 @@ class Metrics:
             ["status"],
             registry=registry,
         )
+        self.timer_runs = Counter(
+            "greenroom_timer_runs", "Runs of timers, by outcome", ["outcome"], registry=registry
+        )
+        self.timer_lateness = histogram(
+            "timer_lateness_seconds", "From due to commit", (0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+        )
 
         def stored(name: str, meaning: str) -> Gauge:
             """Of the database, which every worker sees alike."""
@@ -45,6 +51,9 @@ class Metrics:
 
         self.pending_deliveries = stored("deliveries_pending", "The backlog of enabled webhooks")
         self.oldest_delivery_seconds = stored("deliveries_oldest_seconds", "The age of its oldest")
+        self.timers_pending = stored("timers_pending", "Schedules that have yet to run")
+        self.timers_overdue = stored("timers_overdue", "Those of them that are due")
+        self.timers_overdue_seconds = stored("timers_overdue_seconds", "How late the oldest is")
 
     def observe(self, call: ToolCall, seconds: float) -> None:
         (self.calls.labels(call.error_code) if call.error_code else self._successes).inc()

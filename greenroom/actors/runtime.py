@@ -59,10 +59,17 @@ class Runtime:
         return await self._operator.export(workspace, send)
 
     async def import_workspace(
-        self, workspace: str, pieces: AsyncIterable[bytes], *, keep_approvals: bool = False
+        self,
+        workspace: str,
+        pieces: AsyncIterable[bytes],
+        *,
+        keep_approvals: bool = False,
+        without_timers: bool = False,
     ) -> Transfer:
         """Loads an export into an empty workspace, or not at all. A new name makes one."""
-        return await self._operator.load(workspace, pieces, keep_approvals=keep_approvals)
+        return await self._operator.load(
+            workspace, pieces, keep_approvals=keep_approvals, without_timers=without_timers
+        )
 
     async def authenticate(self, secret: str) -> Handle:
         """Acts as this key or subject token, for as long as it is valid."""
@@ -125,9 +132,10 @@ open_runtime = Opener(Environment()).open_runtime
 async def open_without_models(
     database: str, limits: Mapping[str, int] | None = None
 ) -> AsyncIterator[Runtime]:
-    """A runtime that leaves memory tasks and webhooks alone. It lacks what they need."""
+    """A runtime that leaves memory tasks, webhooks and timers to the servers."""
     async with open_runtime(database, limits=limits, embedding_model="none") as runtime:
         runtime._core.couriers.close()
+        runtime._core.timers.stop()
         await runtime._core.ingestion.drain()
         yield runtime
 

@@ -38,17 +38,27 @@ def export(database: str, workspace: str, file: Path) -> None:
 @database_option
 @workspace_option
 @option("--keep-approvals", is_flag=True, help="Trust the file about what a person has approved.")
+@option(
+    "--without-timers", is_flag=True, help="Drop the schedules, and disable functions with a cron."
+)
 @limit_option
 @click.argument("file", type=click.File("rb"))
 def import_(
-    database: str, workspace: str, keep_approvals: bool, limits: dict[str, int], file: BinaryIO
+    database: str,
+    workspace: str,
+    keep_approvals: bool,
+    without_timers: bool,
+    limits: dict[str, int],
+    file: BinaryIO,
 ) -> None:
     """Load an export from FILE (- is standard input) into a new or empty workspace."""
     import trio
 
     from greenroom.cli.export_files import report, run_import
 
-    transfer = trio.run(run_import, database, workspace, file, limits, keep_approvals)
+    transfer = trio.run(
+        run_import, database, workspace, file, limits, keep_approvals, without_timers
+    )
     report("Imported into", transfer)
 
 

@@ -87,11 +87,18 @@ async def run_export(database: str, workspace: str, output: IO[bytes]) -> Transf
 
 
 async def run_import(
-    database: str, workspace: str, file: IO[bytes], limits: Mapping[str, int], keep_approvals: bool
+    database: str,
+    workspace: str,
+    file: IO[bytes],
+    limits: Mapping[str, int],
+    keep_approvals: bool,
+    without_timers: bool,
 ) -> Transfer:
     async with open_without_models(database, limits) as runtime:
         pieces = _Pieces(file)
-        transfer = await runtime.import_workspace(workspace, pieces, keep_approvals=keep_approvals)
+        transfer = await runtime.import_workspace(
+            workspace, pieces, keep_approvals=keep_approvals, without_timers=without_timers
+        )
         if await runtime.accounts.awaits_init():
             click.echo("Run `greenroom init` on this database for a login and keys.", err=True)
         return transfer
@@ -99,6 +106,8 @@ async def run_import(
 
 def report(done: str, transfer: Transfer) -> None:
     click.echo(f"{done} {transfer.workspace_id}: {_listed(transfer.counts)}.", err=True)
+    if any(transfer.timers.values()):
+        click.echo(f"These will now run: {_listed(transfer.timers)}.", err=True)
     if transfer.left_out:
         left_out = _listed(transfer.left_out)
         click.echo(f"The file was made with a key, and so lacks: {left_out}.", err=True)

@@ -17,6 +17,7 @@ from greenroom.http.routes.files import FILE_ROUTES
 from greenroom.http.routes.functions import FUNCTION_ROUTES
 from greenroom.http.routes.memories import MEMORY_ROUTES
 from greenroom.http.routes.procedures import PROCEDURE_ROUTES
+from greenroom.http.routes.schedules import SCHEDULE_ROUTES
 from greenroom.http.routes.server import SERVER_ROUTES
 from greenroom.http.routes.subjects import SUBJECT_ROUTES
 from greenroom.http.routes.tools import TOOL_ROUTES
@@ -42,6 +43,7 @@ ENDPOINTS: list[Endpoint] = [
     *FILE_ROUTES,
     *DATASTORE_ROUTES,
     *EVENT_ROUTES,
+    *SCHEDULE_ROUTES,
     *TOOLSET_ROUTES,
     CHAT_ROUTE,
     MCP_ROUTE,

@@ -13,6 +13,7 @@ MODULE_BYTES = 4 * MIB
 DECLARED_READS = 8
 KEYS_PER_READ = 100
 WRITTEN_DATASTORES = 16
+SCHEDULED_FUNCTIONS = 16
 
 # Two such texts must fit in one PostgreSQL index entry, and nesting in Python's stack.
 LONGEST_KEY = 320
@@ -43,6 +44,8 @@ class Limits:
     json_depth: int = 64
     calls_per_request: int = 100
     waiting_calls: int = 4096
+    pending_schedules: int = 1_000_000
+    pending_schedules_per_person: int = 100
     messages_per_add: int = 200
     memory_text_bytes: int = 16 * KIB
     procedure_bytes: int = 256 * KIB

@@ -50,7 +50,7 @@ def position_of(cursor: str | None) -> str | None:
     except ValueError:
         text = ""
     if not text.startswith(_MARK) or "\0" in text:
-        raise _foreign_cursor()
+        raise foreign_cursor()
     return text.removeprefix(_MARK)
 
 
@@ -59,9 +59,9 @@ def number_in(position: str | None, digits: int = 9) -> int:
     if position is not None and not (
         position.isascii() and position.isdigit() and len(position) <= digits
     ):
-        raise _foreign_cursor()
+        raise foreign_cursor()
     return int(position or 0)
 
 
-def _foreign_cursor() -> GreenroomError:
+def foreign_cursor() -> GreenroomError:
     return invalid("cursor", "cursor must be the next_cursor of an earlier page of this list.")

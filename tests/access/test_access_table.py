@@ -14,6 +14,7 @@ import pytest
 
 from greenroom.runtime.ids import now_ms
 from tests.access.test_keys import VERBS, Issuer, register, sqlite_only
+from tests.support import timers
 from tests.support.guests import answering
 from tests.support.remembering import opened
 from tests.support.servers import client, serving
@@ -170,6 +171,9 @@ ROWS = [
     Row("POST /webhooks/{name}/rotate", FULL_ADMINS, at="<webhook>", foreign=404),
     Row("GET /webhooks/{name}/deliveries", FULL_ADMINS, at="<webhook>", foreign=404),
     Row("POST /webhooks/{name}/retry", FULL_ADMINS, body={}, at="<webhook>", foreign=404),
+    Row("GET /schedules", FULL_ADMINS),
+    Row("POST /schedules/{id}/retry", FULL_ADMINS, at="<schedule>", foreign=404),
+    Row("DELETE /schedules/{id}", FULL_ADMINS, at="<schedule>", foreign=404),
     Row("POST /subject-tokens", READERS - BOUND, body={"subject": "<new>"}),
     Row("DELETE /subjects/{id}", ADMINS, at="<new>"),
     Row("GET /audit", ADMINS),
@@ -221,6 +225,13 @@ class Things:
 
     async def webhook(self, who):
         return (await self._shop.webhooks.create(**HOOK | {"name": await self.new(OURS)})).name
+
+    async def schedule(self, who):
+        if not await self._shop.records.get(OURS, "has timers"):
+            await self._shop.records.put(OURS, "has timers", {})
+            await timers.furnish(self._shop)
+        await timers.hold(self._shop, timers.schedule(await self.new(OURS), 3_600_000))
+        return (await timers.listed(self._shop))[-1].id
 
     async def task(self, who):
         """About the user and by the agent, so that it is the own of both."""

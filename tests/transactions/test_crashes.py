@@ -53,7 +53,13 @@ async def calling(workload):
         while not is_over:
             await workload.take_a_turn()
 
+    async def hold():
+        while not is_over:
+            await workload.holds.take_a_turn()
+
     async with trio.open_nursery() as nursery:
+        for _ in range(3):
+            nursery.start_soon(hold)
         for _ in range(CALLERS):
             nursery.start_soon(call)
         yield

@@ -72,6 +72,8 @@ async def test_a_new_function_has_version_1_and_the_defaults(shop):
         "check_formats": False,
         "show_operations": True,
         "internal": False,
+        "schedules": [],
+        "cron": None,
         "module_sha256": hashlib.sha256(module).hexdigest(),
         "language": "wasm",
         "created_at": function.created_at,

@@ -10,7 +10,9 @@ import pytest
 
 from greenroom.actors import supervisor
 from greenroom.actors.transactions.committer import Committer
+from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.errors import unavailable
+from greenroom.runtime.transactions.waves import firing, scheduling
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey, Verdict
 from greenroom.runtime.transactions.waves.snapshot import Snapshot
@@ -28,6 +30,7 @@ def test_histories_are_strictly_serializable_under_every_kind_of_fault():
     tally = sum((simulate(seed).tally for seed in range(30)), Counter())
     assert tally.keys() >= {*Faults.RATES, "runtime is cancelled", "runtime stops"}
     assert tally["answered"] > 500
+    assert tally["paid hold"] > 5 and tally["released hold"] > 5
 
 
 def test_one_seed_gives_one_trace_in_any_process():
@@ -130,6 +133,28 @@ def drop_the_callers_of_a_failed_wave(patch):
     patch.setattr(supervisor, "_answer_all", drop)
 
 
+def fire_a_timer_without_checking_its_schedule(patch):
+    to_check = Wave.to_check
+
+    def trusting(wave):
+        return {key: v for key, v in to_check(wave).items() if type(key) is not ScheduleKey}
+
+    patch.setattr(Wave, "to_check", trusting)
+
+
+def run_a_timer_whose_schedule_is_gone(patch):
+    patch.setattr(firing.Firing, "_claim", lambda job, _: job.timer.schedule)
+
+
+def keep_the_schedule_that_a_payment_removes(patch):
+    put_schedule = scheduling.put_schedule
+    patch.setattr(scheduling, "put_schedule", lambda *given: given[2] and put_schedule(*given))
+
+
+def lose_a_schedule_that_was_set(patch):
+    patch.setattr(scheduling, "put_schedule", lambda *_: None)
+
+
 @pytest.mark.parametrize(
     "plant",
     [
@@ -146,6 +171,10 @@ def drop_the_callers_of_a_failed_wave(patch):
         call_a_lost_commit_unwritten,
         let_dry_runs_write,
         drop_the_callers_of_a_failed_wave,
+        fire_a_timer_without_checking_its_schedule,
+        keep_the_schedule_that_a_payment_removes,
+        lose_a_schedule_that_was_set,
+        run_a_timer_whose_schedule_is_gone,
     ],
 )
 def test_a_planted_bug_is_caught(plant, monkeypatch):

@@ -10,6 +10,7 @@ from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.environment import Environment
 from greenroom.actors.transactions.programs import ProgramCache
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.export.items import Item
 from greenroom.runtime.export.lines import Transfer
@@ -20,6 +21,7 @@ from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Database, Transaction
 from greenroom.storage.engine.waiting import Threads
 from greenroom.storage.export.loading import require_empty, store_items
+from greenroom.storage.export.timers import ImportedTimers
 from greenroom.storage.export.writing import Exporter, Send
 from greenroom.storage.transactions.definitions import FUNCTIONS
 
@@ -110,21 +112,27 @@ async def load_export(
     pieces: AsyncIterable[bytes],
     *,
     keep_approvals: bool,
+    without_timers: bool,
 ) -> Transfer:
     workspace_id, piece_bytes = caller.workspace_id, resources.environment.export.piece_bytes
     await require_empty(transaction, workspace_id)
     reader = ExportReader(workspace_id, resources.limits, keep_approvals=keep_approvals)
+    timers = ImportedTimers(workspace_id, resources.limits, are_wanted=not without_timers)
     async for piece in pieces:
         for start in range(0, len(piece), piece_bytes):
             items = await resources.checkers.run(reader.feed, piece[start : start + piece_bytes])
-            await store_items(transaction, workspace_id, items)
+            await store_items(transaction, workspace_id, timers.sift(items))
             for item in items:
                 if item.type == "function_version":
                     await _require_runnable(resources, transaction, workspace_id, item)
     await resources.checkers.run(reader.finish)
-    detail = {"keep_approvals": keep_approvals, "counts": reader.counts}
+    running = await timers.finish(transaction, resources.environment.clock.now_ms())
+    detail: JsonObject = {"keep_approvals": keep_approvals, "counts": reader.counts}
+    if without_timers:
+        reader.counts.pop("schedule", None)
+        detail["without_timers"] = True
     await transaction.execute(audit_query(caller, "workspace.imported", detail))
-    return Transfer(workspace_id, dict(reader.counts), reader.left_out)
+    return Transfer(workspace_id, dict(reader.counts), reader.left_out, running)
 
 
 async def _require_runnable(

@@ -14,6 +14,7 @@ from greenroom.actors.handle.procedure_review import ProcedureReview
 from greenroom.actors.handle.procedures import Procedures
 from greenroom.actors.handle.records import Records
 from greenroom.actors.handle.review import Review
+from greenroom.actors.handle.schedules import Schedules
 from greenroom.actors.handle.service import Service, operation, part
 from greenroom.actors.handle.subjects import Subjects
 from greenroom.actors.handle.tasks import Tasks
@@ -46,6 +47,7 @@ class Handle(Service):
     procedures = part(Procedures)
     records = part(Records)
     review = part(Review)
+    schedules = part(Schedules)
     subjects = part(Subjects)
     tasks = part(Tasks)
     tools = part(Tools)

@@ -44,6 +44,7 @@ from greenroom.storage.transactions.definitions import (
     update_function,
 )
 from greenroom.storage.transactions.files import FILES
+from greenroom.storage.transactions.schedules import keeping_timers
 
 READER = Needs("reader", "tooling", no_persons=True)  # Persons have the list of tools.
 ADMIN = Needs("admin", "tooling")
@@ -55,7 +56,7 @@ class Functions(Service):
         """Registers a function and its version 1."""
         self._caller.policy.require_change("tool", TOOL_PREFIX + name)
         definition, code = await self._define(fields)
-        async with self._redefining(DefinitionKey("function", name)) as transaction:
+        async with self._locked(name) as transaction:
             if await stamped_function(transaction, self._workspace_id, name):
                 message = f"A function named {name!r} exists already. Add a version to it."
                 raise GreenroomError("already_exists", message, field="name")
@@ -141,6 +142,7 @@ class Functions(Service):
         """Deletes a function with all its versions."""
         async with self._changing(await self._changeable(id)) as transaction:
             await delete_function(transaction, self._caller, id)
+        self._core.clearer.wake("timers")
 
     async def _by_name(self, limit: int, cursor: str | None, *, live: bool) -> Page[Function]:
         find = partial(SQL.find, workspace_id=self._workspace_id, version=None, live=live)
@@ -168,8 +170,16 @@ class Functions(Service):
     @asynccontextmanager
     async def _changing(self, function: Function) -> AsyncIterator[Transaction]:
         """Its versions are looked at under the lock, as a privileged one may just be added."""
-        async with self._redefining(DefinitionKey("function", function.name)) as transaction:
+        async with self._locked(function.name) as transaction:
             await require_may_change(transaction, self._caller, function)
+            yield transaction
+
+    @asynccontextmanager
+    async def _locked(self, name: str) -> AsyncIterator[Transaction]:
+        async with (
+            self._redefining(DefinitionKey("function", name)) as transaction,
+            keeping_timers(transaction, self._workspace_id, name, self._core.clock),
+        ):
             yield transaction
 
     async def _define(self, fields: VersionFields) -> tuple[Definition, bytes]:

@@ -39,7 +39,12 @@ class Operator(Service):
             return await write(send)
 
     async def load(
-        self, workspace: str, pieces: AsyncIterable[bytes], *, keep_approvals: bool
+        self,
+        workspace: str,
+        pieces: AsyncIterable[bytes],
+        *,
+        keep_approvals: bool,
+        without_timers: bool,
     ) -> Transfer:
         """A new workspace is made in the same transaction, so a bad file leaves no trace."""
         found = await self._existing(workspace)
@@ -51,7 +56,12 @@ class Operator(Service):
             admin,
         ):
             return await load_export(
-                self._core, transaction, admin, pieces, keep_approvals=keep_approvals
+                self._core,
+                transaction,
+                admin,
+                pieces,
+                keep_approvals=keep_approvals,
+                without_timers=without_timers,
             )
 
     @operation(ANYONE)

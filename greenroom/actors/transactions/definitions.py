@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from cachetools import LRUCache
 
@@ -31,13 +32,13 @@ class DefinitionCache:
         )
 
     async def for_call(self, workspace_id: str, name: str, version: int | None) -> Plan:
-        async def make() -> Plan:
-            function = await self._function(workspace_id, name, version)
-            names = function.function.datastores if function else ()
-            written = function.function.writes if function else ()
-            return Plan({name: function}, await self._datastores(workspace_id, names), written)
-
+        make = partial(self._call_plan, workspace_id, name, version)
         return await self._cached((workspace_id, (name, version)), make)
+
+    async def for_timer(self, workspace_id: str, name: str, datastore: str) -> Plan:
+        """The live version, as if it also wrote the datastore that holds its schedule."""
+        make = partial(self._call_plan, workspace_id, name, None, datastore)
+        return await self._cached((workspace_id, (name, None, datastore)), make)
 
     async def for_records(self, workspace_id: str, names: frozenset[str]) -> Plan:
         """The datastores, their write functions, and whatever those read."""
@@ -70,6 +71,16 @@ class DefinitionCache:
                 with suppress(ValueError):  # Larger than the whole cache.
                     self._plans[key] = plan
             return plan
+
+    async def _call_plan(
+        self, workspace_id: str, name: str, version: int | None, *also_written: str
+    ) -> Plan:
+        if (found := await self._function(workspace_id, name, version)) is None:
+            return Plan({name: None}, {}, ())
+        function = found.function
+        datastores = await self._datastores(workspace_id, {*function.datastores, *also_written})
+        targets = {each: await self._function(workspace_id, each) for each in function.schedules}
+        return Plan({name: found}, datastores, {*function.writes, *also_written}, targets)
 
     async def _function(
         self, workspace_id: str, name: str, version: int | None = None

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
+from greenroom.actors.mailbox import Envelope
 from greenroom.actors.supervisor import Actor, Address, Supervisor
 from greenroom.actors.transactions.committer import Committer
 from greenroom.actors.transactions.definitions import DefinitionCache
@@ -188,6 +189,14 @@ class Dispatcher:
             with suppress(TooSlow):
                 return await self._supervisor.ask(address, partial(self._start, address), job)
         return await self._supervisor.ask(apart, partial(self._start, apart), job)
+
+    def post(self, job: Job[Any], written: Sequence[str], apart: str) -> Envelope:
+        """`_submit` for a job that has its programs, and whose sender deals with `TooSlow`."""
+        workspace_id = job.context.caller.workspace_id
+        address = Address("batch", workspace_id, apart)
+        if written and not job.plan.is_slow:
+            address = Address("datastore", workspace_id, self._owners.join(workspace_id, written))
+        return self._supervisor.post(address, partial(self._start, address), job)
 
     async def read(self, caller: Caller, datastore: str, key: str) -> Record | None:
         definition = DefinitionKey("datastore", datastore)

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.effects.events import SEQUENCE_COUNTER, EventKey
+from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
@@ -26,7 +27,7 @@ from greenroom.runtime.transactions.functions import (
 from greenroom.runtime.transactions.programs import load_program
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.transactions.waves.call import Call
-from greenroom.runtime.transactions.waves.invocation import read_output
+from greenroom.runtime.transactions.waves.invocation import Output, read_output
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, FunctionPlan, Plan
 from greenroom.runtime.transactions.waves.read_set import (
     SHARED,
@@ -104,9 +105,10 @@ class Rehearsal:
     ) -> Report:
         function, caller = self._plan.function, Caller("", "admin")
         datastores = {name: _plain_datastore(name) for name in function.datastores}
+        targets = {name: self._plain_target(name) for name in function.schedules}
         call = Call(
             CallContext(caller.for_person(person) if person else caller),
-            Plan({function.name: self._plan}, datastores, function.writes),
+            Plan({function.name: self._plan}, datastores, function.writes, targets),
             canonical(encode(arguments)),
             {"name": function.tool_name},
         )
@@ -119,7 +121,15 @@ class Rehearsal:
         assert isinstance(answer, ToolCall)
         if answer.error_code:
             return self._failure(answer.error_code, answer.text)
-        return self._report(answer.result, _as_operations(wave.changes))
+        return self._report(answer.result, _as_operations(wave.changes) + _unschedules(call, wave))
+
+    def _plain_target(self, name: str) -> FunctionPlan:
+        """Only the server knows what it takes, so here it takes anything. Its id is its name."""
+        anything = {"type": "object"}
+        target = replace(
+            self._plan.function, id=name, name=name, internal=True, parameters=anything
+        )
+        return FunctionPlan(target, target, STAMP, self._limits)
 
     def _play(self, call: Call, fixtures: ReadSet) -> Wave:
         call.programs = {self._plan.module: cast(Program, self)}
@@ -203,6 +213,18 @@ def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) ->
             yield f"{read['as']}: {read['datastore']}/{key}{absent}"
 
 
+def _unschedules(call: Call, wave: Wave) -> list[JsonObject]:
+    """No fixture holds a schedule, so these have changed nothing."""
+    output = call.invocation.last and call.invocation.last.outcome
+    assert isinstance(output, Output)
+    return [
+        dict(each)
+        for each in output.operations
+        if each["op"] == "unschedule"
+        and not wave.changes.get(ScheduleKey(each["datastore"], each["key"]))
+    ]
+
+
 def _as_operations(changes: WriteSet) -> list[JsonObject]:
     operations: list[JsonObject] = []
     for key, value in changes.items():
@@ -212,6 +234,9 @@ def _as_operations(changes: WriteSet) -> list[JsonObject]:
         elif isinstance(key, EventKey):
             event = {"datastore": key.datastore, "type": value.type, "data": decode(value.data)}
             operations.append({"op": "emit", **event})
+        elif isinstance(key, ScheduleKey) and value:
+            call = {"function": value.function_id, "arguments": decode(value.arguments)}
+            operations.append({"op": "schedule", **asdict(key), **call, "at": value.at})
         elif isinstance(key, RecordKey):
             place = {"datastore": key.datastore, "key": key.key}
             data = {"data": decode(value.data)} if value else {}

@@ -80,6 +80,10 @@ def _describe(operation: JsonObject) -> str:
     place = name or as_text(operation["key_from"])
     value = operation.get("data", operation.get("value"))
     shown = "" if value is None else f" = {as_text(value)}"
+    if operation["op"] == "schedule":
+        at = operation.get("at")
+        when = f"at {at}" if at else f"after {operation['after_ms']} ms"
+        shown = f" = {operation['function']} {as_text(operation.get('arguments') or {})} {when}"
     return f"{operation['op']} {operation['datastore']}/{place}{shown}"
 
 

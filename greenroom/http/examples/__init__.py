@@ -28,6 +28,13 @@ class Answer(msgspec.Struct):
     body: Any  # JSON, or text if the route answers with that. None if it is empty.
 
 
+class Preparation(msgspec.Struct, forbid_unknown_fields=True):
+    """A POST that makes what an example needs. Its answer is not shown."""
+
+    path: str
+    body: str
+
+
 class Example(msgspec.Struct, forbid_unknown_fields=True):
     """`$NAME` in a request stands for what an earlier example `sets`."""
 
@@ -41,6 +48,7 @@ class Example(msgspec.Struct, forbid_unknown_fields=True):
     first: int | None = None  # Of a long answer, only so many lines or members are shown.
     repeat: bool = False  # The answer comes once work in the background is done.
     note: str = ""
+    before: list[Preparation] = []
     answer: Answer | None = None  # Recorded, not written.
 
     def command(self, method: str, template: str, credential: Credential) -> str:
@@ -52,7 +60,11 @@ class Example(msgspec.Struct, forbid_unknown_fields=True):
             lines += ['-H "Content-Type: application/json"', f"-d {_quoted(self.body)}"]
         if self.upload is not None:
             lines.append(f"-F {_quoted(f'file={self.upload};filename=example.txt')}")
-        return " \\\n  ".join(lines)
+        earlier = [
+            Example(body=step.body).command("POST", step.path, credential) + " -fsS -o /dev/null"
+            for step in self.before
+        ]
+        return " &&\n".join([*earlier, " \\\n  ".join(lines)])
 
     def sent(self) -> JsonObject | None:
         if self.upload is not None:

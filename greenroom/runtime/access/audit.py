@@ -74,10 +74,10 @@ def total_calls(details: Iterable[str]) -> dict[str, CallTotals]:
     return totals
 
 
-# An event, a datastore, a record's id and its revision. Not its key, which comes from arguments
-# and is often a person's address.
+# An event, a datastore, a record's or schedule's id and its revision. Not its key, which comes
+# from arguments and is often a person's address.
 RecordChange = tuple[str, str, str, int]
-RECORD_EVENTS = ("record.put", "record.deleted")
+RECORD_EVENTS = ("record.put", "record.deleted", "schedule.set", "schedule.removed")
 
 
 class AuditRow(Struct, frozen=True):
@@ -94,8 +94,8 @@ class AuditRow(Struct, frozen=True):
     def entries(self) -> Iterator[AuditEntry]:
         """Newest first, as their ids sort."""
         events = [
-            (event, {"datastore": datastore, "record_id": record_id, "revision": revision})
-            for event, datastore, record_id, revision in self.changes or ()
+            (event, {"datastore": name, f"{event.partition('.')[0]}_id": id, "revision": revision})
+            for event, name, id, revision in self.changes or ()
         ]
         if self.event:
             events.append((self.event, self.detail))

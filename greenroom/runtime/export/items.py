@@ -15,6 +15,7 @@ from msgspec.structs import asdict, replace
 from greenroom.runtime.chat.toolsets import Agent, Toolset
 from greenroom.runtime.documents import JsonObject, encode, printable
 from greenroom.runtime.effects.events import SEQUENCE_COUNTER
+from greenroom.runtime.effects.schedules import ScheduleKey, StoredSchedule
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.knowledge.learning import WITHHELD_BY_SETTING
 from greenroom.runtime.knowledge.memories import StoredMemory, require_storable
@@ -46,6 +47,7 @@ class ValueBuilder:
         self._writing_functions: set[str] = set()
         self._next_event: tuple[str, int] | None = None  # Its datastore and its sequence.
         self._indexes: dict[str, list[Index]] = {}
+        self._function_ids: dict[str, str] = {}
         self._builders: dict[str, Callable[[JsonObject], object]] = {
             "header": self._header,
             "module": self._module,
@@ -56,6 +58,7 @@ class ValueBuilder:
             "counter": self._counter,
             "event_sequence": self._event_sequence,
             "event": self._event,
+            "schedule": self._schedule,
             "toolset": self._toolset,
             "agent": self._agent,
             "memory": self._memory,
@@ -100,6 +103,7 @@ class ValueBuilder:
             raise invalid("live_version", "live_version is above latest_version.")
         self._declare("function", line["name"])
         self._declare("function id", line["id"])
+        self._function_ids[line["name"]] = line["id"]
 
     def _function_version(self, line: JsonObject, parent: JsonObject) -> tuple[Function, int]:
         """The function at this version, and the time when the version was made."""
@@ -162,6 +166,20 @@ class ValueBuilder:
         self._next_event = line["datastore"], line["sequence"] - 1
         cause = (line["function"], line["call_id"])
         return *place, line["id"], line["event_type"], line["at"], *cause, self._data_of(line)
+
+    def _schedule(self, line: JsonObject) -> tuple[ScheduleKey, StoredSchedule]:
+        place, function = ScheduleKey(line.pop("datastore"), line.pop("key")), line.pop("function")
+        self._require("datastore", place.datastore)
+        self._require("function", function)
+        if len(arguments := encode(line.pop("arguments"))) > (most := self._limits.record_bytes):
+            message = f"arguments is larger than {most} bytes (the limit record_bytes)."
+            raise invalid("arguments", message)
+        return place, StoredSchedule(
+            **line,
+            revision=1,
+            function_id=self._function_ids[function],
+            arguments=arguments.decode(),
+        )
 
     def _toolset(self, line: JsonObject) -> Toolset:
         self._declare("toolset", line["name"])

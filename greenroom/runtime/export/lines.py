@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from greenroom.runtime.access.callers import Subject
 from greenroom.runtime.chat.toolsets import Entries
 from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.effects.schedules import RETRY_SECONDS, Status
 from greenroom.runtime.fields import Identifier, Key, Label, Name, Ordinal, strict
 from greenroom.runtime.knowledge.memories import Category, MemoryType, Verification
 from greenroom.runtime.knowledge.procedures import (
@@ -51,6 +52,7 @@ class Transfer(Struct, frozen=True):
     workspace_id: str
     counts: dict[str, int]
     left_out: dict[str, int]
+    timers: dict[str, int] = {}  # After an import: how many `schedules` and `crons` will now run.
 
 
 def _id(prefix: str) -> Any:
@@ -168,6 +170,20 @@ class EventLine(TypedDict):
     data: JsonObject
 
 
+class ScheduleLine(TypedDict):
+    id: Annotated[str, _id("sch")]
+    datastore: str
+    key: Key
+    function: str
+    arguments: JsonObject
+    at: Natural
+    status: Status
+    attempts: Annotated[int, Field(ge=0, le=len(RETRY_SECONDS) + 1)]
+    last_error: str | None
+    person: Identifier | None  # Who caused it.
+    is_unlinked: bool
+
+
 class ToolsetLine(_Dated):
     name: Name
     tools: Entries
@@ -237,6 +253,7 @@ LINES: dict[str, Any] = {
     "datastore": DatastoreLine,
     "record": RecordLine,
     "counter": CounterLine,
+    "schedule": ScheduleLine,
     "event_sequence": EventSequenceLine,
     "event": EventLine,
     "toolset": ToolsetLine,

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.effects.events import Emit
+from greenroom.runtime.effects.schedules import SetSchedule, Unschedule
 from greenroom.runtime.errors import invalid, not_found
 from greenroom.runtime.fields import NAME, Identifier, Key, Name, limits_of, strict
 from greenroom.runtime.paging import Page
@@ -153,7 +154,7 @@ def _not_too_many(operations: Any, info: ValidationInfo) -> Any:
 _Write = Annotated[Put, AfterValidator(_unambiguous)] | Delete | Count
 _BY_OP, _BOUNDED = Field(discriminator="op"), BeforeValidator(_not_too_many)
 
-Operation = Annotated[_Write | Emit, _BY_OP]
+Operation = Annotated[_Write | Emit | SetSchedule | Unschedule, _BY_OP]
 Operations = Annotated[list[Operation], _BOUNDED]
 BatchOperations = Annotated[
     list[Annotated[_Write, _BY_OP]], _BOUNDED
@@ -161,7 +162,7 @@ BatchOperations = Annotated[
 
 
 class OperationResult(Struct, frozen=True):
-    op: Literal["put", "delete", "counter", "emit"]
+    op: Literal["put", "delete", "counter", "emit", "schedule", "unschedule"]
     datastore: str
     key: str | None = None
     etag: str | None = None

@@ -14,11 +14,18 @@ from typing_extensions import TypedDict
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.dates import time_zone
 from greenroom.runtime.documents import JsonObject, encode_sorted
+from greenroom.runtime.effects.cron import check_cron
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Label, Name, strict
-from greenroom.runtime.limits import DECLARED_READS, MODULE_BYTES, WRITTEN_DATASTORES, Limits
+from greenroom.runtime.limits import (
+    DECLARED_READS,
+    MODULE_BYTES,
+    SCHEDULED_FUNCTIONS,
+    WRITTEN_DATASTORES,
+    Limits,
+)
 from greenroom.runtime.sandbox.source import Language
-from greenroom.runtime.schemas import check_schema
+from greenroom.runtime.schemas import Schema, check_schema
 from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.queries.declared import check_query
 from greenroom.runtime.transactions.queries.fields import DeclaredLimit, Order, Summed, Where
@@ -102,6 +109,10 @@ class VersionOptions(TypedDict):
     check_formats: NotRequired[Annotated[bool, _default(False)]]
     show_operations: NotRequired[Annotated[bool, _default(True)]]
     internal: NotRequired[Annotated[bool, _default(False)]]
+    schedules: NotRequired[
+        Annotated[list[Name], Field(max_length=SCHEDULED_FUNCTIONS), _default([])]
+    ]
+    cron: NotRequired[Label | None]
 
 
 class VersionFields(VersionOptions):
@@ -128,6 +139,8 @@ class _LaterFields(Struct, frozen=True, kw_only=True):
     check_formats: bool = False
     show_operations: bool = True
     internal: bool = False
+    schedules: list[str] = []
+    cron: str | None = None
 
 
 LATER_DEFAULTS = asdict(_LaterFields())
@@ -297,6 +310,7 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
         )
     options: JsonObject = {n: v for n, v in fields.items() if n in VersionOptions.__annotations__}
     time_zone(options.get("time_zone", "UTC"))
+    _check_timers(fields)
     return Definition(
         **options,
         description=fields["description"],
@@ -316,6 +330,19 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
 
 def expression_field(read: JsonObject) -> str:
     return _EXPRESSION_FIELDS[read["kind"]]
+
+
+def _check_timers(fields: VersionFields) -> None:
+    targets = fields.get("schedules", [])
+    if len(set(targets)) < len(targets):
+        raise invalid("schedules", "schedules names a function more than once.")
+    if (cron := fields.get("cron")) is None:
+        return
+    if not fields.get("internal"):
+        raise invalid("cron", "cron needs an internal version.")
+    check_cron(cron, time_zone(fields.get("time_zone", "UTC")))
+    if problem := Schema(fields["parameters"]).violation({}):
+        raise invalid("cron", f"cron calls with no arguments, which do not fit: {problem}.")
 
 
 def _check_reads(reads: list[JsonObject], context: Collection[str]) -> None:

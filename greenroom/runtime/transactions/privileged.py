@@ -14,7 +14,7 @@ from greenroom.runtime.transactions.functions import Definition, Function
 
 
 def is_privileged(version: Definition) -> bool:
-    return version.internal
+    return version.internal or bool(version.schedules)
 
 
 def is_exclusive(version: Definition) -> bool:
@@ -24,7 +24,7 @@ def is_exclusive(version: Definition) -> bool:
 def require_full_admin(caller: Caller) -> None:
     """For a change to a function that has, or is to get, a privileged version."""
     if not caller.is_full_admin:
-        raise forbidden(f"A function with an internal version needs {FULL_ADMIN_KEY}.")
+        raise forbidden(f"A function with schedules or an internal version needs {FULL_ADMIN_KEY}.")
 
 
 def may_run(

@@ -130,6 +130,10 @@ class Erasure:
             part(SQL.tasks, "tasks", knowledge | unswept),
             part(SQL.idempotent_answers, "idempotent_answers", unswept),
             *(
+                in_datastore(SQL.schedule_links, None, name)
+                for (name,) in await reader.rows(SQL.schedule_datastores(**whose))
+            ),
+            *(
                 each
                 for name, is_live in await reader.rows(SQL.datastores(**whose, holder=self._holder))
                 for each in (

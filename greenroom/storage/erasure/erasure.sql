@@ -29,7 +29,19 @@ WHERE (
 UPDATE indexes SET after_owner = '', after_key = ''
 WHERE workspace_id = :workspace_id AND after_owner IN (:person, :holder);
 
+-- name: schedule_datastores
+SELECT DISTINCT datastore FROM schedules WHERE workspace_id = :workspace_id AND person = :person;
+
 -- Each of the rest is a `Removal`.
+
+-- name: schedule_links
+-- A schedule is shared data, and only loses its link to the person.
+UPDATE schedules SET person = NULL, is_unlinked = true, revision = revision + 1
+WHERE (workspace_id, datastore, key) IN (
+    SELECT workspace_id, datastore, key FROM schedules
+    WHERE workspace_id = :workspace_id AND person = :person AND datastore = :datastore LIMIT :most
+)
+RETURNING datastore;
 
 -- name: keys
 UPDATE keys SET revoked_at = :now

@@ -140,3 +140,27 @@ WHERE sibling.account_id = (SELECT account_id FROM workspaces WHERE id = :worksp
   AND sibling.id <> :workspace_id
   AND ((SELECT 1 FROM memories WHERE workspace_id = sibling.id AND id = wanted.id) = 1
        OR (SELECT 1 FROM procedures WHERE workspace_id = sibling.id AND id = wanted.id) = 1);
+
+-- name: schedules
+SELECT id, datastore, key, (
+           SELECT name FROM functions f
+           WHERE (f.workspace_id, f.id) = (s.workspace_id, s.function_id)) AS function,
+       arguments, at, status, attempts, last_error, person, is_unlinked
+FROM schedules s
+WHERE workspace_id = :workspace_id AND datastore = :datastore
+  AND key > :key -- optional
+ORDER BY key LIMIT :limit;
+
+-- name: insert_schedules
+-- It returns the keys that were new.
+INSERT INTO schedules (workspace_id, datastore, key, id, revision, status, person, is_unlinked,
+                       function_id, arguments, at, attempts, last_error)
+SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, key TEXT, id TEXT, revision BIGINT,
+                   status TEXT, person TEXT, is_unlinked BOOLEAN, function_id TEXT, arguments TEXT,
+                   at BIGINT, attempts INTEGER, last_error TEXT) AS given
+WHERE true
+ON CONFLICT DO NOTHING
+RETURNING workspace_id, datastore, key;
+
+-- name: disable_function
+UPDATE functions SET enabled = false WHERE workspace_id = :workspace_id AND name = :name;

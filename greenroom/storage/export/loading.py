@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.export.copies import ids_in, renamed
@@ -46,7 +46,7 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
             items = [renamed(item, taken, workspace_id) for item in items]
     many: dict[str, list[Item]] = defaultdict(list)
     for item in items:
-        if item.type in ("record", "counter", "event", "memory", "memory_version"):
+        if item.type in ("record", "counter", "event", "schedule", "memory", "memory_version"):
             many[item.type].append(item)
         elif item.type == "procedure_version":
             await save_procedure(transaction, *item.value)
@@ -65,6 +65,12 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
     await _insert_new(transaction, SQL.insert_counters, many["counter"], placed)
     if events := [placed(item.value) for item in many["event"]]:
         await transaction.execute(EVENTS.insert(rows=events))
+    await _insert_new(
+        transaction,
+        SQL.insert_schedules,
+        many["schedule"],
+        lambda value: placed(astuple(value[0]) + astuple(value[1])),
+    )
     await _insert_new(transaction, SQL.insert_memories, many["memory"], memory_row)
     served = [memory for _, _, memory in many["memory"] if memory.is_served]
     await put_searchables(transaction, workspace_id, [unembedded(m.searchable()) for m in served])

@@ -153,6 +153,20 @@ class Exporter:
         for name in names:
             async for row in self._rows(SQL.counters, "name", datastore=name):
                 await self._write("counter", row)
+        for name in names:
+            await self._schedules(name)
+
+    async def _schedules(self, datastore: str) -> None:
+        async for row in self._rows(SQL.schedules, "key", datastore=datastore):
+            if row["function"] is None:  # It has been deleted.
+                continue
+            line = row | {
+                "arguments": Raw(row["arguments"]),
+                "is_unlinked": bool(row["is_unlinked"]),
+            }
+            if row["person"] in self._being_erased:
+                line |= {"person": None, "is_unlinked": True}
+            await self._write("schedule", line)
 
     async def _records(self, datastore: str) -> None:
         async for row in self._rows(SQL.records, "owner", "key", datastore=datastore):

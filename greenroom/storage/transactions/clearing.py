@@ -15,7 +15,16 @@ from greenroom.storage.transactions.commit import writing_locks
 SQL = Statements("transactions/clearing")
 
 # One for each table that has rows of a datastore.
-CLEARED = (SQL.records, SQL.history, SQL.index_entries, SQL.counters, SQL.events, SQL.deliveries)
+CLEARED = (
+    SQL.records,
+    SQL.history,
+    SQL.index_entries,
+    SQL.counters,
+    SQL.events,
+    SQL.deliveries,
+    SQL.schedules,
+    SQL.schedule_counts,
+)
 
 
 async def begin_clearing(transaction: Transaction, workspace_id: str, name: str, most: int) -> None:

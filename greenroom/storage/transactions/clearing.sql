@@ -1,5 +1,23 @@
 -- What goes with a deleted datastore. Each is a `Removal`, and is listed in `CLEARED`.
 
+-- name: schedule_counts
+DELETE FROM schedule_counts
+WHERE (workspace_id, datastore) IN (
+    SELECT workspace_id, datastore FROM schedule_counts
+    WHERE workspace_id = :workspace_id AND datastore = :datastore LIMIT :most
+)
+RETURNING datastore;
+
+-- name: schedules
+DELETE FROM schedules
+WHERE (workspace_id, datastore, key) IN (
+    SELECT workspace_id, datastore, key FROM schedules
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND key > :key -- optional
+    ORDER BY key LIMIT :most
+)
+RETURNING key;
+
 -- name: records
 DELETE FROM records
 WHERE (workspace_id, datastore, owner, key) IN (

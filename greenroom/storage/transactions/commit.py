@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from greenroom.runtime.access.context import AnswerKey, ErasureKey
 from greenroom.runtime.effects.events import EventKey
+from greenroom.runtime.effects.schedules import AddedKey, BacklogKey, ScheduleKey
 from greenroom.runtime.ids import new_token
 from greenroom.runtime.transactions.waves.read_set import (
     CounterKey,
@@ -20,6 +21,7 @@ from greenroom.runtime.transactions.waves.read_set import (
 from greenroom.runtime.transactions.waves.wave import Wave
 from greenroom.storage.access.answers import SQL as ANSWERS
 from greenroom.storage.access.audit import SQL as AUDIT
+from greenroom.storage.effects import schedules
 from greenroom.storage.effects.events import SQL as EVENTS
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Collision, Database, Locks, Transaction
@@ -43,6 +45,7 @@ COMMIT = Routine(
         INDEXES.add_entries,
         SQL.put_counters,
         EVENTS.insert,
+        *schedules.STEPS,
         ANSWERS.delete_expired,
         ANSWERS.insert,
         AUDIT.insert_audit,
@@ -125,6 +128,10 @@ def _expected(key: ReadKey, value: Any, wave: Wave) -> tuple[Any, ...]:
         return value, key in wave.guessed
     if type(key) is RevisionKey:
         return value, key.name in wave.searches.revisions
+    if type(key) is ScheduleKey:
+        return (value and f"{value.id}.{value.revision}",)
+    if type(key) is BacklogKey:
+        return (bool(value),)
     if type(key) is AnswerKey:
         return (value and value.expires_at,)
     return (value,)
@@ -133,6 +140,7 @@ def _expected(key: ReadKey, value: Any, wave: Wave) -> tuple[Any, ...]:
 def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
     rows: dict[Statement, Rows] = defaultdict(list)
     rows[SQL.replace_revisions] = [(workspace_id, name, wave.revision) for name in wave.written]
+    timers: list[schedules.Change] = []
     for key, value in wave.changes.items():
         identity = (workspace_id, *astuple(key))
         if type(key) is AnswerKey:
@@ -143,6 +151,10 @@ def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
             rows[SQL.put_counters].append((*identity, value))
         elif type(key) is EventKey:
             rows[EVENTS.insert].append(identity + astuple(value))
+        elif type(key) is ScheduleKey:
+            timers.append((key, wave.read_set[key], value))
+        elif type(key) is AddedKey:
+            continue
         elif value is None:
             rows[SQL.delete_records].append(identity)
         else:
@@ -150,6 +162,7 @@ def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
     rows[HISTORY.insert] = [(n, workspace_id, *each) for n, each in enumerate(wave.history, 1)]
     rows[INDEXES.remove_entries] = entry_rows(workspace_id, wave.entries.removed())
     rows[INDEXES.add_entries] = entry_rows(workspace_id, wave.entries.added())
+    rows |= schedules.rows_for(workspace_id, timers)
     rows[ANSWERS.insert].sort()  # So that two waves with the same keys collide, and never deadlock.
     rows[AUDIT.insert_audit], rows[AUDIT.insert_usage] = wave.audit.entries, wave.audit.usage
     return rows

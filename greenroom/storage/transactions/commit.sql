@@ -54,6 +54,25 @@ SELECT CASE WHEN EXISTS (
         SELECT e.erased_at_us FROM erasures e
         WHERE (e.workspace_id, e.person_fingerprint)
             = (given.workspace_id, given.person_fingerprint)), -1)
+    UNION ALL
+    -- Always looked up, since those of crons have no datastore whose revision would vouch for them.
+    SELECT 1
+    FROM ROWS(:schedules; workspace_id TEXT, datastore TEXT, key TEXT, stamp TEXT) AS given
+    WHERE coalesce(given.stamp, '') <> coalesce((
+        SELECT s.id || '.' || s.revision FROM schedules s
+        WHERE (s.workspace_id, s.datastore, s.key)
+            = (given.workspace_id, given.datastore, given.key)), '')
+    UNION ALL
+    SELECT 1
+    FROM ROWS(:backlogs; workspace_id TEXT, person TEXT, most BIGINT, is_over BOOLEAN) AS given
+    WHERE given.is_over <> (given.most < CASE given.person
+        WHEN '' THEN (
+            SELECT coalesce(sum(pending), 0) FROM schedule_counts
+            WHERE workspace_id = given.workspace_id)
+        ELSE (
+            SELECT count(*) FROM schedules
+            WHERE workspace_id = given.workspace_id AND person = given.person
+              AND status <> 'failed') END)
 ) THEN -1 - has_moved ELSE has_moved END
 FROM (SELECT CASE WHEN EXISTS (SELECT 1 FROM moved) THEN 1 ELSE 0 END AS has_moved) AS revisions;
 

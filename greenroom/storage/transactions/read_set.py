@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from greenroom.runtime.access.context import AnswerKey, ErasureKey, StoredAnswer
+from greenroom.runtime.effects.schedules import BacklogKey, ScheduleKey, ScheduleState
 from greenroom.runtime.transactions.waves.read_set import (
     CounterKey,
     DefinitionKey,
@@ -28,6 +29,8 @@ PARAMETERS = {
     DefinitionKey: "definitions",
     ErasureKey: "erasures",
     RevisionKey: "revisions",
+    ScheduleKey: "schedules",
+    BacklogKey: "backlogs",
 }
 
 
@@ -59,5 +62,8 @@ def value_in(key: ReadKey, row: Row) -> Any:
             return StoredAnswer(text, document, number)
         case DefinitionKey() | RevisionKey():
             return text
-        case CounterKey() | ErasureKey():
+        case ScheduleKey():
+            _, id, revision, person, is_failed, _ = row
+            return ScheduleState(id, revision, "failed" if is_failed else "pending", person)
+        case CounterKey() | ErasureKey() | BacklogKey():
             return number

@@ -35,6 +35,22 @@ FROM ROWS(:revisions; place INTEGER, workspace_id TEXT, name TEXT) AS given
 CROSS JOIN datastores d
 WHERE (d.workspace_id, d.name) = (given.workspace_id, given.name)
 UNION ALL
+SELECT given.place, s.id, s.revision, s.person, CASE s.status WHEN 'failed' THEN 1 END, NULL
+FROM ROWS(:schedules; place INTEGER, workspace_id TEXT, datastore TEXT, key TEXT) AS given
+CROSS JOIN schedules s
+WHERE (s.workspace_id, s.datastore, s.key) = (given.workspace_id, given.datastore, given.key)
+UNION ALL
+SELECT given.place, NULL, 1, NULL, NULL, NULL
+FROM ROWS(:backlogs; place INTEGER, workspace_id TEXT, person TEXT, most BIGINT) AS given
+WHERE given.most < CASE given.person
+    WHEN '' THEN (
+        SELECT coalesce(sum(pending), 0) FROM schedule_counts
+        WHERE workspace_id = given.workspace_id)
+    ELSE (
+        SELECT count(*) FROM schedules
+        WHERE workspace_id = given.workspace_id AND person = given.person
+          AND status <> 'failed') END
+UNION ALL
 SELECT given.place, NULL, e.erased_at_us, NULL, NULL, NULL
 FROM ROWS(:erasures; place INTEGER, workspace_id TEXT, person_fingerprint TEXT) AS given
 CROSS JOIN erasures e

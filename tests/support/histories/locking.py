@@ -41,6 +41,6 @@ def _needed(call):
     for workspace_id, kind, name, _ in read["definitions"]:
         if written or kind == "function":
             needed[locks.definition(workspace_id, kind, name)] = False
-    for part in read.keys() - {"answers", "definitions", "erasures"} if written else ():
+    for part in read.keys() - {"answers", "backlogs", "definitions", "erasures"} if written else ():
         needed |= {locks.definition(row[0], "datastore", row[1]): False for row in read[part]}
     return needed | {locks.definition(id, "datastore", name): True for id, name in written}

@@ -75,6 +75,8 @@ async def _live(url, faults):
             async with trio.open_nursery() as callers:
                 callers.start_soon(_redefine, random, doors)
                 callers.start_soon(visit, workload, 7 if random.random() < 0.15 else 0)
+                for _ in range(random.choice([0, 0, 4])):
+                    callers.start_soon(workload.holds.take_a_turn)
                 count = random.randint(2, 8)
                 for _ in range(count):
                     callers.start_soon(_call, workload, TRANSACTIONS // count)

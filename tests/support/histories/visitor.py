@@ -16,12 +16,12 @@ async def visit(workload, turns):
     last = None
     for id in range(turns):
         if id % 3 == 2:
-            await _insist(workload, lambda door: door.subjects.erase(PERSON))
+            await insist(workload, lambda door: door.subjects.erase(PERSON))
             last = None
             await trio.sleep(0.001)  # A request of the erasure's own microsecond is refused.
             continue
         post = Post(id, "append-own", [PLACE], {PLACE: 1})
-        answer = await _insist(
+        answer = await insist(
             workload,
             lambda door, post=post: post.send(door.for_person(PERSON), f"own-{post.id}"),
         )
@@ -31,7 +31,7 @@ async def visit(workload, turns):
         last = id
 
 
-async def _insist(workload, send):
+async def insist(workload, send):
     while True:
         try:
             return await send(workload.random.choice(workload.doors))

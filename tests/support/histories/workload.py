@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -11,6 +12,7 @@ from greenroom import GreenroomError
 from tests.support import guests
 from tests.support.checkouts import register
 from tests.support.histories.checker import REFUSED, UNKNOWN, Event, Violation, check
+from tests.support.histories.holds import Holds, set_up_holds
 from tests.support.histories.transactions import (
     ACCOUNTS,
     LISTS,
@@ -52,6 +54,7 @@ async def set_up(shop, carts):
     ]
     for start in range(0, carts, 250):
         await shop.datastores.batch(puts[start : start + 250])
+    await set_up_holds(shop)
     await OPENING.send(shop, None)
 
 
@@ -63,6 +66,7 @@ class Workload:
         self.events = [Event(OPENING, -2, -1)]
         self.tally = Counter()
         self.keyed = set()
+        self.holds = Holds(self)
         self.violations = []  # Those that a caller saw for itself.
         self._ticks, self._ids = itertools.count(), itertools.count(carts)
         self._unused_carts = iter(range(carts))
@@ -83,7 +87,9 @@ class Workload:
         }
         final["orders"] = await self._orders(shop)
         check(self.events, final)
-        audited = len(await _everything(shop.audit.list, event="function.called"))
+        calls = partial(_everything, shop.audit.list, event="function.called")
+        self.tally["answered call"] += await self.holds.judge(shop, calls)
+        audited = len(await calls())
         counted = len(await _everything(shop.usage.list))
         least = 1 + self.tally["answered call"]
         if not (audited == counted and least <= audited <= least + self.tally[UNKNOWN]):

@@ -4,7 +4,7 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.documents import as_text, decode
+from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.errors import CallFailed, FailureCode
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
@@ -13,6 +13,7 @@ from greenroom.runtime.transactions.waves.history import Author
 from greenroom.runtime.transactions.waves.invocation import Invocation
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
+from greenroom.runtime.transactions.waves.scheduling import Scheduler
 from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Again, Overlay
 from greenroom.runtime.transactions.waves.writes import Reason, Refused, Writer
@@ -50,6 +51,9 @@ class Call(Job[ToolCall]):
         self.invocation = Invocation(version, arguments, context, self.id)
         self._request = request
         self.dry_run = request.get("dry_run", False)
+        # The person behind it. A timer's run is for nobody, but keeps who caused its schedule.
+        self.caused_by = context.caller.person
+        self.is_unlinked = False  # That person has been erased, so nothing may be kept of the run.
         self._retries = 0
         self._writable: dict[str, DatastorePlan] | None = None
         person = context.caller.person if self.function.runs_as == "caller" else None
@@ -118,6 +122,13 @@ class Call(Job[ToolCall]):
             hidden=self.invocation.hidden,
             shows_keys=is_shown,
             emitter=Emitter(self.function.name, self.id),
+            scheduler=Scheduler(
+                self.function,
+                self.plan.targets,
+                self.context.accepted_at,
+                self.caused_by,
+                self.is_unlinked,
+            ),
         )
         try:
             results = writer.apply(output.operations)
@@ -137,6 +148,10 @@ class Call(Job[ToolCall]):
             )
         return datastore
 
+    def _occasion(self) -> JsonObject:
+        """What the audit entry says of a call that no request made."""
+        return {}
+
     def _account(
         self, overlay: Overlay, answer: ToolCall, operations: int, remark: str | None
     ) -> None:
@@ -150,6 +165,7 @@ class Call(Job[ToolCall]):
             "fuel_used": answer.fuel_used,
             "runs": answer.runs,
             "operations": operations,
+            **self._occasion(),
         }
         if remark:
             detail[remark] = True

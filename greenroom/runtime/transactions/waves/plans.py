@@ -1,7 +1,7 @@
 """Definitions made ready for use, with the stamps by which a commit checks that they still hold."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from greenroom.runtime.dates import time_zone
 from greenroom.runtime.documents import JsonObject, encode
@@ -58,6 +58,7 @@ class Plan:
     functions: Mapping[str, FunctionPlan | None]
     datastores: Mapping[str, DatastorePlan | None]
     written: Collection[str]
+    targets: Mapping[str, FunctionPlan | None] = field(default_factory=dict)  # Of its schedules.
     is_outdated: bool = False
     is_slow: bool = False  # Whether its latest run took more than a shared wave would give.
 
@@ -66,7 +67,11 @@ class Plan:
             len(
                 encode(plan.function if isinstance(plan, FunctionPlan) else plan and plan.datastore)
             )
-            for plan in (*self.functions.values(), *self.datastores.values())
+            for plan in (
+                *self.functions.values(),
+                *self.datastores.values(),
+                *self.targets.values(),
+            )
         )
         self.size_bytes += sum(
             len(encode(plan.live))
@@ -80,7 +85,8 @@ class Plan:
         }
         self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)
         self.stamps: dict[DefinitionKey, str | None] = {}
-        for name, function in self.functions.items():
+        # One that schedules itself was read before its target was, and the older stamp counts.
+        for name, function in (*self.targets.items(), *self.functions.items()):
             self.stamps[DefinitionKey("function", name)] = function.stamp if function else None
         for name, datastore in self.datastores.items():
             self.stamps[DefinitionKey("datastore", name)] = datastore.stamp if datastore else None

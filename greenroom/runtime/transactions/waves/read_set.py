@@ -8,6 +8,7 @@ from msgspec import Struct
 from greenroom.runtime.access.context import AnswerKey, ErasureKey
 from greenroom.runtime.documents import decode
 from greenroom.runtime.effects.events import EventKey
+from greenroom.runtime.effects.schedules import AddedKey, BacklogKey, ScheduleKey
 from greenroom.runtime.transactions.datastores import Record
 
 SHARED = ""  # The owner of records that belong to no person.
@@ -56,7 +57,18 @@ class StoredRecord(Struct, frozen=True, gc=False):
         return Record(key, decode(self.data), self.etag, self.created_at, self.updated_at)
 
 
-ReadKey = RecordKey | CounterKey | AnswerKey | DefinitionKey | ErasureKey | RevisionKey | EventKey
+ReadKey = (
+    RecordKey
+    | CounterKey
+    | AnswerKey
+    | DefinitionKey
+    | ErasureKey
+    | RevisionKey
+    | EventKey
+    | ScheduleKey
+    | BacklogKey
+    | AddedKey
+)
 ReadSet = dict[ReadKey, Any]  # What was read, to be checked at the commit.
 WriteSet = dict[ReadKey, Any]  # What is to be stored. None deletes.
 

@@ -8,6 +8,7 @@ which the next load or commit finds out.
 from collections.abc import Collection, Mapping
 
 from greenroom.runtime.effects.events import EventKey
+from greenroom.runtime.effects.schedules import StoredSchedule
 from greenroom.runtime.limits import KIB
 from greenroom.runtime.transactions.waves.read_set import (
     DefinitionKey,
@@ -58,6 +59,7 @@ class Snapshot:
         later._replaced = {name: old for name, old in self.revisions.items() if name in written}
         later.values = {key: value for key, value in used.items() if _home(key) in later.revisions}
         later.size_bytes = _ENTRY_BYTES * len(later.values) + record_bytes(later.values)
+        later.size_bytes += _schedule_bytes(later.values)
         if later.size_bytes + self.size_bytes <= SNAPSHOT_BYTES:
             later.values = self.values | later.values
             later.size_bytes += self.size_bytes
@@ -66,6 +68,11 @@ class Snapshot:
 
 def record_bytes(values: ReadSet) -> int:
     return sum(len(value.data) for value in values.values() if type(value) is StoredRecord)
+
+
+def _schedule_bytes(values: ReadSet) -> int:
+    written = (value for value in values.values() if type(value) is StoredSchedule)
+    return sum(len(each.arguments) + len(each.last_error or "") for each in written)
 
 
 def _home(key: ReadKey) -> str | None:

@@ -244,6 +244,10 @@ class Overlay:
             wave.read_set[key] = wave.snapshot.values.get(key, guess)
         return wave.read_set[key]
 
+    def left_by_others(self, key: ReadKey) -> Any:
+        """What the wave's earlier jobs have written there. It reads nothing stored."""
+        return self._wave.changes.get(key)
+
     def records(self, lookups: Sequence[Sequence[RecordKey]]) -> list[StoredRecord | None]:
         """For each lookup, the record at the first of its places that has one."""
         self.require(chain.from_iterable(lookups))

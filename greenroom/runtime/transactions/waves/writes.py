@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from greenroom.runtime.documents import JsonObject, encode
 from greenroom.runtime.effects.events import Emit
+from greenroom.runtime.effects.schedules import SetSchedule, Unschedule
 from greenroom.runtime.fields import key_problem
 from greenroom.runtime.transactions.datastores import (
     Count,
@@ -25,6 +26,7 @@ from greenroom.runtime.transactions.waves.read_set import (
     StoredRecord,
 )
 from greenroom.runtime.transactions.waves.scans import SearchKey
+from greenroom.runtime.transactions.waves.scheduling import Scheduler
 from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Missing, Overlay
 
@@ -56,6 +58,7 @@ class Writer:
         guard: Guard | None = None,
         shows_keys: bool = True,
         emitter: Emitter | None = None,
+        scheduler: Scheduler | None = None,
     ) -> None:
         """`hidden` holds the keys that the job read as null only because policy hides them."""
         self._job = job
@@ -66,6 +69,8 @@ class Writer:
         self._guard = guard
         self._shows_keys = shows_keys
         self._emitter = emitter
+        self._scheduler = scheduler
+        self._last_scheduled: int | None = None
         self._numbers: dict[int, int] = {}
         self._touched: set[RecordKey] = set()
 
@@ -88,6 +93,10 @@ class Writer:
         if refusals:
             last_reason = refusals[-1][0]
             raise Refused(*refusals[0 if last_reason == "condition" else -1])
+        if self._last_scheduled is not None:
+            assert self._scheduler
+            if problem := self._scheduler.excess(self._overlay):
+                raise Refused("invalid", self._last_scheduled, problem)
         return results
 
     def _apply(self, index: int, operation: Operation) -> OperationResult:
@@ -99,6 +108,8 @@ class Writer:
             return self._count(index, operation)
         if operation["op"] == "emit":
             return self._emit(index, operation)
+        if operation["op"] == "schedule" or operation["op"] == "unschedule":
+            return self._schedule(index, operation)
         place = self._place(index, datastore, self._key(index, operation))
         if operation.get("if_match") is not None:
             self._overlay.require([place])
@@ -131,6 +142,19 @@ class Writer:
         sequence = self._emitter.emit(self._overlay, datastore, operation["type"], data)
         is_person = self._job.context.caller.person  # Who is not to learn how busy the shop is.
         return OperationResult("emit", datastore, value=None if is_person else sequence)
+
+    def _schedule(self, index: int, operation: SetSchedule | Unschedule) -> OperationResult:
+        assert self._scheduler  # A batch has no such operation.
+        datastore, key = operation["datastore"], operation["key"]
+        if not self._visibility.policy.allows_record("write", datastore, key):
+            raise Refused("denied", index, f"this key may not write {self._named(datastore, key)}.")
+        if problem := self._scheduler.problem(operation):
+            raise Refused("invalid", index, problem)
+        if operation["op"] == "unschedule":
+            return self._scheduler.remove(self._overlay, operation)
+        self._last_scheduled = index
+        arguments = self._encoded(index, operation.get("arguments") or {})
+        return self._scheduler.set(self._overlay, operation, arguments)
 
     def _count(self, index: int, operation: Count) -> OperationResult:
         self._require_writable(index, datastore := operation["datastore"])

@@ -1,0 +1,203 @@
+"""Firing the timers that are due.
+
+Every process looks a few times a second for workspaces that have some, and starts a *lane* for
+each. A lane reads a crowd of the oldest, posts them all to their owners, where they share waves,
+and reads the next crowd once they are answered. Nothing is claimed: see `waves/firing.py`.
+
+A function whose timers are not answered soon is *busy*, and the lane goes on without it. So is,
+for a moment, one whose timers came to nothing, as when another server is ahead of this one.
+"""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import trio
+
+from greenroom.actors.mailbox import Envelope
+from greenroom.actors.transactions.definitions import DefinitionCache
+from greenroom.actors.transactions.dispatcher import Dispatcher
+from greenroom.actors.transactions.programs import ProgramCache
+from greenroom.actors.transactions.resources import WaveResources
+from greenroom.runtime.access.accounts import StoredWorkspace
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.effects.schedules import CRONS, Timer
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.limits import KIB, MIB
+from greenroom.runtime.transactions.tools import ToolCall
+from greenroom.runtime.transactions.waves.firing import Firing
+from greenroom.runtime.transactions.waves.plans import Plan
+from greenroom.runtime.transactions.waves.wave import Outdated, Programs, TooSlow
+from greenroom.storage.access.accounts import ACCOUNTS
+from greenroom.storage.effects.schedules import SQL, due_timers, due_workspaces
+
+log = logging.getLogger("greenroom.timers")
+
+CROWD = 256  # And a quarter of `waiting_calls`, so that callers keep most of a mailbox.
+LANES = 32  # Further workspaces wait for a later look, the longest overdue first.
+HELD_BYTES = 64 * MIB  # Of timers under way. Past this, no more are read.
+PATIENCE_SECONDS = 0.5  # For a crowd's answers, and the rest after a crowd that came to nothing.
+
+
+@dataclass(frozen=True)
+class TimerTuning:
+    look_seconds: float = 0.25
+
+
+class _Ready(NamedTuple):
+    plan: Plan
+    programs: Programs
+
+
+class Timers:
+    def __init__(
+        self,
+        resources: WaveResources,
+        definitions: DefinitionCache,
+        programs: ProgramCache,
+        dispatcher: Dispatcher,
+        tuning: TimerTuning,
+    ) -> None:
+        self._database, self._clock = resources.database, resources.clock
+        self._metrics = resources.metrics
+        self._crowd = max(1, min(CROWD, resources.limits.waiting_calls // 4))
+        self._definitions = definitions
+        self._programs = programs
+        self._dispatcher = dispatcher
+        self._tuning = tuning
+        self._lanes: set[str] = set()
+        self._busy: set[tuple[str, str]] = set()  # By workspace and function id.
+        self._held_bytes = 0
+        self._is_stopped = False
+
+    def stop(self) -> None:
+        """Those that are posted go on. The others are still in the database."""
+        self._is_stopped = True
+
+    async def run(self) -> None:
+        self._lanes.clear()  # Of a run that crashed.
+        async with trio.open_nursery() as nursery:
+            while not self._is_stopped:
+                await trio.sleep(self._tuning.look_seconds)
+                with suppress(GreenroomError):  # /healthz reports a database that is away.
+                    for workspace_id in await due_workspaces(self._database, self._clock.now_ms()):
+                        if workspace_id not in self._lanes and len(self._lanes) < LANES:
+                            self._lanes.add(workspace_id)
+                            nursery.start_soon(self._lane, workspace_id, nursery)
+
+    async def earliest(self) -> int | None:
+        """When the next of any workspace is due."""
+        at: int | None = await self._database.value(SQL.earliest())
+        return at
+
+    async def fire_some(self) -> None:
+        """A crowd of each workspace, now, for a test that moves the clock."""
+        for workspace_id in await due_workspaces(self._database, now := self._clock.now_ms()):
+            crowd = await due_timers(self._database, workspace_id, now, self._crowd)
+            for posted in (await self._post(await self._runner(workspace_id), crowd)).values():
+                await self._see_through(posted)
+
+    async def _lane(self, workspace_id: str, nursery: trio.Nursery) -> None:
+        try:
+            runner = await self._runner(workspace_id)
+            while not self._is_stopped and self._held_bytes < HELD_BYTES:
+                busy = [function for whose, function in self._busy if whose == workspace_id]
+                now = self._clock.now_ms()
+                if not (
+                    crowd := await due_timers(self._database, workspace_id, now, self._crowd, busy)
+                ):
+                    break
+                answered = []
+                for function_id, posted in (await self._post(runner, crowd)).items():
+                    answered.append(event := trio.Event())
+                    await nursery.start(self._attend, (workspace_id, function_id), posted, event)
+                with trio.move_on_after(PATIENCE_SECONDS):
+                    for event in answered:
+                        await event.wait()
+        except GreenroomError as error:
+            log.debug("Timers will be taken up again: %s", error)
+        finally:
+            self._lanes.discard(workspace_id)
+
+    async def _runner(self, workspace_id: str) -> Caller:
+        """No key and no person, so no policy either."""
+        query = ACCOUNTS.find_workspaces(id=workspace_id)
+        (workspace,) = await self._database.all(query, StoredWorkspace)
+        return workspace.entered_by(Caller(workspace.account_id, "master"))
+
+    async def _post(self, runner: Caller, crowd: Sequence[Timer]) -> dict[str, list[Envelope]]:
+        """By function id. All is loaded first, so that they enter the mailboxes in their order."""
+        ready: dict[tuple[str, str], _Ready | None] = {}
+        for timer in crowd:
+            if (kind := (timer.schedule.function_id, timer.place.datastore)) not in ready:
+                ready[kind] = await self._prepare(runner.workspace_id, timer)
+        posted: dict[str, list[Envelope]] = {id: [] for id, _ in ready}
+        for timer in () if self._is_stopped else crowd:
+            if found := ready[timer.schedule.function_id, timer.place.datastore]:
+                firing = Firing(CallContext(runner, None, self._clock.now_us()), found.plan, timer)
+                firing.programs = found.programs
+                with suppress(GreenroomError):  # A full mailbox. It stays due.
+                    posted[timer.schedule.function_id].append(self._send(firing))
+        return posted
+
+    async def _prepare(self, workspace_id: str, timer: Timer) -> _Ready | None:
+        with suppress(GreenroomError):
+            for _ in range(2):
+                plan = await self._definitions.for_timer(
+                    workspace_id, timer.function, timer.place.datastore
+                )
+                target = plan.functions[timer.function]
+                if target and target.function.id == timer.schedule.function_id:
+                    return _Ready(plan, await self._programs.load(workspace_id, plan.modules))
+                plan.is_outdated = True  # It may be that of an earlier function of this name.
+        return None
+
+    def _send(self, firing: Firing, *, is_slow: bool = False) -> Envelope:
+        written = () if is_slow else [name for name in firing.plan.written if name != CRONS]
+        return self._dispatcher.post(firing, written, f"timers of {firing.function.name}")
+
+    async def _attend(
+        self,
+        function: tuple[str, str],
+        posted: list[Envelope],
+        answered: trio.Event,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        weight = sum(KIB + len(envelope.message.invocation.arguments) for envelope in posted)
+        self._busy.add(function)
+        self._held_bytes += weight
+        try:
+            task_status.started()
+            if not await self._see_through(posted):
+                answered.set()
+                await trio.sleep(PATIENCE_SECONDS)
+        finally:
+            self._busy.discard(function)
+            self._held_bytes -= weight
+            answered.set()
+
+    async def _see_through(self, posted: Sequence[Envelope]) -> bool:
+        """Whether anything came of them. Those that did not commit are found again."""
+        has_moved, waiting = False, list(posted)
+        for envelope in waiting:
+            firing: Firing = envelope.message
+            try:
+                self._observe(firing, await envelope.wait())
+                has_moved = True
+            except TooSlow:
+                with suppress(GreenroomError):
+                    waiting.append(self._send(firing, is_slow=True))
+            except Outdated:
+                has_moved = firing.plan.is_outdated = True
+            except GreenroomError as error:
+                log.debug("A timer did not run: %s", error)
+        return has_moved
+
+    def _observe(self, firing: Firing, answer: ToolCall) -> None:
+        self._metrics.observe(answer, answer.duration_ms / 1000)
+        self._metrics.timer_runs.labels("failed" if answer.error_code else "succeeded").inc()
+        late_ms = self._clock.now_ms() - firing.timer.schedule.at
+        self._metrics.timer_lateness.observe(max(late_ms, 0) / 1000)

@@ -1,0 +1,103 @@
+"""Looking at schedules, and trying again or dropping one. Only functions make them."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from greenroom.actors.handle.service import Service, operation
+from greenroom.runtime.access.callers import FULL_ADMIN
+from greenroom.runtime.documents import decode
+from greenroom.runtime.effects.schedules import CRONS, Schedule, Status, Timer
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.fields import Name
+from greenroom.runtime.paging import (
+    DEFAULT_PAGE_SIZE,
+    Page,
+    PageSize,
+    foreign_cursor,
+    within_bytes,
+)
+from greenroom.storage.effects.schedules import list_timers
+from greenroom.storage.paging import paged
+from greenroom.storage.transactions.definitions import stamped_function
+from greenroom.storage.transactions.schedules import change_schedule
+
+
+class Schedules(Service):
+    @operation(FULL_ADMIN)
+    async def list(
+        self,
+        *,
+        status: Status | None = None,
+        function: Name | None = None,
+        limit: PageSize = DEFAULT_PAGE_SIZE,
+        cursor: str | None = None,
+    ) -> Page[Schedule]:
+        """Lists schedules, soonest first: the failed ones, and then those that are pending."""
+        database, workspace_id = self._core.database, self._workspace_id
+        target = await stamped_function(database, workspace_id, function) if function else None
+        function_id = target[0].id if target else None
+
+        async def fetch(position: str | None, most: int) -> Sequence[Timer]:
+            last_status, after = _read_position(position) if position else ("", None)
+            found: Sequence[Timer] = ()
+            for each in () if function and not target else sorted(get_args(Status)):
+                if status in (None, each) and each >= last_status and len(found) < most:
+                    start, room = after if each == last_status else None, most - len(found)
+                    more = await list_timers(database, workspace_id, each, function_id, start, room)
+                    found = [*found, *more]
+            return found
+
+        page = await paged(fetch, _position, limit, cursor)
+        page = within_bytes(page, (len(timer.schedule.arguments) for timer in page.data), _position)
+        return Page([_shown(timer) for timer in page.data], page.next_cursor)
+
+    @operation(FULL_ADMIN)
+    async def retry(self, id: str) -> Schedule:
+        """Runs a schedule that has failed again, now. One that has yet to run keeps its time."""
+        now = self._core.clock.now_ms()
+        timer = await change_schedule(
+            self._core.database,
+            self._caller,
+            id,
+            "schedule.retried",
+            lambda found: found.schedule.retried(now),
+        )
+        return _shown(timer)
+
+    @operation(FULL_ADMIN)
+    async def delete(self, id: str) -> None:
+        """Deletes a schedule. To stop a cron, disable its function."""
+        await change_schedule(self._core.database, self._caller, id, "schedule.deleted", _drop)
+
+
+def _drop(timer: Timer) -> None:
+    if timer.is_next_tick:
+        message = f"This is the next tick of {timer.function!r}. Disable the function to stop it."
+        raise GreenroomError("in_use", message)
+
+
+def _shown(timer: Timer) -> Schedule:
+    place, stored = timer.place, timer.schedule
+    is_cron = place.datastore == CRONS
+    return Schedule(
+        id=stored.id,
+        datastore=None if is_cron else place.datastore,
+        key=None if is_cron else place.key,
+        function=timer.function,
+        arguments=decode(stored.arguments),
+        at=stored.at,
+        status=stored.status,
+        attempts=stored.attempts,
+        last_error=stored.last_error,
+    )
+
+
+def _position(timer: Timer) -> str:
+    return f"{timer.schedule.status} {timer.schedule.at} {timer.schedule.id}"
+
+
+def _read_position(position: str) -> tuple[str, tuple[int, str]]:
+    match position.split(" "):
+        case ("failed" | "pending") as status, at, id if at.isdecimal() and len(at) < 19:
+            return status, (int(at), id)
+    raise foreign_cursor()

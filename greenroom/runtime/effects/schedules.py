@@ -1,0 +1,144 @@
+"""Schedules: calls of internal functions that are to be made later, each under a key."""
+
+from typing import Annotated, Literal, NotRequired
+
+from msgspec import Struct
+from msgspec.structs import replace
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
+
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.fields import Key, Name, Timestamp, strict
+from greenroom.runtime.ids import DAY_MS, new_id
+
+# The schedules that crons make are kept under this name, which no datastore can have. A next tick
+# has its function's name for a key.
+CRONS = "(crons)"
+
+RETRY_SECONDS = (10, 60, 300, 900, 2400)  # After each failure in turn: 61 minutes in all.
+ERROR_CHARS = 2000
+
+Status = Literal["pending", "failed"]
+
+
+@strict
+class _Schedule(TypedDict):
+    op: Literal["schedule"]
+    datastore: Name
+    key: Key
+    function: Name
+    arguments: NotRequired[JsonObject | None]
+    at: NotRequired[Timestamp | None]
+    after_ms: NotRequired[Annotated[int, Field(ge=0, le=36_500 * DAY_MS)] | None]
+
+
+def _has_one_time(operation: _Schedule) -> _Schedule:
+    if (operation.get("at") is None) == (operation.get("after_ms") is None):
+        raise ValueError("needs exactly one of at and after_ms")
+    return operation
+
+
+SetSchedule = Annotated[_Schedule, AfterValidator(_has_one_time)]
+
+
+@strict
+class Unschedule(TypedDict):
+    op: Literal["unschedule"]
+    datastore: Name
+    key: Key
+
+
+class Schedule(Struct, frozen=True):
+    """A cron's has no datastore and no key."""
+
+    id: str
+    datastore: str | None
+    key: str | None
+    function: str
+    arguments: JsonObject
+    at: int  # When it is next tried. For a failed one, when it last was.
+    status: Status
+    attempts: int
+    last_error: str | None
+
+
+class ScheduleKey(Struct, frozen=True, cache_hash=True, gc=False):
+    """It is read as a `ScheduleState`, and written as a `StoredSchedule`."""
+
+    datastore: str
+    key: str
+
+
+class BacklogKey(Struct, frozen=True, cache_hash=True, gc=False):
+    """Its value is true if over `most` schedules are pending, which a wave can guess to be false.
+
+    The number itself changes with every commit, and could not be guessed.
+    """
+
+    person: str  # Who caused them. Empty for all of the workspace's.
+    most: int
+
+
+class AddedKey(Struct, frozen=True, cache_hash=True, gc=False):
+    """Its value is by how many the wave has grown that backlog so far. It is never stored."""
+
+    person: str
+
+
+class ScheduleState(Struct, frozen=True, gc=False):
+    id: str
+    revision: int  # Every change raises it.
+    status: Status
+    person: str | None  # Who caused it, directly or through earlier timers.
+
+
+class StoredSchedule(ScheduleState, frozen=True, gc=False):
+    is_unlinked: bool  # A person caused it who has been erased since.
+    function_id: str
+    arguments: str
+    at: int
+    attempts: int = 0
+    last_error: str | None = None
+
+    def after_failure(self, error: str, now: int) -> "StoredSchedule":
+        is_last = self.attempts >= len(RETRY_SECONDS)
+        return replace(
+            self,
+            revision=self.revision + 1,
+            status="failed" if is_last else "pending",
+            at=now if is_last else now + 1000 * RETRY_SECONDS[self.attempts],
+            attempts=self.attempts + 1,
+            last_error=error[:ERROR_CHARS].replace("\0", "\ufffd"),
+        )
+
+    def retried(self, now: int) -> "StoredSchedule":
+        """One that has never failed keeps its time. A failed one gets all its attempts again."""
+        is_failed = self.status == "failed"
+        return replace(
+            self,
+            revision=self.revision + 1,
+            status="pending",
+            at=min(self.at, now) if self.attempts else self.at,
+            attempts=0 if is_failed else self.attempts,
+        )
+
+
+class Timer(Struct, frozen=True, gc=False):
+    """A schedule as it was found, with its place and its function's name."""
+
+    place: ScheduleKey
+    function: str
+    schedule: StoredSchedule
+
+    @property
+    def is_next_tick(self) -> bool:
+        return self.place == ScheduleKey(CRONS, self.function)
+
+
+def tick_schedule(function_id: str, at: int) -> StoredSchedule:
+    return StoredSchedule(new_id("sch"), 1, "pending", None, False, function_id, "{}", at)
+
+
+def backlog_share(place: ScheduleKey, state: ScheduleState | None) -> int:
+    """What it counts towards `pending_schedules`. No limit stops a cron."""
+    return int(state is not None and state.status == "pending" and place.datastore != CRONS)

@@ -1,0 +1,93 @@
+"""Schedules as rows: finding them, and the rows that a change to some of them comes to."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from msgspec.structs import astuple
+
+from greenroom.runtime.effects.schedules import (
+    ScheduleKey,
+    ScheduleState,
+    Status,
+    StoredSchedule,
+    Timer,
+    backlog_share,
+)
+from greenroom.runtime.limits import MIB
+from greenroom.storage.engine.database import Reader, Row
+from greenroom.storage.engine.statements import Statement, Statements
+
+SQL = Statements("effects/schedules")
+
+STEPS = (SQL.put, SQL.delete, SQL.add_to_counts)
+GLANCE = 1000  # So many due schedules are looked at to learn whose they are.
+CROWD_CHARS = 2 * MIB  # Of the arguments that are read at once.
+
+Change = tuple[ScheduleKey, ScheduleState | None, StoredSchedule | None]  # Before, and after.
+
+
+def rows_for(
+    workspace_id: str, changes: Iterable[Change]
+) -> dict[Statement, list[tuple[Any, ...]]]:
+    """For each of `STEPS`. Every change goes through here, which keeps the counts true."""
+    put: list[tuple[Any, ...]] = []
+    delete: list[tuple[Any, ...]] = []
+    added: Counter[str] = Counter()
+    for place, before, after in changes:
+        added[place.datastore] += backlog_share(place, after) - backlog_share(place, before)
+        if after:
+            put.append((workspace_id, place.datastore, place.key, *astuple(after)))
+        else:
+            delete.append((workspace_id, place.datastore, place.key))
+    counts = [(workspace_id, datastore, number) for datastore, number in added.items() if number]
+    return {SQL.put: put, SQL.delete: delete, SQL.add_to_counts: counts}
+
+
+async def due_workspaces(reader: Reader, now: int) -> list[str]:
+    """When nothing is due, that costs one look at an index."""
+    found = await reader.rows(SQL.first_due(now=now, most=GLANCE))
+    if sum(count for _, count in found) == GLANCE:  # One's backlog must not hide the others.
+        found = await reader.rows(SQL.workspaces_with_due(now=now))
+    return [row[0] for row in found]
+
+
+async def due_timers(
+    reader: Reader, workspace_id: str, now: int, most: int, busy: Collection[str] = ()
+) -> list[Timer]:
+    """Oldest first, without those of the `busy` functions' ids."""
+    query = SQL.due(
+        workspace_id=workspace_id,
+        now=now,
+        most=most,
+        most_chars=CROWD_CHARS,
+        busy=[(id,) for id in busy],
+    )
+    return [_timer(row) for row in await reader.rows(query)]
+
+
+async def find_timer(reader: Reader, workspace_id: str, id: str) -> Timer | None:
+    rows = await reader.rows(SQL.find(workspace_id=workspace_id, id=id, limit=1))
+    return _timer(rows[0]) if rows else None
+
+
+async def list_timers(
+    reader: Reader,
+    workspace_id: str,
+    status: Status,
+    function_id: str | None,
+    after: tuple[int, str] | None,
+    limit: int,
+) -> list[Timer]:
+    where: dict[str, object] = {status: True}
+    if function_id:
+        where = {"function_id": function_id, "status": status}
+    at, id = after or (None, None)
+    query = SQL.find(workspace_id=workspace_id, **where, after_at=at, after_id=id, limit=limit)
+    return [_timer(row) for row in await reader.rows(query)]
+
+
+def _timer(row: Row) -> Timer:
+    datastore, key, function, id, revision, status, person, is_unlinked, *rest = row
+    schedule = StoredSchedule(id, revision, status, person, bool(is_unlinked), *rest)
+    return Timer(ScheduleKey(datastore, key), function, schedule)
