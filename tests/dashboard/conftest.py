@@ -48,7 +48,7 @@ def database(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def address(database):
     flags = ["--bind", "127.0.0.1:0", "--open-signup", "--embedding-model", "none"]
-    flags += ["--workers", "2" if IS_DEPLOYED else "1"]
+    flags += ["--webhook-allow", "127.0.0.1", "--workers", "2" if IS_DEPLOYED else "1"]
     command = [*GREENROOM, "serve", "--database", database, "--log-level", "error", *flags]
     with ExitStack() as stack:
         server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))

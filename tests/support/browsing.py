@@ -65,6 +65,19 @@ class Owner:
         self.submit("Create key", name=name)
         return Agent(self.address, self.page.inner_text("#secret"))
 
+    def follow(self, link):
+        with self.page.expect_navigation():
+            self.page.get_by_role("link", name=link).first.click()
+
+    def sees_as_text(self, *names):
+        """Each of these pages shows `MARKUP`, makes nothing of it, and fits a phone."""
+        self.page.set_viewport_size({"width": 360, "height": 740})
+        for name in names:
+            self.open(name)
+            self.sees("<img src=x onerror=alert(1)>")
+            assert self.page.locator("main :is(img, script, mark)").count() == 0, name
+            assert self.page.evaluate("document.documentElement.scrollWidth") <= 360, name
+
     def sees(self, text):
         expect(self.page.locator("main")).to_contain_text(text)
 
@@ -92,6 +105,15 @@ class Agent:
         return [record["content"] for record in listed["records"]]
 
     def register(self, name, **changes):
-        fields = guests.example(name) | changes
-        fields["module"] = base64.b64encode(fields["module"]).decode()
-        self.http.post("/functions", json=fields).raise_for_status()
+        return self.deploy("/functions", **guests.example(name) | changes)
+
+    def deploy(self, route, **fields):
+        if "module" in fields:
+            fields["module"] = base64.b64encode(fields["module"]).decode()
+        return self.send("POST", route, **fields)
+
+    def send(self, method, route, **body):
+        return self.http.request(method, route, json=body or None).raise_for_status().json()
+
+    def listed(self, route):
+        return self.send("GET", route)["data"]

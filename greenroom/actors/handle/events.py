@@ -4,7 +4,7 @@ import trio
 from msgspec.structs import replace
 
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.effects.events import (
     Event,
     SequenceNumber,
@@ -16,7 +16,7 @@ from greenroom.runtime.errors import not_found
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, position_of
 from greenroom.runtime.transactions.datastores import possible_name
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
-from greenroom.storage.effects.events import Stream, read_events
+from greenroom.storage.effects.events import Stream, read_events, read_latest
 
 
 class Events(Service):
@@ -49,6 +49,16 @@ class Events(Service):
             if not watch.is_open:
                 return page
             await self._core.credentials.confirm(self._caller)  # It may have been revoked since.
+
+    @operation(FULL_ADMIN)
+    async def latest(
+        self, name: str, *, limit: PageSize = DEFAULT_PAGE_SIZE, cursor: str | None = None
+    ) -> Page[Event]:
+        """Lists a datastore's events, newest first."""
+        stream = Stream(self._workspace_id, possible_name(name))
+        return await read_latest(
+            self._core.database, stream, sequence_in(position_of(cursor)), limit
+        )
 
     def _shown(self, event: Event) -> Event:
         is_visible = self._caller.policy.allows("read", "tool", f"{TOOL_PREFIX}{event.function}")

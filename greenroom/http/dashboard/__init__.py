@@ -3,13 +3,16 @@
 from greenroom.http.dashboard import (
     account,
     activity,
+    datastores,
     keys,
     login,
     memories,
     procedures,
+    records,
     reference,
     review,
     settings,
+    webhooks,
 )
 from greenroom.http.route import Endpoint
 
@@ -19,6 +22,9 @@ PAGES: list[Endpoint] = [
     *review.PAGES,
     *memories.PAGES,
     *procedures.PAGES,
+    *datastores.PAGES,
+    *records.PAGES,
+    *webhooks.PAGES,
     *activity.PAGES,
     *keys.PAGES,
     *settings.PAGES,

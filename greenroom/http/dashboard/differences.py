@@ -10,13 +10,13 @@ MOST_PIECES = 3000  # Comparing takes quadratic time at worst.
 CONTEXT_LINES, CONTEXT_CHARS = 3, 240  # What stays in sight on each side of a fold.
 
 # Characters that a model reads and a person does not see. Joiners shape emoji and some scripts.
-_INVISIBLE = regex.compile(r"(?V1)[[\p{Cf}\p{Cc}\U000E0100-\U000E01EF]--[\u200c\u200d\n\r\t]]")
+INVISIBLE = regex.compile(r"(?V1)[[\p{Cf}\p{Cc}\U000E0100-\U000E01EF]--[\u200c\u200d\n\r\t]]")
 _WORDS = regex.compile(r"\s+|\w+|[^\w\s]")
 _FOLD = Markup('{}<details class="fold"><summary>Unchanged text</summary>{}</details>{}')
 
 
 def revealed(text: str) -> str:
-    return _INVISIBLE.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", text)
+    return INVISIBLE.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", text)
 
 
 def compared_with(new: str, old: str | None) -> Markup:

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from greenroom.http.dashboard.differences import compared_with, revealed
+from greenroom.http.dashboard.documents import as_document, in_brief
 from greenroom.http.dashboard.edits import fingerprints
 from greenroom.http.dashboard.wording import in_plain_notation, in_plain_words
 
@@ -29,6 +30,11 @@ def moment(at_ms: int) -> str:
     return f"{at.day} {at:%b %Y, %H:%M} UTC"
 
 
+def instant(at_ms: int) -> str:
+    at = datetime.fromtimestamp(at_ms / 1000, UTC)
+    return f"{at.day} {at:%b %Y, %H:%M:%S} UTC"
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -45,5 +51,8 @@ _TEMPLATES.filters |= {
     "fingerprints": fingerprints,
     "in_plain_notation": in_plain_notation,
     "in_plain_words": in_plain_words,
+    "as_document": as_document,
+    "in_brief": in_brief,
+    "instant": instant,
     "grouped": "{:,}".format,
 }

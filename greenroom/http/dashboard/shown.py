@@ -29,6 +29,11 @@ def ticked(visit: Visit, id_field: str) -> list[Any]:
     return [shown(id_field, item) for item in items]
 
 
+def changed_meanwhile(what: str) -> GreenroomError:
+    message = f"This {what} has changed since it was shown. Nothing was done; look again."
+    return GreenroomError("version_conflict", message)
+
+
 @contextmanager
 def deletion_as_conflict() -> Iterator[None]:
     """An item that is missing was on the page, so it has been deleted since."""

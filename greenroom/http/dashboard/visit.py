@@ -21,6 +21,7 @@ from greenroom.runtime.paging import Page
 T = TypeVar("T")
 
 MOST_PAGES = 10  # Of keys or workspaces, in a menu or a table of names.
+_NOTICES = ("done", "retried")  # They tell of the form that led to a page.
 
 
 @dataclass
@@ -68,6 +69,12 @@ class Visit:
         path = page if page.startswith("/") else f"/workspaces/{self.path['workspace']}/{page}"
         given = urlencode({name: value for name, value in query.items() if value})
         return f"{self.root}{path}?{given}".removesuffix("?")
+
+    def next_page(self, page: str, cursor: str | None) -> str:
+        """With the filters that this one has."""
+        filters = {k: v for k, v in self.exchange.query().items() if k not in _NOTICES}
+        given = urlencode(filters | {"cursor": cursor or ""}, errors="replace")
+        return f"{self.link(page)}?{given}"
 
     def go_to(self, page: str, **query: object) -> Reply:
         return Reply(303, {"location": self.link(page, **query)})

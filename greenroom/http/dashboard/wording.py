@@ -12,14 +12,18 @@ _BY_CODE: dict[ErrorCode, str] = {
 _FIELDS = {
     "content": "text",
     "email": "e-mail address",
+    "history_days": "days of history",
     "query": "search",
     "search_quota_per_day": "search quota",
+    "url": "address",
     "subject.id": "id of the agent or user",
 }
 _COMPLAINTS = {
     r"is not valid: string should have at least 1 character": "cannot be empty",
     r"is not valid: (?:string|list) should have": "must have",
     r"is not valid: input should be": "must be",
+    r"^The write was refused: ": "",
+    r" \(char \d+\)": "",
     r" after validation": "",
     r" \(the limit \w+\)": "",
 }

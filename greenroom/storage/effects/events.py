@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from greenroom.runtime.documents import decode
 from greenroom.runtime.effects.events import Event, Excerpt
 from greenroom.runtime.errors import not_found
-from greenroom.runtime.paging import PAGE_BYTES
+from greenroom.runtime.paging import PAGE_BYTES, Page, cursor_at
 from greenroom.storage.engine.database import Reader
 from greenroom.storage.engine.statements import Statements
 
@@ -34,6 +34,18 @@ async def read_events(reader: Reader, stream: Stream, after: int, limit: int) ->
     if not (rows := await reader.rows(query)):
         raise not_found("datastore")
     return Excerpt([_event(*columns) for _, *columns in rows if columns[0]], newest=rows[0][0])
+
+
+async def read_latest(reader: Reader, stream: Stream, before: int, limit: int) -> Page[Event]:
+    """Newest first. `before` is a sequence, or 0 for no end."""
+    if (newest := (await newest_sequences(reader, [stream])).get(stream)) is None:
+        raise not_found("datastore")
+    first = min(newest, before - 1) if before else newest
+    picked = await pick_events(reader, stream, range(first, max(first - limit, 0), -1))
+    events = [picked[sequence] for sequence in sorted(picked, reverse=True)]
+    oldest = await read_heads(reader, stream, 0, 1)
+    has_more = events and oldest and events[-1].sequence > oldest[0].sequence
+    return Page(events, cursor_at(str(events[-1].sequence)) if has_more else None)
 
 
 async def pick_events(reader: Reader, stream: Stream, sequences: Iterable[int]) -> dict[int, Event]:

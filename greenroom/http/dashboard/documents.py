@@ -1,0 +1,33 @@
+"""JSON for a person to read and edit. It stays text in the browser, so no number is rounded."""
+
+import json
+
+import msgspec
+
+from greenroom.http.dashboard.differences import INVISIBLE
+from greenroom.runtime.documents import JsonObject, as_text, encode, parse
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.limits import KIB
+
+# A browser sends a line end as six bytes, and the largest record must still fit in a form.
+INDENTED_BYTES = 128 * KIB
+
+
+def as_document(value: object) -> str:
+    """Characters that cannot be seen are written as escapes, which mean the same."""
+    text = encode(value)
+    if len(text) <= INDENTED_BYTES and len(indented := msgspec.json.format(text)) <= INDENTED_BYTES:
+        text = indented
+    return INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text.decode())
+
+
+def in_brief(value: object, most: int = 60) -> str:
+    """Text keeps its quotes, since `"2"` is not `2`."""
+    text = as_text(value)
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def parse_object(text: str, what: str) -> JsonObject:
+    if not isinstance(document := parse(text.encode(), what), dict):
+        raise invalid(None, f"{what} must be a JSON object, in curly brackets.")
+    return document
