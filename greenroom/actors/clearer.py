@@ -1,6 +1,7 @@
 """Finishing clearings: those that no request waits for, and those that are in a request's way."""
 
 import logging
+from contextlib import suppress
 from typing import get_args
 
 import trio
@@ -13,9 +14,12 @@ from greenroom.storage.clearings import Clearing, Kind, claim_clearing, find_cle
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.transactions.clearing import finish_clearing
+from greenroom.storage.transactions.journal import clear_calls
 from greenroom.storage.transactions.schedules import clear_timers
 
 log = logging.getLogger("greenroom.housekeeping")
+
+STARTING_SECONDS = 1
 
 
 class Clearer:
@@ -49,6 +53,11 @@ class Clearer:
             return await self._finish(clearing)
         raise overloaded(f"The deleted datastore {clearing.name!r} is still being cleared.")
 
+    async def start(self, clearing: Clearing) -> None:
+        """For the request that began it. A small one has ended when that request is answered."""
+        with trio.move_on_after(STARTING_SECONDS), suppress(GreenroomError):
+            await self._finish(clearing)
+
     async def finish_all(self, workspace_id: str) -> None:
         for clearing in await find_clearings(self._database, workspace_id):
             await self._finish(clearing)
@@ -56,6 +65,8 @@ class Clearer:
     async def _finish(self, clearing: Clearing) -> None:
         if clearing.kind == "person":
             await self._eraser.finish(clearing)
+        elif clearing.kind == "calls":
+            await clear_calls(Steps(self._database, self._tuning.rows), clearing)
         elif clearing.kind == "timers":
             await clear_timers(Steps(self._database, self._tuning.rows), clearing)
         else:

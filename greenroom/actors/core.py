@@ -30,6 +30,7 @@ from greenroom.actors.transactions.indexer import Indexer
 from greenroom.actors.transactions.interpreters import InterpreterPreparer
 from greenroom.actors.transactions.programs import COMPILERS, ProgramCache
 from greenroom.actors.transactions.querier import Querier
+from greenroom.actors.transactions.replayer import Replayer
 from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.effects.addresses import AddressRules
@@ -53,6 +54,7 @@ class Core:
     definitions: DefinitionCache
     programs: ProgramCache
     dispatcher: Dispatcher
+    replayer: Replayer
     knowledge: Knowledge
     ingestion: Ingestion
     eraser: Eraser
@@ -155,6 +157,7 @@ async def open_core(
             definitions=definitions,
             programs=programs,
             dispatcher=dispatcher,
+            replayer=Replayer(resources, programs),
             knowledge=knowledge,
             ingestion=ingestion,
             eraser=eraser,
@@ -175,6 +178,7 @@ async def open_core(
         supervisor.start_task("sweep", sweeper.run)
         supervisor.start_task("deletions", lambda: core.clearer.run("datastore"))
         supervisor.start_task("erasures", lambda: core.clearer.run("person"))
+        supervisor.start_task("cleared calls", lambda: core.clearer.run("calls"))
         supervisor.start_task("indexes", core.indexer.run)
         supervisor.start_task("event readers", core.event_watch.run)
         supervisor.start_task(

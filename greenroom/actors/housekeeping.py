@@ -16,10 +16,11 @@ from greenroom.runtime.ids import DAY_MS, earliest_id
 from greenroom.storage.access.audit import SQL as AUDIT
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database
-from greenroom.storage.engine.statements import Statement, Statements
+from greenroom.storage.engine.statements import Statements
 from greenroom.storage.engine.steps import Removal, Steps
 from greenroom.storage.knowledge.memories import TASKS
 from greenroom.storage.transactions.history import expire_all_history
+from greenroom.storage.transactions.journal import expiring_calls
 
 log = logging.getLogger("greenroom.housekeeping")
 SQL = Statements("engine/server")
@@ -30,7 +31,11 @@ _EXPIRING = (
     SQL.sweep_login_attempts,
     TASKS.sweep,
 )
-_RETAINED = ((AUDIT.sweep_audit, AUDIT_PREFIX), (AUDIT.sweep_usage, USAGE_PREFIX))
+_RETAINED = (
+    (AUDIT.sweep_audit, AUDIT_PREFIX),
+    (AUDIT.sweep_late, AUDIT_PREFIX),
+    (AUDIT.sweep_usage, USAGE_PREFIX),
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,9 @@ class Sweeper:
             self.programs.expire()
             try:
                 for statement in _EXPIRING:
-                    await self._sweep(statement, now=self.clock.now_ms())
+                    await self._sweep(Removal(statement, now=self.clock.now_ms()))
+                for removal in await expiring_calls(self.database, self.clock.now_ms()):
+                    await self._sweep(removal)
                 await expire_all_history(self.database, self.clock.now_ms(), self.tuning.rows)
                 if self.retention_days:
                     await self._sweep_audit(self.clock.now_ms() - self.retention_days * DAY_MS)
@@ -68,10 +75,10 @@ class Sweeper:
         for statement, prefix in _RETAINED:
             before = earliest_id(prefix, max(before_ms, 0))
             for (workspace_id,) in await self.database.rows(SQL.workspace_ids()):
-                await self._sweep(statement, workspace_id=workspace_id, before=before)
+                await self._sweep(Removal(statement, workspace_id=workspace_id, before=before))
 
-    async def _sweep(self, statement: Statement, **where: object) -> None:
-        steps, removal = Steps(self.database, self.tuning.rows), Removal(statement, None, **where)
+    async def _sweep(self, removal: Removal) -> None:
+        steps = Steps(self.database, self.tuning.rows)
         while not removal.is_done:
             async with steps.next({locks.SWEEP: True}) as transaction:
                 await removal.take(transaction, steps.rows)

@@ -9,6 +9,7 @@ from greenroom.http.replies import Reply, json_reply
 from greenroom.http.route import Endpoint, Plain
 from greenroom.http.routes.accounts import ACCOUNT_ROUTES
 from greenroom.http.routes.audit import AUDIT_ROUTES
+from greenroom.http.routes.calls import CALL_ROUTES
 from greenroom.http.routes.chat import CHAT_ROUTE
 from greenroom.http.routes.datastores import DATASTORE_ROUTES
 from greenroom.http.routes.events import EVENT_ROUTES
@@ -40,6 +41,7 @@ def api_document() -> JsonObject:
 ENDPOINTS: list[Endpoint] = [
     *TOOL_ROUTES,
     *FUNCTION_ROUTES,
+    *CALL_ROUTES,
     *FILE_ROUTES,
     *DATASTORE_ROUTES,
     *EVENT_ROUTES,

@@ -13,13 +13,13 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Name, strict
 from greenroom.runtime.limits import MODULE_BYTES, Limits
 from greenroom.runtime.signatures import validated
-from greenroom.runtime.transactions.functions import VersionFields, VersionOptions
+from greenroom.runtime.transactions.functions import FunctionFields, VersionOptions
 
 MANIFEST = "function.toml"
 
 
 @strict
-class _Manifest(VersionFields):
+class _Manifest(FunctionFields):
     name: Name
 
 

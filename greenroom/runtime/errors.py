@@ -70,12 +70,33 @@ class GreenroomError(Exception):
 
 
 class CallFailed(Exception):
-    """A call that ran its course and failed. It becomes the answer's `error_code` and `text`."""
+    """A call that ran its course and failed. It becomes the answer's `error_code` and `text`.
 
-    def __init__(self, code: FailureCode, text: str) -> None:
+    `text` may quote the caller's data. `reason` goes to the audit, and so holds only fixed words,
+    limits and names from definitions: never an argument, key, record or exception's message.
+    """
+
+    def __init__(self, code: FailureCode, text: str, reason: str | None = None) -> None:
         super().__init__(code, text)
         self.code = code
         self.text = text
+        self.reason = reason or code.replace("_", " ")
+
+    def fresh(self) -> "CallFailed":
+        """A copy without a traceback, which would keep the run's input alive."""
+        return CallFailed(self.code, self.text, self.reason)
+
+
+class Problem(str):
+    """What is wrong, in words that may quote data. `rule` says it as a failure's `reason` must."""
+
+    rule: str
+
+    def __new__(cls, text: str, rule: str | None = None) -> "Problem":
+        """Without `rule`, the text itself is fit to be one."""
+        problem = super().__new__(cls, text)
+        problem.rule = rule or text.removesuffix(".")
+        return problem
 
 
 def invalid(field: str | None, message: str) -> GreenroomError:

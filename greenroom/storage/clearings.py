@@ -18,7 +18,7 @@ SQL = Statements("clearings")
 
 LEASE_MS = 5000  # After this long without a step, its server counts as gone.
 
-Kind = Literal["datastore", "person", "timers"]
+Kind = Literal["datastore", "person", "timers", "calls"]
 
 
 class Clearing(Struct, frozen=True):

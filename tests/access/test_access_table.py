@@ -144,6 +144,9 @@ ROWS = [
     Row("POST /functions/{id}/versions", ADMINS, "tooling", VERSION, at="<function>", foreign=404),
     Row("GET /functions/{id}/versions", NO_PERSONS, "tooling", at="<function>", foreign=404),
     Row("GET /functions/{id}/source", ADMINS, "tooling", at="<script>", foreign=404),
+    Row("POST /functions/{id}/replay", FULL_ADMINS, body={}, at="<function>", foreign=404),
+    Row("GET /calls", FULL_ADMINS),
+    Row("GET /calls/{id}", FULL_ADMINS, at="<call>", foreign=404),
     Row("POST /files", MEMBERS - PERSONS, "files", upload=True),
     Row("GET /files", NO_PERSONS, "files"),
     Row("GET /files/{id}", NO_PERSONS, "files", at="<file>", foreign=404),
@@ -213,6 +216,10 @@ class Things:
 
     async def function(self, who):
         return (await register(self._shop, await self.new(OURS))).id
+
+    async def call(self, who):
+        function = await self._shop.functions.update(await self.function(who), journal_days=1)
+        return (await self._shop.call(function.tool_name)).id
 
     async def script(self, who):
         return (await register_source(self._shop, await self.new(OURS), script())).id

@@ -40,6 +40,8 @@ def require_built_in(caller: Caller, request: CallRequest) -> BuiltIn:
         raise no_such_tool(name, version)
     if request.get("dry_run") and built_in.writes:
         raise invalid("dry_run", f"{name} has no dry run.")
+    if request.get("debug"):
+        raise invalid("debug", f"{name} is built in, and has no run to show.")
     return built_in
 
 

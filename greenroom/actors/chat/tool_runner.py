@@ -10,7 +10,7 @@ from greenroom.actors.chat.operations import KnowledgeOperations
 from greenroom.actors.chat.tool_resolver import ToolResolver
 from greenroom.actors.offloader import Offloader
 from greenroom.actors.transactions.dispatcher import Dispatcher
-from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.callers import FULL_ADMIN, Caller
 from greenroom.runtime.chat.built_in_tools import VERSION
 from greenroom.runtime.chat.calls import require_may_call_functions
 from greenroom.runtime.errors import GreenroomError
@@ -64,6 +64,8 @@ class ToolRunner:
     async def _by_real_name(self, request: CallRequest) -> CallRequest:
         name = request["name"]
         require_may_pin(self.caller, request.get("version"))
+        if request.get("debug"):
+            FULL_ADMIN.check(self.caller)
         if (toolset := request.get("toolset")) is None:
             if name.startswith(TOOL_PREFIX):
                 require_may_call_functions(self.caller)

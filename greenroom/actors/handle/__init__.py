@@ -2,6 +2,7 @@
 
 from greenroom.actors.handle.accounts import Accounts
 from greenroom.actors.handle.audit import Audit, Usage
+from greenroom.actors.handle.calls import Calls
 from greenroom.actors.handle.chat import Chat
 from greenroom.actors.handle.datastores import Datastores
 from greenroom.actors.handle.events import Events
@@ -35,6 +36,7 @@ class Handle(Service):
     account = part(Accounts)
     agents = part(Agents)
     audit = part(Audit)
+    calls = part(Calls)
     chat = part(Chat)
     datastores = part(Datastores)
     events = part(Events)
@@ -64,6 +66,7 @@ class Handle(Service):
         version: int | None = None,
         idempotency_key: str | None = None,
         dry_run: bool = False,
+        debug: bool = False,
     ) -> ToolCall:
         """Calls a tool. A call that ran and failed is an answer, with an `error_code`."""
         return await self.tools.call(
@@ -72,6 +75,7 @@ class Handle(Service):
             version=version,
             idempotency_key=idempotency_key,
             dry_run=dry_run,
+            debug=debug,
         )
 
     def for_person(self, subject: Identifier) -> "Handle":

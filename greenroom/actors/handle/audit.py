@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.audit import (
     RECENT_CALLS,
-    RECORD_EVENTS,
     AuditEntry,
     CallTotals,
     UsageEntry,
@@ -13,7 +12,7 @@ from greenroom.runtime.access.audit import (
     total_calls,
 )
 from greenroom.runtime.access.callers import Needs
-from greenroom.runtime.fields import Timestamp
+from greenroom.runtime.fields import Label, Timestamp
 from greenroom.runtime.knowledge.memories import is_owner
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.access.audit import (
@@ -37,23 +36,32 @@ class Audit(Service):
         *,
         event: str | None = None,
         request_id: str | None = None,
+        call_id: Label | None = None,
+        name: Label | None = None,
+        outcome: Label | None = None,
+        key_id: Label | None = None,
         since: Timestamp | None = None,
         until: Timestamp | None = None,
         limit: PageSize = DEFAULT_PAGE_SIZE,
         cursor: str | None = None,
     ) -> Page[AuditEntry]:
-        """Lists audit entries, newest first."""
-        wanted = AuditFilter(self._workspace_id, event, request_id, since, until)
+        """Lists audit entries, newest first.
+
+        `call_id`, `name` and `outcome` look in `detail`. The outcome `failed` is any error code.
+        """
+        wanted = AuditFilter(
+            self._workspace_id, event, request_id, since, until, key_id, call_id, name, outcome
+        )
         hidden: set[str] = set()
-        # No index finds the events of records, which are listed inside their rows.
-        is_search = event in RECORD_EVENTS and request_id is None
-        reader = self._reports() if is_search else self._scanning()
+        reader = self._reports() if wanted.is_search else self._scanning()
 
         async def fetch(after: str | None, most: int) -> Sequence[AuditEntry]:
             found = await audit_entries(reader, wanted, after, most)
             if is_owner(self._caller):
                 return found
             shown = await concealing_withheld(reader, self._workspace_id, found)
+            if wanted.is_of_detail:  # Or a match would tell what a concealed detail holds.
+                shown = [seen if seen and seen.detail else None for seen in shown]
             hidden.update(entry.id for entry, seen in zip(found, shown, strict=True) if not seen)
             return [seen or entry for entry, seen in zip(found, shown, strict=True)]
 

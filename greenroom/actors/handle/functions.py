@@ -3,15 +3,16 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Unpack
+from typing import Annotated, Unpack
 
 from msgspec import convert
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
+from pydantic import Field
 
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
-from greenroom.runtime.fields import Name, Ordinal
+from greenroom.runtime.fields import Name, Ordinal, Timestamp
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, number_in
 from greenroom.runtime.ranges import Range
@@ -19,6 +20,8 @@ from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
     Definition,
     Function,
+    FunctionFields,
+    JournalDays,
     UnchangedFunction,
     VersionFields,
     code_in,
@@ -28,6 +31,7 @@ from greenroom.runtime.transactions.functions import (
 )
 from greenroom.runtime.transactions.privileged import is_privileged, require_full_admin
 from greenroom.runtime.transactions.programs import module_ref
+from greenroom.runtime.transactions.replay import Replay
 from greenroom.runtime.transactions.sources import FunctionSource
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.engine.database import Transaction
@@ -44,6 +48,7 @@ from greenroom.storage.transactions.definitions import (
     update_function,
 )
 from greenroom.storage.transactions.files import FILES
+from greenroom.storage.transactions.journal import begin_clearing_calls
 from greenroom.storage.transactions.schedules import keeping_timers
 
 READER = Needs("reader", "tooling", no_persons=True)  # Persons have the list of tools.
@@ -52,7 +57,7 @@ ADMIN = Needs("admin", "tooling")
 
 class Functions(Service):
     @operation(ADMIN)
-    async def create(self, name: Name, **fields: Unpack[VersionFields]) -> Function:
+    async def create(self, name: Name, **fields: Unpack[FunctionFields]) -> Function:
         """Registers a function and its version 1."""
         self._caller.policy.require_change("tool", TOOL_PREFIX + name)
         definition, code = await self._define(fields)
@@ -61,18 +66,24 @@ class Functions(Service):
                 message = f"A function named {name!r} exists already. Add a version to it."
                 raise GreenroomError("already_exists", message, field="name")
             function = first_version(new_id("fn"), name, definition, now_ms())
+            if days := fields.get("journal_days"):
+                FULL_ADMIN.check(self._caller)
+                function = replace(function, journal_days=days)
             await add_version(transaction, self._caller, function, code)
             return function
 
     @operation(ADMIN)
     async def create_version(
-        self, id: str, *, activate: bool = True, **fields: Unpack[VersionFields]
+        self, id: str, *, activate: bool = True, **fields: Unpack[FunctionFields]
     ) -> Function:
         """Adds the next version, unless it differs in nothing from the latest."""
         function = await self._changeable(id)
         definition, code = await self._define(fields)
         async with self._changing(function) as transaction:
             latest = await require_function(transaction, self._caller, id)
+            if (days := fields.get("journal_days")) not in (None, latest.journal_days):
+                FULL_ADMIN.check(self._caller)
+                latest = await update_function(transaction, self._caller, id, None, None, days)
             if latest.has_definition(definition):
                 return convert(asdict(latest), UnchangedFunction)
             function = next_version(latest, definition, now_ms(), activate=activate)
@@ -80,7 +91,7 @@ class Functions(Service):
             return function
 
     @operation(ADMIN)
-    async def deploy(self, name: Name, **fields: Unpack[VersionFields]) -> Function:
+    async def deploy(self, name: Name, **fields: Unpack[FunctionFields]) -> Function:
         """`create`, or else `create_version`: for a program that does so at every start."""
         try:
             return await self.create(name, **fields)
@@ -131,15 +142,41 @@ class Functions(Service):
 
     @operation(ADMIN)
     async def update(
-        self, id: str, *, live_version: Ordinal | None = None, enabled: bool | None = None
+        self,
+        id: str,
+        *,
+        live_version: Ordinal | None = None,
+        enabled: bool | None = None,
+        journal_days: JournalDays | None = None,
     ) -> Function:
-        """Rolls forward or back to a version, or takes the tool out of service and back."""
+        """Rolls forward or back, takes the tool out of service and back, or sets its journal."""
+        if journal_days is not None:
+            FULL_ADMIN.check(self._caller)
         async with self._changing(await self._changeable(id)) as transaction:
-            return await update_function(transaction, self._caller, id, live_version, enabled)
+            return await update_function(
+                transaction, self._caller, id, live_version, enabled, journal_days
+            )
+
+    @operation(FULL_ADMIN)
+    async def replay(
+        self,
+        id: str,
+        *,
+        version: Ordinal | None = None,
+        limit: Annotated[int, Field(ge=1, le=1000)] = 200,
+        since: Timestamp | None = None,
+    ) -> Replay:
+        """Runs the latest kept calls on a version, by default the latest. Nothing is written."""
+        function = await require_function(self._core.database, self._caller, id)
+        if version is not None:
+            if version > function.version:
+                raise invalid("version", f"The versions are 1 to {function.version}.")
+            function = await require_function(self._core.database, self._caller, id, version)
+        return await self._core.replayer.replay(self._caller, function, limit, since)
 
     @operation(ADMIN)
     async def delete(self, id: str) -> None:
-        """Deletes a function with all its versions."""
+        """Deletes a function with all its versions, and its journal."""
         async with self._changing(await self._changeable(id)) as transaction:
             await delete_function(transaction, self._caller, id)
         self._core.clearer.wake("timers")
@@ -172,7 +209,19 @@ class Functions(Service):
         """Its versions are looked at under the lock, as a privileged one may just be added."""
         async with self._locked(function.name) as transaction:
             await require_may_change(transaction, self._caller, function)
+            days_before = await self._journal_days(transaction, function)
             yield transaction
+            clearing, days = None, await self._journal_days(transaction, function)
+            if days < days_before:
+                where = (self._workspace_id, function.id)
+                now = self._core.clock.now_ms()
+                clearing = await begin_clearing_calls(transaction, *where, days, now)
+        if clearing:
+            await self._core.clearer.start(clearing)
+
+    async def _journal_days(self, transaction: Transaction, function: Function) -> int:
+        query = SQL.journal_days(workspace_id=self._workspace_id, id=function.id)
+        return await transaction.value(query) or 0
 
     @asynccontextmanager
     async def _locked(self, name: str) -> AsyncIterator[Transaction]:

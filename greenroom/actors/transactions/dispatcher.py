@@ -34,7 +34,7 @@ from greenroom.runtime.transactions.tools import (
     no_such_tool,
 )
 from greenroom.runtime.transactions.waves.call import Call, replayed, request_identity
-from greenroom.runtime.transactions.waves.invocation import LastRun, Output
+from greenroom.runtime.transactions.waves.invocation import LastRun
 from greenroom.runtime.transactions.waves.job import A, Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey, ReadSet
@@ -145,7 +145,7 @@ class Dispatcher:
         # An erasure in another process ends the person's credentials, and so their entries here.
         owner = (caller.workspace_id, caller.person, caller.key_id, caller.issued_at_us)
         cache_key = (*owner, function.id, function.version, invocation.arguments)
-        if is_cacheable := function.is_pure and not call.dry_run:
+        if is_cacheable := function.is_pure and not (call.dry_run or call.debug):
             invocation.last = self._results.get(cache_key)
         written = () if call.dry_run else function.writes
         answer: ToolCall = await self._submit(
@@ -240,8 +240,7 @@ class Dispatcher:
 
 
 def _weight(run: LastRun) -> int:
-    output = run.outcome.text if isinstance(run.outcome, Output) else ""
-    return 1024 + 2 * (len(run.stdin) + len(output))
+    return 1024 + 2 * (len(run.stdin) + len(run.output_text)) + len(run.logs)
 
 
 def _keeps_changing() -> GreenroomError:

@@ -93,7 +93,7 @@ class ProgramCache:
     async def _load_stored(self, workspace_id: str, ref: ModuleRef) -> Program | CallFailed:
         code = await self._database.value(SQL.module(workspace_id=workspace_id, sha256=ref.sha256))
         if code is None:
-            return CallFailed("executor_failed", "The function has been deleted.")
+            return CallFailed("executor_failed", "The function has been deleted.", "it was deleted")
         try:
             return await self.admit(workspace_id, ref, code)
         except GreenroomError as error:
@@ -105,9 +105,10 @@ class ProgramCache:
 
 def _unloadable(workspace_id: str, ref: ModuleRef, error: GreenroomError) -> CallFailed:
     if ref.language == "wasm":
-        return CallFailed("executor_failed", f"This server cannot run the module. {error}")
+        text = f"This server cannot run the module. {error}"
+        return CallFailed("executor_failed", text, "the server could not compile its module")
     # The reason may quote the source, which only admins may read.
     fields = {"workspace_id": workspace_id, "module_sha256": ref.sha256, "cause": str(error)}
     log.warning("A source could not be loaded", extra={"fields": fields})
     text = f"This server cannot load the function's {ref.language} source; see its log."
-    return CallFailed("executor_failed", text)
+    return CallFailed("executor_failed", text, "the server could not load its source")

@@ -14,6 +14,14 @@ from greenroom.runtime.ids import dated_id, earliest_id
 AUDIT_PREFIX = "aud"
 USAGE_PREFIX = "use"
 RECENT_CALLS = 10_000
+# A call's id begins with its time too, so its entry is found without an index: it is in the same
+# half minute, which these digits name. The few that are not, such as a retry's, are listed as late.
+_HALF_MINUTE_DIGITS = 7
+
+
+def half_minute_of(call_id: str) -> str:
+    """How the ids of the call's entries begin, unless they are late."""
+    return f"{AUDIT_PREFIX}_{call_id.partition('_')[2][:_HALF_MINUTE_DIGITS]}"
 
 
 def id_range(
@@ -105,10 +113,13 @@ class AuditRow(Struct, frozen=True):
 
 
 def entries_in(
-    rows: Iterable[AuditRow], event: str | None, after: str | None, most: int
+    rows: Iterable[AuditRow], event: str | None, after: str | None, most: int, *, own: bool = False
 ) -> list[AuditEntry]:
-    """A row can hold entries of other events, and some that the last page showed."""
-    entries = (entry for row in rows for entry in row.entries())
+    """A row can hold entries of other events, and some that the last page showed.
+
+    With `own`, only the entry that has the row's detail counts, and not the changes beside it.
+    """
+    entries = (entry for row in rows for entry in islice(row.entries(), 1 if own else None))
     wanted = (e for e in entries if event in (None, e.event) and (not after or e.id < after))
     return list(islice(wanted, most))
 
@@ -116,10 +127,11 @@ def entries_in(
 class AuditBuffer:
     """Rows that wait for the commit of the change that they describe."""
 
-    __slots__ = ("entries", "usage")
+    __slots__ = ("entries", "late", "usage")
 
     def __init__(self) -> None:
         self.entries: list[tuple[object, ...]] = []
+        self.late: list[tuple[object, ...]] = []
         self.usage: list[tuple[object, ...]] = []
 
     def record(
@@ -135,6 +147,8 @@ class AuditBuffer:
         self.entries.append(
             (caller.workspace_id, row_id, event, caller.key_id, request_id, at, *content)
         )
+        if event == "function.called" and not row_id.startswith(half_minute_of(detail["call_id"])):
+            self.late.append((caller.workspace_id, detail["call_id"], row_id))
 
     def count(self, caller: Caller, kind: str, name: str) -> None:
         row_id, at = dated_id(USAGE_PREFIX)

@@ -29,6 +29,7 @@ from greenroom.runtime.transactions.datastores import HistoryDays
 from greenroom.runtime.transactions.functions import (
     LATER_DEFAULTS,
     ContextField,
+    JournalDays,
     Module,
     Read,
     RunsAs,
@@ -109,6 +110,7 @@ class FunctionLine(_Dated):
     latest_version: Ordinal
     live_version: Ordinal
     enabled: bool
+    journal_days: NotRequired[JournalDays]
 
 
 class FunctionVersionLine(VersionOptions):

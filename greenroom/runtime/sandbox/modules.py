@@ -91,7 +91,7 @@ class ModuleProgram:
                 instance.call(entry_point, process, release_gil=not sprint)
             return None
         except CallFailed as stop:
-            return CallFailed(stop.code, stop.text)  # Without a traceback to keep the input alive.
+            return stop.fresh()
         except Exit as stop:
             if stop.status == 0:
                 return None

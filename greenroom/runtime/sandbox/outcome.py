@@ -58,18 +58,19 @@ def describe(code: TrapCode | None) -> str:
     return _TRAPS.get(code, "it did something that WebAssembly forbids")
 
 
-def trapped(reason: str) -> CallFailed:
-    return CallFailed("trapped", f"The function stopped: {reason}.")
+def trapped(reason: str, advice: str = "") -> CallFailed:
+    return CallFailed("trapped", f"The function stopped: {reason}.{advice}", reason)
 
 
 def crashed(code: TrapCode | None) -> CallFailed:
-    return trapped(f"{describe(code)}. Check the arguments before trying again")
+    return trapped(describe(code), " Check the arguments before trying again.")
 
 
 def exited(status: int) -> CallFailed:
     return CallFailed(
         "executor_failed",
         f"The function failed with exit code {status}. Check the arguments before trying again.",
+        f"it exited with code {status}",
     )
 
 
@@ -78,6 +79,7 @@ def out_of_fuel(budget: Budget) -> CallFailed:
         "out_of_fuel",
         f"The function used up its fuel limit of {budget.fuel:,}. "
         "Ask for less work in one call, or have its fuel_limit raised.",
+        f"it used up its fuel limit of {budget.fuel:,}",
     )
 
 
@@ -86,6 +88,7 @@ def too_many_host_steps(limit: int) -> CallFailed:
         "out_of_fuel",
         f"The function went past the limit of {limit:,} steps of work in WASI calls. "
         "Ask for less work in one call, or have it read and write in larger blocks.",
+        f"it took more than {limit:,} steps in WASI calls",
     )
 
 
@@ -94,6 +97,7 @@ def out_of_memory(budget: Budget) -> CallFailed:
         "out_of_memory",
         f"The function needed more than its memory limit of {size(budget.memory_bytes)}. "
         "Ask for less work in one call, or have its memory_limit_bytes raised.",
+        f"it needed more than its memory limit of {size(budget.memory_bytes)}",
     )
 
 
@@ -102,6 +106,7 @@ def too_much_output(budget: Budget) -> CallFailed:
         "invalid_output",
         f"The function's output is too large: the limit is {size(budget.output_bytes)}. "
         "Ask for less in one call.",
+        f"its output is over the limit of {size(budget.output_bytes)}",
     )
 
 
@@ -110,11 +115,13 @@ def timed_out(budget: Budget) -> CallFailed:
         "timeout",
         f"The function went past the time limit of {budget.seconds * 1000:,.0f} ms. "
         "Ask for less work in one call.",
+        f"it went past the time limit of {budget.seconds * 1000:,.0f} ms",
     )
 
 
 def interrupted() -> CallFailed:
-    return CallFailed("timeout", "The function was stopped for a shutdown. Call it again.")
+    text = "The function was stopped for a shutdown. Call it again."
+    return CallFailed("timeout", text, "it was stopped for a shutdown")
 
 
 def starved(stderr: bytes, *, initial_bytes: int, peak_bytes: int, budget: Budget) -> bool:

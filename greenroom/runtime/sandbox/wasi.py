@@ -65,9 +65,10 @@ FILES = {
 
 # Host calls burn no fuel, so they have an allowance of their own, worth about a second. A call is
 # one step, and so is each buffer that it names and each 16 random bytes. Copying is bounded by the
-# sizes of the input, the output and STDERR_BYTES.
+# sizes of the input, the output and STDERR_BYTES, and past that by STDERR_END_BYTES a step.
 HOST_STEPS = 500_000
 STDERR_BYTES = 64 * KIB
+STDERR_END_BYTES = 8 * KIB
 _RANDOM_BYTES_PER_STEP = 16
 
 # 2000-01-01T00:00:00Z. Go refuses to start at zero.
@@ -120,7 +121,13 @@ class Process:
             raise outcome.timed_out(self._budget)
 
     def log(self, text: bytes | memoryview) -> None:
-        self.stderr += text[: STDERR_BYTES - len(self.stderr)]
+        """Of a flood it keeps the start and the end, where a panic's message is."""
+        room = STDERR_BYTES - len(self.stderr)
+        self.stderr += text[:room]
+        if end := text[room:][-STDERR_END_BYTES:]:
+            cut = STDERR_BYTES - STDERR_END_BYTES
+            del self.stderr[cut : cut + len(end)]
+            self.stderr += end
 
     def spend(self, steps: int) -> None:
         self._steps += steps

@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from greenroom.runtime.errors import invalid
+from greenroom.runtime.errors import Problem, invalid
 from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT, DRAFT_WITH_FORMATS
 from greenroom.runtime.schemas.faults import require_sound
-from greenroom.runtime.schemas.messages import describe
+from greenroom.runtime.schemas.messages import broken_rule, describe
 from greenroom.runtime.schemas.walker import MAX_CHECK_SECONDS, Deadline, Walker, resolver_for
 
 
@@ -18,18 +18,19 @@ class Schema:
         self._draft = (DRAFT_WITH_FORMATS if check_formats else DEFAULT_DRAFT).of(document)
         self._resolver = resolver_for(document, self._draft)
 
-    def violation(self, value: Any) -> str | None:
+    def violation(self, value: Any) -> Problem | None:
         """What is wrong with `value` and where, or None. Never raises."""
         try:
             walker = Walker(self._draft, self._resolver, Deadline())
             error = walker.first_error(value, self._document)
-            return None if error is None else describe(error)
+            return None if error is None else Problem(describe(error), broken_rule(error))
         except TimeoutError:
-            return f"the check against the schema takes too long (over {MAX_CHECK_SECONDS:g} s)"
+            problem = f"the check against the schema takes too long (over {MAX_CHECK_SECONDS:g} s)"
         except RecursionError:
-            return "the check against the schema is nested too deeply"
+            problem = "the check against the schema is nested too deeply"
         except Exception as error:
-            return f"the value cannot be checked against the schema ({type(error).__name__})"
+            problem = f"the value cannot be checked against the schema ({type(error).__name__})"
+        return Problem(problem)
 
 
 def check_schema(document: dict[str, Any], field: str) -> None:

@@ -67,7 +67,7 @@ def _pattern_properties(
         for pattern, rule in rules.items():
             for key in value:
                 if walker.matches(pattern, key):
-                    yield from walker.descend(value[key], rule, key)
+                    yield from walker.descend(value[key], rule, key, pattern)
 
 
 def _additional_properties(walker: Walker, rule: Any, value: Any, schema: JsonObject) -> Errors:

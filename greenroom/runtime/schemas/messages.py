@@ -31,6 +31,12 @@ def describe(error: ValidationError) -> str:
     return f"{where}: {_shorten(message, 270)}" if where else _shorten(message, 270)
 
 
+def broken_rule(error: ValidationError) -> str:
+    """The keyword and its place in the schema. The place in the value would name a user's keys."""
+    steps = (str(step).replace("~", "~0").replace("/", "~1") for step in error.schema_path)
+    return f"{error.validator} at {_shorten('/'.join(['#', *steps]), 300)}"
+
+
 def quote(value: Any) -> str:
     """The start of a value as JSON. The rest of a large one is never rendered."""
     text = ""

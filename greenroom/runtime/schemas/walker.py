@@ -106,6 +106,8 @@ class Walker:
                     if not isinstance(error.validator, str):  # Else it came from a subschema.
                         error.validator, error.instance = name, value
                         narrow(error)
+                    if name != "if":  # Its errors come with "then" or "else".
+                        error.schema_path.appendleft(name)
                     return error
         return None
 
@@ -140,13 +142,15 @@ class Walker:
     # What the library's keywords call, under the library's names.
 
     def descend(
-        self, instance: Any, schema: Any, path: str | int | None = None, schema_path: object = None
+        self, instance: Any, schema: Any, path: str | int | None = None, schema_path: Any = None
     ) -> tuple[ValidationError, ...]:
         error = self.enter(schema).first_error(instance, schema)
         if error is None:
             return ()
         if path is not None:
             error.path.appendleft(path)
+        if schema_path is not None:
+            error.schema_path.appendleft(schema_path)
         return (error,)
 
     def evolve(self, schema: Any) -> "Place":

@@ -131,6 +131,17 @@ class VersionFields(VersionOptions):
     runs_as: NotRequired[Annotated[RunsAs, _default("caller")]]
 
 
+JournalDays = Annotated[
+    int, Field(ge=0, le=365, description="For how long its calls are kept. 0 keeps none")
+]
+
+
+class FunctionFields(VersionFields):
+    """A version, and what belongs to the whole function. Left out, that stays as it is."""
+
+    journal_days: NotRequired[JournalDays | None]
+
+
 class _LaterFields(Struct, frozen=True, kw_only=True):
     """By keyword and with defaults, so that earlier programs and stored definitions still fit."""
 
@@ -190,6 +201,7 @@ class Function(Definition, frozen=True):
     enabled: bool
     created_at: int
     updated_at: int
+    journal_days: int = 0
 
     @property
     def definition(self) -> Definition:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from msgspec import Raw, Struct, defstruct
+from msgspec import UNSET, Raw, Struct, UnsetType, defstruct
 from msgspec.structs import astuple
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
@@ -37,6 +37,11 @@ class CallRequest(TypedDict):
     version: NotRequired[Ordinal | None]
     idempotency_key: NotRequired[Identifier | None]
     dry_run: NotRequired[bool]
+    debug: NotRequired[
+        Annotated[
+            bool, Field(description="Adds the run's input, output and logs, for a full admin")
+        ]
+    ]
     toolset: NotRequired[Annotated[Name | None, Field(description="Where `name` is looked up")]]
     listed_only: NotRequired[
         Annotated[bool, Field(description="Refuses an internal function, even to a full admin")]
@@ -91,6 +96,14 @@ def require_may_pin(caller: Caller, version: int | None) -> None:
         raise forbidden("Only a key that is bound to nobody may choose a version.")
 
 
+class Debug(Struct, frozen=True):
+    """The two documents are null if the function did not run."""
+
+    input: JsonObject | None
+    output: Any
+    logs: str
+
+
 class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
     id: str
     name: str
@@ -103,6 +116,7 @@ class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
     cached: bool = False
     idempotent_replay: bool = False
     duration_ms: int = 0
+    debug: Debug | UnsetType = UNSET
 
     @staticmethod
     def refused(name: str, version: int, error: GreenroomError) -> "ToolCall":

@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from datetime import date, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from greenroom.runtime.access.audit import (
     AUDIT_PREFIX,
@@ -14,11 +14,12 @@ from greenroom.runtime.access.audit import (
     UsageEntry,
     UsageTotal,
     entries_in,
+    half_minute_of,
     id_range,
     usage_order,
 )
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.ids import current_request_id
 from greenroom.runtime.paging import Page, page_of, position_of
 from greenroom.storage.engine.database import Reader, Row
@@ -45,21 +46,70 @@ class AuditFilter(NamedTuple):
     request_id: str | None
     since: int | None
     until: int | None
+    key_id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    outcome: str | None = None  # Also "failed", for every error code.
+
+    @property
+    def is_search(self) -> bool:
+        """Whether no index leads to its entries."""
+        is_unindexed = self.event in RECORD_EVENTS or self.key_id or self.is_of_detail
+        return bool(is_unindexed) and self.request_id is None
+
+    @property
+    def is_of_detail(self) -> bool:
+        return any((self.call_id, self.name, self.outcome))
+
+    def query(self, limit: int, **ids: object) -> Query:
+        of_records, has_failed = self.event in RECORD_EVENTS, self.outcome == "failed"
+        return SQL.list_audit(
+            workspace_id=self.workspace_id,
+            request_id=self.request_id,
+            event=None if of_records else self.event,
+            record_event=self.event if of_records else None,
+            key_id=self.key_id,
+            call_id=_member("call_id", self.call_id),
+            name=_member("name", self.name),
+            outcome='"outcome":' if has_failed else _member("outcome", self.outcome),
+            other_outcome=_member("outcome", "succeeded" if has_failed else None),
+            **ids,
+            limit=limit,
+        )
+
+
+def _member(name: str, value: str | None) -> str | None:
+    """As a stored detail spells it. Inside a string its quotes would be escaped."""
+    return value and as_text({name: value})[1:-1]
 
 
 async def audit_entries(
     reader: Reader, wanted: AuditFilter, after: str | None, most: int
 ) -> list[AuditEntry]:
-    of_records = wanted.event in RECORD_EVENTS
-    query = SQL.list_audit(
-        workspace_id=wanted.workspace_id,
-        request_id=wanted.request_id,
-        event=None if of_records else wanted.event,
-        record_event=wanted.event if of_records else None,
-        **id_range(AUDIT_PREFIX, wanted.since, wanted.until, after),
-        limit=most + 1,  # The row in which the last page ended may have nothing left.
-    )
-    return entries_in(await reader.all(query, AuditRow), wanted.event, after, most)
+    span = id_range(AUDIT_PREFIX, wanted.since, wanted.until, after)
+    limit = most + 1  # The row in which the last page ended may have nothing left.
+    if wanted.call_id and not wanted.request_id:
+        rows = await _rows_of_call(reader, wanted, wanted.call_id, span, limit)
+    else:
+        rows = await reader.all(wanted.query(limit, **span), AuditRow)
+    own = wanted.is_of_detail and wanted.event not in RECORD_EVENTS
+    return entries_in(rows, wanted.event, after, most, own=own)
+
+
+async def _rows_of_call(
+    reader: Reader, wanted: AuditFilter, call_id: str, span: dict[str, Any], limit: int
+) -> list[AuditRow]:
+    first = half_minute_of(call_id)
+    earliest, before = max(first, span["earliest"] or ""), min(f"{first}~", span["before"] or "~")
+    rows = await reader.all(wanted.query(limit, earliest=earliest, before=before), AuditRow)
+    late: list[AuditRow] = []
+    while len(late) < limit:
+        query = SQL.late_ids(workspace_id=wanted.workspace_id, call_id=call_id, **span, limit=limit)
+        if not (ids := [row[0] for row in await reader.rows(query)]):
+            break
+        late += await reader.all(wanted.query(limit, ids=[(id,) for id in ids]), AuditRow)
+        span = span | {"before": ids[-1]}
+    return sorted(rows + late, key=lambda row: row.id, reverse=True)[:limit]
 
 
 class UsageFilter(NamedTuple):

@@ -3,21 +3,39 @@ INSERT INTO audit (workspace_id, id, event, key_id, request_id, at, detail, chan
 SELECT *, 8 FROM ROWS(:rows; workspace_id TEXT, id TEXT, event TEXT, key_id TEXT, request_id TEXT,
                       at BIGINT, detail TEXT, changes TEXT) AS given;
 
+-- name: insert_late
+INSERT INTO late_audit (workspace_id, call_id, audit_id)
+SELECT * FROM ROWS(:rows; workspace_id TEXT, call_id TEXT, audit_id TEXT) AS given;
+
 -- name: insert_usage
 INSERT INTO usage (workspace_id, id, kind, name, key_id, at)
 SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, kind TEXT, name TEXT, key_id TEXT,
                    at BIGINT) AS given;
 
 -- name: list_audit
+-- `replace` looks for a text as it is. LIKE has wildcards, and in SQLite ignores case.
 SELECT id, event, at, key_id, request_id, detail AS detail_json, changes AS changes_json
 FROM audit
 WHERE workspace_id = :workspace_id
   AND event = :event -- optional
   AND changes LIKE '%"' || :record_event || '"%' -- optional
   AND request_id = :request_id -- optional
+  AND key_id = :key_id -- optional
+  AND replace(detail, :call_id, '') <> detail -- optional
+  AND replace(detail, :name, '') <> detail -- optional
+  AND replace(detail, :outcome, '') <> detail -- optional
+  AND replace(detail, :other_outcome, '') = detail -- optional
+  AND id IN (SELECT id FROM ROWS(:ids; id TEXT) AS given) -- optional
   AND id >= :earliest -- optional
   AND id < :before -- optional
 ORDER BY id DESC LIMIT :limit;
+
+-- name: late_ids
+SELECT audit_id FROM late_audit
+WHERE workspace_id = :workspace_id AND call_id = :call_id
+  AND audit_id >= :earliest -- optional
+  AND audit_id < :before -- optional
+ORDER BY audit_id DESC LIMIT :limit;
 
 -- name: recent_calls
 SELECT detail FROM audit
@@ -59,6 +77,18 @@ WHERE (workspace_id, id) IN (
     ORDER BY id LIMIT :most
 )
 RETURNING id;
+
+-- name: sweep_late
+-- A call's id is older than its late entries, so it bounds the search for them.
+DELETE FROM late_audit
+WHERE (workspace_id, call_id, audit_id) IN (
+    SELECT workspace_id, call_id, audit_id FROM late_audit
+    WHERE workspace_id = :workspace_id AND call_id < 'call' || substr(:before, 4)
+      AND audit_id < :before
+      AND call_id >= :call_id -- optional
+    ORDER BY call_id LIMIT :most
+)
+RETURNING call_id;
 
 -- name: sweep_usage
 DELETE FROM usage

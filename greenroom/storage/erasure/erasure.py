@@ -129,6 +129,7 @@ class Erasure:
             part(SQL.memory_versions, None, knowledge),  # After these, an edit can add none.
             part(SQL.tasks, "tasks", knowledge | unswept),
             part(SQL.idempotent_answers, "idempotent_answers", unswept),
+            part(SQL.journal, None, unswept),
             *(
                 in_datastore(SQL.schedule_links, None, name)
                 for (name,) in await reader.rows(SQL.schedule_datastores(**whose))

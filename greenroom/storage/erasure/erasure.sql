@@ -73,6 +73,16 @@ WHERE (workspace_id, person, key_id, key) IN (
 )
 RETURNING key_id, key;
 
+-- name: journal
+DELETE FROM journal
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM journal
+    WHERE person = :person AND workspace_id = :workspace_id
+      AND (status, at) >= (:status, :at) -- optional
+    ORDER BY status, at LIMIT :most
+)
+RETURNING status, at;
+
 -- name: records
 DELETE FROM records
 WHERE (workspace_id, datastore, owner, key) IN (

@@ -11,7 +11,8 @@ WHERE workspace_id = :workspace_id
 ORDER BY function_id, version LIMIT :limit;
 
 -- name: functions
-SELECT id, name, latest_version, live_version, enabled, created_at, updated_at FROM functions
+SELECT id, name, latest_version, live_version, enabled, journal_days, created_at, updated_at
+FROM functions
 WHERE workspace_id = :workspace_id
   AND name > :name -- optional
 ORDER BY name LIMIT :limit;

@@ -54,6 +54,13 @@ class _Rows:
         return row
 
 
+def _function_line(row: JsonObject) -> JsonObject:
+    line = row | {"enabled": bool(row["enabled"])}
+    if not line["journal_days"]:
+        del line["journal_days"]
+    return line
+
+
 def _version_line(row: JsonObject) -> JsonObject:
     """A later field is left out where it has its default, for the sake of earlier readers."""
     return {name: v for name, v in row.items() if (name, v) not in LATER_DEFAULTS.items()}
@@ -123,6 +130,8 @@ class Exporter:
             version = max(version, version_for(line := _version_line(row)))
             if "language" in line:
                 languages.add(line["language"])
+        async for row in self._rows(SQL.functions, "name"):
+            version = max(version, 2 if row["journal_days"] else 1)
         async for row in self._rows(SQL.datastores, "name"):
             is_later = row["check_formats"] or row["indexes"] or row["history_days"]
             version = max(version, 2 if is_later else 1)
@@ -138,7 +147,7 @@ class Exporter:
             else:
                 await self._write("module", row)
         async for function in self._rows(SQL.functions, "name"):
-            await self._write("function", function | {"enabled": bool(function["enabled"])})
+            await self._write("function", _function_line(function))
             async for version in self._rows(SQL.function_versions, "version", id=function["id"]):
                 await self._write("function_version", _version_line(version))
 

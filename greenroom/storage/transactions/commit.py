@@ -28,6 +28,7 @@ from greenroom.storage.engine.database import Collision, Database, Locks, Transa
 from greenroom.storage.engine.statements import Query, Routine, RoutineCall, Statement, Statements
 from greenroom.storage.transactions.indexes import SQL as INDEXES
 from greenroom.storage.transactions.indexes import entry_rows
+from greenroom.storage.transactions.journal import SQL as JOURNAL
 from greenroom.storage.transactions.read_set import PARAMETERS
 
 SQL = Statements("transactions/commit")
@@ -48,7 +49,9 @@ COMMIT = Routine(
         *schedules.STEPS,
         ANSWERS.delete_expired,
         ANSWERS.insert,
+        JOURNAL.put,
         AUDIT.insert_audit,
+        AUDIT.insert_late,
         AUDIT.insert_usage,
     ),
 )
@@ -165,4 +168,5 @@ def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
     rows |= schedules.rows_for(workspace_id, timers)
     rows[ANSWERS.insert].sort()  # So that two waves with the same keys collide, and never deadlock.
     rows[AUDIT.insert_audit], rows[AUDIT.insert_usage] = wave.audit.entries, wave.audit.usage
+    rows[AUDIT.insert_late], rows[JOURNAL.put] = wave.audit.late, [*wave.journal.rows.values()]
     return rows

@@ -156,6 +156,8 @@ async def add_version(
     detail = {"name": function.name, "version": function.version, "module_sha256": sha256}
     if function.language != "wasm":
         detail["language"] = function.language
+    if is_first and function.journal_days:
+        detail["journal_days"] = function.journal_days
     await transaction.execute(
         function_query(workspace_id, function),
         *version_queries(workspace_id, function),
@@ -165,7 +167,12 @@ async def add_version(
 
 
 async def update_function(
-    transaction: Transaction, admin: Caller, id: str, live_version: int | None, enabled: bool | None
+    transaction: Transaction,
+    admin: Caller,
+    id: str,
+    live_version: int | None,
+    enabled: bool | None,
+    journal_days: int | None,
 ) -> Function:
     function = replace(await require_function(transaction, admin, id), updated_at=now_ms())
     if live_version is not None:
@@ -178,6 +185,9 @@ async def update_function(
     if enabled is not None:
         function = replace(function, enabled=enabled)
     state = {"live_version": function.live_version, "enabled": function.enabled}
+    if journal_days is not None:
+        function = replace(function, journal_days=journal_days)
+        state["journal_days"] = journal_days
     await transaction.execute(
         function_query(admin.workspace_id, function),
         audit_query(admin, "function.updated", {"name": function.name} | state),
@@ -223,6 +233,7 @@ def function_query(workspace_id: str, latest: Function) -> Query:
         latest_version=latest.version,
         live_version=latest.live_version,
         enabled=latest.enabled,
+        journal_days=latest.journal_days,
         stamp=new_id("def"),
         created_at=latest.created_at,
         updated_at=latest.updated_at,

@@ -1,7 +1,7 @@
 -- name: find
 -- At :version if given, else at the live version if :live, else at the latest.
 SELECT v.definition AS members_json, f.id, f.name, 'function__' || f.name AS tool_name, v.version,
-       f.live_version, f.enabled, f.created_at, f.updated_at, f.stamp
+       f.live_version, f.enabled, f.journal_days, f.created_at, f.updated_at, f.stamp
 FROM functions f
 JOIN function_versions v ON v.workspace_id = f.workspace_id AND v.function_id = f.id
  AND v.version = coalesce(:version, CASE WHEN :live THEN f.live_version ELSE f.latest_version END)
@@ -20,7 +20,7 @@ ORDER BY name LIMIT :limit;
 
 -- name: versions
 SELECT v.definition AS members_json, f.id, f.name, 'function__' || f.name AS tool_name, v.version,
-       f.live_version, f.enabled, v.created_at, v.created_at AS updated_at
+       f.live_version, f.enabled, f.journal_days, v.created_at, v.created_at AS updated_at
 FROM functions f
 JOIN function_versions v ON v.workspace_id = f.workspace_id AND v.function_id = f.id
 WHERE f.workspace_id = :workspace_id AND f.id = :id AND v.version > :after
@@ -28,17 +28,21 @@ ORDER BY v.version LIMIT :limit;
 
 -- name: put
 INSERT INTO functions (workspace_id, name, id, latest_version, live_version, enabled, stamp,
-                       created_at, updated_at)
+                       journal_days, created_at, updated_at)
 VALUES (:workspace_id, :name, :id, :latest_version, :live_version, :enabled, :stamp,
-        :created_at, :updated_at)
+        :journal_days, :created_at, :updated_at)
 ON CONFLICT (workspace_id, name) DO UPDATE
 SET latest_version = excluded.latest_version, live_version = excluded.live_version,
-    enabled = excluded.enabled, stamp = excluded.stamp, updated_at = excluded.updated_at;
+    enabled = excluded.enabled, stamp = excluded.stamp, journal_days = excluded.journal_days,
+    updated_at = excluded.updated_at;
 
 -- name: insert_version
 INSERT INTO function_versions (workspace_id, function_id, version, module_sha256, definition,
                                is_privileged, created_at)
 VALUES (:workspace_id, :id, :version, :sha256, :definition, :is_privileged, :created_at);
+
+-- name: journal_days
+SELECT journal_days FROM functions WHERE workspace_id = :workspace_id AND id = :id;
 
 -- name: privileged_version
 SELECT version FROM function_versions

@@ -97,14 +97,16 @@ def load_problem(report: Report) -> str:
 def raised(report: Report) -> CallFailed:
     if report.hint == "json":
         text = f"The function's output is not JSON: it has {one_line(report.message[:200])}."
-        return CallFailed("invalid_output", text)
+        return CallFailed("invalid_output", text, "its output is not JSON")
     where = f" in {report.place}" if report.place else ""
     if report.hint == "counter":
         advice = "It called call.counter without a read of kind counter for it among its reads."
     else:
         advice = _HINTS.get(report.hint or "", "Check the arguments before trying again.")
     what = f"raised {report.type}" if report.type else "threw a value that is not an Error"
-    return CallFailed("executor_failed", f"The function {what}{where}. {advice}")
+    return CallFailed(
+        "executor_failed", f"The function {what}{where}. {advice}", f"it {what}{where}"
+    )
 
 
 def failure(reply: bytes, budget: Budget) -> CallFailed:
@@ -113,11 +115,11 @@ def failure(reply: bytes, budget: Budget) -> CallFailed:
         case b"M":
             return outcome.out_of_memory(budget)
         case b"W":
-            text = "The function made operations, and its definition declares no writes."
+            text = "made operations, and its definition declares no writes"
         case b"L":
-            text = "The function added an operation after run had returned. An await is missing."
+            text = "added an operation after run had returned. An await is missing"
         case b"P":
-            text = "The function awaited a promise that nothing can settle."
+            text = "awaited a promise that nothing can settle"
         case _:
-            text = "The function broke the code that reports its result."
-    return CallFailed("executor_failed", text)
+            text = "broke the code that reports its result"
+    return CallFailed("executor_failed", f"The function {text}.", f"it {text}")

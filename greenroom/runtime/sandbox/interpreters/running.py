@@ -116,7 +116,7 @@ class SourceProgram:
             with guest.entered(fuel, sprint=sprint):
                 reply = guest.run(stdin)
         except CallFailed as stop:
-            failure = CallFailed(stop.code, stop.text)  # Without a traceback to keep the input.
+            failure = stop.fresh()
         fuel_used, peak_bytes = fuel - machine.fuel, machine.memory_bytes
         was_brief = fuel_used < _SPRINT_FUEL and time.thread_time() - started < _SPRINT_SECONDS
         self._brief_runs = self._brief_runs + 1 if was_brief else 0

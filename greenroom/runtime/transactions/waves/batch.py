@@ -8,7 +8,14 @@ from msgspec import convert
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
-from greenroom.runtime.errors import CallFailed, ErrorCode, GreenroomError, invalid, not_found
+from greenroom.runtime.errors import (
+    CallFailed,
+    ErrorCode,
+    GreenroomError,
+    Problem,
+    invalid,
+    not_found,
+)
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.datastores import (
     BatchResult,
@@ -56,7 +63,7 @@ class _DirectWrite(Job[A]):
             datastore = operation["datastore"]
             if operation["op"] == "counter":
                 if caller.person:
-                    raise Refused("denied", index, "a person may not advance a counter.")
+                    raise Refused("denied", index, Problem("a person may not advance a counter."))
                 targets.append(CounterKey(datastore, operation["counter"]))
             elif operation["op"] in ("put", "delete") and (key := operation.get("key")):
                 targets += (RecordKey(datastore, o, key) for o in {SHARED, caller.person or SHARED})
@@ -82,7 +89,8 @@ class _DirectWrite(Job[A]):
             return data
 
         def refusal(problem: str) -> Refused:
-            return Refused("invalid", index, f"the write function {name!r} {problem}")
+            guard = f"the write function {name!r}"
+            return Refused("invalid", index, Problem(f"{guard} {problem}", f"{guard} refused it"))
 
         guard = self.plan.functions[name]
         if guard is None or not guard.function.enabled:

@@ -13,6 +13,7 @@ from greenroom.runtime.transactions.waves.history import Author
 from greenroom.runtime.transactions.waves.invocation import Invocation
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
+from greenroom.runtime.transactions.waves.recording import debug_of, journal_row
 from greenroom.runtime.transactions.waves.scheduling import Scheduler
 from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Again, Overlay
@@ -51,6 +52,7 @@ class Call(Job[ToolCall]):
         self.invocation = Invocation(version, arguments, context, self.id)
         self._request = request
         self.dry_run = request.get("dry_run", False)
+        self.debug = request.get("debug", False)
         # The person behind it. A timer's run is for nobody, but keeps who caused its schedule.
         self.caused_by = context.caller.person
         self.is_unlinked = False  # That person has been erased, so nothing may be kept of the run.
@@ -69,6 +71,13 @@ class Call(Job[ToolCall]):
             self.invocation.last = None
 
     def _play(self, overlay: Overlay) -> ToolCall:
+        self.invocation.used = None
+        answer = self._answer(overlay)
+        if self.debug:  # Added last, so that nothing stores it.
+            return replace(answer, debug=debug_of(self.invocation.used, overlay.limits))
+        return answer
+
+    def _answer(self, overlay: Overlay) -> ToolCall:
         if self.dry_run or self.context.answer_key is None:
             return self._attempt(overlay)
         request = request_identity(self._request, self.invocation.arguments)
@@ -82,11 +91,11 @@ class Call(Job[ToolCall]):
         return answer
 
     def _attempt(self, overlay: Overlay) -> ToolCall:
-        error_code = None
+        error_code = reason = None
         try:
             text, operations = self._transact(overlay)
         except CallFailed as failure:
-            text, operations, error_code = failure.text, 0, failure.code
+            text, operations, error_code, reason = failure.text, 0, failure.code, failure.reason
         if error_code or self.dry_run:
             overlay.discard()
         runs, last = self.invocation.runs, self.invocation.last
@@ -103,7 +112,11 @@ class Call(Job[ToolCall]):
             duration_ms=overlay.elapsed_ms(self.context.accepted_at),
         )
         remark = "dry_run" if self.dry_run else "cached" if answer.cached else None
-        self._account(overlay, answer, operations, remark)
+        self._account(overlay, answer, operations, remark, reason)
+        if self.function.journal_days and not (self.dry_run or self.is_unlinked):
+            overlay.journal.keep(
+                journal_row(self.context, self.function.id, self.caused_by, self.invocation, answer)
+            )
         return answer
 
     def _transact(self, overlay: Overlay) -> tuple[str, int]:
@@ -135,7 +148,9 @@ class Call(Job[ToolCall]):
         except Refused as refusal:
             if refusal.reason == "condition" and self._retries < CONDITION_RETRIES:
                 raise Again(Refused) from None
-            raise CallFailed(_FAILURES[refusal.reason], f"{refusal} Nothing was written.") from None
+            text = f"{refusal} Nothing was written."
+            reason = f"operations[{refusal.operation}]: {refusal.problem.rule}"
+            raise CallFailed(_FAILURES[refusal.reason], text, reason) from None
         shown = {"operations": results} if is_shown else {}
         return as_text({"result": output.result, **shown}), len(results)
 
@@ -145,6 +160,7 @@ class Call(Job[ToolCall]):
             raise CallFailed(
                 "executor_failed",
                 f"The function writes to the datastore {name!r}, which does not exist.",
+                f"it writes to {name!r}, which does not exist or is hidden from the key",
             )
         return datastore
 
@@ -153,12 +169,18 @@ class Call(Job[ToolCall]):
         return {}
 
     def _account(
-        self, overlay: Overlay, answer: ToolCall, operations: int, remark: str | None
+        self,
+        overlay: Overlay,
+        answer: ToolCall,
+        operations: int,
+        remark: str | None,
+        reason: str | None = None,
     ) -> None:
         caller = self.context.caller
         detail = {
             "name": self.function.name,
             "version": answer.version,
+            "call_id": answer.id,
             "input_fingerprint": caller.fingerprint(self.invocation.arguments),
             "output_fingerprint": caller.fingerprint(answer.text.encode()),
             "outcome": answer.error_code or "succeeded",
@@ -167,6 +189,8 @@ class Call(Job[ToolCall]):
             "operations": operations,
             **self._occasion(),
         }
+        if answer.error_code:  # A repeat of a call that waits for approval has only its code.
+            detail["reason"] = reason or answer.error_code.replace("_", " ")
         if remark:
             detail[remark] = True
         self._audit(overlay, "function.called", detail)

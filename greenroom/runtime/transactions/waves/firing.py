@@ -72,9 +72,10 @@ class Firing(Call):
 
     def _transact(self, overlay: Overlay) -> tuple[str, int]:
         if not self.function.enabled:
-            raise CallFailed("executor_failed", "The function is disabled.")
+            raise CallFailed("executor_failed", "The function is disabled.", "it is disabled")
         if not self.function.internal:
-            raise CallFailed("executor_failed", "The function's live version is not internal.")
+            text = "The function's live version is not internal."
+            raise CallFailed("executor_failed", text, "its live version is not internal")
         return super()._transact(overlay)
 
     def _occasion(self) -> JsonObject:

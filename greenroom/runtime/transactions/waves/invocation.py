@@ -1,5 +1,6 @@
 """From arguments to a module's checked output."""
 
+import re
 from typing import Any, NotRequired
 
 import msgspec
@@ -15,7 +16,7 @@ from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.signatures import validated
 from greenroom.runtime.transactions.datastores import Operation, Operations
-from greenroom.runtime.transactions.functions import ContextField
+from greenroom.runtime.transactions.journal import LOG_BYTES, as_storable
 from greenroom.runtime.transactions.waves.plans import FunctionPlan
 from greenroom.runtime.transactions.waves.reads import Lookup, input_too_large
 from greenroom.runtime.transactions.waves.visibility import Visibility
@@ -32,6 +33,14 @@ class LastRun(Struct, frozen=True):
     stdin: bytes
     fuel_used: int
     outcome: Output | CallFailed
+    logs: bytes
+    refused_output: bytes  # What a run that failed had written.
+
+    @property
+    def output_text(self) -> str:
+        if isinstance(self.outcome, Output):
+            return self.outcome.text
+        return as_storable(self.refused_output)
 
 
 @strict
@@ -53,6 +62,7 @@ class Invocation:
         self.arguments = arguments
         self.runs = 0
         self.last: LastRun | None = None
+        self.used: LastRun | None = None  # By its latest play, which may have failed before a run.
         self.lookups: list[Lookup] = []
         self._plan = plan
         self._context = context
@@ -65,6 +75,7 @@ class Invocation:
         return {record for lookup in self.lookups for record in lookup.hidden}
 
     def output(self, overlay: Overlay, visibility: Visibility) -> Output:
+        self.used = None
         stdin = encode_sorted(self._input(overlay, visibility))
         if len(stdin) > overlay.limits.input_bytes:
             raise input_too_large(overlay.limits)
@@ -72,9 +83,11 @@ class Invocation:
             run = overlay.run(self._plan.module, stdin, self._plan.budget)
             self.runs += 1
             outcome = run.failure or read_output(run.output, self._plan, overlay.limits)
-            self.last = LastRun(stdin, run.fuel_used, outcome)
+            refused = run.output if isinstance(outcome, CallFailed) else b""
+            self.last = LastRun(stdin, run.fuel_used, outcome, run.stderr[-LOG_BYTES:], refused)
+        self.used = self.last
         if isinstance(self.last.outcome, CallFailed):
-            raise CallFailed(self.last.outcome.code, self.last.outcome.text)
+            raise self.last.outcome.fresh()
         return self.last.outcome
 
     def _input(self, overlay: Overlay, visibility: Visibility) -> JsonObject:
@@ -92,24 +105,27 @@ class Invocation:
         return document
 
     def _checked_arguments(self) -> JsonObject:
-        arguments = decode(self.arguments)
-        if problem := self._plan.parameters.violation(arguments):
-            raise CallFailed(
-                "invalid_arguments", f"The arguments do not fit the tool's parameters: {problem}."
-            )
-        context = {name: self._context_value(name) for name in sorted(self._plan.function.context)}
-        return {"arguments": arguments} | ({"context": context} if context else {})
+        person, now = self._context.caller.person, self._context.accepted_at
+        return input_without_reads(self._plan, decode(self.arguments), person, now, self._call_id)
 
-    def _context_value(self, name: ContextField) -> str | int | None:
-        match name:
-            case "subject":
-                return self._context.caller.person
-            case "now":
-                return self._context.accepted_at
-            case "today":
-                return day_at(self._context.accepted_at, self._plan.zone)
-            case "call_id":
-                return self._call_id
+
+def input_without_reads(
+    plan: FunctionPlan, arguments: JsonObject, person: str | None, now: int, call_id: str
+) -> JsonObject:
+    if problem := plan.parameters.violation(arguments):
+        raise CallFailed(
+            "invalid_arguments",
+            f"The arguments do not fit the tool's parameters: {problem}.",
+            f"the arguments do not fit parameters: {problem.rule}",
+        )
+    if not plan.function.context:
+        return {"arguments": arguments}
+    known = {"subject": person, "now": now, "call_id": call_id}
+    context = {
+        name: day_at(now, plan.zone) if name == "today" else known[name]
+        for name in sorted(plan.function.context)
+    }
+    return {"arguments": arguments, "context": context}
 
 
 def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:
@@ -117,7 +133,7 @@ def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | C
         text = output.decode().strip()
         document = decode_clean(text, limits.json_depth)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, GreenroomError) as error:
-        return _invalid_output(f"is not one usable JSON object: {str(error).rstrip('.')}")
+        return _invalid_output("is not one usable JSON object", str(error))
     if plan.module.language != "wasm" and not _has_result(document, plan):
         # The author of source never sees the envelope that the other messages speak of.
         return _invalid_output("is not an object: run must return one (in Python, a dict)")
@@ -132,11 +148,13 @@ def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | C
             if (error.field or "").startswith("operations") and isinstance(
                 document.get("operations"), list
             ):
-                return CallFailed("executor_failed", f"An operation was refused: {error}")
-            return _invalid_output(f'must be {{"result", "operations"}}: {str(error).rstrip(".")}')
+                return _malformed_operation(error)
+            return _invalid_output('must be {"result", "operations"}', str(error))
         result, operations = envelope["result"], envelope.get("operations") or []
     if plan.output and (problem := plan.output.violation(result)):
-        return _invalid_output(f"does not fit output_schema: {problem}")
+        text = f"The function's output does not fit output_schema: {problem}."
+        reason = f"its output does not fit output_schema: {problem.rule}"
+        return CallFailed("invalid_output", text, reason)
     return Output(text, result, operations)
 
 
@@ -146,5 +164,13 @@ def _has_result(document: Any, plan: FunctionPlan) -> bool:
     return isinstance(document, dict)
 
 
-def _invalid_output(problem: str) -> CallFailed:
-    return CallFailed("invalid_output", f"The function's output {problem}.")
+def _malformed_operation(error: GreenroomError) -> CallFailed:
+    index = re.match(r"operations\[\d+\]", error.field or "")  # The rest may be the run's words.
+    reason = f"{index[0]} is malformed" if index else "it has too many operations"
+    return CallFailed("executor_failed", f"An operation was refused: {error}", reason)
+
+
+def _invalid_output(problem: str, detail: str = "") -> CallFailed:
+    """Only `detail` may quote data."""
+    text = f"The function's output {problem}{detail and ': '}{detail.rstrip('.')}."
+    return CallFailed("invalid_output", text, f"its output {problem}")

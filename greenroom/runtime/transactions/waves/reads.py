@@ -47,12 +47,12 @@ class DeclaredRead(ABC):
         try:
             return self._expression.search(document, self._zone)
         except ValueError as error:
-            raise self._failure(f"could not be evaluated: {error}") from None
+            raise self._failure("could not be evaluated", f": {error}") from None
 
-    def _failure(self, problem: str) -> CallFailed:
-        return CallFailed(
-            "invalid_arguments", f"The read {self.alias!r} (`{self._source}`) {problem}."
-        )
+    def _failure(self, problem: str, detail: str = "") -> CallFailed:
+        """Only `detail` may quote data."""
+        text = f"The read {self.alias!r} (`{self._source}`) {problem}{detail}."
+        return CallFailed("invalid_arguments", text, f"the read {self.alias!r} {problem}")
 
 
 class _ReadOfRecords(DeclaredRead):
@@ -101,7 +101,9 @@ class QueryRead:
         try:
             query = self._declared.bound(lambda expression: expression.search(document, self._zone))
         except GreenroomError as error:
-            raise CallFailed("invalid_arguments", f"In the read {self.alias!r}, {error}") from None
+            text = f"In the read {self.alias!r}, {error}"
+            reason = f"the read {self.alias!r} has an unusable {error.field or 'expression'}"
+            raise CallFailed("invalid_arguments", text, reason) from None
         policy, name = visibility.policy, query.datastore
         # "No booking overlaps" must not come out true because the booking is hidden.
         if self._has_writes and policy.rules and could_reach(query, policy.hideable_ranges(name)):
@@ -109,6 +111,7 @@ class QueryRead:
                 "denied_by_policy",
                 f"The function writes, and this key's policy could hide records from its read "
                 f"{self.alias!r} of {name!r}.",
+                f"the key's policy could hide records from the read {self.alias!r}",
             )
         is_there = name not in visibility.missing and policy.allows("read", "datastore", name)
         return QueryLookup(self.alias, query if is_there else query.of_nothing(), visibility)
@@ -196,7 +199,9 @@ class QueryLookup:
         try:
             found = stored.query(self.query, self._visibility)
         except TooBroad as refusal:
-            raise CallFailed("query_too_broad", f"The read {self._alias!r} {refusal}") from None
+            text = f"The read {self._alias!r} {refusal}"
+            reason = f"the read {self._alias!r} is past the limit scanned_records"
+            raise CallFailed("query_too_broad", text, reason) from None
         if found.next_cursor and len(found.matches) < self.query.limit:
             raise input_too_large(stored.limits)
         if found == self._found:
@@ -220,4 +225,5 @@ def input_too_large(limits: Limits) -> CallFailed:
         "invalid_arguments",
         f"The arguments and the records read come to more than {limits.input_bytes} bytes "
         "(the limit input_bytes). Ask for less at once.",
+        "its input is past the limit input_bytes",
     )

@@ -13,6 +13,7 @@ from greenroom.runtime.effects.schedules import (
     Unschedule,
     backlog_share,
 )
+from greenroom.runtime.errors import Problem
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.datastores import OperationResult
 from greenroom.runtime.transactions.functions import Function
@@ -43,20 +44,22 @@ class Scheduler(NamedTuple):
     person: str | None
     is_unlinked: bool
 
-    def problem(self, operation: SetSchedule | Unschedule) -> str | None:
+    def problem(self, operation: SetSchedule | Unschedule) -> Problem | None:
         if self.function.runs_as != "backend":
-            return f"{operation['op']} needs a version with runs_as: backend."
+            return Problem(f"{operation['op']} needs a version with runs_as: backend.")
         if operation["op"] == "unschedule":
             return None
         name = operation["function"]
         if name not in self.function.schedules:
-            return f"{name!r} is not among the function's schedules."
+            rule = "is not among the function's schedules"
+            return Problem(f"{name!r} {rule}.", f"its function {rule}")
         if (target := self.targets[name]) is None:
-            return f"there is no function {name!r} to schedule."
+            return Problem(f"there is no function {name!r} to schedule.")
         if not target.function.internal:
-            return f"{name!r} cannot be scheduled, since its live version is not internal."
+            return Problem(f"{name!r} cannot be scheduled, since its live version is not internal.")
         if violation := target.parameters.violation(operation.get("arguments") or {}):
-            return f"the arguments do not fit the parameters of {name!r}: {violation}."
+            unfit = f"the arguments do not fit the parameters of {name!r}"
+            return Problem(f"{unfit}: {violation}.", f"{unfit}: {violation.rule}")
         return None
 
     def set(self, overlay: Overlay, operation: SetSchedule, arguments: str) -> OperationResult:

@@ -12,6 +12,7 @@ from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.ids import new_token
 from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.sandbox import Budget, Program, Run
+from greenroom.runtime.transactions.journal import JournalBuffer
 from greenroom.runtime.transactions.programs import ModuleRef
 from greenroom.runtime.transactions.queries.query import Query
 from greenroom.runtime.transactions.waves.changes import EntryChanges
@@ -36,6 +37,7 @@ from greenroom.runtime.transactions.waves.visibility import Visibility
 # A wave is sized to stay well below these. Past them, the jobs that are left go first in the next.
 RUNNING_SECONDS = 0.1  # So that slow modules do not hold back their neighbours' answers.
 LOADED_BYTES = 16 * MIB
+JOURNAL_BYTES = 4 * MIB
 # Jobs that want keys beyond this many wait for the wave's next read.
 KEYS_PER_LOAD = 1024
 # What one run may take in a wave that other functions share: some tens of milliseconds of fuel.
@@ -103,6 +105,7 @@ class Wave:
         self.searches = Searches(snapshot, terms.limits)
         self.revision = new_token()  # For the datastores that it writes.
         self.audit = AuditBuffer()
+        self.journal = JournalBuffer()
         self.outcomes: dict[Any, object] = {}  # By job, in the order in which they took effect.
         self.seconds = 0.0
         self.loads = self.loaded_bytes = 0
@@ -116,7 +119,8 @@ class Wave:
         clock, oldest = self.terms.clock, self.jobs[0]
         now, used = clock.now_ms(), clock.thread_time()
         for job in jobs:
-            if self.seconds > RUNNING_SECONDS and job is not oldest:
+            is_full = self.seconds > RUNNING_SECONDS or self.journal.size_bytes > JOURNAL_BYTES
+            if is_full and job is not oldest:
                 break
             if len(missing) >= KEYS_PER_LOAD:
                 self._waiting.append(job)
@@ -213,6 +217,11 @@ class Overlay:
         """Up to this moment. `now` is from before any module of the wave ran."""
         return max(0, self._wave.terms.clock.now_ms() - since)
 
+    @property
+    def journal(self) -> JournalBuffer:
+        """The wave's, like the audit, and so never discarded."""
+        return self._wave.journal
+
     def discard(self) -> None:
         self.changes = {}
         self.audited = []
@@ -284,7 +293,7 @@ class Overlay:
     def run(self, module: ModuleRef, stdin: bytes, budget: Budget) -> Run:
         program, terms = self._job.programs[module], self._wave.terms
         if isinstance(program, CallFailed):
-            raise CallFailed(program.code, program.text)
+            raise program.fresh()
         fuel, seconds = budget.fuel, budget.seconds
         if terms.is_shared:
             fuel, seconds = min(fuel, SHARED_FUEL), min(seconds, SHARED_SECONDS)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from greenroom.runtime.documents import JsonObject, encode
 from greenroom.runtime.effects.events import Emit
 from greenroom.runtime.effects.schedules import SetSchedule, Unschedule
+from greenroom.runtime.errors import Problem
 from greenroom.runtime.fields import key_problem
 from greenroom.runtime.transactions.datastores import (
     Count,
@@ -37,7 +38,7 @@ Guard = Callable[[int, RecordKey, JsonObject | None, StoredRecord | None], JsonO
 
 
 class Refused(Exception):
-    def __init__(self, reason: Reason, operation: int, problem: str) -> None:
+    def __init__(self, reason: Reason, operation: int, problem: Problem) -> None:
         self.reason = reason
         self.operation = operation
         self.problem = problem
@@ -77,7 +78,7 @@ class Writer:
     def apply(self, operations: Sequence[Operation]) -> list[OperationResult]:
         """On `Refused` the overlay holds a part of the work, and must be discarded."""
         results = []
-        refusals: list[tuple[Reason, int, str]] = []  # Exceptions would hold this frame in a cycle.
+        refusals: list[tuple[Reason, int, Problem]] = []  # Exceptions would make a cycle.
         missing: list[ReadKey | SearchKey] = []
         for index, operation in enumerate(operations):
             try:
@@ -96,13 +97,14 @@ class Writer:
         if self._last_scheduled is not None:
             assert self._scheduler
             if problem := self._scheduler.excess(self._overlay):
-                raise Refused("invalid", self._last_scheduled, problem)
+                raise Refused("invalid", self._last_scheduled, Problem(problem))
         return results
 
     def _apply(self, index: int, operation: Operation) -> OperationResult:
         datastore = operation["datastore"]
         if datastore not in self._datastores:
-            problem = f"the datastore {datastore!r} is not among the function's writes."
+            rule = "is not among the function's writes"
+            problem = Problem(f"the datastore {datastore!r} {rule}.", f"its datastore {rule}")
             raise Refused("invalid", index, problem)
         if operation["op"] == "counter":
             return self._count(index, operation)
@@ -115,8 +117,8 @@ class Writer:
             self._overlay.require([place])
         previous: StoredRecord | None = self._overlay.get(place)
         if unmet := unmet_condition(operation, previous):
-            record = self._named(datastore, place.key)
-            raise Refused("condition", index, f"the record {record} {unmet}.")
+            problem = self._about(datastore, place.key, "the record {} " + unmet)
+            raise Refused("condition", index, problem)
         data = operation["data"] if operation["op"] == "put" else None
         if self._guard:
             data = self._guard(index, place, data, previous)
@@ -126,13 +128,13 @@ class Writer:
 
     def _require_writable(self, index: int, datastore: str) -> None:
         if not self._visibility.policy.allows("write", "datastore", datastore):
-            raise Refused("denied", index, f"this key may not write to {datastore!r}.")
+            raise Refused("denied", index, Problem(f"this key may not write to {datastore!r}."))
 
     def _encoded(self, index: int, data: JsonObject) -> str:
         encoded, limit = encode(data), self._overlay.limits.record_bytes
         if len(encoded) > limit:
             problem = f"the data has {len(encoded)} bytes; the limit record_bytes is {limit}."
-            raise Refused("invalid", index, problem)
+            raise Refused("invalid", index, Problem(problem))
         return encoded.decode()
 
     def _emit(self, index: int, operation: Emit) -> OperationResult:
@@ -147,7 +149,7 @@ class Writer:
         assert self._scheduler  # A batch has no such operation.
         datastore, key = operation["datastore"], operation["key"]
         if not self._visibility.policy.allows_record("write", datastore, key):
-            raise Refused("denied", index, f"this key may not write {self._named(datastore, key)}.")
+            raise Refused("denied", index, self._about(datastore, key, "this key may not write {}"))
         if problem := self._scheduler.problem(operation):
             raise Refused("invalid", index, problem)
         if operation["op"] == "unschedule":
@@ -167,26 +169,29 @@ class Writer:
         if operation["op"] == "delete" or not (source := operation.get("key_from")):
             return operation.get("key") or ""
         if source["operation"] not in self._numbers:
-            raise Refused("invalid", index, "key_from must name an earlier counter operation.")
+            rule = "key_from must name an earlier counter operation."
+            raise Refused("invalid", index, Problem(rule))
         key = f"{source.get('prefix', '')}{self._numbers[source['operation']]}"
         if problem := key_problem(key, self._overlay.limits):
-            raise Refused("invalid", index, f"the key made by key_from {problem}.")
+            raise Refused("invalid", index, Problem(f"the key made by key_from {problem}."))
         return key
 
-    def _named(self, datastore: str, key: str) -> str:
-        return f"{datastore}/{key if self._shows_keys else '…'}"
+    def _about(self, datastore: str, key: str, words: str) -> Problem:
+        """`words` has `{}` where it names the record."""
+        rule = words.format(f"{datastore}/…")
+        return Problem(f"{words.format(f'{datastore}/{key}') if self._shows_keys else rule}.", rule)
 
     def _place(self, index: int, datastore: str, key: str) -> RecordKey:
         policy, person = self._visibility.policy, self._visibility.person
-        record = self._named(datastore, key)
         if not policy.allows_record("write", datastore, key) or (datastore, key) in self._hidden:
-            raise Refused("denied", index, f"this key may not write {record}.")
+            raise Refused("denied", index, self._about(datastore, key, "this key may not write {}"))
         if person and self._overlay.get(RecordKey(datastore, SHARED, key)):
-            problem = f"{record} is shared, and a call for a person may not change it."
-            raise Refused("denied", index, problem)
+            words = "{} is shared, and a call for a person may not change it"
+            raise Refused("denied", index, self._about(datastore, key, words))
         place = RecordKey(datastore, person or SHARED, key)
         if place in self._touched:
-            raise Refused("invalid", index, f"an earlier operation also names {record}.")
+            words = "an earlier operation also names {}"
+            raise Refused("invalid", index, self._about(datastore, key, words))
         self._touched.add(place)
         return place
 
@@ -196,7 +201,8 @@ class Writer:
         encoded, now = self._encoded(index, data), self._overlay.now
         schema = self._datastores[place.datastore].schema
         if schema and (violation := schema.violation(data)):
-            problem = f"the data does not fit the schema of {place.datastore!r}: {violation}."
+            unfit = f"the data does not fit the schema of {place.datastore!r}"
+            problem = Problem(f"{unfit}: {violation}.", f"{unfit}: {violation.rule}")
             raise Refused("invalid", index, problem)
         if previous:
             identity, created_at = (previous.id, previous.revision + 1), previous.created_at

@@ -1,0 +1,11 @@
+"""The journal."""
+
+from greenroom.actors.handle.calls import Calls
+from greenroom.actors.handle.functions import Functions
+from greenroom.http.route import Endpoint, Route
+
+CALL_ROUTES: list[Endpoint] = [
+    Route("GET", "/calls", Calls.list),
+    Route("GET", "/calls/{id}", Calls.get),
+    Route("POST", "/functions/{id}/replay", Functions.replay),
+]

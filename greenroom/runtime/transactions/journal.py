@@ -1,0 +1,113 @@
+"""The calls that a function keeps, as they are stored and as a full admin sees them."""
+
+from typing import Any, Literal, NamedTuple, get_args
+
+from msgspec import DecodeError, Struct
+
+from greenroom.runtime.documents import JsonObject, decode, decode_clean
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.limits import KIB, Limits
+
+DOCUMENT_BYTES = 256 * KIB  # If a run's input or its output is larger, neither is kept.
+LOG_BYTES = 8 * KIB  # Of the end of what a run printed.
+
+Status = Literal["succeeded", "failed"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
+class CallSummary(Struct, frozen=True):
+    id: str
+    function: str
+    version: int
+    at: int
+    status: Status
+    error_code: str | None
+    subject: str | None
+    key_id: str | None
+    request_id: str
+    duration_ms: int
+    fuel_used: int
+
+
+class KeptCall(CallSummary, frozen=True):
+    """`input` and `output` are null if the function did not run, or if either was too large."""
+
+    arguments: JsonObject
+    input: JsonObject | None
+    output: Any
+    logs: str
+    text: str
+
+
+class StoredCall(CallSummary, frozen=True):
+    """A row, as `JournalRow` describes it."""
+
+    run_error: str | None
+    arguments: str | None
+    input: str | None
+    output: str | None
+    logs: str
+    text: str | None
+
+    def shown(self, limits: Limits) -> KeptCall:
+        input: Any = self.input and decode(self.input)
+        return KeptCall(
+            **{name: getattr(self, name) for name in CallSummary.__struct_fields__},
+            arguments=decode(self.arguments) if self.arguments else input["arguments"],
+            input=input,
+            output=as_document(self.output, limits),
+            logs=self.logs,
+            text=self.text or self.output or "",
+        )
+
+
+class JournalRow(NamedTuple):
+    """In the order of the table's columns."""
+
+    workspace_id: str
+    id: str
+    function_id: str
+    version: int
+    at: int
+    status: Status
+    error_code: str | None
+    run_error: str | None  # If the run itself failed. After a good run, an operation still can.
+    subject: str | None
+    person: str | None  # With whose erasure it goes: the subject, or who caused the timer.
+    key_id: str | None
+    request_id: str
+    duration_ms: int
+    fuel_used: int
+    arguments: str | None  # None where the input has them.
+    input: str | None
+    output: str | None
+    logs: str
+    text: str | None  # None where it is the output.
+
+
+class JournalBuffer:
+    """Rows that wait for their wave's commit. Of two runs of one call, the later is kept."""
+
+    __slots__ = ("rows", "size_bytes")
+
+    def __init__(self) -> None:
+        self.rows: dict[str, JournalRow] = {}
+        self.size_bytes = 0
+
+    def keep(self, row: JournalRow) -> None:
+        self.rows[row.id] = row
+        texts = (row.arguments, row.input, row.output, row.logs, row.text)
+        self.size_bytes += sum(map(len, filter(None, texts)))
+
+
+def as_storable(printed: bytes) -> str:
+    """A run may print any bytes."""
+    return printed.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def as_document(output: str | None, limits: Limits) -> Any:
+    """What is no usable JSON stays text."""
+    try:
+        return decode_clean(output, limits.json_depth) if output else None
+    except (DecodeError, RecursionError, GreenroomError):
+        return output
