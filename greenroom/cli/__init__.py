@@ -2,7 +2,13 @@
 
 import click
 
-from greenroom.cli import author_commands, export_commands, loadtest_commands, server_commands
+from greenroom.cli import (
+    author_commands,
+    export_commands,
+    journal_commands,
+    loadtest_commands,
+    server_commands,
+)
 from greenroom.cli.mcp_command import mcp
 from greenroom.cli.options import Commands
 
@@ -15,6 +21,7 @@ def main() -> None:
 
 for _command in (
     *author_commands.COMMANDS,
+    *journal_commands.COMMANDS,
     *server_commands.COMMANDS,
     *export_commands.COMMANDS,
     *loadtest_commands.COMMANDS,

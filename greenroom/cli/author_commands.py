@@ -32,22 +32,41 @@ def new(name: Path, language: str) -> None:
 @option("--records", type=click.File("rb"), help='Fixtures: {"datastore": {"key": {...}}}.')
 @option("--person", metavar="ID", help="Call as this person.")
 @option("--wasi", type=click.Choice(["strict", "frozen"]), help="For a file without a manifest.")
+@option("--call", "call_id", metavar="ID", help="A call in the server's journal, with its input.")
+@url_option
+@key_option
 @limit_option
 @json_option
 def run(
-    target: str, arguments: str | None, document: BinaryIO | None, as_json: bool, **given: Any
+    target: str,
+    arguments: str | None,
+    document: BinaryIO | None,
+    call_id: str | None,
+    url: str,
+    key: str | None,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Run a function here, in the server's sandbox. Nothing is stored.
 
     ARGUMENTS is a JSON object, or @FILE. A manifest's input.json and records.json are the defaults.
     """
+    from greenroom.cli.authoring.inputs import project_at
     from greenroom.cli.authoring.running import run_target, show
 
     if arguments is None and target.startswith(("{", "@")):
         target, arguments = ".", target
     if arguments and document:
         raise click.UsageError("Give ARGUMENTS or --input, not both.")
-    report = run_target(Path(target), arguments, document, **given)
+    project = project_at(Path(target))
+    if call_id is None:
+        report = run_target(project, arguments, document, **given)
+    elif arguments or document or any(given[name] for name in ("records", "person", "wasi")):
+        raise click.UsageError("--call brings the whole input, so give no other.")
+    else:
+        from greenroom.cli.journal.rerunning import run_kept_call
+
+        report = run_kept_call(project, call_id, url, key, given["limits"])
     show(report, as_json)
     raise SystemExit(1 if report.error_code else 0)
 
@@ -56,14 +75,16 @@ def run(
 @click.argument("manifest", default=".", type=click.Path(path_type=Path))
 @url_option
 @key_option
-def deploy(manifest: Path, url: str, key: str | None) -> None:
+@option("--no-activate", is_flag=True, help="Leave the live version as it is.")
+def deploy(manifest: Path, url: str, key: str | None, no_activate: bool) -> None:
     """Register a function, or its next version if anything has changed."""
     import trio
 
     from greenroom.cli.authoring.deploying import deploy_function
-    from greenroom.cli.authoring.inputs import read_project
+    from greenroom.cli.authoring.inputs import project_at, read_project
 
-    click.echo(trio.run(deploy_function, read_project(manifest), url, key))
+    fields = read_project(project_at(manifest))
+    click.echo(trio.run(deploy_function, fields, url, key, not no_activate))
 
 
 @click.command()
@@ -73,6 +94,7 @@ def deploy(manifest: Path, url: str, key: str | None) -> None:
 @key_option
 @option("--idempotency-key", help="Makes a repeat safe.")
 @option("--dry-run", is_flag=True, help="Show what it would do, and change nothing.")
+@option("--debug", is_flag=True, help="Also show the run's input, output and logs.")
 @json_option
 def call(
     tool: str, arguments: str | None, url: str, key: str | None, as_json: bool, **fields: Any
@@ -82,9 +104,10 @@ def call(
 
     from greenroom.cli.authoring.inputs import read_arguments
     from greenroom.cli.client import connect
+    from greenroom.cli.terminal import echo_parts
     from greenroom.runtime.documents import as_text
     from greenroom.runtime.transactions.functions import TOOL_PREFIX
-    from greenroom.runtime.transactions.tools import ToolCall
+    from greenroom.runtime.transactions.tools import Debug, ToolCall
 
     fields["arguments"] = read_arguments(arguments)
     is_tool = tool.startswith((TOOL_PREFIX, "memory__", "procedure__"))
@@ -94,6 +117,10 @@ def call(
             return await client.call(tool if is_tool else TOOL_PREFIX + tool, **fields)
 
     answer = trio.run(ask)
+    if isinstance(debug := answer.debug, Debug) and not as_json:
+        documents = {"Input": debug.input, "Output": debug.output}
+        shown = {title: as_text(each) for title, each in documents.items() if each is not None}
+        echo_parts(shown | {"Standard error": debug.logs}, err=True)
     if as_json or not answer.error_code:
         click.echo(as_text(answer) if as_json else answer.text)
     if answer.error_code:

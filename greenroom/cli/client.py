@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, cast
 
 import httpx
 from msgspec import convert
 
-from greenroom.runtime.documents import decode, encode
+from greenroom.runtime.documents import decode, encode, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.paging import Page
+from greenroom.runtime.transactions.functions import Function
 from greenroom.runtime.transactions.tools import SentCall, Tool, ToolCall, no_such_tool
 
 # For a request that may need an interpreter. A server waits 600 s for one before it refuses.
@@ -41,13 +42,26 @@ class Client:
             )
         return read_answer(response.status_code, response.content)
 
-    async def each(self, path: str) -> AsyncGenerator[Any, None]:
+    async def each(self, path: str, **filters: Any) -> AsyncGenerator[Any, None]:
         """Every item of a list, page by page."""
         page = {"next_cursor": ""}
         while page["next_cursor"] is not None:
-            page = await self.ask("GET", path, params={"limit": 200, "cursor": page["next_cursor"]})
+            query = filters | {"limit": 200, "cursor": page["next_cursor"]}
+            page = await self.ask("GET", path, params=query)
             for item in page["data"]:
                 yield item
+
+    async def find_function(self, name: str) -> Function | None:
+        async with aclosing(self.each("/functions")) as functions:
+            async for function in functions:
+                if function["name"] == name:
+                    return convert(function, Function)
+        return None
+
+    async def require_function(self, name: str) -> Function:
+        if function := await self.find_function(name):
+            return function
+        raise GreenroomError("not_found", f"The server has no function {printable(name)!r}.")
 
     async def list_tools(self, **fields: Any) -> Page[Tool]:
         query = {name: value for name, value in fields.items() if value is not None}

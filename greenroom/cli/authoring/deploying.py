@@ -1,7 +1,7 @@
 """Bringing a server's function in line with a manifest."""
 
 import base64
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -19,14 +19,16 @@ from greenroom.storage.engine.waiting import background
 SILENT_SECONDS = 5
 
 
-async def deploy_function(manifest: JsonObject, url: str, key: str | None) -> str:
+async def deploy_function(
+    manifest: JsonObject, url: str, key: str | None, activate: bool = True
+) -> str:
     """Says what happened."""
     fields = dict(manifest)
     name, module = fields.pop("name"), fields.pop("module", None)
     async with connect(url, key) as client:
-        before = await _find(client, name)
+        before = await client.find_function(name)
         path = f"/functions/{before.id}/versions" if before else "/functions"
-        body = fields if before else fields | {"name": name}
+        body = fields | ({"activate": activate} if before else {"name": name})
         if module is None:
             answer = await _send_source(client, path, body)
         else:
@@ -34,24 +36,36 @@ async def deploy_function(manifest: JsonObject, url: str, key: str | None) -> st
             # The server would see for itself that nothing changed, but only after an upload.
             if answer is None and (before is None or _differs(before, fields, module)):
                 answer = await _send_as_file(client, path, body, module)
+            elif answer is None and before and _changes_journal(before, fields):
+                change = {"journal_days": fields["journal_days"]}
+                answer = await client.ask("PATCH", f"/functions/{before.id}", change)
         function = convert(answer, Function) if answer else before
         assert function
         is_new = before is None or before.version != function.version
         lines = [f"{'Deployed' if is_new else 'Unchanged:'} {name}, version {function.version}."]
         if function.live_version != function.version:
             lines.append(f"Version {function.live_version} is the live one.")
+        elif not (activate or before):
+            lines.append("It is live, since it is the only one.")
+        if before and _changes_journal(before, fields):
+            lines.append(f"journal_days is now {function.journal_days}.")
         if not function.enabled:
             lines.append("The function is disabled.")
         lines += await _warnings(client, function)
     return "\n".join(lines)
 
 
-async def _find(client: Client, name: str) -> Function | None:
-    async with aclosing(client.each("/functions")) as functions:
-        async for function in functions:
-            if function["name"] == name:
-                return convert(function, Function)
-    return None
+async def activate_version(name: str, version: int, url: str, key: str | None) -> str:
+    async with connect(url, key) as client:
+        before = await client.require_function(name)
+        await client.ask("PATCH", f"/functions/{before.id}", {"live_version": version})
+    was = "already" if version == before.live_version else f"now, in place of {before.live_version}"
+    disabled = "" if before.enabled else "\nThe function is disabled."
+    return f"Version {version} of {name} is live {was}.{disabled}"
+
+
+def _changes_journal(function: Function, fields: JsonObject) -> bool:
+    return fields.get("journal_days") not in (None, function.journal_days)
 
 
 def _differs(latest: Function, fields: Any, module: bytes) -> bool:

@@ -1,11 +1,12 @@
 """What an author gives a command: a project, and JSON from the command line or from files."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
-from greenroom.manifests import fields_and_module, read_module
+from greenroom.manifests import MANIFEST, fields_and_module, read_module
 from greenroom.runtime.documents import JsonObject, cleaned, parse
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.limits import Limits
@@ -13,6 +14,15 @@ from greenroom.runtime.limits import Limits
 DEFAULTS = Limits()
 _SOURCES = {".rs", ".ts", ".go", ".c", ".h"}
 _CHECKOUT_SECONDS = 5  # Files that git has just written are of about one age.
+
+
+def project_at(target: Path) -> Path:
+    """Inside a function's folder, its name stands for that folder."""
+    if not target.exists() and len(target.parts) == 1 and Path(MANIFEST).is_file():
+        with suppress(GreenroomError):
+            if fields_and_module(MANIFEST)[0]["name"] == target.name:
+                return Path()
+    return target
 
 
 def read_project(path: Path) -> JsonObject:

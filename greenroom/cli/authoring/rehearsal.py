@@ -9,10 +9,17 @@ from msgspec.structs import asdict, replace
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.clock import Clock
-from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
+from greenroom.runtime.documents import (
+    JsonObject,
+    as_text,
+    canonical,
+    decode,
+    encode,
+    encode_sorted,
+)
 from greenroom.runtime.effects.events import SEQUENCE_COUNTER, EventKey
 from greenroom.runtime.effects.schedules import ScheduleKey
-from greenroom.runtime.errors import invalid
+from greenroom.runtime.errors import CallFailed, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox
@@ -24,7 +31,9 @@ from greenroom.runtime.transactions.functions import (
     define,
     expression_field,
 )
+from greenroom.runtime.transactions.journal import KeptCall
 from greenroom.runtime.transactions.programs import load_program
+from greenroom.runtime.transactions.replay import input_for
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.transactions.waves.call import Call
 from greenroom.runtime.transactions.waves.invocation import Output, read_output
@@ -94,11 +103,27 @@ class Rehearsal:
 
     def on_document(self, document: JsonObject) -> Report:
         """The function alone, on an input with its reads and context filled in by hand."""
-        run = self.run(canonical(encode(document)), self._plan.budget)
+        return self._on_input(canonical(encode(document)))
+
+    def _on_input(self, stdin: bytes) -> Report:
+        run = self.run(stdin, self._plan.budget)
         output = run.failure or read_output(run.output, self._plan, self._limits)
         if isinstance(output, Exception):
             return self._failure(output.code, output.text)
         return self._report(output.result, [dict(each) for each in output.operations])
+
+    def on_kept_call(self, call: KeptCall, first: Function) -> Report:
+        """`first` is the version that made it. Raises `NotRecorded`."""
+        kept = call.input or {"arguments": call.arguments}
+        made_by = FunctionPlan(first, first, STAMP, self._limits)
+        try:
+            document = input_for(self._plan, call, kept, made_by, self._limits)
+        except CallFailed as failure:
+            return self._failure(failure.code, failure.text)
+        self._reads = [
+            f"{name}: {as_text(read)}" for name, read in document.get("reads", {}).items()
+        ]
+        return self._on_input(encode_sorted(document))
 
     def on_arguments(
         self, arguments: JsonObject, records: JsonObject, person: str | None

@@ -10,6 +10,7 @@ import click
 
 from greenroom.cli.authoring.inputs import read_arguments, read_object, read_project
 from greenroom.cli.authoring.rehearsal import Rehearsal, Report
+from greenroom.cli.terminal import echo_parts
 from greenroom.manifests import manifest_at, read_module
 from greenroom.manifests.source_files import LANGUAGES, read_source
 from greenroom.runtime.documents import JsonObject, as_text, printable
@@ -69,10 +70,7 @@ def show(report: Report, as_json: bool) -> None:
         "Memory": f"{size(report.memory_bytes)} of {size(report.memory_limit_bytes)}",
         "Failed": report.error_code and f"{report.error_code}: {report.error}",
     }
-    for title, text in parts.items():
-        for number, line in enumerate((text or "").splitlines()):
-            click.echo(click.style(f"{'' if number else title:16}", bold=True) + line)
-    return None
+    return echo_parts(parts)
 
 
 def _describe(operation: JsonObject) -> str:

@@ -1,0 +1,1 @@
+"""Showing a server's journal in a terminal."""

@@ -1,0 +1,49 @@
+"""`greenroom replay`."""
+
+import difflib
+import json
+from typing import Any
+
+import click
+
+from greenroom.cli.client import PREPARING_SECONDS, connect
+from greenroom.cli.journal.listing import require_journal
+from greenroom.cli.terminal import harmless
+from greenroom.runtime.documents import JsonObject, as_text
+
+_COLOURS = {"-": "red", "+": "green", "@": "cyan"}
+
+
+async def replay_function(
+    url: str, key: str | None, name: str, fields: JsonObject, as_json: bool
+) -> int:
+    """Returns how many calls differ."""
+    async with connect(url, key) as client:
+        require_journal(function := await client.require_function(name))
+        version = fields["version"] or function.version
+        path, body = f"/functions/{function.id}/replay", fields | {"version": version}
+        replay = await client.ask("POST", path, body, timeout=PREPARING_SECONDS)
+    if as_json:
+        click.echo(as_text(replay))
+    else:
+        _show(replay, version)
+    return int(replay["different"])
+
+
+def _show(replay: JsonObject, version: int) -> None:
+    for call in replay["calls"]:
+        sides = _lines(call["before"]), _lines(call["after"])
+        titles = f"{call['id']} as it ran", f"{call['id']} on version {version}"
+        for line in difflib.unified_diff(*sides, *titles, lineterm=""):
+            click.secho(harmless(line), fg=_COLOURS.get(line[0]))
+        click.echo()
+    counts = ", ".join(f"{replay[kind]} {kind}" for kind in ("same", "different", "skipped"))
+    click.echo(f"Version {version}: {counts}.")
+    if replay["skipped"]:
+        click.echo("A call is skipped if it has no kept input, or lacks what this version reads.")
+
+
+def _lines(outcome: Any) -> list[str]:
+    if isinstance(outcome, str):
+        return [f"failed: {outcome}"]
+    return json.dumps(outcome, indent=2, sort_keys=True, ensure_ascii=False).split("\n")

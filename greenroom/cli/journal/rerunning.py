@@ -1,0 +1,53 @@
+"""`greenroom run --call`: a server's kept call, on the code that is here."""
+
+import re
+from contextlib import aclosing, closing
+from pathlib import Path
+
+import trio
+from msgspec import convert
+
+from greenroom.cli.authoring.inputs import read_project
+from greenroom.cli.authoring.rehearsal import Rehearsal, Report
+from greenroom.cli.client import connect
+from greenroom.cli.journal.listing import local_time
+from greenroom.cli.terminal import echo_parts
+from greenroom.runtime.documents import as_text, printable
+from greenroom.runtime.errors import invalid, not_found
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.journal import KeptCall
+from greenroom.runtime.transactions.replay import NotRecorded
+
+
+def run_kept_call(
+    target: Path, call_id: str, url: str, key: str | None, limits: dict[str, int]
+) -> Report:
+    manifest = read_project(target)
+    call, first = trio.run(_fetch, call_id, url, key)
+    if call.function != manifest["name"]:
+        raise invalid("call", f"That is a call of {call.function}, and this is {manifest['name']}.")
+    outcome = f"{call.error_code}: {call.text}" if call.error_code else "succeeded"
+    story = f"version {call.version}, at {local_time(call.at)}\n{outcome}"
+    echo_parts({"On the server": story, "Arguments": as_text(call.arguments)}, err=True)
+    with closing(Rehearsal(manifest, Limits.with_changes(limits))) as rehearsal:
+        try:
+            return rehearsal.on_kept_call(call, first)
+        except NotRecorded as unknown:
+            cause = "has no kept input" if call.input is None else "did not read the same"
+            message = f"This code needs the read {unknown.args[0]!r}, and the call {cause}."
+            raise invalid("call", message) from None
+
+
+async def _fetch(call_id: str, url: str, key: str | None) -> tuple[KeptCall, Function]:
+    """The call, and the version that made it."""
+    if not re.fullmatch(r"call_\w+", call_id):  # It could change which route is asked.
+        raise invalid("call", f"{printable(call_id)!r} is no call's id. See `greenroom calls`.")
+    async with connect(url, key) as client:
+        call = convert(await client.ask("GET", f"/calls/{call_id}"), KeptCall)
+        function = await client.require_function(call.function)
+        async with aclosing(client.each(f"/functions/{function.id}/versions")) as versions:
+            async for version in versions:
+                if version["version"] == call.version:
+                    return call, convert(version, Function)
+    raise not_found("version of a function")
