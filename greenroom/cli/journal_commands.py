@@ -1,12 +1,13 @@
 """Commands for finding out why a call failed, and for putting a fix in service."""
 
+from collections.abc import Callable
 from datetime import date, datetime, time
 from typing import Any
 
 import click
 
 from greenroom.cli.author_commands import url_option
-from greenroom.cli.options import json_option, key_option, option
+from greenroom.cli.options import F, json_option, key_option, option
 
 
 def _as_millis(_: click.Context, __: click.Parameter, given: str | None) -> int | None:
@@ -24,7 +25,7 @@ def _as_millis(_: click.Context, __: click.Parameter, given: str | None) -> int 
         ) from None
 
 
-def _time_option(flag: str) -> Any:
+def _time_option(flag: str) -> Callable[[F], F]:
     words = "14:05 for today, or 2027-01-15T14:05. Local time, unless it has an offset."
     return option(flag, metavar="TIME", callback=_as_millis, help=words)
 
