@@ -59,6 +59,7 @@ async def test_a_new_function_has_version_1_and_the_defaults(shop):
         "tool_name": "function__one",
         "version": 1,
         "live_version": 1,
+        "journal_days": 0,
         "enabled": True,
         "output_schema": None,
         "fuel_limit": 100_000_000,
