@@ -29,6 +29,7 @@ class Scene:
     rows: int
     keys: dict
     admin: httpx.AsyncClient
+    refusals: int = 0  # Of the work itself.
 
     async def sql(self, statement):
         return await trio.to_thread.run_sync(sql, self.database, statement)
@@ -134,8 +135,11 @@ async def reports(scene):
     await scene.fill_usage(now_ms())
 
     async def summary():
-        totals = (await answer(scene.admin.get("/usage/summary")))["data"]
-        assert sum(total["count"] for total in totals) == scene.rows
+        response = await scene.admin.get("/usage/summary")
+        if response.status_code == 503:
+            scene.refusals += 1
+        else:
+            assert sum(total["count"] for total in response.json()["data"]) == scene.rows
 
     async def summaries():
         async with trio.open_nursery() as nursery:
@@ -190,7 +194,7 @@ async def measure(tree, database, prepare, rows):
         served(tree, database, keys["api_key"]) as other,
     ):
         await answer(busy.post("/datastores", json={"name": "small"}))
-        request, aftermath = await prepare(Scene(database, rows, keys, busy))
+        request, aftermath = await prepare(scene := Scene(database, rows, keys, busy))
         neighbours, over = [Neighbour(busy, "a"), Neighbour(other, "b")], trio.Event()
         for neighbour in neighbours:
             await neighbour.visit()
@@ -204,7 +208,7 @@ async def measure(tree, database, prepare, rows):
                 seconds.append(f"{time.perf_counter() - began:.2f}" if part else "-")
             over.set()
     waits = [f"{neighbour.longest:.3f}" for neighbour in neighbours]
-    return *seconds, *waits, sum(neighbour.refusals for neighbour in neighbours)
+    return *seconds, *waits, sum(neighbour.refusals for neighbour in neighbours), scene.refusals
 
 
 def show(label, *columns):
@@ -215,7 +219,9 @@ async def main(options):
     with Cluster() as cluster, released() as release:
         for name in options.only or WORK:
             print(f"{WORK[name].__doc__}: {options.rows:,} rows, in seconds")
-            show("", "answered", "cleared", "longest wait", "other server", "503s")
+            show(
+                "", "answered", "cleared", "longest wait", "other server", "their 503s", "its 503s"
+            )
             for kind, place in (("SQLite", None), ("PostgreSQL", cluster)):
                 for version, tree in (("release", release), ("today", TODAY)):
                     with fresh_database(place) as database:
