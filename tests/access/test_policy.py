@@ -68,14 +68,17 @@ async def test_deny_wins_and_an_allow_rule_closes_its_resource(ruled):
 
 
 @sqlite_only
-async def test_what_is_hidden_answers_exactly_as_what_is_missing(runtime, keys, shop, ruled, api):
+@pytest.mark.parametrize("role", ["member", "admin"])
+async def test_what_is_hidden_answers_exactly_as_what_is_missing(
+    runtime, keys, shop, ruled, api, role
+):
     function = await register(shop, "payroll")
     policy = [
         rule("deny", "datastore", "wages"),
         rule("deny", "record", "stock/b1"),
         rule("deny", "tool", "function__payroll"),
     ]
-    key = await Issuer(runtime, keys).key(policy=policy)
+    key = await Issuer(runtime, keys).key(policy=policy, role=role)
     requests = [
         ("GET", "/datastores", None),
         ("GET", "/datastores/wages", None),
@@ -91,10 +94,11 @@ async def test_what_is_hidden_answers_exactly_as_what_is_missing(runtime, keys, 
         ("GET", "/functions", None),
         ("GET", f"/functions/{function.id}", None),
         ("GET", f"/functions/{function.id}/versions", None),
-        ("GET", f"/functions/{function.id}/source", None),
         ("POST", "/tools/function__payroll/call", {}),
         ("POST", "/tools/calls", {"calls": [{"name": "function__payroll"}]}),
     ]
+    if role == "admin":
+        requests.append(("GET", f"/functions/{function.id}/source", None))
 
     async def answers():
         responses = [await api.request(verb, path, json=body) for verb, path, body in requests]
