@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours fairness timers constraints
+.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours fairness timers journal constraints
 
 help:
 	@echo "make demo         run the demo"
@@ -20,6 +20,7 @@ help:
 	@echo "make neighbours   measure what large work costs other callers; needs PostgreSQL"
 	@echo "make fairness     the same for memory tasks, large bodies and pages of tools"
 	@echo "make timers       measure what timers cost, and how late they fire; needs PostgreSQL"
+	@echo "make journal      measure what the journal costs, and its pages; needs PostgreSQL"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -68,6 +69,9 @@ fairness: $(INSTALLED)
 
 timers: $(INSTALLED)
 	$(BIN)/python benchmarks/timers.py $(ONLY)
+
+journal: $(INSTALLED)
+	$(BIN)/python benchmarks/journal.py $(ONLY)
 
 # One resolution for every supported Python and platform, which pip alone cannot make.
 constraints: | $(BIN)/pip

@@ -67,7 +67,9 @@ async def first_key(database):
         return (await key_with_policy(runtime))[1]
 
 
-async def checkouts(database, manifest, count, callers=64, functions=1, warm_up=WARM_UP):
+async def checkouts(
+    database, manifest, count, callers=64, functions=1, warm_up=WARM_UP, **settings
+):
     """Checkouts a second on one SKU, dealt out among so many copies of the function."""
     carts = [f"cart-{number}" for number in range(warm_up + count)]
     names = itertools.cycle([f"function__checkout-{number}" for number in range(functions)])
@@ -76,7 +78,9 @@ async def checkouts(database, manifest, count, callers=64, functions=1, warm_up=
         shop = await runtime.authenticate((await key_with_policy(runtime))[1])
         for number in range(functions):
             fields = greenroom.read_manifest(manifest) | {"name": f"checkout-{number}"}
-            await shop.functions.create(**fields)
+            function = await shop.functions.create(**fields)
+            if settings:  # Such as `journal_days`, which a key with a policy may not set.
+                await (await runtime.workspace()).functions.update(function.id, **settings)
         for name in ("carts", "stock", "orders"):
             await shop.datastores.create(name)
         await shop.records.put("stock", "MUG", {"left": len(carts)})

@@ -65,7 +65,8 @@ async def test_a_failed_checkout_is_found_run_here_mended_and_replayed(shop, rem
     replay = await remote("replay", "checkout", "--version", 2)
     assert replay.exit_code == 1 and "Version 2: 2 same, 1 different, 0 skipped." in replay.stdout
     assert (
-        "\n-failed: executor_failed\n" in replay.stdout and '+    "placed": true' in replay.stdout
+        "\n-failed: executor_failed\n" in replay.stdout
+        and '+result: {"placed":true' in replay.stdout
     )
     assert (await remote("replay", "checkout", "--version", 1)).exit_code == 0
     for version in (2, 1):

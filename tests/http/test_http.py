@@ -291,10 +291,12 @@ async def test_every_tools_route_answers_as_the_openapi_document_says(api, url):
     await visit("GET /functions/{id}/versions", 200, **at)
     await visit("POST /functions/{id}/versions", 201, ANY | {"source": script()}, **at)
     await visit("GET /functions/{id}/source", 200, **at)
-    await visit("PATCH /functions/{id}", 200, {"live_version": 1}, **at)
+    await visit("PATCH /functions/{id}", 200, {"live_version": 1, "journal_days": 1}, **at)
     assert (await visit("GET /functions/{id}", 200, **at))["live_version"] == 1
     assert (await visit("POST /tools/{name}/call", 200, name="function__f"))["version"] == 1
     await visit("POST /tools/calls", 200, {"calls": [{"name": "function__f"}]})
+    await visit("GET /calls/{id}", 200, id=(await visit("GET /calls", 200))["data"][0]["id"])
+    await visit("POST /functions/{id}/replay", 200, {}, **at)
     # A datastore may have the name of the batch route.
     await visit("POST /datastores", 201, {"name": "batch"})
     await visit("PATCH /datastores/{name}", 200, {"description": "Notes."}, name="batch")

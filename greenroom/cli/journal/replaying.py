@@ -32,9 +32,11 @@ async def replay_function(
 
 def _show(replay: JsonObject, version: int) -> None:
     for call in replay["calls"]:
-        sides = _lines(call["before"]), _lines(call["after"])
+        outcomes = call["before"], call["after"]
+        has_failure = any(isinstance(outcome, str) for outcome in outcomes)
+        before, after = map(_in_brief if has_failure else _in_full, outcomes)
         titles = f"{call['id']} as it ran", f"{call['id']} on version {version}"
-        for line in difflib.unified_diff(*sides, *titles, lineterm=""):
+        for line in difflib.unified_diff(before, after, *titles, lineterm=""):
             click.secho(harmless(line), fg=_COLOURS.get(line[0]))
         click.echo()
     counts = ", ".join(f"{replay[kind]} {kind}" for kind in ("same", "different", "skipped"))
@@ -43,7 +45,12 @@ def _show(replay: JsonObject, version: int) -> None:
         click.echo("A call is skipped if it has no kept input, or lacks what this version reads.")
 
 
-def _lines(outcome: Any) -> list[str]:
+def _in_brief(outcome: Any) -> list[str]:
+    """Beside a failure every line differs, so few lines are best."""
     if isinstance(outcome, str):
         return [f"failed: {outcome}"]
+    return [f"{name}: {as_text(value)}" for name, value in outcome.items()] or ["{}"]
+
+
+def _in_full(outcome: Any) -> list[str]:
     return json.dumps(outcome, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
