@@ -23,8 +23,8 @@ RARE = 60  # The calls that a filter finds. They are the oldest, and as many in 
 # Of every call but the rare ones, the function is `busy` and the subject one of a thousand.
 FILL = """
 WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
-INSERT INTO journal (workspace_id, id, function_id, version, at, status, error_code, subject, person,
-                     request_id, duration_ms, fuel_used, arguments, logs, text)
+INSERT INTO journal (workspace_id, id, function_id, version, at, status, error_code, subject,
+                     person, request_id, duration_ms, fuel_used, arguments, logs, text)
 SELECT '{workspace_id}', 'call_' || (100000000 + n),
        CASE WHEN n <= {rare} THEN '{seldom}' ELSE '{busy}' END, 1, {start} + n,
        CASE WHEN n <= 2 * {rare} THEN 'failed' ELSE 'succeeded' END,

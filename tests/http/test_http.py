@@ -310,6 +310,9 @@ async def test_every_tools_route_answers_as_the_openapi_document_says(api, url):
     await visit(f"GET {record}", 200, **place)
     await visit("GET /datastores/{datastore}/records", 200, **place)
     await visit("POST /datastores/{datastore}/query", 200, {"count": True}, **place)
+    await visit("GET /datastores/{name}/events", 200, name="batch")
+    await visit("GET /datastores/{datastore}/history/{key}", 200, **place)
+    await visit("DELETE /datastores/{datastore}/history/{key}", 204, **place)
     await visit("POST /subject-tokens", 201, {"subject": "u1"})
     for listing in ("files", "functions", "tools", "datastores", "audit", "usage"):
         assert (await visit(f"GET /{listing}", 200))["data"]
