@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -45,9 +46,11 @@ class _MovableClock(Clock):
 class Scratch:
     runtime: Runtime
     admin: Handle
+    owner: Handle  # As after logging in, so it can decide approvals.
 
     def __init__(self, runtime: Runtime, admin: Handle, keys: FirstKeys) -> None:
         self.runtime, self.admin, self._keys = runtime, admin, keys
+        self.owner = Handle(admin._core, replace(admin._caller, by_login=True))
 
     async def caller(self, role: Any = "member", **rights: Any) -> Handle:
         """Acts as a new key. `rights` are those of `keys.create`: verbs, subject, policy, ..."""
@@ -73,6 +76,7 @@ class Scratch:
                 clock.stop_at(at * 1000)
                 await timers.fire_some()
             clock.stop_at(end_us)
+            await self.runtime._core.approver.end_overdue()
         finally:
             clock.resume()
 

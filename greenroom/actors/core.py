@@ -8,6 +8,7 @@ import trio
 
 from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.clearer import Clearer
+from greenroom.actors.effects.approvals import Approver
 from greenroom.actors.effects.couriers import Couriers
 from greenroom.actors.effects.event_expiry import keep_expiring
 from greenroom.actors.effects.event_watch import EventWatch
@@ -55,6 +56,7 @@ class Core:
     programs: ProgramCache
     dispatcher: Dispatcher
     replayer: Replayer
+    approver: Approver
     knowledge: Knowledge
     ingestion: Ingestion
     eraser: Eraser
@@ -158,6 +160,7 @@ async def open_core(
             programs=programs,
             dispatcher=dispatcher,
             replayer=Replayer(resources, programs),
+            approver=Approver(resources, definitions, dispatcher),
             knowledge=knowledge,
             ingestion=ingestion,
             eraser=eraser,
@@ -172,10 +175,18 @@ async def open_core(
             offloader=offloader,
             hashers=hashers,
         )
-        sweeper = Sweeper(database, core.programs, core.clock, environment.sweep, retention_days)
+        sweeper = Sweeper(
+            database,
+            core.programs,
+            core.clock,
+            environment.sweep,
+            retention_days,
+            limits.event_days,
+        )
         supervisor.start_task("revocations", core.credentials.watch)
         supervisor.start_task("key uses", core.credentials.uses.run)
         supervisor.start_task("sweep", sweeper.run)
+        supervisor.start_task("approvals", core.approver.run)
         supervisor.start_task("deletions", lambda: core.clearer.run("datastore"))
         supervisor.start_task("erasures", lambda: core.clearer.run("person"))
         supervisor.start_task("cleared calls", lambda: core.clearer.run("calls"))

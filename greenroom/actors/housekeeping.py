@@ -14,6 +14,7 @@ from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import DAY_MS, earliest_id
 from greenroom.storage.access.audit import SQL as AUDIT
+from greenroom.storage.effects.approvals import SQL as APPROVALS
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.statements import Statements
@@ -55,6 +56,7 @@ class Sweeper:
     clock: Clock
     tuning: SweepTuning
     retention_days: int | None
+    event_days: int
 
     async def run(self) -> None:
         while True:
@@ -66,6 +68,8 @@ class Sweeper:
                 for removal in await expiring_calls(self.database, self.clock.now_ms()):
                     await self._sweep(removal)
                 await expire_all_history(self.database, self.clock.now_ms(), self.tuning.rows)
+                ended_by = max(self.clock.now_ms() - self.event_days * DAY_MS, 0)
+                await self._sweep(APPROVALS.sweep, before=ended_by)
                 if self.retention_days:
                     await self._sweep_audit(self.clock.now_ms() - self.retention_days * DAY_MS)
             except GreenroomError as error:

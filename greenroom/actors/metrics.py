@@ -49,6 +49,8 @@ class Metrics:
                 f"greenroom_{name}", meaning, registry=registry, multiprocess_mode="livemax"
             )
 
+        self.approvals_pending = stored("approvals_pending", "Calls that wait for a person")
+        self.approvals_oldest_seconds = stored("approvals_oldest_seconds", "The age of the oldest")
         self.pending_deliveries = stored("deliveries_pending", "The backlog of enabled webhooks")
         self.oldest_delivery_seconds = stored("deliveries_oldest_seconds", "The age of its oldest")
         self.timers_pending = stored("timers_pending", "Schedules that have yet to run")

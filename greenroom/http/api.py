@@ -8,6 +8,7 @@ from greenroom.http.openapi import openapi_document
 from greenroom.http.replies import Reply, json_reply
 from greenroom.http.route import Endpoint, Plain
 from greenroom.http.routes.accounts import ACCOUNT_ROUTES
+from greenroom.http.routes.approvals import APPROVAL_ROUTES
 from greenroom.http.routes.audit import AUDIT_ROUTES
 from greenroom.http.routes.calls import CALL_ROUTES
 from greenroom.http.routes.chat import CHAT_ROUTE
@@ -46,6 +47,7 @@ ENDPOINTS: list[Endpoint] = [
     *DATASTORE_ROUTES,
     *EVENT_ROUTES,
     *SCHEDULE_ROUTES,
+    *APPROVAL_ROUTES,
     *TOOLSET_ROUTES,
     CHAT_ROUTE,
     MCP_ROUTE,

@@ -119,7 +119,8 @@ def _refuse_strays(schema: Any, names: set[str], holds_names: bool = False) -> N
         is_schema = isinstance(value, dict) or (
             isinstance(value, bool) and (holds_names or name not in _OPTIONS)
         )
-        if name in names and not is_schema:
+        is_approval = name == "approval" and isinstance(value, dict) and "show" in value
+        if (name in names and not is_schema) or is_approval:
             raise invalid(name, f"{name} is inside a schema. Move it above the first [table].")
         if name not in ("const", "default", "dependentRequired"):
             _refuse_strays(value, names, not holds_names and name in _TABLES_OF_NAMES)

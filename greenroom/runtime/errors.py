@@ -41,6 +41,9 @@ FailureCode = Literal[
     "denied_by_policy",
     "conflict",
     "query_too_broad",
+    "approval_required",
+    "approval_cancelled",
+    "quota_exceeded",
 ]
 
 

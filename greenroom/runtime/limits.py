@@ -42,6 +42,8 @@ class Limits:
     key_chars: int = 256
     id_chars: int = 256
     json_depth: int = 64
+    pending_approvals: int = 1000
+    pending_approvals_per_person: int = 10
     calls_per_request: int = 100
     waiting_calls: int = 4096
     pending_schedules: int = 1_000_000

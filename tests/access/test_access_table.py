@@ -74,6 +74,7 @@ MEMORY = {"memory_id": "<memory>"}
 STEPS = {"name": "<new>", "description": "", "content": "<new>", "visibility": "team"}
 PROCEDURE = {"procedure_id": "<procedure>"}
 TOOLS = {"tools": [{"type": "tool", "name": "function__*"}]}
+DECISION = {"workspace_id": "<home>", "approval_id": "<approval>", "revision": 1, "approve": True}
 TURN = {"messages": [{"role": "user", "content": "Hello."}]}
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 RECORD = "/datastores/{datastore}/records/{key}"
@@ -90,6 +91,15 @@ ROWS = [
     Row("GET /api/v2/account/csrf-token", COOKIE, takes=COOKIE),
     Row("POST /api/v2/account/master-key", COOKIE, takes=COOKIE, last=True),
     Row("POST /api/v2/account/logout", COOKIE, takes=COOKIE, last=True),
+    Row("POST /api/v2/account/approvals/decide", COOKIE, body=DECISION, takes=COOKIE),
+    Row("GET /approvals", FULL_ADMINS),
+    Row(
+        "GET /approvals/{id}",
+        READERS,
+        at="<approval>",
+        foreign=404,
+        not_theirs=READERS - FULL_ADMINS,
+    ),
     Row("POST /api/v2/whoami", KEYS),
     Row("POST /api/v2/workspaces/create", MASTERS, body={"name": "<new>"}),
     Row("POST /api/v2/workspaces/update", MASTERS, body=WORKSPACE, foreign=404),
@@ -210,6 +220,17 @@ class Things:
 
     async def workspace(self, who):
         return (await (await self._issuer.master()).workspaces.create(await self.new(OURS))).id
+
+    async def home(self, who):
+        return self._issuer.keys.workspace_id
+
+    async def approval(self, who):
+        module = answering(
+            {"result": {}, "operations": [{"op": "delete", "datastore": OURS, "key": "k"}]}
+        )
+        name = await self.new(OURS)
+        function = await register(self._shop, name, module, writes=[OURS], approval={"show": "@"})
+        return (await self._shop.call(function.tool_name)).approval_id
 
     async def key(self, who):
         return (await self._issuer.key()).key.id

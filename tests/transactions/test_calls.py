@@ -25,6 +25,7 @@ async def test_an_answer_has_exactly_the_documented_fields(shop, clock):
         "fuel_used": call.fuel_used,
         "runs": 1,
         "cached": False,
+        "approval_id": None,
         "idempotent_replay": False,
         "duration_ms": 0,
     }

@@ -7,6 +7,7 @@ import signal
 import sqlite3
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -33,15 +34,17 @@ QUIET = ("--embedding-model", "none", "--log-level", "warning")
 async def judged(database_url, seed):
     """Yields a workload and a key for its doors. Afterwards its history must hold up."""
     async with opened(database_url) as runtime:
-        key = (await runtime.init()).api_key
+        keys = await runtime.init()
+        login = await runtime.accounts.login(keys.email, keys.password)
         await set_up(await runtime.workspace(), CARTS)
     workload = Workload(Random(seed), [], CARTS, attempts=1000)
-    yield workload, key
+    workload.login = SimpleNamespace(secret=login.secret, workspace_id=keys.workspace_id)
+    yield workload, keys.api_key
     async with opened(database_url) as runtime:
         await workload.judge(await runtime.workspace())
     in_doubt = {event.transaction.id for event in workload.events if event.answer == UNKNOWN}
     assert not in_doubt & workload.keyed  # Retrying with an idempotency key settles it.
-    print(f"\n{len(workload.events)} transactions: {dict(workload.tally)}")
+    print(f"\n{len(workload.events)} transactions: {dict(workload.tally + workload.refunds.tally)}")
 
 
 @asynccontextmanager
@@ -62,6 +65,7 @@ async def calling(workload):
             nursery.start_soon(hold)
         for _ in range(CALLERS):
             nursery.start_soon(call)
+        nursery.start_soon(workload.refunds.run, lambda made: made < 8 or not is_over)
         yield
         is_over = True
 
@@ -82,7 +86,7 @@ async def test_nothing_is_lost_or_doubled_when_the_server_is_killed(database_url
     async with judged(database_url, seed) as (workload, key), trio.open_nursery() as servers:
         server = await servers.start(serve)
         async with client(server.url, key) as http:
-            workload.doors.append(RemoteDoor(http))
+            workload.doors.append(RemoteDoor(http, workload.login))
             async with calling(workload):
                 for _ in range(min(KILLS, KILLS_PER_HISTORY)):
                     await more_answers(workload, workload.random.randint(20, 120))
@@ -100,7 +104,7 @@ async def test_histories_of_several_processes_on_postgres(postgres_url):
         for _ in range(3):
             server = await stack.enter_async_context(server_process(postgres_url, *QUIET))
             workload.doors.append(
-                RemoteDoor(await stack.enter_async_context(client(server.url, key)))
+                RemoteDoor(await stack.enter_async_context(client(server.url, key)), workload.login)
             )
         async with calling(workload):
             await more_answers(workload, 600)
@@ -117,7 +121,7 @@ async def test_the_server_recovers_by_itself_when_postgres_is_killed(seed):
             server_process(cluster.url, *QUIET) as server,
             client(server.url, key) as http,
         ):
-            workload.doors.append(RemoteDoor(http))
+            workload.doors.append(RemoteDoor(http, workload.login))
             async with calling(workload):
                 for _ in range(min(KILLS, KILLS_PER_HISTORY)):
                     await more_answers(workload, workload.random.randint(30, 80))

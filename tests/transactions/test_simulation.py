@@ -12,7 +12,8 @@ from greenroom.actors import supervisor
 from greenroom.actors.transactions.committer import Committer
 from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.errors import unavailable
-from greenroom.runtime.transactions.waves import firing, scheduling
+from greenroom.runtime.transactions.waves import deciding, firing, scheduling
+from greenroom.runtime.transactions.waves.asking import AskingCall
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey, Verdict
 from greenroom.runtime.transactions.waves.snapshot import Snapshot
@@ -31,6 +32,7 @@ def test_histories_are_strictly_serializable_under_every_kind_of_fault():
     assert tally.keys() >= {*Faults.RATES, "runtime is cancelled", "runtime stops"}
     assert tally["answered"] > 500
     assert tally["paid hold"] > 5 and tally["released hold"] > 5
+    assert tally.keys() >= {"request approved", "request rejected", "decision refused"}
 
 
 def test_one_seed_gives_one_trace_in_any_process():
@@ -118,6 +120,21 @@ def forget_idempotency_keys(patch):
     patch.setattr(Job, "_keep_answer", lambda *_: None)
 
 
+def decide_a_request_twice(patch):
+    patch.setattr(deciding, "require_as_shown", lambda request, *_: request)
+
+
+def approve_what_was_not_shown(patch):
+    patch.setattr(deciding.ApprovedCall, "_admit", lambda *_: None)
+
+
+def bind_no_idempotency_key_to_a_request(patch):
+    def keep(call, *arguments, since=None):
+        return since or Job._keep_answer(call, *arguments)
+
+    patch.setattr(AskingCall, "_keep_answer", keep)
+
+
 def call_a_lost_commit_unwritten(patch):
     patch.setattr(sqlite, "outcome_unknown", unavailable)
 
@@ -168,6 +185,9 @@ def lose_a_schedule_that_was_set(patch):
         leave_out_the_locks_of_what_is_only_read,
         answer_a_read_without_its_check,
         forget_idempotency_keys,
+        decide_a_request_twice,
+        approve_what_was_not_shown,
+        bind_no_idempotency_key_to_a_request,
         call_a_lost_commit_unwritten,
         let_dry_runs_write,
         drop_the_callers_of_a_failed_wave,

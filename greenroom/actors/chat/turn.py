@@ -107,7 +107,9 @@ class Turn:
 
         async def run(index: int, call: JsonObject) -> None:
             runs[index] = await self._run(index, call)
-            may_have_applied = runs[index].error_code in (None, "outcome_unknown")
+            # A request for approval counts, or a repeat of the turn could ask, and pay, again.
+            code, approval_id = runs[index].error_code, runs[index].approval_id
+            may_have_applied = code in (None, "outcome_unknown") or approval_id is not None
             self._wrote |= may_have_applied and self._writes(call)
 
         # The calls commit even if the client hangs up, so the log must hear of them too.

@@ -1,6 +1,7 @@
 """The handle: all that Greenroom offers, as one caller. Every permission check is behind it."""
 
 from greenroom.actors.handle.accounts import Accounts
+from greenroom.actors.handle.approvals import Approvals
 from greenroom.actors.handle.audit import Audit, Usage
 from greenroom.actors.handle.calls import Calls
 from greenroom.actors.handle.chat import Chat
@@ -35,6 +36,7 @@ from greenroom.storage.access.accounts import require_workspace
 class Handle(Service):
     account = part(Accounts)
     agents = part(Agents)
+    approvals = part(Approvals)
     audit = part(Audit)
     calls = part(Calls)
     chat = part(Chat)

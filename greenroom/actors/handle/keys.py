@@ -9,7 +9,8 @@ from greenroom.runtime.access.accounts import Key, KeyFields, NewKey, rights_fro
 from greenroom.runtime.fields import Label
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.access.accounts import KEYS as SQL
-from greenroom.storage.access.accounts import insert_key, require_workspace, revoke_key
+from greenroom.storage.access.accounts import insert_key, require_key, require_workspace, revoke_key
+from greenroom.storage.effects.approvals import SQL as APPROVALS
 from greenroom.storage.engine import locks
 from greenroom.storage.paging import paged_rows
 
@@ -45,6 +46,9 @@ class Keys(Service):
     @operation(MASTER)
     async def revoke(self, key_id: str) -> Key:
         """Revokes a key and its subject tokens, within a second in every server."""
-        names = {locks.account(self._caller.account_id): True}
-        async with self._core.credentials.revoking(names) as transaction:
-            return await revoke_key(transaction, self._caller, key_id)
+        workspace_id = (await require_key(self._core.database, self._caller, key_id)).workspace_id
+        names = (locks.account(self._caller.account_id), locks.approvals(workspace_id))
+        async with self._core.credentials.revoking(dict.fromkeys(names, True)) as transaction:
+            key = await revoke_key(transaction, self._caller, key_id)
+            await transaction.execute(APPROVALS.cancel_if_revoked(rows=[(workspace_id, key_id)]))
+            return key

@@ -63,6 +63,8 @@ class Service:
             locks.definition(self._workspace_id, definition.kind, definition.name),
         )
         wanted = {**(besides or {}), **dict.fromkeys(names, True)}
+        if definition.kind == "function":  # A change can cancel its requests.
+            wanted[locks.approvals(self._workspace_id)] = True
         async with self._core.database.transaction(wanted) as transaction:
             yield transaction
         self._core.definitions.forget(self._workspace_id, definition)

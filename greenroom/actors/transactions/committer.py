@@ -125,6 +125,7 @@ class Committer:
             {key for plan in plans for key in plan.stamps},
             written,
             has_persons=any(job.context.erasure_key for job in jobs),
+            has_approvals=any(job.uses_approvals for job in jobs),
         )
         player = self._player
         with suppress(Collision):  # The rival's answer is there now, for the next wave to find.

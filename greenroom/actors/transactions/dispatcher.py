@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
+from msgspec.structs import replace
 
 from greenroom.actors.mailbox import Envelope
 from greenroom.actors.supervisor import Actor, Address, Supervisor
@@ -22,6 +23,7 @@ from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.errors import GreenroomError, not_found, overloaded
 from greenroom.runtime.fields import NAME
 from greenroom.runtime.limits import MIB
+from greenroom.runtime.transactions.approval_answers import answer_of, binding_in
 from greenroom.runtime.transactions.datastores import Operation, QueryPage, Record
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 from greenroom.runtime.transactions.owners import Owners
@@ -33,6 +35,7 @@ from greenroom.runtime.transactions.tools import (
     canonical_arguments,
     no_such_tool,
 )
+from greenroom.runtime.transactions.waves.asking import new_call
 from greenroom.runtime.transactions.waves.call import Call, replayed, request_identity
 from greenroom.runtime.transactions.waves.invocation import LastRun
 from greenroom.runtime.transactions.waves.job import A, Job
@@ -40,6 +43,7 @@ from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey, ReadSet
 from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Outdated, TooSlow
+from greenroom.storage.effects.approvals import load_approvals
 from greenroom.storage.transactions.read_set import load_read_set
 
 T = TypeVar("T")
@@ -93,13 +97,13 @@ class Dispatcher:
             for _ in range(REPLANS):
                 plan = await self._plan_call(caller, request)
                 try:
-                    answer = await self._call(Call(context, plan, arguments, request))
+                    answer = await self._call(new_call(context, plan, arguments, request))
                 except Outdated:
                     plan.is_outdated = True
                 else:
                     self._resources.metrics.observe(answer, time.perf_counter() - started)
                     return answer
-            raise _keeps_changing()
+            raise keeps_changing()
         except GreenroomError as error:
             if earlier := await self._answer_despite(error, context, request):
                 return earlier
@@ -129,16 +133,16 @@ class Dispatcher:
         if key is None or error.code != "validation_error" or request.get("dry_run"):
             return None
         arguments = canonical_arguments(request)
-        stored = (
-            await load_read_set(self._resources.database, context.caller.workspace_id, [key])
-        )[key]
+        database, workspace_id = self._resources.database, context.caller.workspace_id
+        stored = (await load_read_set(database, workspace_id, [key]))[key]
         fingerprint = context.caller.fingerprint(request_identity(request, arguments))
         is_repeat = stored and stored.request_fingerprint == fingerprint
-        return (
-            replayed(stored.answer)
-            if is_repeat and stored.expires_at > self._resources.clock.now_ms()
-            else None
-        )
+        if not is_repeat or stored.expires_at <= self._resources.clock.now_ms():
+            return None
+        if (binding := binding_in(stored.answer)) is None:
+            return replayed(stored.answer)
+        found = await load_approvals(database, workspace_id, [binding.approval_id])
+        return replace(answer_of(binding, next(iter(found), None)), idempotent_replay=True)
 
     async def _call(self, call: Call) -> ToolCall:
         caller, function, invocation = call.context.caller, call.function, call.invocation
@@ -178,7 +182,14 @@ class Dispatcher:
                 plan.is_outdated = True
             else:
                 return answer
-        raise _keeps_changing()
+        raise keeps_changing()
+
+    async def submit(self, job: Job[A]) -> A:
+        """For a job that writes, and whose sender plans it again if it is `Outdated`."""
+        workspace_id = job.context.caller.workspace_id
+        owner = self._owners.join(workspace_id, job.plan.written)
+        answer: A = await self._submit(job, owner, Address("batch", workspace_id, owner))
+        return answer
 
     async def _submit(self, job: Job[Any], owner: str | None, apart: Address) -> Any:
         """To the owner of what it writes. It goes `apart` if it writes nothing, or is slow."""
@@ -229,7 +240,7 @@ class Dispatcher:
             elif await self._definitions.is_current(caller.workspace_id, plan):
                 raise not_found("datastore")
             plan.is_outdated = True
-        raise _keeps_changing()
+        raise keeps_changing()
 
     def _start(self, address: Address) -> Actor:
         kind, workspace_id, _ = address
@@ -243,5 +254,5 @@ def _weight(run: LastRun) -> int:
     return 1024 + 2 * (len(run.stdin) + len(run.output_text)) + len(run.logs)
 
 
-def _keeps_changing() -> GreenroomError:
+def keeps_changing() -> GreenroomError:
     return overloaded("The definitions that this request uses keep changing.")

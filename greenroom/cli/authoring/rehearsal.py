@@ -58,6 +58,7 @@ class Report(Struct):
     reads: list[str]
     output: Any  # The function's own, or with reads or writes its `result`.
     operations: list[JsonObject]
+    approval: JsonObject | None  # If they would wait for one: `shown`.
     stderr: str
     error_code: str | None
     error: str | None
@@ -83,6 +84,9 @@ class Rehearsal:
             created_at=0,
             updated_at=0,
         )
+        # The call is played without it, to show what an approval would apply.
+        self._approval = FunctionPlan(function, function, STAMP, limits).approval
+        function = replace(function, approval=None)
         self._limits, self._plan = limits, FunctionPlan(function, function, STAMP, limits)
         self._sandbox = Sandbox(max_memory_bytes=limits.max_memory_bytes, concurrent_runs=1)
         try:
@@ -110,7 +114,7 @@ class Rehearsal:
         output = run.failure or read_output(run.output, self._plan, self._limits)
         if isinstance(output, Exception):
             return self._failure(output.code, output.text)
-        return self._report(output.result, [dict(each) for each in output.operations])
+        return self._success(document, output, [dict(each) for each in output.operations])
 
     def on_kept_call(self, call: KeptCall, first: Function) -> Report:
         """`first` is the version that made it. Raises `NotRecorded`."""
@@ -146,7 +150,10 @@ class Rehearsal:
         assert isinstance(answer, ToolCall)
         if answer.error_code:
             return self._failure(answer.error_code, answer.text)
-        return self._report(answer.result, _as_operations(wave.changes) + _unschedules(call, wave))
+        last = call.invocation.last
+        assert last and isinstance(last.outcome, Output)
+        operations = _as_operations(wave.changes) + _unschedules(call, wave)
+        return self._success(call.invocation.document, last.outcome, operations)
 
     def _plain_target(self, name: str) -> FunctionPlan:
         """Only the server knows what it takes, so here it takes anything. Its id is its name."""
@@ -164,6 +171,15 @@ class Rehearsal:
             wave.learn({k: None for k in missing if not isinstance(k, SearchKey)}, searched)
         return wave
 
+    def _success(self, input: JsonObject, output: Output, operations: list[JsonObject]) -> Report:
+        report, rule = self._report(output.result, operations), self._approval
+        if rule and rule.applies(input, output.result, output.operations):
+            try:
+                report.approval = {"shown": decode(rule.shown(input, output.result, self._limits))}
+            except CallFailed as failure:
+                return self._failure(failure.code, failure.text)
+        return report
+
     def _failure(self, code: str, text: str) -> Report:
         return self._report(self._last.output.decode(errors="replace") or None, [], code, text)
 
@@ -179,6 +195,7 @@ class Rehearsal:
             reads=self._reads,
             output=output,
             operations=operations,
+            approval=None,
             stderr=run.stderr.decode(errors="replace"),
             error_code=error_code,
             error=error,

@@ -11,6 +11,7 @@ from greenroom.http.dashboard.differences import compared_with, revealed
 from greenroom.http.dashboard.documents import as_document, in_brief
 from greenroom.http.dashboard.edits import fingerprints
 from greenroom.http.dashboard.wording import in_plain_notation, in_plain_words
+from greenroom.runtime.documents import as_text, decode
 
 
 def render(template: str, values: Mapping[str, Any]) -> bytes:
@@ -23,6 +24,10 @@ def highlighted(excerpt: str) -> Markup:
     for tag in ("<mark>", "</mark>"):
         shown = shown.replace(escape(tag), Markup(tag))
     return shown
+
+
+def operation_lines(operations: str) -> str:
+    return "\n".join(map(as_text, decode(operations)))
 
 
 def moment(at_ms: int) -> str:
@@ -48,6 +53,9 @@ _TEMPLATES.filters |= {
     "compared_with": compared_with,
     "highlighted": highlighted,
     "moment": moment,
+    "as_json": as_text,
+    "from_json": decode,
+    "operation_lines": operation_lines,
     "fingerprints": fingerprints,
     "in_plain_notation": in_plain_notation,
     "in_plain_words": in_plain_words,

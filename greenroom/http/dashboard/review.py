@@ -1,7 +1,8 @@
-"""Review: the one place where anything becomes verified."""
+"""Review: the one place where anything becomes verified, and where calls are approved."""
 
 from typing import Any, NamedTuple
 
+from greenroom.actors.handle.approvals import REASON_CHARS
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.shown import deletion_as_conflict, shown, ticked
 from greenroom.http.dashboard.visit import Visit
@@ -36,11 +37,13 @@ SECTIONS = {
 
 async def review(visit: Visit) -> Reply:
     only, rejected = visit.asked("only"), bool(visit.asked("rejected"))
-    sections = []
+    cursor, calls, sections = only and visit.asked("cursor"), None, []
+    if only == "calls" or not (only or rejected):
+        calls = await visit.admin.approvals.to_review(limit=PAGE_SIZE, cursor=cursor)
     for name, section in SECTIONS.items():
         if name == only or (not only and section.is_rejected == rejected):
             page = await _reviewer(visit, section.kind).list(
-                queue=section.queue, limit=PAGE_SIZE, cursor=only and visit.asked("cursor")
+                queue=section.queue, limit=PAGE_SIZE, cursor=cursor
             )
             if page.data:
                 sections.append((name, section, page))
@@ -49,6 +52,8 @@ async def review(visit: Visit) -> Reply:
     ]
     return await visit.show(
         "review.html",
+        calls=calls if calls and calls.data else None,
+        reason_chars=REASON_CHARS,
         sections=sections,
         key_names=await visit.key_names(),
         procedure_names=await _names_of_included(visit, proposals),
@@ -58,13 +63,29 @@ async def review(visit: Visit) -> Reply:
 async def answer(visit: Visit) -> Reply:
     """A button names its verdict and, unless it is for all that are ticked, its one item."""
     verdict, _, one = visit.typed("answer").partition(" ")
+    place = {name: visit.asked(name) for name in ("only", "rejected", "cursor")}
+    if "approval" in visit.form:
+        with deletion_as_conflict():
+            await _decide_call(visit, verdict)
+        return visit.go_to("review", **place, **{verdict + "_count": 1})
     kind = visit.typed("kind")
     id_field = "procedure_id" if kind == "procedures" else "memory_id"
     items = [shown(id_field, one)] if one else ticked(visit, id_field)
     with deletion_as_conflict():
         await _decide(visit, kind, verdict, items)
-    place = {name: visit.asked(name) for name in ("only", "rejected", "cursor")}
     return visit.go_to("review", **place, **{verdict + "_count": len(items)})
+
+
+async def _decide_call(visit: Visit, verdict: str) -> None:
+    if verdict not in ("approved", "rejected"):
+        raise invalid(None, "Choose Approve or Reject.")
+    await visit.account.approvals.decide(
+        visit.path["workspace"],
+        visit.typed("approval"),
+        visit.typed_number("revision") or 0,
+        verdict == "approved",
+        visit.typed("reason").strip(),
+    )
 
 
 async def _decide(visit: Visit, kind: str, verdict: str, items: list[Any]) -> None:

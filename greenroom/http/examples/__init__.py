@@ -18,7 +18,15 @@ from greenroom.http.route import Credential
 from greenroom.http.site import CSRF_HEADER
 from greenroom.runtime.documents import JsonObject
 
-SUBJECTS = ("accounts", "datastores", "functions", "memories", "procedures", "operating")
+SUBJECTS = (
+    "accounts",
+    "datastores",
+    "functions",
+    "approvals",
+    "memories",
+    "procedures",
+    "operating",
+)
 
 _VARIABLE = re.compile(r"\$[A-Z_]+")
 

@@ -6,7 +6,7 @@ inspected when it is compiled, and each search pays for its work from a fixed nu
 Steps, not seconds: the same search has the same outcome on every machine.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta, tzinfo
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -17,12 +17,16 @@ from jmespath.functions import Functions, signature
 from jmespath.visitor import TreeInterpreter
 
 from greenroom.runtime.dates import read_date, read_millis
+from greenroom.runtime.documents import printable
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 64
 # A fraction of a second, and enough to filter the largest record several times over.
 MAX_STEPS = 1_000_000
 _CHARACTERS_PER_STEP = 16
+
+# The names in a document, each with the names in it, or None where any will do.
+Readable = Mapping[str, Collection[str] | None]
 
 _Node: TypeAlias = Any  # The library's {"type", "children", "value"} dictionaries.
 
@@ -77,6 +81,22 @@ class Expression:
     def roots(self) -> list[tuple[str, ...]]:
         """The names by which it goes into the document, as far as they follow one another."""
         return _roots(self._tree)
+
+    def unknown_root(self, readable: Readable) -> tuple[str, ...] | None:
+        """The first of its roots that leads to nothing."""
+        for root in filter(None, self.roots()):
+            known = readable.get(root[0], ())
+            if known is not None and not (known and {*root[1:2]} <= {*known}):
+                return root
+        return None
+
+
+def explain_root(root: tuple[str, ...], readable: Readable) -> str:
+    if root[0] not in readable:
+        *others, last = readable
+        return f"begins with {printable(root[0])}, and not {', '.join(others)} or {last}"
+    where = "no earlier read has" if root[0] == "reads" else "the version's context does not have"
+    return f"reads {printable('.'.join(root))}, which {where}"
 
 
 def _roots(node: _Node) -> list[tuple[str, ...]]:

@@ -26,6 +26,7 @@ from greenroom.runtime.limits import (
 )
 from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.schemas import Schema, check_schema
+from greenroom.runtime.transactions.approval_rule import ApprovalFields, check_approval
 from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.queries.declared import check_query
 from greenroom.runtime.transactions.queries.fields import DeclaredLimit, Order, Summed, Where
@@ -105,6 +106,7 @@ def _default(value: object) -> Any:
 class VersionOptions(TypedDict):
     """Release 0.1.0 had none of these."""
 
+    approval: NotRequired[ApprovalFields | None]
     time_zone: NotRequired[Annotated[str, _default("UTC")]]
     check_formats: NotRequired[Annotated[bool, _default(False)]]
     show_operations: NotRequired[Annotated[bool, _default(True)]]
@@ -146,6 +148,7 @@ class _LaterFields(Struct, frozen=True, kw_only=True):
     """By keyword and with defaults, so that earlier programs and stored definitions still fit."""
 
     language: FunctionLanguage = "wasm"
+    approval: JsonObject | None = None
     time_zone: str = "UTC"
     check_formats: bool = False
     show_operations: bool = True
@@ -323,6 +326,8 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
     options: JsonObject = {n: v for n, v in fields.items() if n in VersionOptions.__annotations__}
     time_zone(options.get("time_zone", "UTC"))
     _check_timers(fields)
+    if options.get("approval"):
+        options["approval"] = check_approval(dict(fields))
     return Definition(
         **options,
         description=fields["description"],

@@ -14,17 +14,18 @@ from greenroom.runtime.transactions.functions import Definition, Function
 
 
 def is_privileged(version: Definition) -> bool:
-    return version.internal or bool(version.schedules)
+    return is_exclusive(version) or bool(version.schedules)
 
 
 def is_exclusive(version: Definition) -> bool:
-    return version.internal
+    return version.internal or version.approval is not None
 
 
 def require_full_admin(caller: Caller) -> None:
     """For a change to a function that has, or is to get, a privileged version."""
     if not caller.is_full_admin:
-        raise forbidden(f"A function with schedules or an internal version needs {FULL_ADMIN_KEY}.")
+        what = "approval, schedules or an internal version"
+        raise forbidden(f"A function with {what} needs {FULL_ADMIN_KEY}.")
 
 
 def may_run(

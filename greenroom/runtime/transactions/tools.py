@@ -117,6 +117,7 @@ class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
     idempotent_replay: bool = False
     duration_ms: int = 0
     debug: Debug | UnsetType = UNSET
+    approval_id: str | None = None
 
     @staticmethod
     def refused(name: str, version: int, error: GreenroomError) -> "ToolCall":

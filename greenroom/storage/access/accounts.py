@@ -143,11 +143,16 @@ async def insert_key(transaction: Transaction, admin: Caller, name: str, rights:
     return NewKey(key, secret)
 
 
-async def revoke_key(transaction: Transaction, owner: Caller, id: str) -> Key:
-    """The caller announces the revocation. A key that is revoked already stays as it is."""
-    key = await transaction.first(KEYS.find(account_id=owner.account_id, id=id, limit=1), Key)
+async def require_key(reader: Reader, owner: Caller, id: str) -> Key:
+    key = await reader.first(KEYS.find(account_id=owner.account_id, id=id, limit=1), Key)
     if key is None:
         raise not_found("key")
+    return key
+
+
+async def revoke_key(transaction: Transaction, owner: Caller, id: str) -> Key:
+    """The caller announces the revocation. A key that is revoked already stays as it is."""
+    key = await require_key(transaction, owner, id)
     if key.revoked_at is None:
         key = replace(key, revoked_at=now_ms())
         workspace = await require_workspace(transaction, owner.account_id, key.workspace_id)

@@ -16,6 +16,11 @@ def persons(workspace_id: str) -> str:
     return f"{workspace_id}/persons"
 
 
+def approvals(workspace_id: str) -> str:
+    """Requests for approval. Shared by waves that read them; every change takes it alone."""
+    return f"{workspace_id}/approvals"
+
+
 def knowledge(workspace_id: str) -> str:
     """Memories, procedures and what is searchable of them. Every change takes it alone."""
     return f"{workspace_id}/knowledge"

@@ -35,7 +35,11 @@ class _Part(NamedTuple):
 
 
 def first_locks(workspace_id: str) -> Locks:
-    alone = (locks.persons(workspace_id), locks.knowledge(workspace_id))
+    alone = (
+        locks.persons(workspace_id),
+        locks.knowledge(workspace_id),
+        locks.approvals(workspace_id),
+    )
     return dict.fromkeys(alone, True) | {locks.SWEEP: False}
 
 
@@ -128,6 +132,7 @@ class Erasure:
             part(SQL.memories, "memories", knowledge, self._remove_from_search),
             part(SQL.memory_versions, None, knowledge),  # After these, an edit can add none.
             part(SQL.tasks, "tasks", knowledge | unswept),
+            part(SQL.approvals, None, {locks.approvals(workspace_id): True} | unswept),
             part(SQL.idempotent_answers, "idempotent_answers", unswept),
             part(SQL.journal, None, unswept),
             *(

@@ -63,6 +63,16 @@ WHERE (workspace_id, person, secret_hash) IN (
 )
 RETURNING secret_hash;
 
+-- name: approvals
+DELETE FROM approvals
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM approvals
+    WHERE workspace_id = :workspace_id AND person = :person
+      AND id > :id -- optional
+    ORDER BY id LIMIT :most
+)
+RETURNING id;
+
 -- name: idempotent_answers
 DELETE FROM receipts
 WHERE (workspace_id, person, key_id, key) IN (

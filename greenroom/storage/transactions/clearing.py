@@ -24,6 +24,7 @@ CLEARED = (
     SQL.deliveries,
     SQL.schedules,
     SQL.schedule_counts,
+    SQL.approvals,
 )
 
 

@@ -18,6 +18,17 @@ WHERE (workspace_id, datastore, key) IN (
 )
 RETURNING key;
 
+-- name: approvals
+-- None is pending, since no live version writes the datastore.
+DELETE FROM approvals
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM approvals
+    WHERE workspace_id = :workspace_id AND datastore = :datastore
+      AND id > :id -- optional
+    ORDER BY id LIMIT :most
+)
+RETURNING id;
+
 -- name: records
 DELETE FROM records
 WHERE (workspace_id, datastore, owner, key) IN (

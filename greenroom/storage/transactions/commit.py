@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from greenroom.runtime.access.context import AnswerKey, ErasureKey
+from greenroom.runtime.effects.approvals import ApprovalKey
 from greenroom.runtime.effects.events import EventKey
 from greenroom.runtime.effects.schedules import AddedKey, BacklogKey, ScheduleKey
 from greenroom.runtime.ids import new_token
@@ -21,7 +22,7 @@ from greenroom.runtime.transactions.waves.read_set import (
 from greenroom.runtime.transactions.waves.wave import Wave
 from greenroom.storage.access.answers import SQL as ANSWERS
 from greenroom.storage.access.audit import SQL as AUDIT
-from greenroom.storage.effects import schedules
+from greenroom.storage.effects import approvals, schedules
 from greenroom.storage.effects.events import SQL as EVENTS
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Collision, Database, Locks, Transaction
@@ -50,6 +51,7 @@ COMMIT = Routine(
         ANSWERS.delete_expired,
         ANSWERS.insert,
         JOURNAL.put,
+        *approvals.STEPS,
         AUDIT.insert_audit,
         AUDIT.insert_late,
         AUDIT.insert_usage,
@@ -79,8 +81,11 @@ def locks_of(workspace_id: str, wave: Wave) -> Locks:
     definitions = wave.definitions
     if not wave.written:  # It takes effect at the instant of its check, whatever happens after.
         definitions = {key for key in definitions if key.kind == "function"}
-    has_persons = any(type(key) is ErasureKey for key in wave.read_set)
-    return locks_for(workspace_id, definitions, wave.written, has_persons=has_persons)
+    kinds = set(map(type, wave.read_set))
+    wanted = locks_for(workspace_id, definitions, wave.written, has_persons=ErasureKey in kinds)
+    if ApprovalKey in kinds:
+        return {**wanted, locks.approvals(workspace_id): ApprovalKey in map(type, wave.changes)}
+    return wanted
 
 
 def locks_for(
@@ -89,6 +94,7 @@ def locks_for(
     written: Collection[str],
     *,
     has_persons: bool,
+    has_approvals: bool = False,
 ) -> Locks:
     wanted = {
         locks.definition(workspace_id, key.kind, key.name): key.kind == "datastore"
@@ -97,6 +103,8 @@ def locks_for(
     }
     if written or has_persons:  # An erasure replaces revisions without their datastores' locks.
         wanted[locks.persons(workspace_id)] = False
+    if has_approvals:
+        wanted[locks.approvals(workspace_id)] = True
     return wanted
 
 
@@ -137,6 +145,8 @@ def _expected(key: ReadKey, value: Any, wave: Wave) -> tuple[Any, ...]:
         return (bool(value),)
     if type(key) is AnswerKey:
         return (value and value.expires_at,)
+    if type(key) is ApprovalKey:
+        return (approvals.expected(key, value),)
     return (value,)
 
 
@@ -150,6 +160,8 @@ def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
             if expired := wave.read_set[key]:
                 rows[ANSWERS.delete_expired].append((*identity, expired.expires_at))
             rows[ANSWERS.insert].append(identity + astuple(value))
+        elif type(key) is ApprovalKey:
+            approvals.add_rows(rows, workspace_id, key, value)
         elif type(key) is CounterKey:
             rows[SQL.put_counters].append((*identity, value))
         elif type(key) is EventKey:

@@ -21,6 +21,7 @@ from greenroom.runtime.transactions.functions import Function
 from greenroom.runtime.transactions.privileged import is_privileged, require_full_admin
 from greenroom.runtime.transactions.sources import FunctionSource, unpack_source
 from greenroom.storage.access.audit import audit_query
+from greenroom.storage.effects.approvals import SQL as APPROVALS
 from greenroom.storage.engine.database import Reader, Transaction, members
 from greenroom.storage.engine.statements import Query, Statements
 from greenroom.storage.transactions.indexes import SQL as INDEXES
@@ -164,6 +165,9 @@ async def add_version(
         FUNCTIONS.insert_module(workspace_id=workspace_id, sha256=sha256, content=code),
         audit_query(admin, "function.created" if is_first else "function.version_created", detail),
     )
+    await transaction.execute(
+        APPROVALS.cancel_unless_live(workspace_id=workspace_id, id=function.id)
+    )
 
 
 async def update_function(
@@ -192,6 +196,7 @@ async def update_function(
         function_query(admin.workspace_id, function),
         audit_query(admin, "function.updated", {"name": function.name} | state),
     )
+    await transaction.execute(APPROVALS.cancel_unless_live(workspace_id=admin.workspace_id, id=id))
     return function
 
 
@@ -203,6 +208,7 @@ async def delete_function(transaction: Transaction, admin: Caller, id: str) -> N
         FUNCTIONS.delete(**where),
         FUNCTIONS.delete_versions(**where),
         FUNCTIONS.delete_datastores(**where),
+        APPROVALS.delete_of_function(**where),
         audit_query(admin, "function.deleted", {"name": function.name}),
     )
     await transaction.execute(FUNCTIONS.delete_unused_modules(workspace_id=admin.workspace_id))

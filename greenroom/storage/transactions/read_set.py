@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from greenroom.runtime.access.context import AnswerKey, ErasureKey, StoredAnswer
+from greenroom.runtime.effects.approvals import ApprovalKey
 from greenroom.runtime.effects.schedules import BacklogKey, ScheduleKey, ScheduleState
 from greenroom.runtime.transactions.waves.read_set import (
     CounterKey,
@@ -16,6 +17,7 @@ from greenroom.runtime.transactions.waves.read_set import (
     RevisionKey,
     StoredRecord,
 )
+from greenroom.storage.effects import approvals
 from greenroom.storage.engine.database import Reader, Row
 from greenroom.storage.engine.statements import Query, Statements
 
@@ -26,6 +28,7 @@ PARAMETERS = {
     RecordKey: "records",
     CounterKey: "counters",
     AnswerKey: "answers",
+    ApprovalKey: "approvals",
     DefinitionKey: "definitions",
     ErasureKey: "erasures",
     RevisionKey: "revisions",
@@ -60,6 +63,8 @@ def value_in(key: ReadKey, row: Row) -> Any:
             return StoredRecord(text, number, document, created_at, updated_at)
         case AnswerKey():
             return StoredAnswer(text, document, number)
+        case ApprovalKey():
+            return approvals.value_of(key, text, number, document)
         case DefinitionKey() | RevisionKey():
             return text
         case ScheduleKey():

@@ -5,10 +5,12 @@ SQLite has one lock for everything, so no history on it shows a lock that Postgr
 
 import trio
 
+from greenroom.storage.effects import approvals
 from greenroom.storage.engine import locks
 from greenroom.storage.transactions.commit import ANSWERS, AUDIT, COMMIT
 
 OF_NO_DATASTORE = (ANSWERS.insert, ANSWERS.delete_expired, AUDIT.insert_audit, AUDIT.insert_usage)
+OF_NO_DATASTORE += approvals.STEPS
 
 
 class LockWatch:
@@ -33,11 +35,13 @@ class LockWatch:
 
 
 def _needed(call):
-    read = call.check.values
+    read = dict(call.check.values)
+    asked = read.pop("approvals")
     written = {
         row[:2] for step, rows in call.rows.items() if step not in OF_NO_DATASTORE for row in rows
     }
     needed = {locks.persons(row[0]): False for row in [*read["erasures"], *written]}
+    needed |= {locks.approvals(row[0]): bool(call.rows.get(approvals.SQL.put)) for row in asked}
     for workspace_id, kind, name, _ in read["definitions"]:
         if written or kind == "function":
             needed[locks.definition(workspace_id, kind, name)] = False

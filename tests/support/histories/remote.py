@@ -6,12 +6,14 @@ import httpx
 
 from greenroom import GreenroomError
 from greenroom.runtime.errors import outcome_unknown, unavailable
+from tests.support.histories.approving import RemoteApprovals
 
 
 class RemoteDoor:
-    def __init__(self, http):
+    def __init__(self, http, login=None):
         self.http = http
         self.records = self.datastores = self
+        self.approvals = RemoteApprovals(self._send, login)
 
     async def call(self, tool, arguments, **options):
         return await self._send("POST", f"/tools/{tool}/call", {"arguments": arguments, **options})
@@ -26,9 +28,9 @@ class RemoteDoor:
             if error.code != "not_found":
                 raise
 
-    async def _send(self, method, path, body):
+    async def _send(self, method, path, body, headers=None):
         try:
-            response = await self.http.request(method, path, json=body)
+            response = await self.http.request(method, path, json=body, headers=headers)
         except httpx.ConnectError:
             raise unavailable("Nothing listens.") from None
         except (httpx.NetworkError, httpx.RemoteProtocolError):

@@ -77,6 +77,8 @@ async def _live(url, faults):
                 callers.start_soon(visit, workload, 7 if random.random() < 0.15 else 0)
                 for _ in range(random.choice([0, 0, 4])):
                     callers.start_soon(workload.holds.take_a_turn)
+                if random.random() < 0.3:
+                    callers.start_soon(workload.refunds.run, lambda made: made < 6)
                 count = random.randint(2, 8)
                 for _ in range(count):
                     callers.start_soon(_call, workload, TRANSACTIONS // count)
@@ -90,7 +92,7 @@ async def _live(url, faults):
     digest = hashlib.sha256(repr((trace, trio.current_time())).encode()).hexdigest()
     async with open_in(url, **environment_of(faults)) as runtime:
         await workload.judge(await runtime.workspace())
-    return Outcome(digest[:16], workload.tally + faults.struck)
+    return Outcome(digest[:16], workload.tally + workload.refunds.tally + faults.struck)
 
 
 async def _serve(url, faults, doors, place, over, task_status):

@@ -11,6 +11,7 @@ import trio
 from greenroom import GreenroomError
 from tests.support import guests
 from tests.support.checkouts import register
+from tests.support.histories import approving
 from tests.support.histories.checker import REFUSED, UNKNOWN, Event, Violation, check
 from tests.support.histories.holds import Holds, set_up_holds
 from tests.support.histories.transactions import (
@@ -45,6 +46,7 @@ async def set_up(shop, carts):
             {"kind": "records", "as": d, "datastore": d, "keys": f"arguments.{d}"} for d in read
         ]
         await register(shop, name, LEDGER, reads=reads, writes=written)
+    await approving.set_up_refunds(shop, LEDGER)
     await shop.functions.create(**guests.example("checkout"))
     for sku in SKUS:
         await shop.records.put("stock", sku, {"left": carts // 2})
@@ -67,6 +69,7 @@ class Workload:
         self.tally = Counter()
         self.keyed = set()
         self.holds = Holds(self)
+        self.refunds = approving.Refunds(self)
         self.violations = []  # Those that a caller saw for itself.
         self._ticks, self._ids = itertools.count(), itertools.count(carts)
         self._unused_carts = iter(range(carts))
@@ -91,7 +94,9 @@ class Workload:
         self.tally["answered call"] += await self.holds.judge(shop, calls)
         audited = len(await calls())
         counted = len(await _everything(shop.usage.list))
-        least = 1 + self.tally["answered call"]
+        await self.refunds.judge(shop)
+        refunds = len(await _everything(shop.usage.list, name=approving.TOOL))  # In no tally.
+        least = 1 + refunds + self.tally["answered call"]
         if not (audited == counted and least <= audited <= least + self.tally[UNKNOWN]):
             raise Violation(f"{audited} calls audited and {counted} counted, of {self.tally}")
 
@@ -119,7 +124,7 @@ class Workload:
         event = Event(transaction, next(self._ticks), answer=REFUSED)
         self.events.append(event)
         for attempt in range(self.attempts if key else 1):
-            answer = await self._attempt(transaction, key)
+            answer = await self.attempt(transaction, key)
             self.tally[answer if answer in (UNKNOWN, REFUSED) else "answered"] += 1
             if answer not in (UNKNOWN, REFUSED):
                 self.tally["answered call"] += isinstance(transaction, Post | Checkout)
@@ -132,7 +137,7 @@ class Workload:
             self.keyed.add(transaction.id)
         return event
 
-    async def _attempt(self, transaction, key):
+    async def attempt(self, transaction, key):
         with trio.move_on_after(self.patience()):
             try:
                 return await transaction.send(self.random.choice(self.doors), key)

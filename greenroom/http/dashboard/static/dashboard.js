@@ -41,7 +41,8 @@ for (const form of all("[data-draft]")) {
 }
 
 const items = all(".item");
-const focusOn = (place) => items[Math.max(0, Math.min(place, items.length - 1))]?.focus();
+const itemAt = (place) => items[Math.max(0, Math.min(place, items.length - 1))];
+const focusOn = (place) => itemAt(place)?.focus();
 
 // An answer loads a new page, which opens where this one was, with the ticks that still hold.
 const left = JSON.parse(sessionStorage.getItem("queue"));
@@ -51,7 +52,8 @@ if (left?.path === location.pathname) {
   const refused = document.querySelector(".problem");
   if (refused || !left.bulk) scrollTo(0, left.scroll); // A new batch is read from its start.
   // After a refusal no item has the focus, so that a key in flight cannot answer unread text.
-  if (left.place >= 0 && !refused) focusOn(left.place);
+  // Nor has a call, whose approval cannot be taken back.
+  if (left.place >= 0 && !refused && !itemAt(left.place)?.matches(".call")) focusOn(left.place);
 }
 
 // One answer at a time. The wait has an end, for a person who stopped the page from loading.
@@ -73,6 +75,7 @@ for (const queue of all(".queue")) {
   const boxes = all("[name=item]", queue);
   const every = queue.querySelector("[data-all]");
   const refresh = (event) => {
+    if (!every) return; // Calls are answered one at a time.
     if (event?.target === every) for (const box of boxes) box.checked = every.checked;
     const ticked = boxes.filter((box) => box.checked).length;
     every.checked = ticked > 0 && ticked === boxes.length;
@@ -94,7 +97,7 @@ for (const queue of all(".queue")) {
 
 document.addEventListener("keydown", (event) => {
   if (!items.length || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.closest(".filters")) return;
+  if (event.target.closest(".filters, textarea")) return;
   const item = document.activeElement.closest(".item");
   const place = items.indexOf(item);
   if (event.key === "j") focusOn(place + 1);

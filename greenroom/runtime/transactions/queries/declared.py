@@ -6,7 +6,7 @@ from typing import Any
 
 from greenroom.runtime.documents import JsonObject, field_name, printable
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.transactions.expressions import Expression
+from greenroom.runtime.transactions.expressions import Expression, explain_root
 from greenroom.runtime.transactions.queries.query import Query, checked_limit, condition, make_query
 
 Path = tuple[str, ...]
@@ -62,15 +62,12 @@ def check_query(read: JsonObject, earlier: Collection[str], context: Collection[
     readable = {"arguments": None, "context": context, "reads": earlier}
     for path, source in _expressions_in(read):
         try:
-            roots = Expression(source).roots()
+            roots = (expression := Expression(source)).roots()
         except ValueError as error:
             raise _fault(path, f"is not a usable JMESPath expression: {error}", source) from None
-        for first, *rest in filter(None, roots):
-            if first not in readable:
-                problem = f"begins with {printable(first)}, and not arguments, context or reads"
-                raise _fault(path, problem, source)
-            if (known := readable[first]) is not None and not ({*rest[:1]} <= {*known} and known):
-                raise _fault(path, _not_there(first, rest), None if rest else source)
+        if root := expression.unknown_root(readable):
+            may_be_text = root[0] not in readable or len(root) == 1
+            raise _fault(path, explain_root(root, readable), source if may_be_text else None)
         is_optional = path[0] == "where" and read["where"][path[1]].get("optional")
         if is_optional and any(root == ("context", "subject")[: len(root)] for root in roots):
             problem = "uses context.subject, so it cannot be optional: it would list everyone's"
@@ -83,11 +80,6 @@ def _check_constant(path: Path, operand: Any) -> None:
         raise _fault(path, "has null, which matches nothing. To find what is absent, use exists")
     if type(operand) is not str:
         condition(field, test, operand)
-
-
-def _not_there(first: str, rest: list[str]) -> str:
-    where = "no earlier read has" if first == "reads" else "the version's context does not have"
-    return f"reads {printable('.'.join([first, *rest]))}, which {where}"
 
 
 def _fault(path: Path, problem: str, perhaps_text: str | None = None) -> GreenroomError:

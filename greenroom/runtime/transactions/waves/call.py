@@ -7,10 +7,12 @@ from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.errors import CallFailed, FailureCode
 from greenroom.runtime.ids import new_id
+from greenroom.runtime.transactions.approval_answers import binding_in
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
+from greenroom.runtime.transactions.waves.approvals import Requests
 from greenroom.runtime.transactions.waves.emitting import Emitter
 from greenroom.runtime.transactions.waves.history import Author
-from greenroom.runtime.transactions.waves.invocation import Invocation
+from greenroom.runtime.transactions.waves.invocation import Invocation, Output
 from greenroom.runtime.transactions.waves.job import Job
 from greenroom.runtime.transactions.waves.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.waves.recording import debug_of, journal_row
@@ -41,13 +43,18 @@ def replayed(stored_answer: str) -> ToolCall:
 
 class Call(Job[ToolCall]):
     def __init__(
-        self, context: CallContext, plan: Plan, arguments: bytes, request: CallRequest
+        self,
+        context: CallContext,
+        plan: Plan,
+        arguments: bytes,
+        request: CallRequest,
+        id: str | None = None,
     ) -> None:
         """`arguments` is the request's, as canonical JSON."""
         super().__init__(context, plan)
         (version,) = plan.functions.values()
         assert version
-        self.id = new_id("call")
+        self.id = id or new_id("call")
         self.function = version.function
         self.invocation = Invocation(version, arguments, context, self.id)
         self._request = request
@@ -82,7 +89,11 @@ class Call(Job[ToolCall]):
             return self._attempt(overlay)
         request = request_identity(self._request, self.invocation.arguments)
         if earlier := self._earlier_answer(overlay, request):
-            answer = replayed(earlier)
+            if binding := binding_in(earlier):
+                answer = Requests(self, overlay).answer_under(binding)
+                answer = replace(answer, idempotent_replay=True)
+            else:
+                answer = replayed(earlier)
             self._account(overlay, replace(answer, fuel_used=0, runs=0), 0, "idempotent_replay")
             return answer
         answer = self._attempt(overlay)
@@ -151,8 +162,13 @@ class Call(Job[ToolCall]):
             text = f"{refusal} Nothing was written."
             reason = f"operations[{refusal.operation}]: {refusal.problem.rule}"
             raise CallFailed(_FAILURES[refusal.reason], text, reason) from None
+        self._admit(overlay, output)
         shown = {"operations": results} if is_shown else {}
         return as_text({"result": output.result, **shown}), len(results)
+
+    def _admit(self, overlay: Overlay, output: Output) -> None:
+        """May still fail a call whose operations have all been applied."""
+        assert not self.function.approval  # `new_call` gives such a version another class.
 
     def _datastore(self, name: str) -> DatastorePlan:
         datastore = self.plan.datastores[name]

@@ -74,6 +74,12 @@ class Invocation:
         """The records that were read as null only because of policy."""
         return {record for lookup in self.lookups for record in lookup.hidden}
 
+    @property
+    def document(self) -> JsonObject:
+        """The input of its last run."""
+        assert self._document
+        return self._document
+
     def output(self, overlay: Overlay, visibility: Visibility) -> Output:
         self.used = None
         stdin = encode_sorted(self._input(overlay, visibility))

@@ -20,6 +20,8 @@ A = TypeVar("A")
 
 
 class Job(ABC, Generic[A]):
+    uses_approvals = False  # Whether it may change a request for one.
+
     def __init__(self, context: CallContext, plan: Plan) -> None:
         self.context = context
         self.plan = plan
@@ -67,8 +69,11 @@ class Job(ABC, Generic[A]):
         fingerprint = self.context.caller.fingerprint(request)
         return answer_in(overlay.get(self.context.answer_key), fingerprint, overlay.now)
 
-    def _keep_answer(self, overlay: Overlay, request: bytes, answer: str) -> None:
+    def _keep_answer(
+        self, overlay: Overlay, request: bytes, answer: str, *, since: int | None = None
+    ) -> None:
         assert self.context.answer_key
+        until = (since or overlay.now) + ANSWER_LIFETIME_MS
         overlay.changes[self.context.answer_key] = StoredAnswer(
-            self.context.caller.fingerprint(request), answer, overlay.now + ANSWER_LIFETIME_MS
+            self.context.caller.fingerprint(request), answer, until
         )

@@ -8,6 +8,7 @@ from greenroom.runtime.documents import JsonObject, encode
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Budget
 from greenroom.runtime.schemas import Schema
+from greenroom.runtime.transactions.approval_rule import ApprovalRule
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import Function
 from greenroom.runtime.transactions.programs import module_ref
@@ -41,6 +42,7 @@ class FunctionPlan:
             declared_read(read, self.zone, has_writes=bool(function.writes))
             for read in function.reads
         ]
+        self.approval = ApprovalRule(function.approval, self.zone) if function.approval else None
         # The operator may have lowered a ceiling since the version was registered.
         self.budget = Budget(
             fuel=min(function.fuel_limit, limits.max_fuel),

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from greenroom.runtime.access.context import AnswerKey, ErasureKey
 from greenroom.runtime.documents import decode
+from greenroom.runtime.effects.approvals import ApprovalKey
 from greenroom.runtime.effects.events import EventKey
 from greenroom.runtime.effects.schedules import AddedKey, BacklogKey, ScheduleKey
 from greenroom.runtime.transactions.datastores import Record
@@ -68,6 +69,7 @@ ReadKey = (
     | ScheduleKey
     | BacklogKey
     | AddedKey
+    | ApprovalKey
 )
 ReadSet = dict[ReadKey, Any]  # What was read, to be checked at the commit.
 WriteSet = dict[ReadKey, Any]  # What is to be stored. None deletes.

@@ -1,0 +1,142 @@
+"""Deciding requests for approval, and ending those that are overdue.
+
+All of it is done by jobs, in the waves of the request's datastore. A request is never shown as
+expired before a commit has made it so: whoever finds one overdue ends it first.
+"""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+from greenroom.actors.transactions.definitions import DefinitionCache
+from greenroom.actors.transactions.dispatcher import REPLANS, Dispatcher, keeps_changing
+from greenroom.actors.transactions.resources import WaveResources
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.effects.approvals import (
+    Status,
+    StoredApproval,
+    no_such_approval,
+    not_carried_out,
+    require_as_shown,
+)
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.paging import Page
+from greenroom.runtime.transactions.waves.deciding import ApprovedCall, Lapse, Rejection
+from greenroom.runtime.transactions.waves.job import A, Job
+from greenroom.runtime.transactions.waves.plans import Plan
+from greenroom.runtime.transactions.waves.wave import Outdated
+from greenroom.storage.effects.approvals import SQL, list_approvals, load_approvals
+
+log = logging.getLogger("greenroom.approvals")
+
+POLL_SECONDS = 1  # So an unnoticed request gets its event, and frees its place, about this late.
+AT_ONCE = 64  # Overdue requests. They are sent together, and so share their commits.
+
+
+class Approver:
+    def __init__(
+        self, resources: WaveResources, definitions: DefinitionCache, dispatcher: Dispatcher
+    ) -> None:
+        self._database = resources.database
+        self._clock = resources.clock
+        self._metrics = resources.metrics
+        self._definitions = definitions
+        self._dispatcher = dispatcher
+
+    async def get(self, caller: Caller, id: str) -> StoredApproval:
+        for request in await load_approvals(self._database, caller.workspace_id, [id]):
+            if not request.visible_to(caller):
+                break
+            if not request.is_overdue(self._clock.now_ms()):
+                return request
+            if ended := await self._lapse(caller.workspace_id, id, request.datastore):
+                return ended
+        raise no_such_approval()
+
+    async def page(
+        self, workspace_id: str, status: Status | None, limit: int, cursor: str | None
+    ) -> Page[StoredApproval]:
+        await self.end_overdue(workspace_id)
+        return await list_approvals(self._database, workspace_id, status, limit, cursor)
+
+    async def approve(
+        self, owner: Caller, id: str, revision: int, reason: str | None
+    ) -> StoredApproval:
+        started = time.perf_counter()
+        for _ in range(REPLANS):
+            request = await self._as_shown(owner, id, revision)
+            name, version = request.function, request.version
+            plan = await self._definitions.for_call(owner.workspace_id, name, version)
+            # A plan can be from before the function was deleted and made again.
+            if (found := plan.functions[name]) and found.function.id == request.function_id:
+                call = ApprovedCall(self._context(owner), plan, request, reason)
+                with suppress(Outdated):
+                    answer = await self._dispatcher.submit(call)
+                    self._metrics.observe(answer, time.perf_counter() - started)
+                    if call.decided.status == "pending":
+                        raise not_carried_out(call.decided)
+                    return call.decided
+            plan.is_outdated = True
+        raise keeps_changing()
+
+    async def reject(
+        self, owner: Caller, id: str, revision: int, reason: str | None
+    ) -> StoredApproval:
+        request = await self._as_shown(owner, id, revision)
+        job = partial(Rejection, self._context(owner), request=request, reason=reason)
+        return await self._submit(owner.workspace_id, request.datastore, job)
+
+    async def run(self) -> None:
+        while True:
+            await trio.sleep(POLL_SECONDS)
+            try:
+                now = self._clock.now_ms()
+                ((pending, oldest, overdue),) = await self._database.rows(SQL.backlog(now=now))
+                self._metrics.approvals_pending.set(pending)
+                self._metrics.approvals_oldest_seconds.set(max(0, now - (oldest or now)) / 1000)
+                if overdue:
+                    await self.end_overdue()
+            except GreenroomError as error:  # /healthz reports a database that is away.
+                log.debug("Overdue requests will be ended later: %s", error)
+
+    async def end_overdue(self, workspace_id: str | None = None) -> None:
+        query = SQL.overdue(now=self._clock.now_ms(), workspace_id=workspace_id, limit=AT_ONCE)
+        errors: list[GreenroomError] = []
+
+        async def attempt(lapse: Callable[[], Awaitable[object]]) -> None:
+            try:
+                await lapse()
+            except GreenroomError as error:
+                errors.append(error)
+
+        is_full = True
+        while is_full and (overdue := await self._database.rows(query)):
+            async with trio.open_nursery() as nursery:
+                for row in overdue:
+                    nursery.start_soon(attempt, partial(self._lapse, *row))
+            if errors:
+                raise errors[0]
+            is_full = len(overdue) == AT_ONCE
+
+    async def _as_shown(self, owner: Caller, id: str, revision: int) -> StoredApproval:
+        return require_as_shown(await self.get(owner, id), revision, self._clock.now_ms())
+
+    async def _lapse(self, workspace_id: str, id: str, datastore: str) -> StoredApproval | None:
+        context = self._context(Caller("", "admin", workspace_id))
+        return await self._submit(workspace_id, datastore, partial(Lapse, context, id=id))
+
+    async def _submit(self, workspace_id: str, datastore: str, job: Callable[[Plan], Job[A]]) -> A:
+        for _ in range(REPLANS):
+            plan = await self._definitions.for_records(workspace_id, frozenset([datastore]))
+            with suppress(Outdated):
+                return await self._dispatcher.submit(job(plan))
+            plan.is_outdated = True
+        raise keeps_changing()
+
+    def _context(self, caller: Caller) -> CallContext:
+        return CallContext(caller, None, self._clock.now_us())

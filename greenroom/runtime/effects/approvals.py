@@ -1,0 +1,134 @@
+"""Requests for a person's approval, as they are stored.
+
+A request is pending until a commit ends it. That commit also tells everyone: it emits the event,
+and puts the final answer under each idempotency key that got the request. Only a cancellation
+comes in two parts. The change that causes it sets the status, and a commit of its own follows.
+
+No datastore's lock or revision covers a request, since the limits span datastores, and since a
+revocation ends requests wherever they are. They have one lock in each workspace instead, and what
+a wave read of them is checked at every commit.
+"""
+
+from dataclasses import replace
+from typing import Literal
+
+from msgspec import Struct
+
+from greenroom.runtime.access.callers import Caller, Reads, Role, Subject, Verb
+from greenroom.runtime.access.policy import Policy, Rule
+from greenroom.runtime.errors import GreenroomError, not_found
+
+Status = Literal["pending", "approved", "rejected", "expired", "cancelled"]
+
+
+class ApprovalKey(Struct, frozen=True, cache_hash=True, gc=False):
+    """What a wave can ask about requests.
+
+    request   by its id, a `StoredApproval`
+    pending   by a call's fingerprint, the id of the latest pending request that it made
+    count     how many are pending for a person or, with the empty name, in the workspace
+    """
+
+    kind: Literal["request", "pending", "count"]
+    name: str
+
+
+class Asker(Struct, frozen=True):
+    """The first caller's rights. They are kept, since a token may expire while its call waits."""
+
+    key_id: str | None
+    role: Role
+    verbs: tuple[Verb, ...]
+    subject: Subject | None
+    reads: Reads
+    policy: list[Rule]
+
+    @staticmethod
+    def of(caller: Caller) -> "Asker":
+        assert caller.role != "master" and caller.role != "anonymous"
+        rules = [*caller.policy.rules]
+        return Asker(caller.key_id, caller.role, caller.verbs, caller.subject, caller.reads, rules)
+
+    def beside(self, owner: Caller) -> Caller:
+        """As a caller in the owner's workspace, with nothing of the owner's rights."""
+        place = Caller(owner.account_id, self.role, owner.workspace_id, owner.fingerprint_key)
+        return replace(
+            place,
+            key_id=self.key_id,
+            verbs=self.verbs,
+            subject=self.subject,
+            reads=self.reads,
+            policy=Policy(self.policy),
+        )
+
+
+class StoredApproval(Struct, frozen=True, kw_only=True):
+    """`arguments`, `shown`, `operations` and `answer` are JSON."""
+
+    id: str
+    revision: int = 1  # Raised by every change.
+    status: Status = "pending"
+    function: str
+    function_id: str
+    version: int
+    datastore: str  # Where its events go.
+    call_id: str
+    asker: Asker
+    person: str | None
+    fingerprint: str  # Of the key, the person, the version and the arguments.
+    arguments: str
+    shown: str
+    operations: str
+    created_at: int
+    expires_at: int
+    ended_at: int | None = None
+    reason: str | None = None  # The owner's or, while it is pending, why its last run failed.
+    answer: str | None = None  # The committed one.
+
+    def is_overdue(self, now: int) -> bool:
+        """Whether it has expired or been cancelled, and no commit has ended it yet."""
+        return self.ended_at is None and (self.status != "pending" or self.expires_at <= now)
+
+    def visible_to(self, caller: Caller) -> bool:
+        is_asker = (caller.key_id, caller.person) == (self.asker.key_id, self.person)
+        return is_asker or caller.is_full_admin
+
+
+class Binding(Struct, frozen=True):
+    """What an idempotency key holds in place of an answer, until its request has ended."""
+
+    approval_id: str
+    call_id: str
+    function: str
+    version: int
+
+    @staticmethod
+    def to(request: StoredApproval) -> "Binding":
+        return Binding(request.id, request.call_id, request.function, request.version)
+
+
+def no_such_approval() -> GreenroomError:
+    return not_found("request for approval")
+
+
+def require_as_shown(request: StoredApproval | None, revision: int, now: int) -> StoredApproval:
+    """A decision is about one revision of a pending request."""
+    if request is None:
+        raise no_such_approval()
+    if request.status != "pending":
+        happened = "has expired" if request.status == "expired" else f"was {request.status}"
+    elif request.expires_at <= now:
+        happened = "has expired"
+    elif request.revision != revision:
+        happened = "has changed"
+    else:
+        return request
+    message = f"This request {happened} since it was shown, so nothing was done now."
+    raise GreenroomError("version_conflict", message, field="revision")
+
+
+def not_carried_out(request: StoredApproval) -> GreenroomError:
+    """For an approval whose run has left the request pending, under a new revision."""
+    cause = f"failed: {request.reason}" if request.reason else "no longer gives what was shown."
+    message = f"On today's data the call {cause} The request still waits; look at it again."
+    return GreenroomError("version_conflict", f"Nothing was written. {message}", field="revision")

@@ -1,0 +1,88 @@
+"""A version's `approval`: which calls need one, and what the person is shown."""
+
+from collections.abc import Sized
+from datetime import tzinfo
+from typing import Annotated, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from greenroom.runtime.documents import JsonObject, cleaned, encode
+from greenroom.runtime.errors import CallFailed, GreenroomError, invalid
+from greenroom.runtime.fields import strict
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.transactions.expressions import Expression, Readable, explain_root
+
+DAY_SECONDS = 86_400
+
+_Seconds = Annotated[
+    int, Field(ge=1, le=365 * DAY_SECONDS, json_schema_extra={"default": DAY_SECONDS})
+]
+
+
+@strict
+class ApprovalFields(TypedDict):
+    when: NotRequired[
+        Annotated[str | None, Field(description="Only a call for which this is false needs none")]
+    ]
+    show: Annotated[str, Field(description="What the person agrees to")]
+    expires_in: NotRequired[_Seconds | None]
+
+
+def check_approval(version: JsonObject) -> JsonObject:
+    """Takes a version's fields, and gives its rule as it is stored."""
+    rule = {name: value for name, value in version["approval"].items() if value is not None}
+    if not version.get("writes"):
+        raise invalid("approval", "approval is for a version with writes.")
+    if version.get("internal"):
+        raise invalid("approval", "An internal version cannot have approval.")
+    reads, context = [read["as"] for read in version.get("reads", [])], version.get("context", [])
+    readable = {"arguments": None, "context": context, "reads": reads, "result": None}
+    for name in ("when", "show"):
+        if (source := rule.get(name)) is not None and (problem := _problem(source, readable)):
+            raise invalid(f"approval.{name}", f"approval.{name} {problem}.")
+    return rule
+
+
+def _problem(source: str, readable: Readable) -> str | None:
+    try:
+        root = Expression(source).unknown_root(readable)
+    except ValueError as error:
+        return f"is not a usable JMESPath expression: {error}"
+    return explain_root(root, readable) if root else None
+
+
+class ApprovalRule:
+    """Its expressions see a run's input, with the run's `result` beside it."""
+
+    def __init__(self, rule: JsonObject, zone: tzinfo) -> None:
+        self.lifetime_ms: int = 1000 * rule.get("expires_in", DAY_SECONDS)
+        self._when = Expression(rule["when"]) if "when" in rule else None
+        self._show = Expression(rule["show"])
+        self._zone = zone
+
+    def applies(self, input: JsonObject, result: JsonObject, operations: Sized) -> bool:
+        """A missing field gives null and a wrong type an error. Neither may let a call pass."""
+        if not operations or self._when is None:
+            return bool(operations)
+        try:
+            return self._when.search(input | {"result": result}, self._zone) is not False
+        except ValueError:
+            return True
+
+    def shown(self, input: JsonObject, result: JsonObject, limits: Limits) -> str:
+        """As JSON."""
+        document = input | {"result": result}
+        try:
+            shown = encode(cleaned(self._show.search(document, self._zone), limits.json_depth))
+        except ValueError as error:
+            raise _unshowable(f"could not be evaluated: {error}") from None
+        except GreenroomError:  # Its message would name the keys on the way.
+            raise _unshowable("gave a value that cannot be stored as JSON") from None
+        if len(shown) > (most := limits.record_bytes):
+            raise _unshowable(f"gave {len(shown)} bytes; the limit record_bytes is {most}")
+        return shown.decode()
+
+
+def _unshowable(problem: str) -> CallFailed:
+    return CallFailed("invalid_output", f"approval.show {problem}. Nothing was written.")

@@ -1,0 +1,75 @@
+-- name: put
+INSERT INTO approvals (workspace_id, id, status, revision, function_id, version, datastore, key_id,
+                       person, fingerprint, created_at, due_at, ended_at, size, content)
+SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, status TEXT, revision BIGINT,
+                   function_id TEXT, version INTEGER, datastore TEXT, key_id TEXT, person TEXT,
+                   fingerprint TEXT, created_at BIGINT, due_at BIGINT, ended_at BIGINT,
+                   size BIGINT, content TEXT) AS given
+WHERE true
+ON CONFLICT (workspace_id, id) DO UPDATE
+SET status = excluded.status, revision = excluded.revision, due_at = excluded.due_at,
+    ended_at = excluded.ended_at, size = excluded.size, content = excluded.content;
+
+-- name: answer_bound_keys
+-- All the idempotency keys of one request expire together, so the index on that finds them. The ||
+-- keeps SQLite from going through the workspace's answers instead.
+UPDATE receipts SET answer = given.answer, expires_at = given.expires_at
+FROM ROWS(:rows; workspace_id TEXT, binding TEXT, bound_until BIGINT, answer TEXT,
+          expires_at BIGINT) AS given
+WHERE receipts.expires_at = given.bound_until AND receipts.answer = given.binding
+  AND receipts.workspace_id || '' = given.workspace_id;
+
+-- name: cancel_if_revoked
+UPDATE approvals SET status = 'cancelled', revision = revision + 1, due_at = 0
+WHERE (workspace_id, id) IN (
+    SELECT a.workspace_id, a.id
+    FROM ROWS(:rows; workspace_id TEXT, key_id TEXT) AS given
+    CROSS JOIN keys k CROSS JOIN approvals a
+    WHERE k.id = given.key_id AND k.revoked_at IS NOT NULL
+      AND (a.workspace_id, a.status, a.key_id) = (given.workspace_id, 'pending', given.key_id)
+);
+
+-- name: cancel_unless_live
+UPDATE approvals SET status = 'cancelled', revision = revision + 1, due_at = 0
+WHERE workspace_id = :workspace_id AND status = 'pending' AND function_id = :id
+  AND version NOT IN (
+    SELECT live_version FROM functions WHERE workspace_id = :workspace_id AND id = :id AND enabled
+);
+
+-- name: delete_of_function
+DELETE FROM approvals WHERE workspace_id = :workspace_id AND function_id = :id;
+
+-- name: sizes
+SELECT id, size FROM approvals
+WHERE workspace_id = :workspace_id
+  AND status = :status -- optional
+  AND id > :after -- optional
+ORDER BY id LIMIT :limit;
+
+-- name: load
+SELECT a.status, a.revision, a.content
+FROM ROWS(:ids; id TEXT) AS given CROSS JOIN approvals a
+WHERE a.workspace_id = :workspace_id AND a.id = given.id
+ORDER BY a.id;
+
+-- name: overdue
+SELECT workspace_id, id, datastore FROM approvals
+WHERE due_at <= :now
+  AND workspace_id || '' = :workspace_id -- optional
+ORDER BY due_at LIMIT :limit;
+
+-- name: backlog
+SELECT count(CASE WHEN due_at > :now THEN 1 END), min(CASE WHEN due_at > :now THEN created_at END),
+       count(CASE WHEN due_at <= :now THEN 1 END)
+FROM approvals WHERE due_at IS NOT NULL;
+
+-- name: sweep
+-- A `Removal`.
+DELETE FROM approvals
+WHERE (workspace_id, id) IN (
+    SELECT workspace_id, id FROM approvals
+    WHERE ended_at < :before
+      AND ended_at >= :ended_at -- optional
+    ORDER BY ended_at LIMIT :most
+)
+RETURNING ended_at;

@@ -1,0 +1,139 @@
+"""A call is carried out exactly when, and as, the person agreed to it in Review."""
+
+import base64
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.test_review import answer, second_tab
+from tests.support import guests
+from tests.support.browsing import MARKUP
+from tests.support.checkouts import ANY
+from tests.support.refunds import FIELDS, TOOL, arguments
+
+
+class Till:
+    def __init__(self, owner):
+        self.agent = owner.new_agent(role="admin")
+        self.http = http = self.agent.http
+        for name in ("orders", "tills"):
+            http.post("/datastores", json={"name": name}).raise_for_status()
+        fields = ANY | FIELDS | {"approval": {"show": "reads.order.data"}}
+        module = base64.b64encode(guests.puppet()).decode()
+        created = http.post("/functions", json=fields | {"name": "refund", "module": module})
+        self.function = created.raise_for_status().json()["id"]
+
+    def order(self, key, **data):
+        self.http.put(f"/datastores/orders/records/{key}", json={"data": data}).raise_for_status()
+
+    def ask(self, key="o1", **data):
+        self.order(key, **data or {"cents": 50_000})
+        call = self.http.post(f"/tools/{TOOL}/call", json={"arguments": arguments(key)})
+        return call.json()["approval_id"]
+
+    def requests(self):
+        return self.http.get("/approvals?limit=200").json()["data"]
+
+    def statuses(self):
+        return [request["status"] for request in self.requests()]
+
+    def paid(self):
+        return self.http.get("/datastores/tills/records/main").json().get("data", {}).get("refunds")
+
+
+@pytest.fixture
+def till(owner):
+    return Till(owner)
+
+
+def test_calls_come_first_and_users_text_stays_text(owner, till):
+    till.agent.remember("My bank PIN is 4821.")
+    till.ask(**{MARKUP: MARKUP, "to": "ann\u202e@example.com", "cents": 50_000, "tags": [MARKUP]})
+    owner.open("review")
+    assert owner.page.locator("h2").first.inner_text().startswith("Calls that wait for approval")
+    shown = dict(zip(*(owner.page.locator(t).all_inner_texts() for t in ("dt", "dd")), strict=True))
+    assert (shown[MARKUP], shown["to"], shown["cents"]) == (
+        MARKUP,
+        "ann⟨U+202E⟩@example.com",
+        "50000",
+    )
+    owner.sees("Only the values shown are binding")
+    owner.sees("Asked by the key support-bot")
+    owner.page.locator(".call summary").click()
+    expect(owner.page.locator("pre")).to_contain_text('"datastore":"tills"')
+    assert owner.page.locator("main img, main mark").count() == 0
+    owner.submit("Approve")
+    owner.sees("1 approved.")
+    assert (till.statuses(), till.paid()) == (["approved"], 1)
+
+
+def test_a_reason_is_typed_without_answering(owner, till):
+    till.ask()
+    owner.open("review")
+    owner.page.get_by_label("Reason").press_sequentially("a jar\nbroke")
+    assert till.statuses() == ["pending"]
+    owner.submit("Reject")
+    owner.sees("Nothing to review")
+    assert [(r["status"], r["reason"]) for r in till.requests()] == [("rejected", "a jar\nbroke")]
+
+
+def test_what_has_changed_is_shown_again_and_no_old_page_can_approve_it(owner, till):
+    till.ask()
+    owner.open("review")
+    old = second_tab(owner, "review")
+    till.order("o1", cents=99_000)
+    owner.submit("Approve", reason="Checked.")
+    owner.sees("no longer gives what was shown")
+    expect(owner.page.locator("dd")).to_have_text("99000")
+    expect(owner.page.get_by_label("Reason")).to_have_value("Checked.")
+    owner.page.reload()  # Sends the form again.
+    owner.sees("has changed since it was shown")
+    answer(old, "Approve")
+    expect(old.locator(".problem")).to_contain_text("has changed since it was shown")
+    assert till.paid() is None
+    owner.submit("Approve")
+    assert till.paid() == 1
+
+
+@pytest.mark.parametrize("happened", ["rejected", "cancelled", "deleted"])
+def test_an_old_tab_decides_nothing(owner, till, happened):
+    till.ask()
+    owner.open("review")
+    if happened == "rejected":
+        answer(second_tab(owner, "review"), "Reject")
+    elif happened == "cancelled":
+        till.http.patch(f"/functions/{till.function}", json={"enabled": False})
+    else:
+        till.http.delete(f"/functions/{till.function}")
+    owner.submit("Approve")
+    owner.sees(f"was {happened} since it was shown")
+    assert till.paid() is None
+
+
+def test_a_second_press_a_second_key_and_back_answer_no_other_call(owner, till):
+    for key in "abcd":
+        till.ask(key)
+    page = owner.page
+    owner.open("review")
+    owner.slow_down()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Approve").first.dblclick(delay=50)
+    with page.expect_navigation():
+        page.keyboard.type("jra", delay=40)
+    owner.sees("1 rejected.")
+    page.wait_for_load_state()
+    page.keyboard.type("a")  # The next call has not been given the focus.
+    page.go_back()
+    expect(page.locator(".call")).to_have_count(2)
+    assert (till.statuses(), till.paid()) == (["approved", "rejected", "pending", "pending"], 1)
+
+
+def test_a_long_queue_has_pages(owner, till):
+    for number in range(26):
+        till.ask(f"o{number}", cents=number)
+    owner.open("review")
+    owner.page.get_by_role("link", name="Next page").click()
+    expect(owner.page.locator("dd")).to_have_text("25")
+    owner.submit("Approve")
+    owner.sees("This is the end of the list")
+    assert till.statuses() == ["pending"] * 25 + ["approved"]

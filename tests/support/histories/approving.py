@@ -1,0 +1,128 @@
+"""Callers whose large entries need approval, and an owner who decides in two tabs at once.
+
+All entries go into one list. The owner is shown the latest small entry, so the list itself tells
+afterwards what each approval should have shown.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from dataclasses import replace
+from types import SimpleNamespace
+
+import trio
+
+from greenroom import GreenroomError, Handle
+from tests.support.checkouts import register
+from tests.support.histories.checker import REFUSED, UNKNOWN, Violation
+
+TOOL, SMALL, LARGE = "function__refund", 1, 9
+APPROVAL = {
+    "when": "arguments.post[0][2] > `1`",
+    "show": "[arguments.id, reads.refunds[0].data.entries[?@[1] == `1`] | [-1][0]]",
+}
+
+
+async def set_up_refunds(shop, ledger):
+    await shop.datastores.create("refunds")
+    reads = [{"kind": "records", "as": "refunds", "datastore": "refunds", "keys": "['all']"}]
+    await register(shop, "refund", ledger, reads=reads, writes=["refunds"], approval=APPROVAL)
+
+
+def as_owner(door):
+    if isinstance(door, Handle):  # Hashing a password would take most of a seed's time.
+        return Handle(door._core, replace(door._caller, by_login=True)).approvals
+    return door.approvals
+
+
+class Refunds:
+    def __init__(self, workload):
+        self.tally = Counter()
+        self._workload, self._random = workload, workload.random
+        self._ids = itertools.count()
+        self._endings = {}  # By entry: its amount, and the error code that its caller ended on.
+        self._agreed = defaultdict(set)  # By entry: all that an approval was sent for.
+        self._callers = 0
+
+    async def run(self, goes_on):
+        """Each caller makes another entry for as long as `goes_on(entries so far)`."""
+        self._callers = 2
+        async with trio.open_nursery() as nursery:
+            for _ in range(2):
+                nursery.start_soon(self._call, goes_on)
+                nursery.start_soon(self._decide)
+
+    async def judge(self, shop):
+        record = await shop.records.get("refunds", "all")
+        entries, latest_small = record.data["entries"] if record else [], None
+        paid = [[id, amount] for id, (amount, code) in self._endings.items() if code is None]
+        if sorted(entries) != sorted(paid):
+            raise Violation(f"The refunds are {entries}, and their callers heard {self._endings}")
+        for id, amount in entries:
+            if amount == SMALL:
+                latest_small = id
+            elif latest_small not in self._agreed[id]:
+                raise Violation(f"{id} of {entries} was approved only after {self._agreed[id]}")
+
+    async def _call(self, goes_on):
+        while goes_on(id := next(self._ids)):
+            amount = self._random.choice([SMALL, LARGE])
+            arguments = {"id": id, "refunds": ["all"], "post": [["refunds", "all", amount]]}
+
+            async def send(door, key, arguments=arguments):
+                call = await door.call(TOOL, arguments, idempotency_key=key)
+                return call.error_code
+
+            while (code := await self._attempt(send, f"refund-{id}")) in (
+                UNKNOWN,
+                REFUSED,
+                "approval_required",
+            ):
+                await trio.sleep(0.2)
+            assert code in (None, "approval_rejected"), code
+            self._endings[id] = amount, code
+        self._callers -= 1
+
+    async def _decide(self):
+        async def send(door, _):
+            owner = as_owner(door)
+            for request in (await owner.list(status="pending")).data:
+                await trio.sleep(self._random.choice([0, 0, 0.05]))
+                if is_approved := self._random.random() < 0.8:
+                    self._agreed[request.shown[0]].add(request.shown[1])
+                decide = owner.approve if is_approved else owner.reject
+                try:
+                    await decide(request.id, request.revision)
+                    self.tally["request approved" if is_approved else "request rejected"] += 1
+                except GreenroomError as error:
+                    if error.code != "version_conflict":
+                        raise
+                    self.tally["decision refused"] += 1
+
+        while self._callers:
+            await trio.sleep(0.15)
+            await self._attempt(send, None)
+
+    async def _attempt(self, send, key):
+        return await self._workload.attempt(SimpleNamespace(send=send), key)
+
+
+class RemoteApprovals:
+    """The owner's `approvals`, over HTTP."""
+
+    def __init__(self, send, login):
+        self._send, self._login = send, login
+
+    async def list(self, status):
+        page = await self._send("GET", f"/approvals?status={status}", None)
+        return SimpleNamespace(data=[SimpleNamespace(**each) for each in page.data])
+
+    async def approve(self, id, revision, approve=True):
+        cookie = {"cookie": f"greenroom_login={self._login.secret}"}
+        token = await self._send("GET", "/api/v2/account/csrf-token", None, cookie)
+        headers = cookie | {"x-csrf-token": token.data["csrf_token"]}
+        body = {"approval_id": id, "revision": revision, "approve": approve}
+        body["workspace_id"] = self._login.workspace_id
+        await self._send("POST", "/api/v2/account/approvals/decide", body, headers)
+
+    async def reject(self, id, revision):
+        await self.approve(id, revision, approve=False)
