@@ -145,6 +145,18 @@ async def test_a_changed_or_failed_run_writes_nothing_and_is_shown_anew(shop, ow
     assert len(events(database_url)) == 2
 
 
+async def test_each_run_replaces_the_calls_entry_in_the_journal(shop, owner):
+    await set_up(shop, journal_days=1)
+    call = await refund(shop)
+    await refund(shop)
+    assert [(kept.id, kept.error_code) for kept in (await shop.calls.list()).data] == [
+        (call.id, "approval_required")
+    ]
+    await owner.approvals.approve(call.approval_id, 1)
+    (kept,) = (await shop.calls.list()).data
+    assert (kept.id, kept.status) == (call.id, "succeeded")
+
+
 @sqlite_only
 async def test_what_was_shown_is_compared_as_json(shop, owner):
     await set_up(shop, approval={"show": "reads.order.data"})

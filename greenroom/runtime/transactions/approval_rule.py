@@ -85,4 +85,5 @@ class ApprovalRule:
 
 
 def _unshowable(problem: str) -> CallFailed:
-    return CallFailed("invalid_output", f"approval.show {problem}. Nothing was written.")
+    text = f"approval.show {problem}. Nothing was written."
+    return CallFailed("invalid_output", text, "approval.show gave nothing that can be shown")

@@ -59,6 +59,7 @@ class Requests:
         raise CallFailed(
             "quota_exceeded",
             f"This call needs a person's approval, and {full}. Nothing was written or asked for.",
+            f"it needs approval, and {full}",
         )
 
     def add(self, request: StoredApproval) -> None:

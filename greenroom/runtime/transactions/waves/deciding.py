@@ -51,7 +51,8 @@ class ApprovedCall(GuardedCall):
         shown = self._shown(overlay, output)
         if canonical(shown) != canonical(self._agreed.shown):  # As values, true would equal 1.
             self._differences = {"shown": shown, "operations": as_text(output.operations)}
-            raise CallFailed("approval_required", "The call no longer gives what was shown.")
+            reason = "it no longer gives what was shown"
+            raise CallFailed("approval_required", f"The call was approved, but {reason}.", reason)
 
 
 class Rejection(Job[StoredApproval]):
