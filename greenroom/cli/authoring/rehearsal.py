@@ -114,7 +114,7 @@ class Rehearsal:
         output = run.failure or read_output(run.output, self._plan, self._limits)
         if isinstance(output, Exception):
             return self._failure(output.code, output.text)
-        return self._success(document, output, [dict(each) for each in output.operations])
+        return self._success(decode(stdin), output, [dict(each) for each in output.operations])
 
     def on_kept_call(self, call: KeptCall, first: Function) -> Report:
         """`first` is the version that made it. Raises `NotRecorded`."""
