@@ -69,7 +69,7 @@ class Sweeper:
                     await self._sweep(removal)
                 await expire_all_history(self.database, self.clock.now_ms(), self.tuning.rows)
                 ended_by = max(self.clock.now_ms() - self.event_days * DAY_MS, 0)
-                await self._sweep(APPROVALS.sweep, before=ended_by)
+                await self._sweep(Removal(APPROVALS.sweep, before=ended_by))
                 if self.retention_days:
                     await self._sweep_audit(self.clock.now_ms() - self.retention_days * DAY_MS)
             except GreenroomError as error:

@@ -65,7 +65,7 @@ def show(report: Report, as_json: bool) -> None:
         "Read": "\n".join(report.reads),
         "Output": output,
         "Would apply": "\n".join(map(_describe, report.operations)),
-        "Needs approval": report.approval and f"of {as_text(report.approval['shown'])}",
+        "Needs approval": f"of {as_text(report.approval['shown'])}" if report.approval else None,
         "Standard error": report.stderr,
         "Fuel": f"{report.fuel_used:,} of {report.fuel_limit:,}",
         "Memory": f"{size(report.memory_bytes)} of {size(report.memory_limit_bytes)}",
