@@ -155,6 +155,13 @@ async def test_each_run_replaces_the_calls_entry_in_the_journal(shop, owner):
     await owner.approvals.approve(call.approval_id, 1)
     (kept,) = (await shop.calls.list()).data
     assert (kept.id, kept.status) == (call.id, "succeeded")
+    entries = (await shop.audit.list(call_id=call.id)).data
+    assert [entry.detail["outcome"] for entry in entries] == [
+        "succeeded",
+        *["approval_required"] * 2,
+    ]
+    (function,) = (await shop.functions.list()).data
+    assert (await shop.functions.replay(function.id)).same == 1
 
 
 @sqlite_only

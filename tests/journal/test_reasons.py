@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.runtime.limits import KIB
 from tests.access.test_keys import Issuer, refusal, sqlite_only
 from tests.support import guests
-from tests.support.checkouts import ANY, register
+from tests.support.checkouts import ANY, register, until
 from tests.support.databases import sql
 from tests.support.seams import open_in
 from tests.support.servers import client, server_process
@@ -242,7 +243,7 @@ async def test_the_filters_of_the_audit(runtime, keys, shop):
         assert await found(**nothing) == []
 
 
-async def test_a_retry_on_a_later_day_is_found_by_its_calls_id(database_url, shop):
+async def test_a_retry_on_a_later_day_is_found_by_its_calls_id(database_url, shop, clock):
     await register(shop, "echo", guests.echo())
     first = await shop.call("function__echo", idempotency_key="k")
     old_id = "call_01" + "0" * 24  # As if it had been made years ago.
@@ -253,3 +254,8 @@ async def test_a_retry_on_a_later_day_is_found_by_its_calls_id(database_url, sho
     rest = await shop.audit.list(call_id=old_id, cursor=page.next_cursor)
     assert page.data + rest.data == (await shop.audit.list(limit=3)).data
     assert not (await shop.audit.list(call_id=old_id, since=now_ms() + DAY_MS)).data
+
+    clock.at_ms = now_ms() + 2 * DAY_MS
+    sweeping = {"sweep": SweepTuning(seconds=0.02, rows=2), "settings": {"retention_days": 1}}
+    async with open_in(database_url, clock=clock, **sweeping):
+        await until(lambda: not sql(database_url, "SELECT 1 FROM late_audit"))
