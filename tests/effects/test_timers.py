@@ -5,6 +5,7 @@ import threading
 import pytest
 import trio
 
+from greenroom.actors.effects.timers import TimerTuning
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.ids import DAY_MS
 from tests.access.test_keys import Issuer, sqlite_only
@@ -326,6 +327,21 @@ async def test_a_slow_functions_timers_hold_up_no_others(database_url, environme
         assert [each.attempts for each in waiting] == [0] * 4
         let_go.set()
         assert await settled(shop, clock.at_ms) == []
+
+
+@pytest.mark.environment(timers=TimerTuning(look_seconds=0.01, lanes=1))
+async def test_a_workspace_that_always_has_one_due_takes_turns(runtime, shop, clock):
+    await furnish(shop)
+    await hold(shop, schedule("a"))
+    other = await runtime.workspace("other")
+    await other.datastores.create("holds")
+    again = schedule("b", None, at=START - 1, function="again", arguments={})
+    module = guests.answering({"result": {}, "operations": [again]})
+    fields = {"internal": True, "runs_as": "backend", "schedules": ["again"], "writes": ["holds"]}
+    await register(other, "again", module, **fields)
+    assert (await other.call("function__again", {})).error_code is None
+    await move(shop, clock, START + 1000)
+    assert await tallies(shop) == {"a": 1}
 
 
 @pytest.mark.parametrize("rows", [1, 1000])

@@ -37,7 +37,6 @@ from greenroom.storage.effects.schedules import SQL, due_timers, due_workspaces
 log = logging.getLogger("greenroom.timers")
 
 CROWD = 256  # And a quarter of `waiting_calls`, so that callers keep most of a mailbox.
-LANES = 32  # Further workspaces wait for a later look, the longest overdue first.
 HELD_BYTES = 64 * MIB  # Of timers under way. Past this, no more are read.
 PATIENCE_SECONDS = 0.5  # For a crowd's answers, and the rest after a crowd that came to nothing.
 
@@ -45,6 +44,7 @@ PATIENCE_SECONDS = 0.5  # For a crowd's answers, and the rest after a crowd that
 @dataclass(frozen=True)
 class TimerTuning:
     look_seconds: float = 0.25
+    lanes: int = 32  # That have a crowd in hand. Past it, workspaces take turns.
 
 
 class _Ready(NamedTuple):
@@ -69,6 +69,7 @@ class Timers:
         self._dispatcher = dispatcher
         self._tuning = tuning
         self._lanes: set[str] = set()
+        self._turns = trio.CapacityLimiter(tuning.lanes)  # First come, first served.
         self._busy: set[tuple[str, str]] = set()  # By workspace and function id.
         self._held_bytes = 0
         self._is_stopped = False
@@ -84,7 +85,7 @@ class Timers:
                 await trio.sleep(self._tuning.look_seconds)
                 with suppress(GreenroomError):  # /healthz reports a database that is away.
                     for workspace_id in await due_workspaces(self._database, self._clock.now_ms()):
-                        if workspace_id not in self._lanes and len(self._lanes) < LANES:
+                        if workspace_id not in self._lanes:
                             self._lanes.add(workspace_id)
                             nursery.start_soon(self._lane, workspace_id, nursery)
 
@@ -101,26 +102,34 @@ class Timers:
                 await self._see_through(posted)
 
     async def _lane(self, workspace_id: str, nursery: trio.Nursery) -> None:
+        """It queues anew for each crowd, since a workspace may always have more that are due."""
         try:
-            runner = await self._runner(workspace_id)
-            while not self._is_stopped and self._held_bytes < HELD_BYTES:
-                busy = [function for whose, function in self._busy if whose == workspace_id]
-                now = self._clock.now_ms()
-                if not (
-                    crowd := await due_timers(self._database, workspace_id, now, self._crowd, busy)
-                ):
-                    break
-                answered = []
-                for function_id, posted in (await self._post(runner, crowd)).items():
-                    answered.append(event := trio.Event())
-                    await nursery.start(self._attend, (workspace_id, function_id), posted, event)
-                with trio.move_on_after(PATIENCE_SECONDS):
-                    for event in answered:
-                        await event.wait()
+            async with self._turns:
+                runner = await self._runner(workspace_id)
+            while True:
+                async with self._turns:
+                    if not await self._fire_crowd(runner, nursery):
+                        break
         except GreenroomError as error:
             log.debug("Timers will be taken up again: %s", error)
         finally:
             self._lanes.discard(workspace_id)
+
+    async def _fire_crowd(self, runner: Caller, nursery: trio.Nursery) -> bool:
+        """False if there was none to take."""
+        if self._is_stopped or self._held_bytes >= HELD_BYTES:
+            return False
+        workspace_id, now = runner.workspace_id, self._clock.now_ms()
+        busy = [function for whose, function in self._busy if whose == workspace_id]
+        crowd = await due_timers(self._database, workspace_id, now, self._crowd, busy)
+        answered = []
+        for function_id, posted in (await self._post(runner, crowd)).items():
+            answered.append(event := trio.Event())
+            await nursery.start(self._attend, (workspace_id, function_id), posted, event)
+        with trio.move_on_after(PATIENCE_SECONDS):
+            for event in answered:
+                await event.wait()
+        return bool(crowd)
 
     async def _runner(self, workspace_id: str) -> Caller:
         """No key and no person, so no policy either."""
