@@ -9,6 +9,7 @@ from greenroom.testing import open_scratch
 from tests.support import guests
 from tests.support.checkouts import keys_in, register
 from tests.support.commands import command
+from tests.support.databases import sql
 from tests.support.seams import open_in
 from tests.support.timers import QUICK, START, listed, move, new_version, settled
 from tests.transactions.test_functions import refused
@@ -101,6 +102,15 @@ async def test_it_ticks_only_while_its_version_is_live_and_enabled(shop, clock):
     await shop.functions.update(function.id, live_version=1)
     await shop.functions.delete(function.id)
     assert await listed(shop) == [] and await ticks(shop) == 0
+
+
+async def test_a_retry_does_not_write_the_next_tick(shop, clock, database_url):
+    """Without the function's lock, it could bring back a tick that is just being removed."""
+    clock.at_ms = START
+    await ticking(shop)
+    (tick,), before = await listed(shop), sql(database_url, "SELECT * FROM schedules")
+    assert await shop.schedules.retry(tick.id) == tick
+    assert sql(database_url, "SELECT * FROM schedules") == before
 
 
 async def test_a_failed_tick_is_retried_and_holds_up_no_other(shop, clock):

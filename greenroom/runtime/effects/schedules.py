@@ -112,13 +112,19 @@ class StoredSchedule(ScheduleState, frozen=True, gc=False):
         )
 
     def retried(self, now: int) -> "StoredSchedule":
-        """One that has never failed keeps its time. A failed one gets all its attempts again."""
+        """A failed one gets all its attempts again.
+
+        One that has never failed stays as it is. So nothing writes a cron's next tick without its
+        function's lock, which could bring the tick back as the function is being disabled.
+        """
         is_failed = self.status == "failed"
+        if not (is_failed or self.attempts):
+            return self
         return replace(
             self,
             revision=self.revision + 1,
             status="pending",
-            at=min(self.at, now) if self.attempts else self.at,
+            at=min(self.at, now),
             attempts=0 if is_failed else self.attempts,
         )
 
