@@ -11,6 +11,7 @@ from greenroom.runtime.ids import now_ms
 from greenroom.testing import open_scratch
 from tests.access.test_internal import LESSER_ADMINS, unknown
 from tests.access.test_keys import sqlite_only
+from tests.access.test_policy import rule
 from tests.chat.test_conversations import outcomes, shop_with
 from tests.chat.test_mcp import over_http, over_stdio
 from tests.support import guests
@@ -124,6 +125,22 @@ async def test_a_key_that_edits_the_function(shop, issuer):
             with refused("forbidden", saying="approval"):
                 await change()
     assert await ask(shop)
+
+
+async def test_its_events_cannot_be_forged_and_name_no_hidden_tool(shop, issuer):
+    await set_up(shop)
+    id = await ask(shop)
+    hiding = await issuer.handle(policy=[rule("deny", "tool", TOOL)])
+    for reader, name in ((shop, "refund"), (hiding, None)):
+        (event,) = (await reader.events.list("tills")).data
+        assert event.function == name
+        assert event.data == {"approval_id": id, "function": name, "status": "pending"}
+
+    await register(shop, "forge", guests.puppet(), writes=["tills"])
+    for type in ("approval.requested", "approval.decided"):
+        forged = {"op": "emit", "datastore": "tills", "type": type, "data": event.data}
+        call = await shop.call("function__forge", {"operations": [forged]})
+        assert call.error_code == "executor_failed" and "is reserved" in call.text
 
 
 @sqlite_only

@@ -1,7 +1,6 @@
 """Reading a datastore's events."""
 
 import trio
-from msgspec.structs import replace
 
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import FULL_ADMIN, Needs
@@ -62,4 +61,4 @@ class Events(Service):
 
     def _shown(self, event: Event) -> Event:
         is_visible = self._caller.policy.allows("read", "tool", f"{TOOL_PREFIX}{event.function}")
-        return event if is_visible else replace(event, function=None)
+        return event if is_visible else event.without_function()

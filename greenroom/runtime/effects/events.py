@@ -3,7 +3,8 @@
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Struct
-from pydantic import Field
+from msgspec.structs import replace
+from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.policy import Policy
@@ -18,12 +19,21 @@ SEQUENCE_COUNTER = ""
 SequenceNumber = Annotated[int, Field(ge=0, lt=2**63)]
 WaitSeconds = Annotated[float, Field(ge=0, le=30)]
 
+# A receiver may act on these, so no function can emit one.
+APPROVAL_TYPES = REQUESTED, DECIDED = "approval.requested", "approval.decided"
+
+
+def _not_reserved(type: str) -> str:
+    if type in APPROVAL_TYPES:
+        raise ValueError("is reserved for the events of approvals")
+    return type
+
 
 @strict
 class Emit(TypedDict):
     op: Literal["emit"]
     datastore: Name
-    type: Identifier
+    type: Annotated[Identifier, AfterValidator(_not_reserved)]
     data: JsonObject
 
 
@@ -52,6 +62,11 @@ class Event(Struct, frozen=True):
     at: int
     function: str | None
     call_id: str
+
+    def without_function(self) -> "Event":
+        """For a reader whose policy hides that tool. An approval's `data` names it too."""
+        data = self.data | {"function": None} if self.type in APPROVAL_TYPES else self.data
+        return replace(self, function=None, data=data)
 
 
 class Excerpt(NamedTuple):

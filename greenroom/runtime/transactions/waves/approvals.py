@@ -12,6 +12,7 @@ from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.effects.approvals import ApprovalKey, Binding, Status, StoredApproval
+from greenroom.runtime.effects.events import DECIDED, REQUESTED
 from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.transactions.approval_answers import answer_of
 from greenroom.runtime.transactions.tools import ToolCall
@@ -69,7 +70,7 @@ class Requests:
         for count in _counts(request.person):
             changes[count] = self._overlay.get(count) + 1
         self._store(request, "approval.requested")
-        self._emit(request, "approval.requested")
+        self._emit(request, REQUESTED)
 
     def revise(self, request: StoredApproval, **changes: Any) -> StoredApproval:
         revised = replace(request, revision=request.revision + 1, **changes)
@@ -94,7 +95,7 @@ class Requests:
             operations="[]",
         )
         self._store(ended, "approval.decided")
-        self._emit(ended, "approval.decided")
+        self._emit(ended, DECIDED)
         return ended
 
     def end_overdue(self, request: StoredApproval) -> StoredApproval:
