@@ -1,7 +1,12 @@
 """The guard on webhooks' addresses. Nothing here connects anywhere."""
 
-import pytest
+import threading
 
+import pytest
+import trio
+import trio.testing
+
+from greenroom.actors.effects.guard import LOOKUPS, Guard
 from greenroom.runtime.effects.addresses import AddressRules, Target, target_of
 from tests.support.seams import open_in, webhooks_with
 from tests.transactions.test_functions import refused
@@ -69,3 +74,23 @@ async def test_a_url_is_checked_when_it_is_saved(sqlite_url):
             with refused("validation_error", "url"):
                 await shop.webhooks.update("a", url=f"http://{host}/")
         assert (await shop.webhooks.get("a")).url == "https://good.test/"
+
+
+async def test_saving_names_that_never_resolve_holds_up_no_delivery():
+    stuck, released = [], threading.Event()
+
+    def resolve(host):
+        if host == "stuck.test":
+            stuck.append(host)
+            released.wait(20)
+        return PUBLIC
+
+    guard = Guard(AddressRules(), resolve)
+    async with trio.open_nursery() as nursery:
+        for _ in range(LOOKUPS):
+            nursery.start_soon(guard.check, "https://stuck.test/")
+        await trio.testing.wait_all_tasks_blocked()
+        with trio.move_on_after(3) as waited:
+            assert await guard.addresses_of("good.test") == PUBLIC
+        released.set()
+    assert stuck and not waited.cancelled_caught

@@ -9,6 +9,7 @@ from greenroom.runtime.effects.addresses import AddressRules, address_in, target
 from greenroom.runtime.errors import invalid
 
 LOOKUPS = 64  # At one time. They cannot be interrupted, so they have threads of their own.
+SAVING_LOOKUPS = 8  # Apart from those, so that whoever saves many URLs holds up no delivery.
 SAVING_SECONDS = 5
 
 NOT_PUBLIC = "leads to an address that is not public. The operator can allow it: --webhook-allow."
@@ -23,13 +24,17 @@ class Guard:
         self._rules = rules
         self._resolve = resolve
         self._threads = trio.CapacityLimiter(LOOKUPS)
+        self._saving_threads = trio.CapacityLimiter(SAVING_LOOKUPS)
 
     async def addresses_of(self, host: str) -> Sequence[str]:
         """Connect to these, and never to the name, whose next lookup may give others."""
+        return await self._look_up(host, self._threads)
+
+    async def _look_up(self, host: str, threads: trio.CapacityLimiter) -> Sequence[str]:
         addresses: Sequence[str] = [host]
         if address_in(host) is None:
             addresses = await trio.to_thread.run_sync(
-                self._resolve, host, limiter=self._threads, abandon_on_cancel=True
+                self._resolve, host, limiter=threads, abandon_on_cancel=True
             )
         if not self._rules.allow(host, addresses):
             raise NotPublic
@@ -41,6 +46,6 @@ class Guard:
             return
         try:
             with trio.move_on_after(SAVING_SECONDS), suppress(OSError):
-                await self.addresses_of(host)
+                await self._look_up(host, self._saving_threads)
         except NotPublic:
             raise invalid("url", f"url {NOT_PUBLIC}") from None
