@@ -10,9 +10,8 @@ from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.clearer import Clearer
 from greenroom.actors.effects.approvals import Approver
 from greenroom.actors.effects.couriers import Couriers
-from greenroom.actors.effects.event_expiry import keep_expiring
 from greenroom.actors.effects.event_watch import EventWatch
-from greenroom.actors.effects.timer_upkeep import expire_failed, sample_timers
+from greenroom.actors.effects.timer_metrics import sample_timers
 from greenroom.actors.effects.timers import Timers
 from greenroom.actors.environment import Environment
 from greenroom.actors.erasure.erasure import Eraser
@@ -192,14 +191,9 @@ async def open_core(
         supervisor.start_task("cleared calls", lambda: core.clearer.run("calls"))
         supervisor.start_task("indexes", core.indexer.run)
         supervisor.start_task("event readers", core.event_watch.run)
-        supervisor.start_task(
-            "event expiry",
-            lambda: keep_expiring(database, core.clock, environment.sweep, limits.event_days),
-        )
         supervisor.start_task("webhooks", couriers.run)
         supervisor.start_task("timers", core.timers.run)
         supervisor.start_task("deleted timers", lambda: core.clearer.run("timers"))
-        supervisor.start_task("failed timers", lambda: expire_failed(resources, environment.sweep))
         supervisor.start_task("timer metrics", lambda: sample_timers(resources))
         supervisor.start_task("metrics", lambda: sample_mailboxes(core.metrics, supervisor))
         try:

@@ -15,6 +15,7 @@ from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import DAY_MS, earliest_id
 from greenroom.storage.access.audit import SQL as AUDIT
 from greenroom.storage.effects.approvals import SQL as APPROVALS
+from greenroom.storage.effects.expiry import expire_events
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.statements import Statements
@@ -22,6 +23,7 @@ from greenroom.storage.engine.steps import Removal, Steps
 from greenroom.storage.knowledge.memories import TASKS
 from greenroom.storage.transactions.history import expire_all_history
 from greenroom.storage.transactions.journal import expiring_calls
+from greenroom.storage.transactions.schedules import remove_failed
 
 log = logging.getLogger("greenroom.housekeeping")
 SQL = Statements("engine/server")
@@ -68,12 +70,16 @@ class Sweeper:
                 for removal in await expiring_calls(self.database, self.clock.now_ms()):
                     await self._sweep(removal)
                 await expire_all_history(self.database, self.clock.now_ms(), self.tuning.rows)
-                ended_by = max(self.clock.now_ms() - self.event_days * DAY_MS, 0)
-                await self._sweep(Removal(APPROVALS.sweep, before=ended_by))
+                await self._sweep_effects(max(self.clock.now_ms() - self.event_days * DAY_MS, 0))
                 if self.retention_days:
                     await self._sweep_audit(self.clock.now_ms() - self.retention_days * DAY_MS)
             except GreenroomError as error:
                 log.warning("Expired rows were not removed: %s", error)
+
+    async def _sweep_effects(self, before_ms: int) -> None:
+        await self._sweep(Removal(APPROVALS.sweep, before=before_ms))
+        await remove_failed(Steps(self.database, self.tuning.rows), before_ms)
+        await expire_events(self.database, before_ms, self.tuning.rows)
 
     async def _sweep_audit(self, before_ms: int) -> None:
         for statement, prefix in _RETAINED:

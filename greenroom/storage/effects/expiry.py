@@ -21,7 +21,7 @@ from greenroom.storage.engine.steps import Steps
 
 
 async def expire_events(database: Database, before: int, most_rows: int) -> None:
-    for row in await database.rows(EVENTS.expiring(before=max(before, 0))):
+    for row in await database.rows(EVENTS.expiring(before=before)):
         stream, steps, after = Stream(*row), Steps(database, most_rows), 0
         while True:
             async with steps.next(changing_locks(stream.workspace_id)) as transaction:
