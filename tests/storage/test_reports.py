@@ -65,3 +65,14 @@ async def test_a_report_is_stopped_at_its_deadline_and_frees_its_connection(data
             await reports.rows(ENDLESS())
         assert caught.value.code == "unavailable"
         assert await reports.rows(SQL.count_calls(workspace_id="ws")) == []
+
+
+async def test_a_count_of_calls_can_be_bounded_to_the_latest(shop):
+    await register_tally(shop)
+    for _ in range(4):
+        await shop.call("function__tally")
+        await trio.sleep(0.003)
+    assert await shop.audit.start_of_latest_calls(4) is None
+    since = await shop.audit.start_of_latest_calls(2)
+    assert await shop.usage.calls(since=since) == {"function__tally": 3}  # With the one at `since`.
+    assert await shop.audit.start_of_latest_calls(2, until=since) is None

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.audit import (
+    AUDIT_PREFIX,
     RECENT_CALLS,
+    USAGE_PREFIX,
     AuditEntry,
     CallTotals,
     UsageEntry,
     UsageTotal,
+    id_range,
     total_calls,
 )
 from greenroom.runtime.access.callers import Needs
-from greenroom.runtime.fields import Label, Timestamp
+from greenroom.runtime.fields import Label, Ordinal, Timestamp
 from greenroom.runtime.knowledge.memories import is_owner
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.access.audit import (
@@ -74,6 +77,16 @@ class Audit(Service):
         rows = await self._reports().rows(query)
         return await self._core.checkers.run(total_calls, (row[0] for row in rows))
 
+    @operation(ADMIN)
+    async def start_of_latest_calls(
+        self, count: Ordinal, *, until: Timestamp | None = None
+    ) -> int | None:
+        """A `since` that bounds a search to so many calls. None if there are no more than that."""
+        before = id_range(AUDIT_PREFIX, None, until)["before"]
+        query = SQL.time_of_call(workspace_id=self._workspace_id, before=before, skipped=count)
+        start: int | None = await self._reports().value(query)
+        return start
+
 
 class Usage(Service):
     @operation(ADMIN)
@@ -108,7 +121,9 @@ class Usage(Service):
         return await total_usage(self._reports(), wanted, limit, cursor)
 
     @operation(ADMIN)
-    async def calls(self) -> dict[str, int]:
+    async def calls(self, *, since: Timestamp | None = None) -> dict[str, int]:
         """Counts the calls of each tool: what `summary` gives, over all days."""
-        rows = await self._reports().rows(SQL.count_calls(workspace_id=self._workspace_id))
+        earliest = id_range(USAGE_PREFIX, since, None)["earliest"]
+        query = SQL.count_calls(workspace_id=self._workspace_id, earliest=earliest)
+        rows = await self._reports().rows(query)
         return {row[0]: row[1] for row in rows}

@@ -135,6 +135,20 @@ class Functions(Service):
 
         return await self._page(find, lambda function: str(function.version), limit, cursor)
 
+    @operation(READER)
+    async def latest_versions(
+        self, id: str, *, up_to: Ordinal | None = None, limit: PageSize = DEFAULT_PAGE_SIZE
+    ) -> Sequence[Function]:
+        """Lists a function's versions, newest first."""
+        latest = (await require_function(self._core.database, self._caller, id)).version
+        last = min(up_to or latest, latest)
+        count = min(limit, last)
+        query = SQL.versions(
+            workspace_id=self._workspace_id, id=id, after=last - count, limit=count
+        )
+        versions = await self._core.database.all(query, Function)
+        return [version for version in reversed(versions) if version.visible_to(self._caller)]
+
     @operation(ADMIN)
     async def source(self, id: str, *, version: Ordinal | None = None) -> FunctionSource:
         """Reads the source of a version, by default the latest. A module has none."""
@@ -156,6 +170,23 @@ class Functions(Service):
             return await update_function(
                 transaction, self._caller, id, live_version, enabled, journal_days
             )
+
+    @operation(ADMIN)
+    async def update_as_seen(
+        self,
+        id: str,
+        seen_live_version: Ordinal,
+        *,
+        live_version: Ordinal | None = None,
+        enabled: bool | None = None,
+    ) -> Function:
+        """`update`, unless another version has been made live since the caller looked."""
+        async with self._changing(await self._changeable(id)) as transaction:
+            live = (await require_function(transaction, self._caller, id)).live_version
+            if live != seen_live_version:
+                message = f"Version {live} has been made live meanwhile. Nothing was done."
+                raise GreenroomError("version_conflict", message)
+            return await update_function(transaction, self._caller, id, live_version, enabled, None)
 
     @operation(FULL_ADMIN)
     async def replay(

@@ -3,7 +3,9 @@
 from greenroom.http.dashboard import (
     account,
     activity,
+    calls,
     datastores,
+    functions,
     keys,
     login,
     memories,
@@ -12,6 +14,8 @@ from greenroom.http.dashboard import (
     reference,
     review,
     settings,
+    timers,
+    trials,
     webhooks,
 )
 from greenroom.http.route import Endpoint
@@ -24,6 +28,10 @@ PAGES: list[Endpoint] = [
     *procedures.PAGES,
     *datastores.PAGES,
     *records.PAGES,
+    *functions.PAGES,
+    *trials.PAGES,
+    *calls.PAGES,
+    *timers.PAGES,
     *webhooks.PAGES,
     *activity.PAGES,
     *keys.PAGES,

@@ -1,4 +1,4 @@
-"""The overview of functions, and the audit trail."""
+"""The audit trail."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,27 +6,8 @@ from contextlib import suppress
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
-from greenroom.runtime.access.audit import RECENT_CALLS, AuditEntry
+from greenroom.runtime.access.audit import AuditEntry
 from greenroom.runtime.errors import GreenroomError
-
-
-async def functions(visit: Visit) -> Reply:
-    return await visit.show(
-        "functions.html",
-        page=await visit.admin.functions.list_live(cursor=visit.asked("cursor")),
-        calls=await visit.admin.usage.calls(),
-        totals=await visit.admin.audit.recent_calls(),
-        window=RECENT_CALLS,
-    )
-
-
-async def function(visit: Visit) -> Reply:
-    functions, id = visit.admin.functions, visit.path["id"]
-    return await visit.show(
-        "function.html",
-        function=await functions.get(id),
-        page=await functions.versions(id, cursor=visit.asked("cursor")),
-    )
 
 
 async def audit(visit: Visit) -> Reply:
@@ -54,8 +35,4 @@ def _ids(entries: Sequence[AuditEntry], field: str) -> set[str]:
     return {entry.detail[field] for entry in entries if field in entry.detail}
 
 
-PAGES = [
-    Page("GET", f"{WORKSPACE}/functions", functions),
-    Page("GET", f"{WORKSPACE}/functions/{{id}}", function),
-    Page("GET", f"{WORKSPACE}/audit", audit),
-]
+PAGES = [Page("GET", f"{WORKSPACE}/audit", audit)]

@@ -3,9 +3,10 @@
 import json
 
 import msgspec
+from markupsafe import Markup
 
-from greenroom.http.dashboard.differences import INVISIBLE
-from greenroom.runtime.documents import JsonObject, as_text, encode, parse
+from greenroom.http.dashboard.differences import INVISIBLE, compared_with
+from greenroom.runtime.documents import JsonObject, as_text, encode, encode_sorted, parse
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import KIB
 
@@ -13,12 +14,18 @@ from greenroom.runtime.limits import KIB
 INDENTED_BYTES = 128 * KIB
 
 
-def as_document(value: object) -> str:
+def as_document(value: object, *, is_sorted: bool = False) -> str:
     """Characters that cannot be seen are written as escapes, which mean the same."""
-    text = encode(value)
+    text = encode_sorted(value) if is_sorted else encode(value)
     if len(text) <= INDENTED_BYTES and len(indented := msgspec.json.format(text)) <= INDENTED_BYTES:
         text = indented
     return INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text.decode())
+
+
+def changed_from(new: object, old: object) -> Markup:
+    """Keys are sorted, since a function gets them so, and their order would pass for a change."""
+    earlier = None if old is None else as_document(old, is_sorted=True)
+    return compared_with(as_document(new, is_sorted=True), earlier)
 
 
 def in_brief(value: object, most: int = 60) -> str:

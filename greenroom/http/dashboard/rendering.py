@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from greenroom.http.dashboard.differences import compared_with, revealed
-from greenroom.http.dashboard.documents import as_document, in_brief
+from greenroom.http.dashboard.documents import as_document, changed_from, in_brief
 from greenroom.http.dashboard.edits import fingerprints
 from greenroom.http.dashboard.wording import in_plain_notation, in_plain_words
 from greenroom.runtime.documents import as_text, decode
@@ -60,6 +60,7 @@ _TEMPLATES.filters |= {
     "in_plain_notation": in_plain_notation,
     "in_plain_words": in_plain_words,
     "as_document": as_document,
+    "changed_from": changed_from,
     "in_brief": in_brief,
     "instant": instant,
     "grouped": "{:,}".format,

@@ -59,10 +59,10 @@ class Visit:
         return bool(self.form) and sent not in self.form.getlist("shown")
 
     def typed_number(self, name: str) -> int | None:
-        text = self.typed(name).strip()
-        if text and not (text.isascii() and text.isdigit() and len(text) < 19):
-            raise invalid(name, f"{name.replace('_', ' ')} must be a whole number.")
-        return int(text) if text else None
+        return _number(name, self.typed(name).strip())
+
+    def asked_number(self, name: str) -> int | None:
+        return _number(name, self.asked(name) or "")
 
     def link(self, page: str, **query: object) -> str:
         """To a page of this workspace, or with a leading slash to one outside any."""
@@ -97,6 +97,12 @@ class Visit:
         html = await self.site.in_thread(render, template, values)
         status = STATUSES[self.error.code] if self.error else 200
         return Reply(status, {"content-type": "text/html; charset=utf-8"}, html)
+
+
+def _number(name: str, text: str) -> int | None:
+    if text and not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise invalid(name, f"{name.replace('_', ' ')} must be a whole number.")
+    return int(text) if text else None
 
 
 async def first_pages(fetch: Callable[..., Awaitable[Page[T]]]) -> list[T]:

@@ -13,6 +13,7 @@ _FIELDS = {
     "content": "text",
     "email": "e-mail address",
     "history_days": "days of history",
+    "journal_days": "days of the journal",
     "query": "search",
     "search_quota_per_day": "search quota",
     "url": "address",

@@ -42,6 +42,14 @@ SELECT detail FROM audit
 WHERE workspace_id = :workspace_id AND event = 'function.called'
 ORDER BY id DESC LIMIT :limit;
 
+-- name: time_of_call
+SELECT at FROM audit
+WHERE workspace_id = :workspace_id AND id = (
+    SELECT id FROM audit
+    WHERE workspace_id = :workspace_id AND event = 'function.called'
+      AND id < :before -- optional
+    ORDER BY id DESC LIMIT 1 OFFSET :skipped);
+
 -- name: list_usage
 SELECT id, kind, name, at, key_id
 FROM usage
@@ -66,6 +74,7 @@ ORDER BY 1 DESC, 2 DESC, 3 DESC;
 -- name: count_calls
 SELECT name, count(*) FROM usage
 WHERE workspace_id = :workspace_id AND kind = 'tool_invocation'
+  AND id >= :earliest -- optional
 GROUP BY name;
 
 -- name: sweep_audit

@@ -3,8 +3,11 @@
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
-for (const form of all("[data-confirm]")) {
-  form.addEventListener("submit", (event) => confirm(form.dataset.confirm) || event.preventDefault());
+for (const form of all("form[data-confirm], form:has([data-confirm])")) {
+  form.addEventListener("submit", (event) => {
+    const question = event.submitter?.dataset.confirm ?? form.dataset.confirm;
+    if (question && !confirm(question)) event.preventDefault();
+  });
 }
 
 for (const button of all("[data-copy]")) {
