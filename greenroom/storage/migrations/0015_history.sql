@@ -14,4 +14,5 @@ CREATE TABLE history (
     data TEXT,
     PRIMARY KEY (workspace_id, datastore, key, number)
 );
-CREATE INDEX history_by_time ON history (workspace_id, datastore, at);
+-- Partial, so that PostgreSQL cannot take it for the primary key while the table is still empty.
+CREATE INDEX history_by_time ON history (workspace_id, datastore, at) WHERE at > 0;

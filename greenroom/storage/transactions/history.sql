@@ -37,7 +37,8 @@ RETURNING number;
 -- The datastores whose oldest change is too old.
 SELECT d.workspace_id, d.name FROM datastores d
 WHERE :now - d.history_days * 86400000 >= (
-    SELECT h.at FROM history h WHERE (h.workspace_id, h.datastore) = (d.workspace_id, d.name)
+    SELECT h.at FROM history h
+    WHERE (h.workspace_id, h.datastore) = (d.workspace_id, d.name) AND h.at > 0
     ORDER BY h.at LIMIT 1);
 
 -- name: expire
@@ -45,7 +46,7 @@ WHERE :now - d.history_days * 86400000 >= (
 DELETE FROM history
 WHERE (workspace_id, datastore, key, number) IN (
     SELECT workspace_id, datastore, key, number FROM history
-    WHERE workspace_id = :workspace_id AND datastore = :datastore
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND at > 0
       AND at >= :at -- optional
       AND at <= (
           SELECT :now - d.history_days * 86400000 FROM datastores d
