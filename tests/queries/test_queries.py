@@ -145,6 +145,9 @@ async def test_a_bad_query_is_refused_with_its_field_and_the_cause(local_shop):
     for fields, field, cause in BAD_ANYWHERE:
         with refused("validation_error", field, cause):
             await shop.records.query("d", **fields)
+    await shop.records.query("d", where={"a": {"words": "é" * 2048}})
+    with refused("validation_error", "where.a.words", "the limit is 2048"):
+        await shop.records.query("d", where={"a": {"words": "é" * 2049}})
     for fields, field, cause in BAD_ANYWHERE + BAD_IN_A_READ:
         with refused("validation_error", f"reads[0].{field}", cause):
             await register_puppet(shop, "f", query("d", **fields), context=["subject"])

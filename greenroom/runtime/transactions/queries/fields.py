@@ -11,6 +11,7 @@ from greenroom.runtime.transactions.queries.values import KEY
 # Fixed, so that a function registered on one server can be registered on any other.
 WHERE_FIELDS, SUMMED_FIELDS, INDEXED_FIELDS = 8, 4, 4
 MOST_OPERANDS = 100  # Values of an `in`, or words of a `words`.
+WORDS_CHARS = 2048  # Of a `words`. Folding is slow, and no fuel pays for it.
 MOST_RECORDS = 200
 PATH_CHARS = 256
 

@@ -103,7 +103,8 @@ def _plan_on_fields(query: Query, index: Index) -> IndexPlan:
         if not choices or len(starts) * len(choices[0].operand) > MOST_RANGES:
             break
         used.append(choices[0])
-        starts = [(*start, encoded(v)) for start in starts for v in sorted(choices[0].operand)]
+        values = [encoded(value) for value in sorted(choices[0].operand)]
+        starts = [(*start, value) for start in starts for value in values]
 
     fields, pinned = (*index.fields, KEY), len(used)
     if pinned == len(index.fields):

@@ -20,7 +20,7 @@ from greenroom.runtime.documents import (
 )
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE
-from greenroom.runtime.transactions.queries.fields import MOST_OPERANDS, MOST_RECORDS
+from greenroom.runtime.transactions.queries.fields import MOST_OPERANDS, MOST_RECORDS, WORDS_CHARS
 from greenroom.runtime.transactions.queries.values import KEY, OTHER, Ranked, ranked, value_at
 from greenroom.runtime.transactions.queries.words import folded, words_in
 
@@ -184,6 +184,8 @@ def _checked_operand(test: str, operand: Any) -> Any:
         case "prefix":
             return _plain(operand)
         case "words":
+            if len(operand) > WORDS_CHARS:
+                raise ValueError(f"has {len(operand)} characters; the limit is {WORDS_CHARS}")
             if len(words := words_in(_plain(operand))) > MOST_OPERANDS:
                 raise ValueError(f"has {len(words)} words; the limit is {MOST_OPERANDS}")
             return tuple(sorted(words))
