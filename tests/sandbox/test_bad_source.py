@@ -192,3 +192,12 @@ def test_a_flood_of_logs_is_cut_and_the_traceback_is_kept(language, flood):
     with in_sandbox(choosing(language, [flood])) as program:
         logs = program.run(input_for(flood), BUDGET).stderr
     assert len(logs) == 64 * KIB and logs.startswith(b"xxx") and b"last words" in logs[-20:]
+
+
+@pytest.mark.parametrize("ending", ["", "throw 'up'"])
+def test_the_end_of_a_flood_is_kept_from_javascript(ending):
+    flood = f"for (let n = 1; n <= 20000; n++) console.log('line', n); {ending}"
+    with in_sandbox(choosing("javascript", [flood])) as program:
+        logs = program.run(input_for(flood), BUDGET).stderr
+    printed = "".join(f"line {n}\n" for n in range(1, 20001)) + (ending and "Thrown: up\n")
+    assert logs.startswith(b"line 1\n") and logs.decode()[-8 * KIB :] == printed[-8 * KIB :]

@@ -159,8 +159,13 @@
     };
   }
 
-  let logRoom = 64 * 1024; // The host keeps no more, so printing more would only waste time.
+  // Lines go to the host at once, so that they outlast a trap. The host allows only so many calls,
+  // and so a flood, of which it keeps the start and the end, goes on in blocks.
+  const LOG_CHARACTERS = 64 * 1024;
+  const LOG_BLOCK = 1024;
   const LEAST_LOG_COST = 8; // Each line is a call to the host, however short.
+  let logRoom = LOG_CHARACTERS;
+  let unsent = "";
 
   function shown(value) {
     if (value instanceof Error) return `${value}\n${value.stack}`;
@@ -173,10 +178,15 @@
   }
 
   function print(...values) {
-    if (logRoom <= 0) return;
-    const line = `${values.map(shown).join(" ")}\n`.slice(0, logRoom);
+    const line = `${values.map(shown).join(" ")}\n`.slice(-LOG_CHARACTERS);
+    unsent += line;
+    if (logRoom > 0 || unsent.length >= LOG_BLOCK) sendLogs();
     logRoom -= Math.max(line.length, LEAST_LOG_COST);
-    log(line.toWellFormed());
+  }
+
+  function sendLogs() {
+    if (unsent) log(unsent.toWellFormed());
+    unsent = "";
   }
 
   globalThis.console = { assert: (holds, ...values) => void (holds || print("Assertion failed:", ...values)) };
@@ -227,6 +237,8 @@
       return call.operations.length ? "W" : "R" + asJson(result);
     } catch (error) {
       return report(error);
+    } finally {
+      sendLogs();
     }
   };
 });

@@ -142,6 +142,7 @@ class SourceProgram:
         if not reply.startswith(b"E"):
             return b"", logs, replies.failure(reply, budget)
         report = replies.read_report(reply, self._source, self._scripts)
-        # The traceback matters more than the end of a flood of prints.
-        traceback = report.traceback.encode()[-STDERR_BYTES // 2 :]
-        return b"", logs[: STDERR_BYTES - len(traceback)] + traceback, replies.raised(report)
+        logs += report.traceback.encode()[-STDERR_BYTES // 2 :]
+        if len(logs) > STDERR_BYTES:  # The middle of a flood matters least.
+            logs = logs[: STDERR_BYTES // 4] + logs[-STDERR_BYTES * 3 // 4 :]
+        return b"", logs, replies.raised(report)
