@@ -1,5 +1,6 @@
 """Commands for finding out why a call failed, and for putting a fix in service."""
 
+import re
 from collections.abc import Callable
 from datetime import date, datetime, time
 from typing import Any
@@ -10,7 +11,7 @@ from greenroom.cli.author_commands import url_option
 from greenroom.cli.options import F, json_option, key_option, option
 
 
-def _as_millis(_: click.Context, __: click.Parameter, given: str | None) -> int | None:
+def _as_millis(_: click.Context, parameter: click.Parameter, given: str | None) -> int | None:
     if given is None or (given.isascii() and given.isdigit() and len(given) == 13):
         return None if given is None else int(given)
     try:
@@ -18,11 +19,20 @@ def _as_millis(_: click.Context, __: click.Parameter, given: str | None) -> int 
             moment = datetime.combine(date.today(), time.fromisoformat(given.zfill(5)))
         else:
             moment = datetime.fromisoformat(given)
-        return round(moment.timestamp() * 1000)
+        rest = _length_ms(given) - 1 if parameter.name == "until" else 0
+        return round(moment.timestamp() * 1000) + rest
     except (ValueError, OverflowError):
         raise click.BadParameter(
             f"{given!r} is no time such as 14:05 or 2027-01-15T14:05"
         ) from None
+
+
+def _length_ms(given: str) -> int:
+    """Of the day, minute or second that it names. A call at 14:05:36 was made "at 14:05"."""
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", given):
+        return 86_400_000
+    clock = re.search(r"(?:^|[T ])\d\d?:\d\d(:\d\d)?(?:$|[Z+-])", given)
+    return 1 if not clock else 1000 if clock[1] else 60_000
 
 
 def _time_option(flag: str) -> Callable[[F], F]:

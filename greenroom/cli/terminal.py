@@ -5,12 +5,13 @@ from collections.abc import Mapping
 
 import click
 
-_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+# The last two ranges change the direction of the text that follows.
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def harmless(line: str) -> str:
     """With control characters spelt out, since a terminal would obey them."""
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", line)
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], line)
 
 
 def echo_parts(parts: Mapping[str, str | None], *, err: bool = False) -> None:

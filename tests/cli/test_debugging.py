@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from contextlib import chdir
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import trio
@@ -85,6 +86,20 @@ async def test_a_failed_checkout_is_found_run_here_mended_and_replayed(shop, rem
     ):
         refused = await remote(*mistake)
         assert refused.exit_code and words in refused.stderr
+
+
+async def test_a_period_takes_in_all_of_its_last_minute(shop, remote):
+    await register(shop, "echo", echo(), journal_days=1)
+    call = await shop.calls.get((await shop.for_person("ann\u202e").call("function__echo")).id)
+    at = datetime.fromtimestamp(call.at / 1000, UTC)
+    for unit in ("minutes", "seconds", "milliseconds"):
+        moment = at.isoformat(timespec=unit)
+        listed = (await remote("calls", "--since", moment, "--until", moment)).stdout
+        assert call.id in listed and listed.endswith("ann\\u202e\n")
+    day = at.astimezone().date()
+    assert call.id in (await remote("calls", "--since", day, "--until", day)).stdout
+    before = (at - timedelta(minutes=1)).isoformat(timespec="minutes")
+    assert not (await remote("calls", "--until", before)).stdout
 
 
 async def test_following_shows_each_new_call_once(shop, url, keys):
