@@ -121,6 +121,16 @@ def test_a_trial_writes_only_when_asked_and_then_once(owner, shop):
     assert shop.left() == 99
 
 
+def test_a_stale_trial_does_not_commit_by_a_version_that_was_replaced(owner, shop):
+    owner.open(f"{shop.page}/trial")
+    shop.function(live_version=2)
+    owner.submit("Call for real", arguments='{"count": 1}')
+    assert shop.left() == 100
+    owner.sees("Version 2 has been made live meanwhile.")
+    owner.submit("Call for real", version="2")
+    assert shop.left() == 99
+
+
 def test_a_stale_page_changes_no_function(owner, shop):
     owner.open(shop.page)
     shop.function(live_version=2)

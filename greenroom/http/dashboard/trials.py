@@ -8,7 +8,7 @@ from greenroom.http.dashboard.page import Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.errors import invalid
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.transactions.replay import Replay
 from greenroom.runtime.transactions.tools import ToolCall
 
@@ -42,6 +42,9 @@ async def call(visit: Visit, *, is_real: bool) -> Reply:
     arguments = await visit.site.in_thread(parse_object, text, "The text of the arguments")
     if not function.enabled:
         raise invalid(None, "This function is disabled. Enable it first.")
+    if is_real and visit.typed_number("live_version") != function.live_version:
+        problem = f"Version {function.live_version} has been made live meanwhile."
+        raise GreenroomError("version_conflict", f"{problem} Nothing was done.")
     caller = visit.admin
     if subject := visit.typed("subject"):
         if version != function.live_version:
