@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours fairness timers journal constraints
+.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours fairness timers journal queries constraints
 
 help:
 	@echo "make demo         run the demo"
@@ -21,6 +21,7 @@ help:
 	@echo "make fairness     the same for memory tasks, large bodies and pages of tools"
 	@echo "make timers       measure what timers cost, and how late they fire; needs PostgreSQL"
 	@echo "make journal      measure what the journal costs, and its pages; needs PostgreSQL"
+	@echo "make queries      measure queries and indexes among 1,000,000 records; needs PostgreSQL"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -72,6 +73,9 @@ timers: $(INSTALLED)
 
 journal: $(INSTALLED)
 	$(BIN)/python benchmarks/journal.py $(ONLY)
+
+queries: $(INSTALLED)
+	$(BIN)/python benchmarks/queries.py $(ONLY)
 
 # One resolution for every supported Python and platform, which pip alone cannot make.
 constraints: | $(BIN)/pip

@@ -32,7 +32,7 @@ def run(call):
 """
 
 
-async def _per_second(work, items, callers):
+async def per_second(work, items, callers):
     queue = iter(items)
 
     async def caller():
@@ -92,8 +92,8 @@ async def checkouts(
             call = await shop.call(next(names), {"cart": key})
             assert call.result == {"placed": True, "total_cents": 850}, call
 
-        await _per_second(check_out, carts[:warm_up], callers)
-        rate = await _per_second(check_out, carts[warm_up:], callers)
+        await per_second(check_out, carts[:warm_up], callers)
+        rate = await per_second(check_out, carts[warm_up:], callers)
 
         assert (await shop.records.get("stock", "MUG")).data == {"left": 0}
         assert await _keys(shop, "orders") == {f"O-{n + 1}" for n in range(len(carts))}
@@ -118,8 +118,8 @@ async def computing(database, cores, count, turns=100_000):
             total = step * turns * (turns - 1) // 2 % 1_000_003
             assert call.result == {"total": total} and not call.cached, call
 
-        await _per_second(compute, range(count, count + 8), 8)
-        return await _per_second(compute, range(count), 8)
+        await per_second(compute, range(count, count + 8), 8)
+        return await per_second(compute, range(count), 8)
 
 
 if __name__ == "__main__":

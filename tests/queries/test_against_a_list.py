@@ -64,12 +64,14 @@ async def test_every_page_is_as_the_list_says_for_every_caller(runtime, keys, sh
 async def test_so_is_a_page_that_takes_many_rounds_and_large_records(shop):
     random = Random(1)
     await shop.datastores.create("things", indexes=INDEXES)
-    records = {f"k{n}": random_data(random) for n in range(1200)}
+    records = {f"k{n}": random_data(random) for n in range(1500)}
     for key in random.sample(sorted(records), 30):
         records[key]["padding"] = "x" * 30_000
     await store(shop, "things", records)
     for _ in range(40):
         asked = random_query(random) | {"limit": random.choice([7, 200])}
+        if random.random() < 0.2:  # In over a thousand entries, so that the order is tried first.
+            asked["where"] = {"title": {"words": "mu"}}
         (matches, totals), size, cursor = expected(records, asked), asked["limit"], None
         for start in range(0, min(len(matches), 2 * size) or 1, size):
             page = await shop.records.query("things", **asked, cursor=cursor)

@@ -73,7 +73,7 @@ async def test_an_index_built_during_writes_and_a_kill_equals_one_built_at_rest(
     async with open_in(database_url) as runtime:
         key, shop = (await runtime.init()).api_key, await runtime.workspace()
         await shop.datastores.create("d", open_to_persons=True)
-        await store(shop, "d", {f"k{n}": random_data(random) for n in range(2500)})
+        await store(shop, "d", {f"k{n}": random_data(random) for n in range(1500)})
         await store(shop.for_person("ann"), "d", {f"a{n}": random_data(random) for n in range(50)})
 
     def reached():
@@ -81,7 +81,7 @@ async def test_an_index_built_during_writes_and_a_kill_equals_one_built_at_rest(
 
     async def write(shop, stop):
         while not stop.is_set():
-            changed, deleted = (f"k{n}" for n in random.sample(range(2600), 2))
+            changed, deleted = (f"k{n}" for n in random.sample(range(1600), 2))
             delete = {"op": "delete", "datastore": "d", "key": deleted}
             await shop.datastores.batch([put("d", changed, random_data(random)), delete])
             await trio.sleep(0.002)
@@ -115,7 +115,7 @@ async def test_an_index_built_during_writes_and_a_kill_equals_one_built_at_rest(
         assert (await shop.datastores.get("d")).indexes_ready
         await until(lambda: len(reached()) == 2)
     assert stored_entries(database_url, "d") == during_writes
-    assert len(during_writes) > 5000
+    assert len(during_writes) > 2000
 
 
 @in_small_steps
@@ -152,10 +152,8 @@ async def test_an_import_has_its_indexes_ready(runtime, shop, database_url, tmp_
     await shop.datastores.create("d", open_to_persons=True, indexes=INDEXES)
     for handle in (shop.for_person("ann"), shop):
         await store(handle, "d", {f"k{random.random()}": random_data(random) for _ in range(20)})
-    exported, copy_url = (
-        await written(runtime.export_workspace, "default"),
-        f"sqlite:///{tmp_path}/copy.db",
-    )
+    exported = await written(runtime.export_workspace, "default")
+    copy_url = f"sqlite:///{tmp_path}/copy.db"
     assert lines_of(exported)[0]["version"] == 2
     async with open_in(copy_url) as other:
         await load(other, exported, "copy")

@@ -14,8 +14,10 @@ from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.errors import unavailable
 from greenroom.runtime.transactions.waves import deciding, firing, scheduling
 from greenroom.runtime.transactions.waves.asking import AskingCall
+from greenroom.runtime.transactions.waves.changes import EntryChanges
 from greenroom.runtime.transactions.waves.job import Job
-from greenroom.runtime.transactions.waves.read_set import DefinitionKey, Verdict
+from greenroom.runtime.transactions.waves.read_set import DefinitionKey, RevisionKey, Verdict
+from greenroom.runtime.transactions.waves.searches import Searches
 from greenroom.runtime.transactions.waves.snapshot import Snapshot
 from greenroom.runtime.transactions.waves.wave import Overlay, Wave
 from greenroom.storage.engine import sqlite
@@ -116,6 +118,35 @@ def answer_a_read_without_its_check(patch):
     patch.setattr(Wave, "to_check", lambda wave: to_check(wave) if wave.written else {})
 
 
+def miss_a_phantom_of_another_server(patch):
+    """The commit compares the records that it read, and a new one is none of them."""
+    expected = commit._expected
+
+    def unsearched(key, value, wave):
+        return (value, False) if type(key) is RevisionKey else expected(key, value, wave)
+
+    patch.setattr(commit, "_expected", unsearched)
+
+
+def miss_a_phantom_of_the_same_wave(patch):
+    patch.setattr(Searches, "note_changes", lambda *_: None)
+
+
+def miss_a_phantom_of_the_wave_in_flight(patch):
+    after = Snapshot.after
+
+    def forgetful(*arguments):
+        later = after(*arguments)
+        later.latest = {}
+        return later
+
+    patch.setattr(Snapshot, "after", forgetful)
+
+
+def leave_a_stale_index_entry(patch):
+    patch.setattr(EntryChanges, "removed", lambda _: ())
+
+
 def forget_idempotency_keys(patch):
     patch.setattr(Job, "_keep_answer", lambda *_: None)
 
@@ -184,6 +215,10 @@ def lose_a_schedule_that_was_set(patch):
         erase_without_replacing_revisions,
         leave_out_the_locks_of_what_is_only_read,
         answer_a_read_without_its_check,
+        miss_a_phantom_of_another_server,
+        miss_a_phantom_of_the_same_wave,
+        miss_a_phantom_of_the_wave_in_flight,
+        leave_a_stale_index_entry,
         forget_idempotency_keys,
         decide_a_request_twice,
         approve_what_was_not_shown,
@@ -201,7 +236,8 @@ def test_a_planted_bug_is_caught(plant, monkeypatch):
     simulate(0)  # The database that all seeds start from is made without the bug.
     plant(monkeypatch)
     with pytest.raises(Violation):
-        for seed in range(100):
+        is_of_queries = "phantom" in plant.__name__ or "index" in plant.__name__
+        for seed in (seed for seed in range(200) if (seed % 4 == 3) == is_of_queries):
             simulate(seed)
 
 

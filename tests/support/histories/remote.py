@@ -28,6 +28,10 @@ class RemoteDoor:
             if error.code != "not_found":
                 raise
 
+    async def query(self, datastore, **fields):
+        page = await self._send("POST", f"/datastores/{datastore}/query", fields)
+        return SimpleNamespace(data=[SimpleNamespace(**record) for record in page.data])
+
     async def _send(self, method, path, body, headers=None):
         try:
             response = await self.http.request(method, path, json=body, headers=headers)

@@ -15,10 +15,11 @@ import trio
 import trio.testing
 
 from greenroom import GreenroomError
+from tests.support.histories.bookings import INDEXES, check_indexes
 from tests.support.histories.checker import Violation
 from tests.support.histories.faults import Faults, environment_of, seeded
 from tests.support.histories.visitor import visit
-from tests.support.histories.workload import Workload, set_up
+from tests.support.histories.workload import BY_KEY, BY_QUERY, Workload, set_up
 from tests.support.seams import open_in
 
 CARTS, TRANSACTIONS = 10, 32
@@ -39,7 +40,9 @@ def simulate(seed):
             path = Path(folder, "greenroom.db")
             path.write_bytes(_prepared_database())
             clock = trio.testing.MockClock(autojump_threshold=0)
-            return trio.run(_live, f"sqlite:///{path}", faults, clock=clock)
+            # Transactions of one sort meet each other more often than a mixture would.
+            kinds = BY_QUERY if seed % 4 == 3 else BY_KEY
+            return trio.run(_live, f"sqlite:///{path}", faults, kinds, clock=clock)
     except BaseException as error:
         error.add_note(f"Replay it with: make simulate FIRST={seed} SEEDS=1")
         raise
@@ -59,21 +62,21 @@ def _prepared_database():
         return path.read_bytes()
 
 
-async def _live(url, faults):
+async def _live(url, faults, kinds):
     random, over = faults.random, trio.Event()
     doors = [None] * random.randint(1, 3)
 
     def patience():
         return random.expovariate(20) if faults.strikes("caller gives up") else math.inf
 
-    workload = Workload(random, doors, CARTS, patience=patience)
+    workload = Workload(random, doors, CARTS, patience=patience, kinds=kinds)
     async with trio.open_nursery() as servers:
         for place in range(len(doors)):
             await servers.start(_serve, url, faults, doors, place, over)
         faults.is_calm = False
         with trio.move_on_after(LONGEST_SECONDS) as waiting:
             async with trio.open_nursery() as callers:
-                callers.start_soon(_redefine, random, doors)
+                callers.start_soon(_redefine if kinds == BY_KEY else _reindex, random, doors)
                 callers.start_soon(visit, workload, 7 if random.random() < 0.15 else 0)
                 for _ in range(random.choice([0, 0, 4])):
                     callers.start_soon(workload.holds.take_a_turn)
@@ -92,6 +95,7 @@ async def _live(url, faults):
     digest = hashlib.sha256(repr((trace, trio.current_time())).encode()).hexdigest()
     async with open_in(url, **environment_of(faults)) as runtime:
         await workload.judge(await runtime.workspace())
+    check_indexes(url)
     return Outcome(digest[:16], workload.tally + workload.refunds.tally + faults.struck)
 
 
@@ -131,3 +135,12 @@ async def _redefine(random, doors):
             await random.choice(doors).datastores.update(
                 datastore, description=f"{random.random()}"
             )
+
+
+async def _reindex(random, doors):
+    """Indexes are built and cleared beside the bookings, a record at a time."""
+    for _ in range(random.randint(0, 2)):
+        await trio.sleep(random.expovariate(3))
+        indexes = random.sample(INDEXES, random.randint(0, 2))
+        with suppress(GreenroomError):
+            await random.choice(doors).datastores.update("bookings", indexes=indexes)

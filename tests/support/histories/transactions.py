@@ -23,7 +23,7 @@ def line_of(cart):
     return {"sku": SKUS[cart % 2], "quantity": 1 + cart % 3, "price_cents": cart}
 
 
-async def _call(door, function, arguments, **options):
+async def call_result(door, function, arguments, **options):
     call = await door.call(f"function__{function}", arguments, **options)
     assert call.error_code is None, call.text  # Not even `conflict`: none sets a condition.
     return json.loads(call.text)
@@ -54,7 +54,7 @@ class Post:
         for datastore, name in (place.split("/") for place in self.reads):
             arguments.setdefault(datastore, []).append(name)
         options = {"idempotency_key": key, "dry_run": self.dry_run}
-        return (await _call(door, self.function, arguments, **options))["result"]
+        return (await call_result(door, self.function, arguments, **options))["result"]
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Checkout:
         return f"O-{len(orders) + 1}", {"orders": [self.id, sku, quantity]}
 
     async def send(self, door, key):
-        answer = await _call(door, "checkout", {"cart": f"k-{self.id}"}, idempotency_key=key)
+        answer = await call_result(door, "checkout", {"cart": f"k-{self.id}"}, idempotency_key=key)
         return answer["result"].get("reason") or answer["operations"][1]["key"]
 
 

@@ -12,6 +12,7 @@ from greenroom import GreenroomError
 from tests.support import guests
 from tests.support.checkouts import register
 from tests.support.histories import approving
+from tests.support.histories.bookings import NIGHTS, Book, Survey, booked_nights, set_up_bookings
 from tests.support.histories.checker import REFUSED, UNKNOWN, Event, Violation, check
 from tests.support.histories.holds import Holds, set_up_holds
 from tests.support.histories.transactions import (
@@ -34,6 +35,8 @@ FUNCTIONS = {  # What each reads and writes. The two appends can skew each other
     "append-own": (["own"], ["own"]),
     "look": (["accounts", "left", "right"], []),
 }
+BY_KEY = ("transfer", "transfer", "append", "append", "checkout", "look", "get")
+BY_QUERY = ("book", "book", "book", "survey")
 OPENING = Post(-1, "transfer", ACCOUNTS, dict.fromkeys(ACCOUNTS, 10))
 
 
@@ -57,14 +60,24 @@ async def set_up(shop, carts):
     for start in range(0, carts, 250):
         await shop.datastores.batch(puts[start : start + 250])
     await set_up_holds(shop)
+    await set_up_bookings(shop, carts)
     await OPENING.send(shop, None)
 
 
 class Workload:
-    def __init__(self, random, doors, carts, *, patience=lambda: math.inf, attempts=4):
+    def __init__(
+        self,
+        random,
+        doors,
+        carts,
+        *,
+        patience=lambda: math.inf,
+        attempts=4,
+        kinds=BY_KEY + BY_QUERY,
+    ):
         """`doors` are handles, or act like them. A caller gives up after `patience()` seconds."""
         self.random, self.doors, self.carts = random, doors, carts
-        self.patience, self.attempts = patience, attempts
+        self.patience, self.attempts, self.kinds = patience, attempts, kinds
         self.events = [Event(OPENING, -2, -1)]
         self.tally = Counter()
         self.keyed = set()
@@ -89,6 +102,7 @@ class Workload:
             place: (await Get(0, place).send(shop, None))["entries"] for place in ACCOUNTS + LISTS
         }
         final["orders"] = await self._orders(shop)
+        final |= booked_nights(await _everything(shop.records.list, "bookings"), next(self._ids))
         check(self.events, final)
         calls = partial(_everything, shop.audit.list, event="function.called")
         self.tally["answered call"] += await self.holds.judge(shop, calls)
@@ -102,9 +116,7 @@ class Workload:
 
     def _choose(self):
         random, id = self.random, next(self._ids)
-        kind = random.choice(
-            ["transfer", "transfer", "append", "append", "checkout", "look", "get"]
-        )
+        kind = random.choice(self.kinds)
         dry_run = random.random() < 0.1
         if kind == "checkout" and (cart := next(self._unused_carts, None)) is not None:
             return Checkout(cart, self.carts // 2)
@@ -114,6 +126,11 @@ class Workload:
         if kind == "append":
             reads = random.sample(LISTS, random.randint(1, 3))
             return Post(id, f"append-{reads[0].split('/')[0]}", reads, {reads[0]: 1}, dry_run)
+        if kind == "book":
+            first = random.randrange(NIGHTS)
+            return Book(id, first, min(NIGHTS, first + random.randint(1, 4)))
+        if kind == "survey":
+            return Survey(id, is_call=random.random() < 0.5)
         if kind == "look":
             return Post(id, kind, random.sample(ACCOUNTS + LISTS, 5), {})
         return Get(id, random.choice(ACCOUNTS + LISTS))
@@ -127,7 +144,7 @@ class Workload:
             answer = await self.attempt(transaction, key)
             self.tally[answer if answer in (UNKNOWN, REFUSED) else "answered"] += 1
             if answer not in (UNKNOWN, REFUSED):
-                self.tally["answered call"] += isinstance(transaction, Post | Checkout)
+                self.tally["answered call"] += _is_call(transaction)
                 event.answer, event.ended = answer, next(self._ticks)
                 break
             if answer == UNKNOWN:
@@ -164,6 +181,12 @@ class Workload:
         if sorted(kept + [cart for cart, _, _ in orders]) != list(range(self.carts)):
             raise Violation(f"The carts {kept} are left after the orders {orders}")
         return orders
+
+
+def _is_call(transaction):
+    return (
+        transaction.is_call if type(transaction) is Survey else type(transaction) not in (Get, Swap)
+    )
 
 
 async def _everything(list_page, *arguments, **filters):

@@ -89,7 +89,7 @@ def plans_on(query: Query, index: Index) -> Iterator[IndexPlan]:
     if index.words is None:
         yield _plan_on_fields(query, index)
         return
-    words = [word for each in _on(query, index.words, ["words"]) for word in each.operand]
+    words = [word[1:] for each in _on(query, index.words, ["words"]) for word in each.operand]
     for word in sorted(words, key=len, reverse=True)[:MOST_WORD_PLANS]:
         ranges = [Span(start, _past(start)) for start in (word_stem(word), MANY_WORDS)]
         yield IndexPlan(index, ranges, frozenset([(index.words, word)]))

@@ -34,7 +34,7 @@ def _compared(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Ranked], bool
 def _has_words(value: Any, beginnings: Iterable[str]) -> bool:
     if (text := folded(value)) is None:
         return False
-    return all(f" {beginning}" in text for beginning in beginnings)
+    return all(map(text.__contains__, beginnings))
 
 
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
@@ -188,7 +188,7 @@ def _checked_operand(test: str, operand: Any) -> Any:
                 raise ValueError(f"has {len(operand)} characters; the limit is {WORDS_CHARS}")
             if len(words := words_in(_plain(operand))) > MOST_OPERANDS:
                 raise ValueError(f"has {len(words)} words; the limit is {MOST_OPERANDS}")
-            return tuple(sorted(words))
+            return tuple(sorted(f" {word}" for word in words))  # As `folded` has them.
     return ranked(_plain(operand))
 
 

@@ -26,6 +26,8 @@ def value_at(field: str, key: str, data: JsonObject) -> Any:
     """None if it is absent."""
     if field == KEY:
         return key
+    if "." not in field:
+        return data.get(field)
     value: Any = data
     for name in field.split("."):
         if type(value) is not dict:

@@ -40,7 +40,7 @@ class Fetch(Struct, frozen=True, cache_hash=True, gc=False):
     key: str
 
 
-class ScannedRow(Struct, gc=False):
+class ScannedRow(Struct, frozen=True, gc=False):
     entry: str
     key: str
     record: StoredRecord | None  # None if it has to be fetched.

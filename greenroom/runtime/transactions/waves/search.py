@@ -104,7 +104,8 @@ class Search:
         before = len(self._kept)
         for step in self._steps:
             if type(step) is Candidate:
-                self._take(step)
+                if match := self._match(*step):
+                    self._take(match)
             elif type(step) is list:
                 return step
             elif step is Signal.SETTLED:
@@ -127,9 +128,7 @@ class Search:
         self._is_settled = self._has_ended = True
         return None
 
-    def _take(self, candidate: Candidate) -> None:
-        if (match := self._match(*candidate)) is None:
-            return
+    def _take(self, match: Match) -> None:
         query = self._query
         if query.has_totals:
             self._counted[match.place] = match.is_shadowed, match.summands

@@ -5,7 +5,6 @@ goes on once their values are in `loaded`.
 """
 
 from collections.abc import Container, Generator, Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass
 from enum import Enum
 from operator import itemgetter
@@ -76,11 +75,16 @@ class Walk:
         best, size = narrowing[0], None
         if len(narrowing) > 1 or best.index.words:
             best, size = yield from self._smallest(narrowing)
-        attempts = [best] if in_order is None or in_order is best else [best, in_order]
-        if size and size > self.most:  # Where many records fit, a page is soon full in order.
-            attempts.reverse()
-        for plan in attempts:
-            if (yield from self._examine(plan, size if plan is best else None)):
+        attempts = [(best, self.most)]
+        if in_order is not None and in_order is not best:
+            # Where many records fit, a page may be full far sooner if they are taken in order.
+            if size and size > self.most:
+                attempts.insert(0, (in_order, self.most))
+            else:
+                early = [(in_order, size // 4)] if size and size > 4 * FEW else []
+                attempts = [*early, *attempts, (in_order, self.most)]
+        for plan, most in attempts:
+            if (yield from self._examine(plan, most, size if plan is best else None)):
                 return
             yield Signal.AFRESH
         yield Signal.TOO_BROAD
@@ -106,21 +110,22 @@ class Walk:
         counts = iter((yield from self._load([tally for each in tallies for tally in each])))
         return [min(enough, sum([next(counts) for _ in each])) for each in tallies]
 
-    def _examine(self, plan: IndexPlan, size: int | None) -> Generator[Step, None, bool]:
-        """False if the plan is too broad."""
+    def _examine(self, plan: IndexPlan, most: int, size: int | None) -> Generator[Step, None, bool]:
+        """False if that takes more than `most` records. `size` is its tally, if there is one."""
         lanes = [_Lane(owner, *each) for owner in self.owners for each in plan.ranges]
-        # With these the size of the ranges is what will be examined. A record has many words.
+        # Then its tally says how many will be examined. A record may have several words in range.
         is_whole = not (plan.is_ordered or plan.index.words)
         wanted = self.query.limit + 2 if plan.is_ordered else max(FEW, (size or 0) + 1)
         held: list[_Row] = []
         seen: set[RecordKey] = set()
+        fetched: dict[RecordKey, StoredRecord | None] = {}
         tie, visits = None, 0
         while lanes:
             if is_whole and size is None and visits >= FEW:
-                (size,) = yield from self._sizes([plan], self.most + 1)
-            if is_whole and size and size > self.most:
+                (size,) = yield from self._sizes([plan], most + 1)
+            if is_whole and size and size > most:
                 return False
-            rows = yield from self._next_rows(plan, lanes, held, min(wanted, self.most + 1))
+            rows = yield from self._next_rows(plan, lanes, held, min(wanted, most + 1))
             wanted *= 4
             for at, (ordered_part, lane, row) in enumerate(rows):
                 earlier_tie, tie = tie, plan.tie_of(ordered_part) if plan.is_ordered else None
@@ -129,14 +134,13 @@ class Walk:
                 place, visits = RecordKey(self.query.datastore, lane.owner, row.key), visits + 1
                 if place in seen or place in self.replaced:
                     continue
-                if len(seen) == self.most or visits > self.most * WORDS_PER_RECORD + MOST_ROWS:
+                if len(seen) == most or visits > most * WORDS_PER_RECORD + MOST_ROWS:
                     return False
                 seen.add(place)
-                if row.record is None and row.size:
-                    yield from self._fetch_large(rows[at:])
-                if row.record:
-                    yield Candidate(place, row.record, row.is_shadowed)
-                    row.record = None
+                if row.record is None and place not in fetched:
+                    fetched = yield from self._fetch_large(rows[at:])
+                if record := row.record or fetched[place]:
+                    yield Candidate(place, record, row.is_shadowed)
                 if plan.is_ordered and tie is None:
                     yield Signal.SETTLED
         return True
@@ -169,17 +173,16 @@ class Walk:
             lane.waiting -= 1
         return rows
 
-    def _fetch_large(self, rows: Sequence[_Row]) -> Generator[Wanted, None, None]:
-        batch: list[tuple[Fetch, ScannedRow]] = []
-        room = ROUND_BYTES
+    def _fetch_large(
+        self, rows: Sequence[_Row]
+    ) -> Generator[Wanted, None, dict[RecordKey, StoredRecord | None]]:
+        places, room = [], ROUND_BYTES
         for _, lane, row in rows:
-            if row.record is None and row.size:
-                batch.append((Fetch(self.query.datastore, lane.owner, row.key), row))
-                if (room := room - row.size) <= 0:
-                    break
-        records = yield from self._load([key for key, _ in batch])
-        for (_, row), record in zip(batch, records, strict=True):
-            row.record, row.size = record, 0
+            if row.record is None and room > 0:
+                places.append((self.query.datastore, lane.owner, row.key))
+                room -= row.size
+        records = yield from self._load([Fetch(*place) for place in places])
+        return {RecordKey(*place): record for place, record in zip(places, records, strict=True)}
 
     def _load(self, keys: Wanted) -> Generator[Wanted, None, list[Any]]:
         while not all(key in self.loaded for key in keys):
@@ -188,8 +191,7 @@ class Walk:
 
 
 def _advance(lane: _Lane, scanned: Scanned, is_backwards: bool) -> list[_Row]:
-    """The rows are copies, since another query may have asked for the same scan."""
-    rows = [(row.entry[lane.skip :], lane, copy(row)) for row in scanned.rows]
+    rows = [(row.entry[lane.skip :], lane, row) for row in scanned.rows]
     lane.waiting += len(rows)
     lane.reached = None if scanned.is_all else rows[-1][0]
     if not scanned.is_all and is_backwards:
