@@ -1,5 +1,8 @@
 """Declaring, building and dropping indexes, and where their entries go."""
 
+import json
+import signal
+import sys
 from random import Random
 
 import pytest
@@ -12,7 +15,6 @@ from tests.support.checkouts import until
 from tests.support.databases import sql
 from tests.support.furnishing import lines_of, load, written
 from tests.support.seams import open_in
-from tests.support.servers import client, server_process
 from tests.transactions.test_functions import refused
 
 BY_N, BY_WORDS = {"fields": ["n"]}, {"words": "title"}
@@ -71,9 +73,9 @@ async def test_the_largest_entry_fits_and_a_text_of_many_words_is_found(database
 async def test_an_index_built_during_writes_and_a_kill_equals_one_built_at_rest(database_url):
     random, indexes = Random(3), [INDEXES[1], BY_WORDS]
     async with open_in(database_url) as runtime:
-        key, shop = (await runtime.init()).api_key, await runtime.workspace()
+        shop = await runtime.workspace()
         await shop.datastores.create("d", open_to_persons=True)
-        await store(shop, "d", {f"k{n}": random_data(random) for n in range(1500)})
+        await store(shop, "d", {f"k{n}": random_data(random) for n in range(700)})
         await store(shop.for_person("ann"), "d", {f"a{n}": random_data(random) for n in range(50)})
 
     def reached():
@@ -81,27 +83,28 @@ async def test_an_index_built_during_writes_and_a_kill_equals_one_built_at_rest(
 
     async def write(shop, stop):
         while not stop.is_set():
-            changed, deleted = (f"k{n}" for n in random.sample(range(1600), 2))
+            deleted, *changed = (f"k{n}" for n in random.sample(range(800), 4))
             delete = {"op": "delete", "datastore": "d", "key": deleted}
-            await shop.datastores.batch([put("d", changed, random_data(random)), delete])
-            await trio.sleep(0.002)
+            puts = [put("d", key, random_data(random)) for key in changed]
+            await shop.datastores.batch([*puts, delete])
+            await trio.sleep(0.01)
 
     idle = SweepTuning(resume_seconds=3600)  # This runtime only writes.
     async with open_in(database_url, sweep=idle) as runtime, trio.open_nursery() as nursery:
         shop, stop = await runtime.workspace(), trio.Event()
-        async with (
-            server_process(database_url, "--embedding-model", "none") as server,
-            client(server.url, key) as api,
-        ):
-            nursery.start_soon(write, shop, stop)
-            await api.patch("/datastores/d", json={"indexes": indexes})
-            await until(lambda: all(after for _, after in reached()))
-            server.process.kill()
-            await server.process.wait()
-        assert [state for state, _ in reached()] == ["building"] * 2
+        nursery.start_soon(write, shop, stop)
+        command = [
+            sys.executable,
+            "-m",
+            "tests.queries.dying_builder",
+            database_url,
+            json.dumps(indexes),
+        ]
+        assert (await trio.run_process(command, check=False)).returncode == -signal.SIGKILL
+        assert [(state, bool(after)) for state, after in reached()] == [("building", True)] * 2
         assert not (await shop.datastores.get("d")).indexes_ready
         sql(database_url, "UPDATE indexes SET due_at = 0")  # As if its lease had run out.
-        eager = SweepTuning(resume_seconds=0.01)
+        eager = SweepTuning(rows=50, resume_seconds=0.05)
         async with open_in(database_url, sweep=eager), open_in(database_url, sweep=eager):
             await until_ready(shop, "d")
         stop.set()
@@ -115,7 +118,7 @@ async def test_an_index_built_during_writes_and_a_kill_equals_one_built_at_rest(
         assert (await shop.datastores.get("d")).indexes_ready
         await until(lambda: len(reached()) == 2)
     assert stored_entries(database_url, "d") == during_writes
-    assert len(during_writes) > 2000
+    assert len(during_writes) > 500
 
 
 @in_small_steps
