@@ -230,11 +230,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("only", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--database", choices=["SQLite", "PostgreSQL"])
     options = parser.parse_args()
     tune_collector()  # As `greenroom serve` does.
     with Cluster() as postgres:
         for name in options.only or BENCHMARKS:
             for label, cluster in (("SQLite", None), ("PostgreSQL", postgres)):
+                if options.database not in (None, label):
+                    continue
                 print(f"\n{name} on {label}: {BENCHMARKS[name].__doc__}", flush=True)
                 with fresh_database(cluster) as url:
                     trio.run(BENCHMARKS[name], url, options.records)

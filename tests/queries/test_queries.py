@@ -5,7 +5,7 @@ import json
 import sys
 import tracemalloc
 from fractions import Fraction
-from itertools import pairwise
+from itertools import count, pairwise
 from random import Random
 
 import pytest
@@ -18,6 +18,7 @@ from tests.access.test_policy import rule
 from tests.queries.rig import (
     booking,
     keys_of,
+    put,
     query,
     register_booking,
     register_puppet,
@@ -25,7 +26,7 @@ from tests.queries.rig import (
     until_ready,
 )
 from tests.support.checkouts import ANY, keys_in, register, together
-from tests.support.seams import open_in
+from tests.support.seams import open_in, storage_that
 from tests.support.servers import client, serving
 from tests.transactions.test_functions import refused
 from tests.transactions.test_reads_and_writes import rewrapping
@@ -194,6 +195,28 @@ async def test_a_broad_query_is_refused_with_the_index_that_then_serves_it(datab
             assert len((await shop.records.query("orders", **{"limit": 5} | asked)).data) == keys
         with refused("query_too_broad", None, "would not help"):
             await shop.records.query("orders", where={"note": {"words": "gift"}}, count=True)
+
+
+async def test_a_query_of_several_loads_sees_one_instant(database_url):
+    """Between any two of its loads, another server moves 1 from the first record to the last."""
+    moves = count(1)
+
+    async def move(step, *arguments):
+        if step == "fetch" and "key_scans" in arguments[0].values:
+            moved = next(moves)
+            await other.datastores.batch(
+                [put("d", "a", {"n": -moved}), put("d", "z", {"n": moved})]
+            )
+
+    async with (
+        open_in(database_url) as second,
+        open_in(database_url, storage=storage_that(move)) as first,
+    ):
+        shop, other = await first.workspace(), await second.workspace()
+        await other.datastores.create("d")
+        await store(other, "d", {f"k{n}": {"n": 1} for n in range(300)})
+        assert (await shop.records.query("d", sum=["n"])).sums == {"n": 300}
+    assert next(moves) > 3
 
 
 async def test_large_records_are_summed_a_few_at_a_time(local_shop):

@@ -89,7 +89,11 @@ class Records(Service):
         """Finds the records that meet every condition. `count` and `sum` cover all of them."""
         paging = {"order": order, "limit": limit, "cursor": cursor}
         fields = paging | {"where": where, "count": count, "sum": sum}
-        query = make_query(possible_name(datastore), fields)
+        # Splitting text into words is the one part whose cost a caller can raise.
+        weight = sum(len(str(each.get("words", ""))) for each in (where or {}).values())
+        query = await self._core.offloader.run(
+            weight, self._workspace_id, make_query, possible_name(datastore), fields
+        )
         return await self._core.dispatcher.query(self._caller, query)
 
     @operation(FULL_ADMIN)

@@ -6,7 +6,6 @@ from greenroom.runtime.limits import KIB, Limits
 from greenroom.runtime.paging import PAGE_BYTES
 from greenroom.runtime.transactions.datastores import QueryPage
 from greenroom.runtime.transactions.queries.query import Query
-from greenroom.runtime.transactions.waves.changes import ChangedRecords
 from greenroom.runtime.transactions.waves.plans import DatastorePlan
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey, ReadKey, RevisionKey
 from greenroom.runtime.transactions.waves.scans import (
@@ -23,7 +22,7 @@ from greenroom.storage.engine.waiting import Slots, SlotsByKey, Threads
 from greenroom.storage.transactions.scans import load_with_searches
 
 # Matching this much takes the loop less time than handing it to a thread would.
-INLINE_BYTES = 16 * KIB
+INLINE_BYTES = 32 * KIB
 
 
 class _Moved(Exception):
@@ -58,7 +57,7 @@ class Querier:
             Visibility(caller.policy, caller.person),
             plan.indexes,
             loaded=loaded,
-            changed=ChangedRecords(),
+            changed=None,
             most_examined=self._limits.scanned_records,
             page_bytes=PAGE_BYTES,
         )

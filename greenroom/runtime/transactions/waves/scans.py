@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from greenroom.runtime.transactions.waves.read_set import StoredRecord
 
+_ROW_BYTES = 128  # What a row counts for beside its data.
+
 
 class Scan(Struct, frozen=True, cache_hash=True, gc=False):
     """The first entries of a range, with their records. Its value is a `Scanned`."""
@@ -65,5 +67,5 @@ def datastores_shown(loaded: Loaded) -> set[str]:
 
 def loaded_bytes(value: Any) -> int:
     if type(value) is Scanned:
-        return sum(row.size for row in value.rows if row.record)
+        return sum(_ROW_BYTES + (row.size if row.record else 0) for row in value.rows)
     return len(value.data) if type(value) is StoredRecord else 0

@@ -50,18 +50,20 @@ class Search:
         indexes: Sequence[Index],
         *,
         loaded: Loaded,
-        changed: ChangedRecords,
+        changed: ChangedRecords | None,
         most_examined: int,
         page_bytes: int,
     ) -> None:
+        """`changed` is None outside a wave."""
         self._query = query
         self._visibility = visibility
         self._indexes = indexes
-        self._changed = changed
+        self._changed = changed or ChangedRecords()
         self._page_bytes = page_bytes
         readable = visibility.policy.readable_ranges("record", f"{query.datastore}/")
         self._plans = plans_for(query, [index for index in indexes if index.is_ready], readable)
-        self._walk = Walk(query, visibility.owners, most_examined, loaded, changed.records)
+        replaced, slack = self._changed.records, 2 if changed else 0
+        self._walk = Walk(query, visibility.owners, most_examined, loaded, replaced, slack)
         self._room = 1  # How many times the usual number and bytes of matches it keeps.
         self._is_settled = self._has_ended = False
         self._start()

@@ -68,6 +68,7 @@ class Walk:
     most: int  # Records that one plan may examine.
     loaded: Loaded
     replaced: Container[RecordKey]  # Stored records that no longer count.
+    slack: int  # How many of those the first load allows for.
 
     def steps(self, plans: Sequence[IndexPlan]) -> Iterator[Step]:
         narrowing = [plan for plan in plans if plan.used] or plans
@@ -115,7 +116,7 @@ class Walk:
         lanes = [_Lane(owner, *each) for owner in self.owners for each in plan.ranges]
         # Then its tally says how many will be examined. A record may have several words in range.
         is_whole = not (plan.is_ordered or plan.index.words)
-        wanted = self.query.limit + 2 if plan.is_ordered else max(FEW, (size or 0) + 1)
+        wanted = self.query.limit + 1 + self.slack if plan.is_ordered else max(FEW, (size or 0) + 1)
         held: list[_Row] = []
         seen: set[RecordKey] = set()
         fetched: dict[RecordKey, StoredRecord | None] = {}
