@@ -90,7 +90,7 @@ class Records(Service):
         paging = {"order": order, "limit": limit, "cursor": cursor}
         fields = paging | {"where": where, "count": count, "sum": sum}
         # Splitting text into words is the one part whose cost a caller can raise.
-        weight = sum(len(str(each.get("words", ""))) for each in (where or {}).values())
+        weight = len("".join(str(each.get("words", "")) for each in (where or {}).values()))
         query = await self._core.offloader.run(
             weight, self._workspace_id, make_query, possible_name(datastore), fields
         )
