@@ -41,6 +41,7 @@ class Refunds:
         self._ids = itertools.count()
         self._endings = {}  # By entry: its amount, and the error code that its caller ended on.
         self._agreed = defaultdict(set)  # By entry: all that an approval was sent for.
+        self._requests = {}  # By entry: the id of the request that its idempotency key got.
         self._callers = 0
 
     async def run(self, goes_on):
@@ -68,9 +69,12 @@ class Refunds:
             amount = self._random.choice([SMALL, LARGE])
             arguments = {"id": id, "refunds": ["all"], "post": [["refunds", "all", amount]]}
 
-            async def send(door, key, arguments=arguments):
+            async def send(door, key, id=id, arguments=arguments):
                 call = await door.call(TOOL, arguments, idempotency_key=key)
-                return call.error_code
+                if self._requests.setdefault(id, call.approval_id) == call.approval_id:
+                    return call.error_code
+                self._workload.violations.append(f"The idempotency key {key} got two requests")
+                return None
 
             while (code := await self._attempt(send, f"refund-{id}")) in (
                 UNKNOWN,
