@@ -190,8 +190,16 @@ def fire_a_timer_without_checking_its_schedule(patch):
     patch.setattr(Wave, "to_check", trusting)
 
 
-def run_a_timer_whose_schedule_is_gone(patch):
-    patch.setattr(firing.Firing, "_claim", lambda job, _: job.timer.schedule)
+def keep_a_schedule_after_its_first_run(patch):
+    play, firsts = firing.Firing._play, {}
+
+    def forgetful(job, overlay):
+        if firsts.setdefault(job.timer.schedule.id, job) is not job:
+            return play(job, overlay)
+        job._claim(overlay)
+        return job._attempt(overlay)
+
+    patch.setattr(firing.Firing, "_play", forgetful)
 
 
 def keep_the_schedule_that_a_payment_removes(patch):
@@ -229,7 +237,7 @@ def lose_a_schedule_that_was_set(patch):
         fire_a_timer_without_checking_its_schedule,
         keep_the_schedule_that_a_payment_removes,
         lose_a_schedule_that_was_set,
-        run_a_timer_whose_schedule_is_gone,
+        keep_a_schedule_after_its_first_run,
     ],
 )
 def test_a_planted_bug_is_caught(plant, monkeypatch):
