@@ -17,31 +17,40 @@ from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.sqlite import SqliteSettings
 from tests.conftest import unavailable
 from tests.support.checkouts import keys_in, stock_shop, until
-from tests.support.histories.checker import UNKNOWN
+from tests.support.databases import sql
+from tests.support.histories.checker import UNKNOWN, Violation
 from tests.support.histories.remote import RemoteDoor
 from tests.support.histories.workload import Workload, set_up
 from tests.support.postgres_cluster import Cluster, find_binaries
+from tests.support.receivers import accept, receiving
 from tests.support.remembering import opened
 from tests.support.servers import client, server_process
 
 CARTS, CALLERS = 400, 12
 KILLS = int(os.environ.get("GREENROOM_TEST_KILLS", 2))
 KILLS_PER_HISTORY = 5
-QUIET = ("--embedding-model", "none", "--log-level", "warning")
+QUIET = ("--embedding-model", "none", "--log-level", "warning", "--webhook-allow", "127.0.0.1")
 
 
 @asynccontextmanager
-async def judged(database_url, seed):
+async def judged(database_url, seed, behave=accept):
     """Yields a workload and a key for its doors. Afterwards its history must hold up."""
-    async with opened(database_url) as runtime:
-        keys = await runtime.init()
-        login = await runtime.accounts.login(keys.email, keys.password)
-        await set_up(await runtime.workspace(), CARTS)
     workload = Workload(Random(seed), [], CARTS, attempts=1000)
-    workload.login = SimpleNamespace(secret=login.secret, workspace_id=keys.workspace_id)
-    yield workload, keys.api_key
-    async with opened(database_url) as runtime:
-        await workload.judge(await runtime.workspace())
+
+    async def receive(post, stream):
+        await behave(post, stream)
+        workload.news.received.append(post.event)
+
+    async with receiving(receive) as receiver:
+        async with opened(database_url, webhook_allow=["127.0.0.1"]) as runtime:
+            keys = await runtime.init()
+            login = await runtime.accounts.login(keys.email, keys.password)
+            await set_up(shop := await runtime.workspace(), CARTS)
+            await shop.webhooks.create("news", receiver.url, "news")
+        workload.login = SimpleNamespace(secret=login.secret, workspace_id=keys.workspace_id)
+        yield workload, keys.api_key
+        async with opened(database_url, webhook_allow=["127.0.0.1"]) as runtime:
+            await workload.judge(await runtime.workspace())
     in_doubt = {event.transaction.id for event in workload.events if event.answer == UNKNOWN}
     assert not in_doubt & workload.keyed  # Retrying with an idempotency key settles it.
     print(f"\n{len(workload.events)} transactions: {dict(workload.tally + workload.refunds.tally)}")
@@ -51,6 +60,10 @@ async def judged(database_url, seed):
 async def calling(workload):
     """Callers keep at it during the block, and then finish what they began."""
     is_over = False
+
+    async def announce():
+        while not is_over:
+            await workload.announce()
 
     async def call():
         while not is_over:
@@ -66,6 +79,7 @@ async def calling(workload):
         for _ in range(CALLERS):
             nursery.start_soon(call)
         nursery.start_soon(workload.refunds.run, lambda made: made < 8 or not is_over)
+        nursery.start_soon(announce)
         yield
         is_over = True
 
@@ -97,6 +111,34 @@ async def test_nothing_is_lost_or_doubled_when_the_server_is_killed(database_url
                 await more_answers(workload, 30)
         servers.cancel_scope.cancel()
     assert workload.tally[UNKNOWN]  # The kills did cut requests short.
+
+
+async def test_a_planted_bug_in_deliveries_is_caught_when_the_server_is_killed(sqlite_url):
+    """The trigger makes delivery at most once, and the first post is cut short."""
+    posts = []
+
+    async def stall(post, stream):
+        posts.append(post)
+        if len(posts) == 1:
+            await trio.sleep_forever()
+        await accept(post, stream)
+
+    with pytest.raises(Violation, match="never delivered"):
+        async with judged(sqlite_url, 0, stall) as (workload, key):
+            sql(
+                sqlite_url,
+                "CREATE TRIGGER hopeful AFTER INSERT ON deliveries BEGIN "
+                "UPDATE deliveries SET status = 'delivered', next_attempt_at = NULL; END",
+            )
+            async with (
+                server_process(sqlite_url, *QUIET) as server,
+                client(server.url, key) as http,
+            ):
+                workload.doors.append(RemoteDoor(http))
+                for _ in range(5):
+                    await workload.announce()
+                await until(lambda: posts)
+                server.process.kill()
 
 
 async def test_histories_of_several_processes_on_postgres(postgres_url):

@@ -4,6 +4,7 @@ The actors, the sandbox and SQLite are the real ones. Work that they hand to a t
 loop instead, after a random virtual delay, since the virtual clock would jump past a real thread.
 """
 
+import json
 import sqlite3
 import time
 from collections import Counter
@@ -15,8 +16,10 @@ from types import SimpleNamespace
 import pytest
 import trio
 
+from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.clock import Clock
+from greenroom.runtime.effects.deliveries import Outcome
 from greenroom.runtime.sandbox import Sandbox
 from greenroom.storage.engine.sqlite import SqliteSettings
 from greenroom.storage.engine.waiting import Threads
@@ -42,6 +45,7 @@ class Faults:
         "thread stalls": 0.002,
         "module is slow": 0.1,
         "caller gives up": 0.05,
+        "receiver fails": 0.1,
     }
 
     def __init__(self, random):
@@ -50,6 +54,7 @@ class Faults:
         self.struck = Counter()
         self.is_calm = True
         self.locks = LockWatch()
+        self.received = []
 
     def strikes(self, kind):
         is_calm = self.is_calm or trio.current_time() > STORM_SECONDS
@@ -87,6 +92,26 @@ class FailingConnection:
     def rollback(self):
         self._faults.fail("rollback fails", sqlite3.SQLITE_IOERR)
         self._connection.rollback()
+
+
+class FailingReceiver:
+    """Stands in for HTTP and what is behind it."""
+
+    def __init__(self, faults):
+        self._faults = faults
+
+    async def open(self):
+        return self
+
+    async def post(self, url, headers, body):
+        await trio.sleep(self._faults.random.expovariate(5))
+        if self._faults.strikes("receiver fails"):
+            return Outcome("It failed.")
+        self._faults.received.append(json.loads(body))
+        return Outcome()
+
+    async def aclose(self):
+        pass
 
 
 @cache
@@ -136,6 +161,8 @@ def environment_of(faults):
         "clock": VirtualClock(faults),
         "threads": OnTheLoop,
         "sweep": SweepTuning(rows=1),  # So that an erasure takes several steps.
+        # A lease so short that a stalled thread can lose it.
+        "webhooks": WebhookTuning(lease_ms=1500, sender=FailingReceiver(faults).open),
         "sandbox": _lasting_sandbox,
         "storage": replace(storage_that(before, after=crash_an_actor), sqlite=sqlite),
     }

@@ -24,11 +24,17 @@ from tests.support.seams import open_in
 
 CARTS, TRANSACTIONS = 10, 32
 LONGEST_SECONDS = 300  # Of virtual time. A caller who waits beyond it was never answered.
+# Work of one sort meets itself more often than a mixture would, so most seeds have one subject.
+SCENARIOS = ("keys", "queries", "timers", "events", "keys", "approvals", "erasure", "everything")
 
 
 class Outcome(NamedTuple):
     trace: str  # A digest of every event, with its answer and its place in time.
     tally: Counter
+
+
+def scenario_of(seed):
+    return SCENARIOS[seed % len(SCENARIOS)]
 
 
 def simulate(seed):
@@ -38,11 +44,9 @@ def simulate(seed):
     try:
         with tempfile.TemporaryDirectory() as folder, seeded(faults.random):
             path = Path(folder, "greenroom.db")
-            path.write_bytes(_prepared_database())
+            path.write_bytes(prepared_database())
             clock = trio.testing.MockClock(autojump_threshold=0)
-            # Transactions of one sort meet each other more often than a mixture would.
-            kinds = BY_QUERY if seed % 4 == 3 else BY_KEY
-            return trio.run(_live, f"sqlite:///{path}", faults, kinds, clock=clock)
+            return trio.run(_live, f"sqlite:///{path}", faults, scenario_of(seed), clock=clock)
     except BaseException as error:
         error.add_note(f"Replay it with: make simulate FIRST={seed} SEEDS=1")
         raise
@@ -51,10 +55,12 @@ def simulate(seed):
 
 
 @cache
-def _prepared_database():
+def prepared_database():
     async def prepare(path):
-        async with open_in(f"sqlite:///{path}", **environment_of(Faults(Random(0)))) as runtime:
-            await set_up(await runtime.workspace(), CARTS)
+        settings, parts = {"webhook_allow": ["receiver.test"]}, environment_of(Faults(Random(0)))
+        async with open_in(f"sqlite:///{path}", settings=settings, **parts) as runtime:
+            await set_up(shop := await runtime.workspace(), CARTS)
+            await shop.webhooks.create("news", "http://receiver.test/", "news")
 
     with tempfile.TemporaryDirectory() as folder, seeded(Random(0)):
         path = Path(folder, "greenroom.db")
@@ -62,29 +68,23 @@ def _prepared_database():
         return path.read_bytes()
 
 
-async def _live(url, faults, kinds):
+async def _live(url, faults, scenario):
     random, over = faults.random, trio.Event()
     doors = [None] * random.randint(1, 3)
 
     def patience():
         return random.expovariate(20) if faults.strikes("caller gives up") else math.inf
 
+    kinds = {"queries": BY_QUERY, "everything": BY_KEY + BY_QUERY}.get(scenario, BY_KEY)
     workload = Workload(random, doors, CARTS, patience=patience, kinds=kinds)
+    workload.news.received = faults.received
     async with trio.open_nursery() as servers:
         for place in range(len(doors)):
             await servers.start(_serve, url, faults, doors, place, over)
         faults.is_calm = False
         with trio.move_on_after(LONGEST_SECONDS) as waiting:
             async with trio.open_nursery() as callers:
-                callers.start_soon(_redefine if kinds == BY_KEY else _reindex, random, doors)
-                callers.start_soon(visit, workload, 7 if random.random() < 0.15 else 0)
-                for _ in range(random.choice([0, 0, 4])):
-                    callers.start_soon(workload.holds.take_a_turn)
-                if random.random() < 0.3:
-                    callers.start_soon(workload.refunds.run, lambda made: made < 6)
-                count = random.randint(2, 8)
-                for _ in range(count):
-                    callers.start_soon(_call, workload, TRANSACTIONS // count)
+                _start_callers(callers, workload, scenario)
         faults.is_calm = True
         over.set()
     if waiting.cancelled_caught:
@@ -97,6 +97,29 @@ async def _live(url, faults, kinds):
         await workload.judge(await runtime.workspace())
     check_indexes(url)
     return Outcome(digest[:16], workload.tally + workload.refunds.tally + faults.struck)
+
+
+def _start_callers(callers, workload, scenario):
+    random, doors = workload.random, workload.doors
+    if scenario in ("queries", "everything"):
+        callers.start_soon(_reindex, random, doors)
+    if scenario != "queries":
+        callers.start_soon(_redefine, random, doors)
+    if scenario in ("erasure", "everything"):
+        callers.start_soon(visit, workload, 7)
+    if scenario in ("timers", "everything"):
+        for _ in range(4):
+            callers.start_soon(workload.holds.take_a_turn)
+    if scenario in ("approvals", "everything"):
+        callers.start_soon(workload.refunds.run, lambda made: made < 6)
+    if scenario in ("events", "everything"):
+        for _ in range(2):
+            callers.start_soon(_announce, workload, 4)
+        callers.start_soon(workload.news.follow, workload, 4)
+    count = random.randint(2, 8)
+    turns = TRANSACTIONS if scenario in ("keys", "queries", "everything") else TRANSACTIONS // 4
+    for _ in range(count):
+        callers.start_soon(_call, workload, turns // count)
 
 
 async def _serve(url, faults, doors, place, over, task_status):
@@ -124,6 +147,12 @@ async def _call(workload, turns):
     for _ in range(turns):
         await trio.sleep(workload.random.choice([0, 0, 0.01, 0.05]))
         await workload.take_a_turn()
+
+
+async def _announce(workload, turns):
+    for _ in range(turns):
+        await trio.sleep(workload.random.choice([0, 0.01, 0.3]))
+        await workload.announce()
 
 
 async def _redefine(random, doors):

@@ -15,6 +15,7 @@ from tests.support.histories import approving
 from tests.support.histories.bookings import NIGHTS, Book, Survey, booked_nights, set_up_bookings
 from tests.support.histories.checker import REFUSED, UNKNOWN, Event, Violation, check
 from tests.support.histories.holds import Holds, set_up_holds
+from tests.support.histories.news import Announce, News, set_up_news
 from tests.support.histories.transactions import (
     ACCOUNTS,
     LISTS,
@@ -50,6 +51,7 @@ async def set_up(shop, carts):
         ]
         await register(shop, name, LEDGER, reads=reads, writes=written)
     await approving.set_up_refunds(shop, LEDGER)
+    await set_up_news(shop)
     await shop.functions.create(**guests.example("checkout"))
     for sku in SKUS:
         await shop.records.put("stock", sku, {"left": carts // 2})
@@ -79,6 +81,7 @@ class Workload:
         self.random, self.doors, self.carts = random, doors, carts
         self.patience, self.attempts, self.kinds = patience, attempts, kinds
         self.events = [Event(OPENING, -2, -1)]
+        self.news = News()
         self.tally = Counter()
         self.keyed = set()
         self.holds = Holds(self)
@@ -94,6 +97,10 @@ class Workload:
         if was_read and transaction.place in LISTS:
             await self._perform(Swap(next(self._ids), transaction.place, transaction.record))
 
+    async def announce(self):
+        kind = self.random.choice(["real"] * 6 + ["dry run", "failing"])
+        await self._perform(Announce(next(self._ids), kind))
+
     async def judge(self, shop):
         """Once no server is at work any more."""
         if self.violations:
@@ -101,6 +108,7 @@ class Workload:
         final = {
             place: (await Get(0, place).send(shop, None))["entries"] for place in ACCOUNTS + LISTS
         }
+        final["news"] = await self.news.judge(shop)
         final["orders"] = await self._orders(shop)
         final |= booked_nights(await _everything(shop.records.list, "bookings"), next(self._ids))
         check(self.events, final)
