@@ -3,7 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates interpreters simulate crash bench languages neighbours fairness timers journal queries constraints
+.PHONY: help demo test lint deployed answers templates interpreters simulate crash constraints
+.PHONY: bench languages neighbours fairness timers journal queries events
 
 help:
 	@echo "make demo         run the demo"
@@ -22,6 +23,7 @@ help:
 	@echo "make timers       measure what timers cost, and how late they fire; needs PostgreSQL"
 	@echo "make journal      measure what the journal costs, and its pages; needs PostgreSQL"
 	@echo "make queries      measure queries and indexes among 1,000,000 records; needs PostgreSQL"
+	@echo "make events       measure events and webhooks; needs PostgreSQL"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -64,6 +66,9 @@ languages: $(INSTALLED)
 
 neighbours: $(INSTALLED)
 	$(BIN)/python benchmarks/neighbours.py $(ONLY)
+
+events: $(INSTALLED)
+	$(BIN)/python benchmarks/events.py $(ONLY)
 
 fairness: $(INSTALLED)
 	$(BIN)/python benchmarks/fairness.py $(ONLY)

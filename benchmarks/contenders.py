@@ -35,7 +35,7 @@ PEER_CHECKOUTS = 6_400
 TIER_PRICE = HERE.parent / "examples" / "tier-price"
 
 
-async def _race(shop, checkouts=CHECKOUTS, concurrency=64, skus=1, rate=None):
+async def checked_race(shop, checkouts=CHECKOUTS, concurrency=64, skus=1, rate=None):
     race = Race(checkouts, concurrency, skus, stock=checkouts, rate=rate)
     async with stocked(shop, race):
         attempts = await run_race(shop, race, progress=lambda _: None)
@@ -61,7 +61,7 @@ async def embedded(cluster, *, other_records=0, **shape):
                 )
                 sql(database, "VACUUM ANALYZE records")
                 sql(database, "CHECKPOINT")
-            return await _race(EmbeddedShop(await runtime.authenticate(key)), **shape)
+            return await checked_race(EmbeddedShop(await runtime.authenticate(key)), **shape)
 
 
 async def in_own_process(cluster, tree=TODAY, *, round_trip_seconds=0, count=CHECKOUTS, **shape):
@@ -100,8 +100,10 @@ async def _served(cluster, *, servers=1, workers=1, tree=TODAY):
 
 async def over_http(cluster, *, servers=1, workers=1, tree=TODAY, **shape):
     async with _served(cluster, servers=servers, workers=workers, tree=tree) as (shop, _, _):
-        await _race(shop, checkouts=128)  # Each process compiles the module on its first call.
-        return await _race(shop, **shape)
+        await checked_race(
+            shop, checkouts=128
+        )  # Each process compiles the module on its first call.
+        return await checked_race(shop, **shape)
 
 
 @asynccontextmanager
@@ -126,7 +128,7 @@ async def processor_meter(cluster, *, lane, checkouts=1920):
                     await _checked(shop, race, attempts)
                 return checkouts / used
 
-            await _race(shop, checkouts=128)  # The first call compiles the module.
+            await checked_race(shop, checkouts=128)  # The first call compiles the module.
             yield measure
 
 
@@ -169,7 +171,7 @@ async def memory_after(cluster, totals, tree=TODAY):
         readings, done = [], 0
         for total in totals:
             while done < total:
-                done += (await _race(shop, checkouts=10_000)).placed
+                done += (await checked_race(shop, checkouts=10_000)).placed
             readings.append(resident_mb(server.process.pid))
         return readings
 
