@@ -44,6 +44,11 @@ async def test_only_a_call_that_commits_uses_a_sequence(shop):
     for _ in range(2):
         assert values(await apply(shop, emit(), idempotency_key="once")) == [1]
     assert values(await apply(shop, emit())) == [2]
+    audited = (await shop.audit.list(event="event.emitted")).data
+    assert [entry.detail for entry in reversed(audited)] == [
+        {"datastore": "orders", "event_id": event.id, "sequence": event.sequence}
+        for event in (await shop.events.list("orders")).data
+    ]
 
 
 @pytest.mark.parametrize(

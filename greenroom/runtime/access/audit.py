@@ -82,10 +82,22 @@ def total_calls(details: Iterable[str]) -> dict[str, CallTotals]:
     return totals
 
 
-# An event, a datastore, a record's or schedule's id and its revision. Not its key, which comes
-# from arguments and is often a person's address.
+# An event, a datastore, a record's or schedule's id and its revision, or an emitted event's id and
+# its sequence. Not a key, which comes from arguments and is often a person's address.
 RecordChange = tuple[str, str, str, int]
-RECORD_EVENTS = ("record.put", "record.deleted", "schedule.set", "schedule.removed")
+RECORD_EVENTS = (
+    "record.put",
+    "record.deleted",
+    "schedule.set",
+    "schedule.removed",
+    "event.emitted",
+)
+
+
+def _detail_of(event: str, datastore: str, id: str, number: int) -> JsonObject:
+    kind = event.partition(".")[0]
+    numbered = "sequence" if kind == "event" else "revision"
+    return {"datastore": datastore, f"{kind}_id": id, numbered: number}
 
 
 class AuditRow(Struct, frozen=True):
@@ -101,10 +113,7 @@ class AuditRow(Struct, frozen=True):
 
     def entries(self) -> Iterator[AuditEntry]:
         """Newest first, as their ids sort."""
-        events = [
-            (event, {"datastore": name, f"{event.partition('.')[0]}_id": id, "revision": revision})
-            for event, name, id, revision in self.changes or ()
-        ]
+        events = [(change[0], _detail_of(*change)) for change in self.changes or ()]
         if self.event:
             events.append((self.event, self.detail))
         for place, (event, detail) in reversed(list(enumerate(events))):

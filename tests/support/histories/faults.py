@@ -5,6 +5,7 @@ loop instead, after a random virtual delay, since the virtual clock would jump p
 """
 
 import json
+import math
 import sqlite3
 import time
 from collections import Counter
@@ -54,6 +55,7 @@ class Faults:
         self.struck = Counter()
         self.is_calm = True
         self.locks = LockWatch()
+        self.has_news = random.random() < 0.3  # Deliveries take long, so most seeds go without.
         self.received = []
 
     def strikes(self, kind):
@@ -161,8 +163,12 @@ def environment_of(faults):
         "clock": VirtualClock(faults),
         "threads": OnTheLoop,
         "sweep": SweepTuning(rows=1),  # So that an erasure takes several steps.
-        # A lease so short that a stalled thread can lose it.
-        "webhooks": WebhookTuning(lease_ms=1500, sender=FailingReceiver(faults).open),
+        "webhooks": WebhookTuning(
+            poll_seconds=0.25 if faults.has_news else math.inf,
+            survey_seconds=60,
+            lease_ms=1500,  # So short that a stalled thread can lose it.
+            sender=FailingReceiver(faults).open,
+        ),
         "sandbox": _lasting_sandbox,
         "storage": replace(storage_that(before, after=crash_an_actor), sqlite=sqlite),
     }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal
 
 from greenroom.runtime.documents import JsonObject, encode
-from greenroom.runtime.effects.events import Emit
+from greenroom.runtime.effects.events import Emit, EventKey
 from greenroom.runtime.effects.schedules import SetSchedule, Unschedule
 from greenroom.runtime.errors import Problem
 from greenroom.runtime.fields import key_problem
@@ -142,6 +142,8 @@ class Writer:
         self._require_writable(index, datastore := operation["datastore"])
         data = self._encoded(index, operation["data"])
         sequence = self._emitter.emit(self._overlay, datastore, operation["type"], data)
+        event = self._overlay.changes[EventKey(datastore, sequence)]
+        self._overlay.audited.append(("event.emitted", datastore, event.id, sequence))
         is_person = self._job.context.caller.person  # Who is not to learn how busy the shop is.
         return OperationResult("emit", datastore, value=None if is_person else sequence)
 
