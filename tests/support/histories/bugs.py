@@ -243,5 +243,3 @@ def keep_the_schedule_that_a_payment_removes(patch):
 @caught_among("timers")
 def lose_a_schedule_that_was_set(patch):
     patch.setattr(scheduling, "put_schedule", lambda *_: None)
-
-

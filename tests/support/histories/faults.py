@@ -49,13 +49,13 @@ class Faults:
         "receiver fails": 0.1,
     }
 
-    def __init__(self, random):
+    def __init__(self, random, *, has_news=False):
         self.random = random
         self.rates = {kind: rate * random.choice([0, 1, 1, 4]) for kind, rate in self.RATES.items()}
         self.struck = Counter()
         self.is_calm = True
         self.locks = LockWatch()
-        self.has_news = random.random() < 0.3  # Deliveries take long, so most seeds go without.
+        self.has_news = has_news  # Deliveries take long, so most seeds go without.
         self.received = []
 
     def strikes(self, kind):

@@ -39,14 +39,15 @@ def scenario_of(seed):
 
 def simulate(seed):
     """Raises `Violation` if a promise was broken."""
-    faults = Faults(Random(seed))
+    scenario = scenario_of(seed)
+    faults = Faults(Random(seed), has_news=scenario in ("events", "everything"))
     logging.disable()  # Simulated crashes would fill the log.
     try:
         with tempfile.TemporaryDirectory() as folder, seeded(faults.random):
             path = Path(folder, "greenroom.db")
             path.write_bytes(prepared_database())
             clock = trio.testing.MockClock(autojump_threshold=0)
-            return trio.run(_live, f"sqlite:///{path}", faults, scenario_of(seed), clock=clock)
+            return trio.run(_live, f"sqlite:///{path}", faults, scenario, clock=clock)
     except BaseException as error:
         error.add_note(f"Replay it with: make simulate FIRST={seed} SEEDS=1")
         raise
