@@ -25,7 +25,7 @@ def _whole_as_integer(text: str) -> float:
     return int(number) if abs(number) < 2**53 else round(Decimal(text))
 
 
-def _without_losing_digits(text: str) -> float:
+def without_losing_digits(text: str) -> float:
     return number if abs(number := float(text)) < 2**53 else _whole_as_integer(text)
 
 
@@ -52,7 +52,7 @@ def parse(raw: bytes, what: str) -> Any:
     """Reads JSON that a person may have saved from an editor. Pass the result to `cleaned`."""
     hooks = _PAUSES if weight_of_json(raw) > HEAVY else {}
     try:
-        return json.loads(raw, parse_float=_without_losing_digits, **hooks)
+        return json.loads(raw, parse_float=without_losing_digits, **hooks)
     except RecursionError:
         raise invalid(None, f"{what} is nested far past the limit json_depth.") from None
     except json.JSONDecodeError as error:

@@ -1,0 +1,133 @@
+"""Reading a whole file, and holding each row to what the datastore will ask of it."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path, PurePath
+from typing import IO
+
+from greenroom.loading.faults import Faults, FaultyFile, Unreadable
+from greenroom.loading.fields import Fields
+from greenroom.loading.json_rows import keyed, read_lines, read_list
+from greenroom.loading.options import ReadOptions
+from greenroom.loading.rows import Row
+from greenroom.loading.spool import CheckedRecords
+from greenroom.loading.table_rows import TableRows
+from greenroom.loading.tables import Table
+from greenroom.loading.text import Text
+from greenroom.loading.violations import Violations
+from greenroom.runtime.documents import cleaned, encode, is_storable
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.fields import key_problem
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.schemas.messages import quote
+from greenroom.runtime.transactions.datastores import Datastore
+
+_DEFAULT_LIMITS = Limits()
+_FORMATS = {".csv": "csv", ".tsv": "tsv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
+_BATCH_DEPTH = 3  # A batch holds data in its body, its list and an operation.
+_ESCAPED_CHARS = 8  # The most that a file spends on one byte of a record, with room for spaces.
+
+
+def check_file(
+    path: Path, datastore: Datastore, options: ReadOptions, limits: Limits = _DEFAULT_LIMITS
+) -> CheckedRecords:
+    """Blocks until the file is read. Raises `FaultyFile`, or gives records that must be closed."""
+    try:
+        stream = path.open("rb")
+    except OSError as error:
+        raise invalid("file", f"Cannot read {path}: {error.strerror}.") from None
+    with stream:
+        return check_stream(stream, str(path), datastore, options, limits)
+
+
+def check_stream(
+    stream: IO[bytes],
+    name: str,
+    datastore: Datastore,
+    options: ReadOptions,
+    limits: Limits = _DEFAULT_LIMITS,
+) -> CheckedRecords:
+    """The same for a stream, which it closes. The end of `name` may tell the format."""
+    check = _Check(datastore, options, limits)
+    with ExitStack() as unless_sound:
+        records = unless_sound.enter_context(CheckedRecords())
+        try:
+            records.extend(check.records(stream, PurePath(name).suffix.lower()))
+            for row, key, first in records.repeats():
+                problem = f"The key {quote(key)} is repeated from row {first}."
+                check.faults.add(row, check.key_column, problem)
+        except sqlite3.OperationalError as error:
+            message = f"Cannot keep the checked rows in a temporary file: {error}. See TMPDIR."
+            raise GreenroomError("unavailable", message) from None
+        if check.faults.count:
+            raise FaultyFile(name, check.faults)
+        records.notes = check.notes
+        unless_sound.pop_all()
+        return records
+
+
+class _Check:
+    def __init__(self, datastore: Datastore, options: ReadOptions, limits: Limits) -> None:
+        self._options = options
+        self._limits = limits
+        self._longest = _ESCAPED_CHARS * limits.record_bytes
+        self._fields = Fields(datastore.schema)
+        self._violations = Violations(datastore.schema or {}, check_formats=datastore.check_formats)
+        # The schema applies to what a write function answers, which may have more fields.
+        self._may_be_completed = datastore.write_function is not None
+        self.faults = Faults()
+        self.notes: list[str] = []
+        self.key_column: str | None = None
+
+    def records(self, stream: IO[bytes], suffix: str) -> Iterator[tuple[int, str, bytes]]:
+        text = Text(stream, self._options.encoding, self._longest)
+        try:
+            for row in self._rows(text, suffix):
+                self.key_column = row.key_column
+                data = self._checked_data(row)
+                if row.key is not None and self._is_fit_key(row, row.key):
+                    yield row.number, row.key, data
+        except Unreadable as fault:
+            self.faults.add(fault.row, None, fault.problem)
+        finally:
+            text.close()
+
+    def _rows(self, text: Text, suffix: str) -> Iterable[Row]:
+        options, first = self._options, text.first_character()
+        format = options.format or _FORMATS.get(suffix) or ("json" if first in "[{" else "csv")
+        if format == "json":
+            values = read_list(text) if first == "[" else read_lines(text, self.faults)
+            return keyed(values, self._fields, options, self.faults)
+        table = Table(text, options.key, tabs=format == "tsv", longest_row=self._longest)
+        if table.header.row > 1:
+            self.notes.append(f"The header is row {table.header.row}. What is above was skipped.")
+        rows = TableRows(table, self._fields, options, self.faults)
+        if not self._may_be_completed:
+            rows.require(self._fields.required())
+        return rows
+
+    def _is_fit_key(self, row: Row, key: str) -> bool:
+        problem = key_problem(key, self._limits)
+        if not (problem or key.isascii() or is_storable(key)):
+            problem = "holds a lone surrogate, which cannot be stored"
+        if problem:
+            self.faults.add(row.number, row.key_column, f"The key {problem}.")
+        return not problem
+
+    def _checked_data(self, row: Row) -> bytes:
+        try:
+            data = cleaned(row.data, self._limits.json_depth - _BATCH_DEPTH)
+        except GreenroomError as error:
+            self.faults.add(row.number, None, error.message)
+            return b""
+        for field, problem in self._violations.of(data):
+            is_absent = field is not None and field not in data
+            follows_from_a_cell = row.unread and (field is None or field in row.unread)
+            if not (follows_from_a_cell or (is_absent and self._may_be_completed)):
+                column = field and row.headers.get(field, field)
+                self.faults.add(row.number, column, f"{problem}.")
+        if len(encoded := encode(data)) > (most := self._limits.record_bytes):
+            problem = f"The data has {len(encoded)} bytes; the limit record_bytes is {most}."
+            self.faults.add(row.number, None, problem)
+        return encoded

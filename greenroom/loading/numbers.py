@@ -1,0 +1,115 @@
+"""Numbers, as the spreadsheets of many countries write them."""
+
+import math
+import re
+from decimal import Decimal
+
+from greenroom.loading.faults import BadCell
+from greenroom.runtime.documents import without_losing_digits
+
+_SPACES = " \u00a0\u202f\u2009"
+_SYMBOLS = "$€£¥₹₩₽₺₪"
+_PLAIN = re.compile("-?[0-9]{1,18}")
+_LONGEST = 300
+_EITHER = re.compile("[1-9][0-9]{0,2}[.,][0-9]{3}")
+_DRESSED = re.compile(
+    f"(?P<before>[-−+{_SYMBOLS}{_SPACES}]*+)(?P<digits>[0-9.,](?:.*[0-9.,])?)"
+    f"(?P<after>[-{_SYMBOLS}{_SPACES}]*+)"
+)
+# What a spreadsheet leaves of a long number, such as a barcode: 4.00638E+12.
+ROUNDED = re.compile(r"[0-9](?:[.,][0-9]{1,5})?E\+[1-9][0-9]")
+
+
+def _spelling(mark: str, other: str) -> re.Pattern[str]:
+    # In threes, or as in India: 12,34,567.
+    grouped = (
+        f"[1-9][0-9]{{0,2}}(?P<gap>[{other}'’{_SPACES}])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}})*"
+        f"|[1-9][0-9]?(?:[{other}][0-9]{{2}})+[{other}][0-9]{{3}}"
+    )
+    return re.compile(
+        f"(?=[{mark}]?[0-9])(?P<whole>{grouped}|[0-9]*)"
+        f"(?:[{mark}](?P<part>[0-9]*))?(?P<power>[eE][-+]?[0-9]{{1,3}})?"
+    )
+
+
+_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+
+
+def ambiguity(cell: str) -> str:
+    mark, other = (",", ".") if "," in cell else (".", ",")
+    return (
+        f'is ambiguous. Give --decimal "{mark}" if "{mark}" comes before the decimals, '
+        f'or --decimal "{other}" if it separates thousands'
+    )
+
+
+class NumberReader:
+    """Reads one column. `marks` gathers the decimal marks that its cells have shown beyond doubt.
+
+    `1,234` is refused. `1.234` is what programs write too, so it is read as they mean it, and
+    `assumed` is set: the rest of the file decides whether that stands.
+    """
+
+    def __init__(self, decimal: str | None, *, whole: bool) -> None:
+        self._decimal = decimal
+        self._whole = whole
+        self._symbol = ""
+        self.marks: set[str] = set()
+        self.assumed = False
+
+    def __call__(self, cell: str) -> int | float:
+        if _PLAIN.fullmatch(cell):
+            return int(cell)
+        sign, digits = self._undress(cell)
+        found = self._match(digits)
+        text = sign + (re.sub("[^0-9]", "", found["whole"]) or "0")
+        if found["part"] is None and not found["power"]:
+            return int(text)
+        text += f".{found['part'] or 0}{found['power'] or ''}"
+        if not math.isfinite(float(text)):
+            raise BadCell("is too large a number")
+        if not self._whole:
+            return without_losing_digits(text)
+        if ROUNDED.fullmatch(digits):
+            raise BadCell("has been rounded by a spreadsheet. Format the column to show all digits")
+        if (exact := Decimal(text)) != int(exact):
+            raise BadCell("is not a whole number")
+        return int(exact)
+
+    def _undress(self, cell: str) -> tuple[str, str]:
+        """The sign and the digits, without a currency's symbol or an accountant's brackets."""
+        if cell.endswith("%"):
+            raise BadCell("may mean a fraction or hundredths. Format the column as plain numbers")
+        bracketed = cell.startswith("(") and cell.endswith(")")
+        found = len(cell) <= _LONGEST and _DRESSED.fullmatch(cell[1:-1] if bracketed else cell)
+        if not found:
+            raise BadCell("is not a number")
+        around = found["before"] + found["after"] + "-" * bracketed
+        signs = [each for each in around if each in "-−+"]
+        symbols = [each for each in around if each in _SYMBOLS]
+        if len(signs) > 1 or len(symbols) > 1:
+            raise BadCell("is not a number")
+        if symbols and self._whole:  # Such a field often counts cents.
+            raise BadCell("is money, and the field takes a whole number. Write it in its unit")
+        if symbols:
+            self._symbol = self._symbol or symbols[0]
+            if symbols[0] != self._symbol:
+                raise BadCell(f"is in another currency than the {self._symbol} above it")
+        return "-" if signs and signs != ["+"] else "", found["digits"]
+
+    def _match(self, digits: str) -> re.Match[str]:
+        if self._decimal:
+            if found := _SPELLINGS[self._decimal].fullmatch(digits):
+                return found
+            raise BadCell(f'is not a number with --decimal "{self._decimal}"')
+        is_doubtful = _EITHER.fullmatch(digits)
+        if is_doubtful and (self._whole or "," in digits):
+            raise BadCell(ambiguity(digits))
+        for mark, spelling in _SPELLINGS.items():
+            if found := spelling.fullmatch(digits):
+                if is_doubtful:
+                    self.assumed = True
+                elif found["part"]:
+                    self.marks.add(mark)
+                return found
+        raise BadCell("is not a number")

@@ -1,0 +1,15 @@
+"""What each kind of file is read into."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from greenroom.runtime.documents import JsonObject
+
+
+class Row(NamedTuple):
+    number: int
+    key: str | None  # None if its fault has been noted.
+    data: JsonObject
+    key_column: str
+    headers: Mapping[str, str]  # The columns' names in the file, by their fields.
+    unread: tuple[str, ...] = ()  # Fields whose cells are at fault, and so are not in `data`.

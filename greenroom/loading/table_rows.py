@@ -1,0 +1,161 @@
+"""A table's rows as records: each column finds its field, and each cell its type."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from greenroom.loading.cells import Reader, cell_reader
+from greenroom.loading.dates import DateReader
+from greenroom.loading.faults import BadCell, Faults, Unreadable
+from greenroom.loading.fields import Fields, folded, matching
+from greenroom.loading.numbers import ROUNDED, NumberReader, ambiguity
+from greenroom.loading.options import ReadOptions
+from greenroom.loading.rows import Row
+from greenroom.loading.tables import Table
+from greenroom.runtime.documents import printable
+from greenroom.runtime.schemas.messages import quote
+
+_TOTAL = re.compile("(grand |sub)?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+
+
+class _Column(NamedTuple):
+    position: int
+    header: str
+    field: str
+    read: Reader
+    numbers: NumberReader
+
+
+class TableRows:
+    def __init__(self, table: Table, fields: Fields, options: ReadOptions, faults: Faults) -> None:
+        self._table = table
+        self._header = table.header
+        self._fields = fields
+        self._options = options
+        self._faults = faults
+        self._dates = DateReader(options)
+        self._assumed = Faults()  # Cells such as 1.234, which the whole file has to bear out.
+        self._overlong = Faults()  # Rows with empty cells past the header's last.
+        self._is_overlong: set[bool] = set()
+        self._refused: dict[int, str] = {}  # Columns that are at fault once they hold anything.
+        self._columns: list[_Column] = []
+
+        names = self._header.names
+        key = matching(options.key or "", names)[0]
+        self._key_position = names.index(key)
+        skipped = self._skipped()
+        for position in range(len(names)):
+            if position not in skipped:
+                self._add_column(position)
+        self._key = next((c for c in self._columns if c.position == self._key_position), None)
+        self._headers = {column.field: column.header for column in self._columns}
+
+    def require(self, needed: set[str]) -> None:
+        if lacking := sorted(needed - self._headers.keys()):
+            listed = ", ".join(f'"{printable(name)}"' for name in lacking)
+            problem = f"The header has no column for {listed}, which the schema requires."
+            raise Unreadable(self._header.row, problem)
+
+    def __iter__(self) -> Iterator[Row]:
+        names = self._header.names
+        number, cells = 0, [""]
+        for number, cells in self._table:
+            is_header_again = cells == names and len(names) > 1  # As where files were joined.
+            if not is_header_again and self._fits_header(number, cells):
+                yield self._row(number, cells)
+        if _is_total(cells):
+            problem = "The last row looks like a total. Delete it, or move it up if it is a record."
+            self._faults.add(number, None, problem)
+        marks = {mark for column in self._columns for mark in column.numbers.marks}
+        if "," in marks or not (marks or self._header.delimiter == ","):
+            self._faults.include(self._assumed)
+        if len(self._is_overlong) > 1:
+            self._faults.include(self._overlong)
+
+    def _skipped(self) -> set[int]:
+        skipped = set()
+        for given in self._options.skip_columns:
+            places = list(enumerate(self._header.names))
+            found = [at for at, name in places if folded(name) == folded(given)]
+            found = found or [at for at, _ in places if str(at + 1) == given]
+            if not found:
+                raise Unreadable(self._header.row, f"--skip-column {quote(given)} is not a column.")
+            skipped.update(found)
+        return skipped
+
+    def _add_column(self, position: int) -> None:
+        header = self._header.names[position]
+        field, *others = matching(header, self._fields.names) or [header]
+        types = self._fields.types(field)
+        by_number = f"or leave it out with --skip-column {position + 1}."
+        if not header:
+            self._refused[position] = f"Column {position + 1} has no name. Give it one, {by_number}"
+        elif others:
+            choices = " or ".join(map(quote, (field, *others)))
+            self._refused[position] = f"It could be the field {choices}. Rename it, {by_number}"
+        elif any(column.field == field for column in self._columns):
+            problem = f"An earlier column is the field {quote(field)} too. Rename it, {by_number}"
+            self._faults.add(self._header.row, header, problem)
+        elif position == self._key_position and (not types or header == "$key"):
+            pass
+        elif not types:
+            advice = f"Rename it, or leave it out with --skip-column {quote(header)}."
+            self._refused[position] = f"The schema allows no such field. {advice}"
+        else:
+            numbers = NumberReader(self._options.decimal, whole="number" not in types)
+            read = cell_reader(types, self._fields.format(field), numbers, self._dates)
+            self._columns.append(_Column(position, header, field, read, numbers))
+
+    def _fits_header(self, number: int, cells: list[str]) -> bool:
+        width = len(self._header.names)
+        if len(cells) < width:
+            if any(self._header.names[len(cells) :]) and not self._options.short_rows:
+                problem = f"It has {len(cells)} of the header's {width} cells"
+                advice = "Give --short-rows if the rest are empty, or delete it if it is a note."
+                self._faults.add(number, None, f"{problem}. {advice}")
+                return False
+            cells += [""] * (width - len(cells))
+        self._is_overlong.add(len(cells) > width)
+        if len(cells) > width:
+            # Empty ones are harmless if every row has them. Otherwise its cells have moved along.
+            is_spilt = any(cells[width:])
+            problem = f"It has {len(cells)} cells, and the header {width}"
+            advice = f"Put quotes around a cell that holds {quote(self._header.delimiter)}."
+            (self._faults if is_spilt else self._overlong).add(number, None, f"{problem}. {advice}")
+            return not is_spilt
+        return True
+
+    def _row(self, number: int, cells: list[str]) -> Row:
+        for position in [at for at in self._refused if cells[at]]:
+            header = self._header.names[position] or None
+            self._faults.add(number, header, self._refused.pop(position))
+        data = {}
+        unread: tuple[str, ...] = ()
+        for position, header, field, read, numbers in self._columns:
+            if cell := cells[position]:
+                try:
+                    data[field] = read(cell)
+                except BadCell as fault:
+                    self._faults.add(number, header, f"{quote(cell)} {fault}.")
+                    unread += (field,)
+                if numbers.assumed:
+                    numbers.assumed = False
+                    self._assumed.add(number, header, f"{quote(cell)} {ambiguity(cell)}.")
+
+        header, key = self._header.names[self._key_position], cells[self._key_position]
+        if self._key and self._key.field in unread:
+            return Row(number, None, data, header, self._headers, unread)
+        if not key or ROUNDED.fullmatch(key):
+            rounded = f"{quote(key)} has been rounded by a spreadsheet. Format the column as text."
+            self._faults.add(number, header, rounded if key else "The key is missing.")
+            unread += (self._key.field,) if self._key else ()
+            return Row(number, None, data, header, self._headers, unread)
+        # The value and not its spelling, so that a date or a number has one key in any file.
+        if self._key and type(value := data[self._key.field]) in (str, int):
+            key = str(value)
+        return Row(number, key, data, header, self._headers, unread)
+
+
+def _is_total(cells: list[str]) -> bool:
+    worded = [cell for cell in cells if any(map(str.isalpha, cell))]
+    return "" in cells and len(worded) == 1 and bool(_TOTAL.fullmatch(worded[0]))
