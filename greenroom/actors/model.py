@@ -11,16 +11,15 @@ from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 from time import time
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 import msgspec
 import trio
 
-from greenroom.actors.http_client import LazyHttpClient
+from greenroom.actors.http_client import LazyHttpClient, authorization, endpoint_url
 from greenroom.actors.offloader import Offloader
 from greenroom.runtime.chat.conversations import ModelRefusal
 from greenroom.runtime.documents import JsonObject, decode_clean, encode
-from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.weights import weight_of_json
 from greenroom.storage.engine.waiting import Turns
 
@@ -59,13 +58,10 @@ class Model:
     def __init__(self, settings: ModelSettings, offloader: Offloader) -> None:
         self._settings = settings
         self._offloader = offloader
-        self._url = _endpoint(settings.url)
+        self._url = endpoint_url(settings.url, "/chat/completions", "model_url")
         # Without compression, the size that is checked is the size that is held.
         self._headers = {"content-type": "application/json", "accept-encoding": "identity"}
-        if key := settings.key:
-            if not (key.isascii() and key.isprintable()) or key != key.strip():
-                raise invalid("model_key", "--model-key takes printable ASCII without end spaces.")
-            self._headers["authorization"] = f"Bearer {key}"
+        self._headers |= authorization(settings.key, "model_key")
         self._slots = Turns(
             MOST_REQUESTS, "the model", queue=MOST_WAITING, patience=settings.timeout
         )
@@ -184,14 +180,6 @@ class _Chunks:
                 *lines, self._unfinished_line = self._unfinished_line.split(b"\n")
                 self._lines.extend(lines)
         return self._lines.popleft().removesuffix(b"\r")
-
-
-def _endpoint(base_url: str) -> str:
-    with suppress(ValueError):
-        parts = urlsplit(base_url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts._replace(path=parts.path.rstrip("/") + "/chat/completions").geturl()
-    raise invalid("model_url", "--model-url takes a URL such as http://127.0.0.1:11434/v1.")
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from greenroom.storage.knowledge.search.excerpts import excerpt
 from greenroom.storage.knowledge.search.hub import local_folder
 from tests.support.databases import sql
 from tests.support.remembering import ANN, bare, found, opened, remember
-from tests.support.upstream import Raw, scripted_upstream, vectors
+from tests.support.upstream import Raw, in_turn, scripted_upstream, vectors
 
 MODEL = EmbeddingSettings().model
 CASES = json.loads(Path(__file__).with_name("paraphrases.json").read_text())["cases"]
@@ -215,7 +215,7 @@ async def test_a_failing_endpoint_loses_nothing(sqlite_url, caplog):
     ):
         shop = await runtime.workspace()
         await remember(shop, "banana")
-        for fault in (429, Raw(b"<html>"), vectors([]), vectors([[]])):
+        for fault in (429, 400, 500, Raw(b"<html>"), vectors([]), vectors([[]])):
             answer = await shop.memories.search(**ANN, query="banana")
             assert (answer.method, answer.hits[0].vector_rank) == ("lexical", None), fault
         assert "the endpoint answered 503" in caplog.text and "k3y" not in caplog.text
@@ -224,6 +224,72 @@ async def test_a_failing_endpoint_loses_nothing(sqlite_url, caplog):
         while (answer := await shop.memories.search(**ANN, query="aaa")).method != "hybrid":
             await trio.sleep(0.01)
         assert bare(hit.record for hit in answer.hits) == ["banana"]
+
+
+async def test_the_query_of_an_endpoints_url_stays_at_its_end(sqlite_url):
+    async with scripted_upstream(counting_vowels) as upstream:
+        url = f"{upstream.url}/?api-version=2024-10-21"
+        async with opened(sqlite_url, embedding_url=url, embedding_model="one") as runtime:
+            await remember(await runtime.workspace(), "banana")
+    assert upstream.paths == ["/v1/embeddings?api-version=2024-10-21"]
+
+
+@pytest.mark.parametrize("refusal", [400, 413, 500, vectors([])], ids=str)
+@pytest.mark.parametrize("stored_before", [False, True])
+async def test_only_a_refused_text_goes_without_a_vector(sqlite_url, refusal, stored_before):
+    def choosy(request):
+        is_refused = len(request["input"]) > 10 or any("durian" in t for t in request["input"])
+        return refusal if is_refused else counting_vowels(request)
+
+    texts = [*(f"fig {n}" for n in range(20)), "a durian", *(f"a banana {n}" for n in range(20))]
+    if stored_before:
+        async with opened(sqlite_url) as runtime:
+            await remember(await runtime.workspace(), *texts)
+    async with (
+        scripted_upstream(choosy) as upstream,
+        opened(sqlite_url, **through(upstream)) as runtime,
+    ):
+        shop = await runtime.workspace()
+        if not stored_before:
+            await remember(shop, *texts)
+        while len(await found(shop, "aaa", top_k=100)) < 40:
+            await trio.sleep(0.01)
+        assert sql(sqlite_url, "SELECT count(*) - count(vector) FROM searchables") == [(1,)]
+
+        # A refused query is answered by its words, and costs the next one nothing.
+        answer = await shop.memories.search(**ANN, query="durian")
+        assert (answer.method, bare(h.record for h in answer.hits)) == ("lexical", ["a durian"])
+        upstream.requests.clear()
+        assert (await shop.memories.search(**ANN, query="ooo")).method == "hybrid"
+        assert embedded(upstream) == ["ooo"]
+
+
+async def test_a_backlog_of_refused_texts_holds_up_no_older_one(sqlite_url):
+    def choosy(request):
+        return counting_vowels(request) if "durian" not in str(request["input"]) else 400
+
+    async with opened(sqlite_url) as runtime:
+        shop = await runtime.workspace()
+        for texts in (["banana"], ["durian"] * 200, ["durian"] * 200):
+            await remember(shop, *texts)
+    async with (
+        scripted_upstream(choosy) as upstream,
+        opened(sqlite_url, **through(upstream)) as runtime,
+    ):
+        while await found(await runtime.workspace(), "aaa") != ["banana"]:
+            await trio.sleep(0.01)
+
+
+async def test_one_error_is_not_held_against_a_text(sqlite_url):
+    async with (
+        scripted_upstream(in_turn(500, vectors([[1, 2]]))) as upstream,
+        opened(sqlite_url, **through(upstream)) as runtime,
+    ):
+        shop = await runtime.workspace()
+        [memory_id] = await remember(shop, "banana")
+        assert sql(sqlite_url, "SELECT count(vector) FROM searchables") == [(1,)]
+        await shop.memories.update(memory_id, "kiwi")
+        assert sql(sqlite_url, "SELECT count(vector) FROM searchables") == [(1,)]
 
 
 async def test_a_folder_without_a_model_gives_lexical_search_until_it_has_one(

@@ -23,8 +23,9 @@ from greenroom.runtime.chat.built_in_tools import (
 from greenroom.runtime.documents import JsonObject, encode
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.fields import Ordinal
-from greenroom.runtime.knowledge.extraction import Message, as_said
+from greenroom.runtime.knowledge.extraction import as_said
 from greenroom.runtime.knowledge.memories import Writer
+from greenroom.runtime.knowledge.messages import Message
 
 LEARNING_SECONDS = 5  # So that a model that remembers something can recall it in its next step.
 
@@ -73,10 +74,17 @@ class KnowledgeTools:
             memories.append(brief if subject else brief | {"user_id": memory.subject_id})
         return {"memories": memories}
 
-    async def recall(self, query: Query, **named: Unpack[SubjectArguments]) -> object:
+    async def recall(
+        self,
+        query: Query,
+        with_dates: Annotated[bool, Field(description="Say when each was said.")] = False,
+        **named: Unpack[SubjectArguments],
+    ) -> object:
         """Get, as one text, what is remembered about a topic. Weigh what is marked [unverified]."""
         selection = memory_selection(subject_of(self.caller, named))
-        return await self.operations.memories.recall(query=query, **selection)
+        return await self.operations.memories.recall(
+            query=query, with_dates=with_dates, **selection
+        )
 
     async def search_procedures(self, query: Query, top_k: Count = 5) -> object:
         """Find written procedures for a task. Read one with procedure__get before following it."""

@@ -10,7 +10,6 @@ from greenroom.actors.knowledge.memory_store import MemoryStore
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.fields import Identifier, Ordinal
 from greenroom.runtime.ids import current_request_id, new_id
-from greenroom.runtime.knowledge.extraction import Message
 from greenroom.runtime.knowledge.memories import (
     Filters,
     Hits,
@@ -25,6 +24,7 @@ from greenroom.runtime.knowledge.memories import (
     selected_scope,
     written_subject,
 )
+from greenroom.runtime.knowledge.messages import HistoryMessage, Message, plain_messages
 from greenroom.runtime.knowledge.tasks import Accepted, Method, Work, method_for
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, PageSize, position_of
 
@@ -38,7 +38,7 @@ class Memories(Service):
     async def add(
         self,
         *,
-        messages: Annotated[builtins.list[Message], Field(min_length=1)],
+        messages: Annotated[builtins.list[HistoryMessage], Field(min_length=1)],
         mode: Literal["chat", "verbatim"] = "chat",
         user_id: Identifier | None = None,
         agent_id: Identifier | None = None,
@@ -48,7 +48,9 @@ class Memories(Service):
         """Queues messages to become memories of one user or agent."""
         subject = written_subject(self._caller, user_id, agent_id)
         method = method_for(mode, self._core.ingestion.has_model)
-        return await self._queue(method, subject, messages, session_id, idempotency_key)
+        return await self._queue(
+            method, subject, plain_messages(messages), session_id, idempotency_key
+        )
 
     @operation(WRITES)
     async def add_fact(
@@ -90,13 +92,14 @@ class Memories(Service):
         user_id: Identifier | None = None,
         agent_id: Identifier | None = None,
         max_chars: Annotated[int, Field(ge=1, le=1_000_000)] = 4000,
+        with_dates: bool = False,
     ) -> Recalled:
         """Gives the memories that best fit a query, as one text for a prompt."""
         scope = selected_scope(self._caller, memory_type, user_id, agent_id)
         store = await self._store()
         _, memories, withheld = await store.look_up("recall", scope, {}, query, MOST_HITS)
         return await self._core.checkers.run(
-            recalled_for, self._caller, memories, max_chars, withheld
+            recalled_for, self._caller, memories, max_chars, with_dates, withheld
         )
 
     @operation(READS)

@@ -29,6 +29,7 @@ from greenroom.runtime.knowledge.extraction import (
     verbatim,
 )
 from greenroom.runtime.knowledge.learning import Draft, draft, learn
+from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.knowledge.tasks import Work
 from greenroom.runtime.limits import Limits
 from greenroom.storage.engine.database import Transaction
@@ -140,7 +141,7 @@ class MemoryActor:
         most = self._limits.memory_text_bytes
         return await off_loop(read_extraction, completion, messages, known, most)
 
-    async def _context(self, work: Work) -> dict[str, str]:
+    async def _context(self, work: Work) -> list[StoredMemory]:
         latest = MEMORIES.latest_served(
             workspace_id=work.workspace_id, **asdict(work.scope), limit=2 * CONTEXT_MEMORIES + 1
         )
@@ -152,7 +153,7 @@ class MemoryActor:
             )
             ids[CONTEXT_MEMORIES:] = [match.id for match in found.matches]
         places = [(work.workspace_id, id) for id in sorted(ids)]
-        return {m.id: m.content for m in await load_served(self._database, work.scope, places)}
+        return await load_served(self._database, work.scope, places)
 
     async def _put_back(self, lease: Lease, seconds: float, attempts: int) -> None:
         async with self._knowledge.changing(self._workspace_id) as transaction:

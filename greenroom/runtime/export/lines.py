@@ -83,6 +83,7 @@ class _Origin(TypedDict):
     message: NotRequired[str | None]
     speaker: NotRequired[str | None]
     said_at: NotRequired[Natural | None]
+    restated_at: NotRequired[Natural | None]
     is_turn: NotRequired[bool]
 
 

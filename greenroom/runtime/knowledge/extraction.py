@@ -3,29 +3,23 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal, NotRequired, cast, get_args
+from typing import cast, get_args
 
 import msgspec
 from msgspec import Struct
-from typing_extensions import TypedDict
 
 from greenroom.runtime.documents import JsonObject, as_text, cleaned
 from greenroom.runtime.errors import GreenroomError
-from greenroom.runtime.fields import Label, Timestamp, strict
-from greenroom.runtime.knowledge.memories import Category
+from greenroom.runtime.knowledge.memories import Category, StoredMemory
+from greenroom.runtime.knowledge.messages import Message
 from greenroom.runtime.knowledge.small_talk import without_small_talk
 from greenroom.runtime.knowledge.trust import carries_marker, strip_markers
+from greenroom.runtime.providers import REASONING_END, REASONING_START, texts_in
 
 MOST_FACTS = 200  # In one answer. A model that gives more has lost its way, and the attempt fails.
-
-
-@strict
-class Message(TypedDict):
-    role: Literal["user", "assistant", "system", "tool"]
-    content: str
-    name: NotRequired[Label | None]
-    timestamp: NotRequired[Timestamp | None]
+MOST_THOUGHTS = 32  # Ends of reasoning in one answer. Each costs a pass over the text.
 
 
 class Extracted(Struct, frozen=True):
@@ -103,6 +97,8 @@ message's "said_at".
 - Leave out small talk, passing requests, guesses, passwords and keys, and what is known already.
 - If a fact corrects or outdates a known one, put that one's handle in "replaces" and write the \
 whole new fact. If both can be true, "replaces" is null.
+- A message that was said before a known fact cannot outdate it. If they differ, write the \
+message's fact as past, with its year.
 
 Answer with only this JSON, with at most {most} facts, or with {{"facts": []}} if there are none:
 {{"facts": [{{"content": "...", "category": "preference, fact, event or other", \
@@ -110,12 +106,13 @@ Answer with only this JSON, with at most {most} facts, or with {{"facts": []}} i
 
 
 def extraction_request(
-    messages: Sequence[Message], memory_type: str, known: Mapping[str, str], now_ms: int
+    messages: Sequence[Message], memory_type: str, known: Sequence[StoredMemory], now_ms: int
 ) -> JsonObject:
     """A Chat Completions body. It sets no option, since some endpoint refuses each of them."""
     material = {
         "known": [
-            {"handle": handle, "content": known[id]} for handle, id in _handles(known).items()
+            {"handle": handle, "said_at": _spelt_out(memory.dated_at), "content": memory.content}
+            for handle, memory in _handles(known).items()
         ],
         "messages": [
             {
@@ -126,6 +123,7 @@ def extraction_request(
                 "content": message["content"],
             }
             for at, message in _learnable(messages).items()
+            if message["content"]
         ],
     }
     prompt = _PROMPT.format(subject=_SUBJECTS[memory_type], most=MOST_FACTS)
@@ -137,9 +135,9 @@ def extraction_request(
     }
 
 
-def _handles(known: Mapping[str, str]) -> dict[str, str]:
+def _handles(known: Sequence[StoredMemory]) -> dict[str, StoredMemory]:
     """Models garble long ids, and a handle cannot name a memory that was not shown."""
-    return {f"k{number}": memory_id for number, memory_id in enumerate(known, 1)}
+    return {f"k{number}": memory for number, memory in enumerate(known, 1)}
 
 
 def _spelt_out(at_ms: int) -> str:
@@ -155,17 +153,21 @@ class _Fact(Struct):
 
 
 def read_extraction(
-    completion: JsonObject, messages: Sequence[Message], known: Mapping[str, str], max_bytes: int
+    completion: JsonObject,
+    messages: Sequence[Message],
+    known: Sequence[StoredMemory],
+    max_bytes: int,
 ) -> list[Extracted]:
-    """The facts in a model's answer. `known` is the mapping that the request was made with.
+    """The facts in a model's answer. `known` is what the request was made with.
 
     A doubtful label falls back to a harmless one. A fact that cannot be kept fails the whole
     answer, so that nothing is dropped in silence.
     """
-    facts = _facts_in(_text_of(completion))
+    facts = _facts_in(_after_reasoning(_text_of(completion)))
     if len(facts) > MOST_FACTS:
         raise _unusable(f"has more than {MOST_FACTS} facts")
-    replaceable, learnable = _handles(known), _learnable(messages)
+    ids = {handle: memory.id for handle, memory in _handles(known).items()}
+    learnable = _learnable(messages)
     extracted = []
     for fact in facts:
         content = fact.content.strip()
@@ -181,7 +183,7 @@ def read_extraction(
                     cast(Category, category) if category in get_args(Category) else "other",
                     0.5 if fact.confidence is None else min(1.0, max(0.0, fact.confidence)),
                     fact.message_index,
-                    replaceable.pop(str(fact.replaces), None),
+                    ids.get(str(fact.replaces)),
                 )
             )
     return extracted
@@ -191,18 +193,35 @@ def _text_of(completion: JsonObject) -> str:
     match completion:
         case {"choices": [{"finish_reason": "length" | "content_filter"}, *_]}:
             raise _unusable("was cut off")
-        case {"choices": [{"message": {"content": str(text)}}, *_]}:
-            return text
+        case {"choices": [{"message": {"content": content}}, *_]} if texts := texts_in(content):
+            return "".join(texts)
     raise _unusable("holds no text")
 
 
+def _after_reasoning(text: str) -> str:
+    """A tag inside the JSON is part of a fact. Any other ends reasoning, with its drafts."""
+    for _ in range(MOST_THOUGHTS):
+        end = REASONING_END.search(text)
+        with suppress(ValueError, RecursionError):
+            if end and end.start() in (span := _first_json(text)[1]):
+                end = REASONING_END.search(text, span.stop)
+        if not end:
+            return "" if REASONING_START.match(text) else text
+        text = text[end.end() :]
+    raise _unusable("is reasoning without an end")
+
+
+def _first_json(text: str) -> tuple[object, range]:
+    """And where it stands. Models put a code fence or a polite sentence around it."""
+    opening = re.search(r"\{|\[\s*[{\]]", text)
+    start = opening.start() if opening else 0
+    found, stop = json.JSONDecoder().raw_decode(text, start)
+    return found, range(start, stop)
+
+
 def _facts_in(text: str) -> list[_Fact]:
-    """Models put their reasoning, a code fence or a polite sentence around the JSON."""
-    if text.lstrip().startswith("<think>"):
-        text = text.partition("</think>")[2]
-    start = re.search(r"\{|\[\s*[{\]]", text)
     try:
-        found, _ = json.JSONDecoder().raw_decode(text, start.start() if start else 0)
+        found, _ = _first_json(text)
         listed = found.get("facts") if isinstance(found, dict) else found
         return msgspec.convert(cleaned(listed, 8), list[_Fact], strict=False)
     except (ValueError, RecursionError, GreenroomError, msgspec.ValidationError):

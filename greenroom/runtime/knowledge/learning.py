@@ -1,6 +1,6 @@
 """What a write does to a subject's memories, decided without waiting."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -42,9 +42,16 @@ class Draft(NamedTuple):
 
 
 class Change(NamedTuple):
-    event: Literal[
-        "memory.created", "memory.updated", "memory.approved", "memory.rejected", "memory.restored"
-    ]
+    event: (
+        Literal[
+            "memory.created",
+            "memory.updated",
+            "memory.approved",
+            "memory.rejected",
+            "memory.restored",
+        ]
+        | None
+    )  # None if a fact was only said again, which moves its date.
     memory: StoredMemory
     superseded: StoredMemory | None = None
 
@@ -73,11 +80,11 @@ class Withholding(Struct, frozen=True):
 
 
 class Standing(Struct, frozen=True):
-    """What is stored already. Only served memories in the task's scope are in the two mappings."""
+    """What is stored already."""
 
     withholding: Withholding
-    ids_by_match_key: Mapping[str, str]
-    replaceable: Mapping[str, StoredMemory]
+    # Those that the drafts repeat or would replace, if they are served and in the task's scope.
+    memories: Sequence[StoredMemory]
 
 
 class Learnt(NamedTuple):
@@ -122,28 +129,51 @@ def draft(work: Work, facts: Sequence[Extracted]) -> list[Draft]:
 
 
 def learn(drafts: Sequence[Draft], standing: Standing) -> Learnt:
-    known, replaceable = dict(standing.ids_by_match_key), dict(standing.replaceable)
-    changes, memory_ids = [], []
+    known = {memory.match_key: memory for memory in standing.memories}
+    replaceable = {memory.id: memory for memory in standing.memories}
+    changes: dict[str, Change] = {}
+    memory_ids = []
     for drafted, replaces in drafts:
-        if not drafted.origin.is_turn and drafted.match_key in known:
-            memory_ids.append(known[drafted.match_key])
-            continue
-        memory = standing.withholding.applied_to(drafted)
-        if before := replaceable.pop(replaces or "", None):
-            memory = replace(
-                memory, id=before.id, version=before.version + 1, created_at=before.created_at
-            )
-            if known.get(before.match_key) == before.id:
-                del known[before.match_key]
+        if not drafted.origin.is_turn and (same := known.get(drafted.match_key)):
+            memory = _restated(same, drafted.dated_at) if drafted.dated_at > same.dated_at else same
+            if memory is not same:
+                change = changes.get(memory.id, Change(None, memory))
+                changes[memory.id] = change._replace(memory=memory)
+                if memory.id in replaceable:
+                    replaceable[memory.id] = memory
+        else:
+            memory = standing.withholding.applied_to(drafted)
+            before = replaceable.get(replaces or "")
+            if before and not _is_earlier(drafted, before):
+                del replaceable[before.id]
+                known = {key: other for key, other in known.items() if other.id != before.id}
+                memory = replace(
+                    memory, id=before.id, version=before.version + 1, created_at=before.created_at
+                )
+                changes[memory.id] = Change("memory.updated", memory, before)
+            else:
+                changes[memory.id] = Change("memory.created", memory)
         if memory.is_served:
-            known[memory.match_key] = memory.id
-        changes.append(Change("memory.updated" if before else "memory.created", memory, before))
+            known[memory.match_key] = memory
         memory_ids.append(memory.id)
-    return Learnt(changes, list(dict.fromkeys(memory_ids)))
+    return Learnt(list(changes.values()), list(dict.fromkeys(memory_ids)))
+
+
+def _is_earlier(drafted: StoredMemory, stored: StoredMemory) -> bool:
+    """A message without a time is said now, so no other machine's clock can make it earlier."""
+    return drafted.origin.said_at is not None and drafted.origin.said_at < stored.dated_at
+
+
+def _restated(memory: StoredMemory, at: int) -> StoredMemory:
+    """A turn is the record of one moment, and keeps its date."""
+    if memory.origin.is_turn:
+        return memory
+    return replace(memory, origin=replace(memory.origin, restated_at=at))
 
 
 def reworded(before: StoredMemory, wording: Wording, writer: Writer, now: int) -> StoredMemory:
     """The next version, which nobody has approved."""
+    before = _restated(before, now)
     return replace(
         before,
         version=before.version + 1,

@@ -1,6 +1,7 @@
 """Memories as they are stored and as callers see them, and who may read and change which."""
 
 from collections.abc import Sequence
+from datetime import UTC
 from typing import Literal, NotRequired
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec.structs import asdict, replace
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller, Subject
+from greenroom.runtime.dates import day_at
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 from greenroom.runtime.fields import Identifier, Timestamp
@@ -19,6 +21,8 @@ MemoryType = Literal["user", "agent"]
 Category = Literal["preference", "fact", "event", "other"]
 Verification = Literal["unverified", "verified", "rejected"]
 Availability = Literal["served", "withheld"]
+
+LATEST_DATE_MS = 10**13  # No request can name a later time, but an imported file can.
 
 
 class Source(Struct, frozen=True):
@@ -68,6 +72,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     speaker: str | None = None
     said_at: int | None = None
     is_turn: bool = False  # Stored verbatim, and so one of a run of turns.
+    restated_at: int | None = None  # When the fact was last said again, or corrected.
 
 
 class StoredMemory(Struct, frozen=True, kw_only=True):
@@ -99,6 +104,13 @@ class StoredMemory(Struct, frozen=True, kw_only=True):
     @property
     def person(self) -> str | None:
         return self.subject_id if self.memory_type == "user" else None
+
+    @property
+    def dated_at(self) -> int:
+        """When it was last said. A message without a time counts as said when it was stored."""
+        origin = self.origin
+        stored_at = self.created_at if origin.is_turn else self.updated_at
+        return min(origin.restated_at or origin.said_at or stored_at, LATEST_DATE_MS)
 
     def visible_to(self, caller: Caller) -> bool:
         return readable_by(caller).covers(self) and (self.is_served or is_owner(caller))
@@ -142,6 +154,7 @@ class StoredMemory(Struct, frozen=True, kw_only=True):
             facets=scope.facets(self.session_id, self.category),
             speaker=origin.speaker,
             said_at=origin.said_at,
+            dated_at=self.dated_at,
             # Within one scope, since a turn's words help to find its neighbours.
             thread=as_text([scope, self.session_id or origin.task_id]) if origin.is_turn else None,
         )
@@ -265,11 +278,18 @@ def hits_for(caller: Caller, found: Found, memories: Sequence[StoredMemory]) -> 
 
 
 def recalled_for(
-    caller: Caller, memories: Sequence[StoredMemory], max_chars: int, withheld_count: int
+    caller: Caller,
+    memories: Sequence[StoredMemory],
+    max_chars: int,
+    with_dates: bool,
+    withheld_count: int,
 ) -> "Recalled":
     """Slow enough to belong on a thread."""
     unmarked = is_owner(caller)
-    items = [(m.id, m.content, unmarked or m.verification == "verified") for m in memories]
+    items = []
+    for memory in memories:
+        text = f"{day_at(memory.dated_at, UTC)}: {memory.content}" if with_dates else memory.content
+        items.append((memory.id, text, unmarked or memory.verification == "verified"))
     return Recalled(*recall_context(items, max_chars), withheld_count)
 
 

@@ -1,6 +1,7 @@
 """Weighted reciprocal rank fusion of a ranking by words and a ranking by vectors."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -9,7 +10,16 @@ from greenroom.runtime.knowledge.searching import Match
 K = 60
 DEPTH = 200  # Of each ranking: twice the most hits that can be asked for.
 
-Ranking = Sequence[tuple[str, float]]  # Ids with their scores, the best first.
+
+class Scored(NamedTuple):
+    """It sorts by score, and of equals the later is the greater."""
+
+    score: float
+    dated_at: int
+    id: str
+
+
+Ranking = Sequence[Scored]  # The best first.
 
 
 class Candidates(Struct, frozen=True, kw_only=True):
@@ -53,7 +63,5 @@ def fuse(by_workspace: Mapping[str, Candidates], top_k: int) -> list[Match]:
 
 
 def _ranks(rankings: Mapping[str, Ranking]) -> dict[tuple[str, str], int]:
-    """Of equals, the newer comes first."""
-    hits = [(score, id, space) for space, ranking in rankings.items() for id, score in ranking]
-    hits.sort(reverse=True)
-    return {(space, id): rank for rank, (_, id, space) in enumerate(hits, 1)}
+    hits = sorted(((hit, space) for space in rankings for hit in rankings[space]), reverse=True)
+    return {(space, hit.id): rank for rank, (hit, space) in enumerate(hits, 1)}

@@ -20,6 +20,7 @@ class Searchable(Struct, frozen=True, kw_only=True):
     title: str = ""
     speaker: str | None = None
     said_at: int | None = None
+    dated_at: int | None = None  # Of two that answer equally, the later comes first.
     # Turns of one conversation, in the order of their ids, help to find each other. Whoever may
     # read one turn of a thread must be allowed to read them all.
     thread: str | None = None

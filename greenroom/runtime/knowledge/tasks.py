@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.knowledge.extraction import OWN_ROLE, Message
+from greenroom.runtime.knowledge.extraction import OWN_ROLE
 from greenroom.runtime.knowledge.memories import MemoryType, Scope, Writer, require_storable
+from greenroom.runtime.knowledge.messages import Message
 from greenroom.runtime.limits import Limits
 
 Status = Literal["queued", "running", "succeeded", "failed"]

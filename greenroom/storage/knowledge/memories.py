@@ -91,11 +91,11 @@ async def load_standing(
 ) -> Standing:
     facts = [(memory.match_key,) for memory, _ in drafts if not memory.origin.is_turn]
     same = MEMORIES.served_texts(workspace_id=workspace_id, keys=facts, **asdict(scope))
-    replaced = [(workspace_id, replaces) for _, replaces in drafts if replaces]
+    ids = [replaces for _, replaces in drafts]
+    ids += [row[1] for row in await reader.rows(same)] if facts else []
     return Standing(
         await load_withholding(reader, workspace_id, {memory.match_key for memory, _ in drafts}),
-        {row[0]: row[1] for row in await reader.rows(same) if row[1]} if facts else {},
-        {memory.id: memory for memory in await load_served(reader, scope, replaced)},
+        await load_served(reader, scope, [(workspace_id, id) for id in ids if id]),
     )
 
 
@@ -144,7 +144,8 @@ async def save_changes(
     for event, memory, old in changes:
         if old and event == "memory.restored":
             audit.record(caller, request_id, "memory.rejected", audit_detail(old))
-        audit.record(caller, request_id, event, audit_detail(memory))
+        if event:
+            audit.record(caller, request_id, event, audit_detail(memory))
     history = [history_row(old) for _, _, old in changes if old]
     await transaction.execute(
         MEMORIES.put(rows=[memory_row(change.memory) for change in changes]),
@@ -182,4 +183,6 @@ def history_row(old: StoredMemory) -> tuple[object, ...]:
 def _prepared(searchable: Searchable, embedded: Embedded) -> Prepared:
     """A rival write can change the outcome after embedding. The vector then follows later."""
     earlier = embedded.get(searchable.id)
-    return earlier[1] if earlier and earlier[0] == searchable else unembedded(searchable)
+    if earlier and earlier[0].embedded_text == searchable.embedded_text:
+        return Prepared(searchable, earlier[1].embedding)
+    return unembedded(searchable)

@@ -27,6 +27,12 @@ class Rank(NamedTuple):
     embedding: Embedding | None
 
 
+class GiveUp(NamedTuple):
+    """The model refuses these texts, so they are no longer to be named as lacking a vector."""
+
+    ids: Sequence[str]
+
+
 class Reply(NamedTuple):
     candidates: Candidates
     unembedded: list[str]
@@ -66,7 +72,7 @@ class IndexCache:
 
 @dataclass
 class IndexActor:
-    """Its messages are a `Rank`, or None to catch up and no more."""
+    """Its messages are a `Rank`, a `GiveUp`, or None to catch up and no more."""
 
     workspace_id: str
     database: Database
@@ -95,10 +101,13 @@ class IndexActor:
             if len(changes) < self.page_rows:
                 break
         index.current_at = now_ms()
+        for envelope in envelopes:
+            if isinstance(envelope.message, GiveUp):
+                index.give_up(envelope.message.ids)
         unembedded = index.unembedded(BACKLOG)
         for envelope in envelopes:
             candidates = Candidates()
-            if envelope.message is not None:
+            if isinstance(envelope.message, Rank):
                 candidates = await self.threads.run(index.rank, *envelope.message)
             envelope.answer(Reply(candidates, unembedded))
 

@@ -8,7 +8,14 @@ from functools import partial
 import trio
 
 from greenroom.actors.knowledge.search.embedder import Embedder
-from greenroom.actors.knowledge.search.index import BACKLOG, IndexActor, IndexCache, Rank, Reply
+from greenroom.actors.knowledge.search.index import (
+    BACKLOG,
+    GiveUp,
+    IndexActor,
+    IndexCache,
+    Rank,
+    Reply,
+)
 from greenroom.actors.knowledge.search.sources import EmbeddingSettings, source_for
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
 from greenroom.actors.supervisor import Address, Supervisor
@@ -89,7 +96,7 @@ class Search:
                 reply = await self._ask(workspace_id, rank)
         return reply.candidates
 
-    async def _ask(self, workspace_id: str, message: Rank | None) -> Reply:
+    async def _ask(self, workspace_id: str, message: Rank | GiveUp | None) -> Reply:
         start = partial(
             IndexActor,
             workspace_id,
@@ -121,10 +128,14 @@ class Search:
         del self._filling[workspace_id]
 
     async def _embed_stored(self, workspace_id: str, wanted: list[str]) -> bool:
+        """Whether any of them was settled, with a vector or a refusal."""
         before = await load_searchables(self._database, workspace_id, wanted)
         prepared = zip(before, await self.prepare(list(before.values())), strict=True)
-        if not (embedded := {serial: item for serial, item in prepared if item.embedding}):
-            return False
+        embedded = {serial: item for serial, item in prepared if item.embedding}
+        if refused := [t.id for t in before.values() if self._embedder.refuses(t.embedded_text)]:
+            await self._ask(workspace_id, GiveUp(refused))
+        if not embedded:
+            return bool(refused)
         async with self._database.transaction({locks.knowledge(workspace_id): True}) as transaction:
             # What was changed or removed meanwhile has another serial, and must not come back.
             now = await load_searchables(transaction, workspace_id, wanted)

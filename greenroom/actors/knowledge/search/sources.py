@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Protocol
 import msgspec
 import trio
 
-from greenroom.actors.http_client import LazyHttpClient
+from greenroom.actors.http_client import LazyHttpClient, authorization, endpoint_url
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
+from greenroom.runtime.providers import EMBEDDING_REFUSALS
 from greenroom.storage.engine.waiting import Threads
 from greenroom.storage.knowledge.search import hub
 
@@ -32,6 +33,10 @@ class EmbeddingSettings:
     model: str = "Xenova/all-MiniLM-L6-v2"
     url: str | None = None
     key: str | None = field(default=None, repr=False)
+
+
+class Refused(Exception):
+    """A failure that may be due to these texts, or to their number."""
 
 
 class Source(Protocol):
@@ -105,9 +110,9 @@ class Endpoint:
 
     def __init__(self, url: str, settings: EmbeddingSettings, retry_seconds: float) -> None:
         self.retry_seconds = retry_seconds
-        self._url = f"{url.rstrip('/')}/embeddings"
+        self._url = endpoint_url(url, "/embeddings", "embedding_url")
         self._model = settings.model
-        self._headers = {"authorization": f"Bearer {settings.key}"} if settings.key else {}
+        self._headers = authorization(settings.key, "embedding_key")
         self._client = LazyHttpClient(connections=100, idle_connections=20)
         self._threads = Threads("an embedding", 1)
 
@@ -124,7 +129,8 @@ class Endpoint:
                 "POST", self._url, json=request, headers=self._headers
             ) as response:
                 if not response.is_success:  # Its body is not logged: it can quote the texts.
-                    raise OSError(f"the endpoint answered {response.status_code}")
+                    failure = Refused if response.status_code in EMBEDDING_REFUSALS else OSError
+                    raise failure(f"the endpoint answered {response.status_code}")
                 async for chunk in response.aiter_bytes():
                     body += chunk
                     if len(body) > MOST_ANSWER_BYTES:
@@ -141,7 +147,7 @@ def _read_vectors(body: bytearray, count: int) -> list[bytes]:
 
     items = sorted(msgspec.json.decode(body, type=_Answer).data, key=lambda item: item.index)
     if len(items) != count:
-        raise ValueError(f"the endpoint gave {len(items)} vectors for {count} texts")
+        raise Refused(f"the endpoint gave {len(items)} vectors for {count} texts")
     return quantized([item.embedding for item in items])
 
 

@@ -14,7 +14,14 @@ from greenroom.runtime.knowledge.searching import Searchable, Selection
 from greenroom.storage.engine.database import Row
 from greenroom.storage.knowledge.search.documents import Embedding, decode_searchable
 from greenroom.storage.knowledge.search.postings import Postings, Slots, WordPostings
-from greenroom.storage.knowledge.search.scoring import COLUMNS, NOWHERE, Scope, best_first
+from greenroom.storage.knowledge.search.rivals import (
+    CONTENDERS,
+    Contender,
+    later_first,
+    rivals_among,
+    unit,
+)
+from greenroom.storage.knowledge.search.scoring import COLUMNS, NOWHERE, Scope
 from greenroom.storage.knowledge.search.words import read_question, words_of
 
 _MONTHS = (
@@ -55,6 +62,11 @@ class Index:
         """The newest first."""
         return list(islice(reversed(self._unembedded), most))
 
+    def give_up(self, ids: Sequence[str]) -> None:
+        """They go without a vector until they change, or the index is built again."""
+        for id in ids:
+            self._unembedded.pop(id, None)
+
     def apply(self, changes: Sequence[Row]) -> None:
         for id, serial, document, model, vector in changes:
             slot = self._slots.get(id)
@@ -76,18 +88,29 @@ class Index:
             return Candidates()
         scope = Scope(self._columns[: len(self._ids)], slots)
         words = scope.match_words(read_question(query), self._words, self._labels)
-        by_vector = []
+        by_words, by_vector, asked = scope.best_first(words.scores, self._ids), [], None
         if embedding and embedding.model == self.model:
             closeness = scope.match_vector(embedding.vector, self._vectors, words.named)
-            by_vector = best_first(closeness, slots, self._ids)
+            by_vector, asked = scope.best_first(closeness, self._ids), embedding.vector
+        if selection.collection == "memory":
+            ids = dict.fromkeys(hit.id for hit in by_vector[:CONTENDERS] + by_words[:CONTENDERS])
+            rivals = rivals_among([self._contender(id, words.terms) for id in ids], asked)
+            by_words, by_vector = later_first(by_words, rivals), later_first(by_vector, rivals)
         return Candidates(
-            by_words=best_first(words.scores, slots, self._ids),
+            by_words=by_words,
             by_vector=by_vector,
             coverage=words.coverage,
             dialogue=scope.dialogue,
             has_identifier=words.has_identifier,
             lacks_vectors=not by_vector,
         )
+
+    def _contender(self, id: str, asked: Sequence[set[str]]) -> Contender:
+        slot = self._slots[id]
+        words = set(self._words.terms(slot))
+        terms = words.union(self._labels.terms(slot))
+        vector = unit(self._vectors[slot]) if self._columns["embedded"][slot] else None
+        return Contender(id, words, [not forms.isdisjoint(terms) for forms in asked], vector)
 
     def _select(self, selection: Selection) -> Slots:
         count = len(self._ids)
@@ -112,8 +135,9 @@ class Index:
         self._words.add(slot, words)
         self._labels.add(slot, {*(f"@{name}" for name in speaker), *_date_words(searchable)})
         self._facets.add(slot, _facet_terms(searchable.collection, searchable.facets))
+        dated_at = searchable.dated_at or searchable.said_at or searchable.created_at
         self._columns[slot] = (
-            *(digest, searchable.created_at, hash(searchable.speaker), len(words)),
+            *(digest, searchable.created_at, dated_at, hash(searchable.speaker), len(words)),
             *(NOWHERE, NOWHERE, False, "?" in searchable.text),
         )
         self._unembedded[searchable.id] = None

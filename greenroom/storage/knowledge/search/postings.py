@@ -45,6 +45,9 @@ class Postings:
                 del self._slots[term]
                 self._vanished(term)
 
+    def terms(self, slot: int) -> tuple[str, ...]:
+        return self._terms[slot]
+
     def slots(self, terms: Iterable[str]) -> Slots:
         packed = b"".join([self._slots.get(term, b"") for term in terms])
         return np.frombuffer(packed, np.intc).astype(np.intp)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from usearch.compiled import MetricKind
 from usearch.index import search
 
-from greenroom.runtime.knowledge.ranking import DEPTH
+from greenroom.runtime.knowledge.ranking import DEPTH, Scored
 from greenroom.storage.knowledge.search.postings import Postings, Slots, WordPostings
 from greenroom.storage.knowledge.search.words import Question, is_identifier
 
@@ -25,8 +25,8 @@ UNRANKED = -np.inf
 NOWHERE = -1
 COLUMNS = np.dtype(
     [
-        *[("digest", "i8"), ("created_at", "i8"), ("speaker", "i8"), ("length", "i4")],
-        *[("before", "i4"), ("after", "i4"), ("embedded", "?"), ("asks", "?")],
+        *[("digest", "i8"), ("created_at", "i8"), ("dated_at", "i8"), ("speaker", "i8")],
+        *[("length", "i4"), ("before", "i4"), ("after", "i4"), ("embedded", "?"), ("asks", "?")],
     ],
     align=True,
 )
@@ -47,6 +47,7 @@ class WordMatch(NamedTuple):
     coverage: float
     has_identifier: bool
     named: NDArray[np.bool_]  # Whether the query names the speaker.
+    terms: list[set[str]]  # For each word of the query, the words and labels that match it.
 
 
 class Scope:
@@ -61,6 +62,7 @@ class Scope:
         self._lengths = columns["length"][slots]
         self._before = np.append(self._places[columns["before"][slots]], NOWHERE)
         self._after = np.append(self._places[columns["after"][slots]], NOWHERE)
+        self._dates = columns["dated_at"][slots]
         self._asks = columns["asks"][slots]
         speakers = columns["speaker"][slots]
         before = self._before[:-1]
@@ -75,11 +77,14 @@ class Scope:
         relative_lengths = self._lengths / max(self._lengths.mean(), 1)
         damping = SATURATION * (1 - LENGTH_PENALTY + LENGTH_PENALTY * relative_lengths)
         asked, has_identifier, found = 0.0, False, []
+        terms = []
         for word in question.words:
+            forms = words.forms(word, question.languages)
+            terms.append({*forms, f"@{word}"})
             if len(speaking := self._within(labels.slots([f"@{word}"]))):
                 named[speaking] = True
                 continue
-            said = self._within(words.slots(words.forms(word, question.languages)))
+            said = self._within(words.slots(forms))
             if len(dated := self._within(labels.slots([word]))) or len(said):
                 found.append((word, said, dated))
             else:
@@ -99,9 +104,8 @@ class Scope:
             has_identifier |= exact
         scores[named] = scores[named] * NAMED_SPEAKER + 1e-6
         scores[scores == 0] = UNRANKED
-        return WordMatch(
-            scores, float(covered.max()) / asked if asked else 0, has_identifier, named
-        )
+        coverage = float(covered.max()) / asked if asked else 0
+        return WordMatch(scores, coverage, has_identifier, named, terms)
 
     def match_vector(
         self, vector: bytes, vectors: NDArray[np.int8], named: NDArray[np.bool_]
@@ -131,6 +135,17 @@ class Scope:
         )
         return scores[:-1]
 
+    def best_first(self, scores: Scores, ids: Sequence[str]) -> list[Scored]:
+        places = np.flatnonzero(scores > UNRANKED)
+        if len(places) > DEPTH:
+            last = np.partition(scores[places], -DEPTH)[-DEPTH]
+            above, tied = np.flatnonzero(scores > last), np.flatnonzero(scores == last)
+            latest = np.argsort(self._dates[tied], kind="stable")[len(above) - DEPTH :]
+            places = np.concatenate([above, tied[latest]])
+        named = (ids[slot] for slot in self._slots[places].tolist())
+        hits = map(Scored, scores[places].tolist(), self._dates[places].tolist(), named)
+        return sorted(hits, reverse=True)
+
     def _within(self, slots: Slots) -> Slots:
         places: Slots = self._places[slots]
         return places.compress(places != NOWHERE)
@@ -147,11 +162,3 @@ class Scope:
                 counts[near] += share
         counts[self._after[said[self._asks[said]]]] += ANSWER - NEARBY[0]
         return counts[:-1] * self.dialogue
-
-
-def best_first(scores: Scores, slots: Slots, ids: Sequence[str]) -> list[tuple[str, float]]:
-    places = np.flatnonzero(scores > UNRANKED)
-    if len(places) > DEPTH:
-        places = places[np.argpartition(scores[places], -DEPTH)[-DEPTH:]]
-    ranked = zip(slots[places].tolist(), scores[places].tolist(), strict=True)
-    return sorted(((ids[slot], score) for slot, score in ranked), key=lambda hit: -hit[1])
