@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers templates interpreters simulate crash constraints
+.PHONY: help demo test lint deployed answers client templates interpreters simulate crash constraints
 .PHONY: bench languages neighbours fairness timers journal queries events
 
 help:
@@ -12,6 +12,7 @@ help:
 	@echo "make lint         check style, types and the direction of imports"
 	@echo "make deployed     test the dashboard on PostgreSQL, behind nginx, over a slow link"
 	@echo "make answers      record the answers to the examples in /docs"
+	@echo "make client       write the client's table of methods from the routes"
 	@echo "make templates    build and run each language's template; needs their toolchains"
 	@echo "make interpreters compare two builds, try libraries, run CPython's tests (CPYTHON=python3.13)"
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
@@ -44,6 +45,9 @@ deployed: $(INSTALLED)
 
 answers: $(INSTALLED)
 	GREENROOM_TEST_RECORD=1 $(BIN)/pytest tests/http/test_examples.py -k real_answer
+
+client: $(INSTALLED)
+	$(BIN)/python -m tests.client.generator
 
 templates: $(INSTALLED)
 	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/cli -k builds

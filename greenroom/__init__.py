@@ -1,4 +1,4 @@
-"""Exact tools and reviewed memory for AI agents. Start with `open_runtime`."""
+"""Exact tools and reviewed memory for AI agents. Start with `connect` or `open_runtime`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ from greenroom.runtime.errors import GreenroomError
 if TYPE_CHECKING:
     from greenroom.actors.handle import Handle
     from greenroom.actors.runtime import Runtime, open_runtime
+    from greenroom.client import AsyncClient, Client, connect, connect_async
     from greenroom.manifests import read_manifest
     from greenroom.runtime.paging import Page
     from greenroom.runtime.sandbox.interpreters.python_guest.call import Call
@@ -15,25 +16,33 @@ if TYPE_CHECKING:
     from greenroom.runtime.transactions.tools import ToolCall
 
 __all__ = [
+    "AsyncClient",
     "Call",
+    "Client",
     "GreenroomError",
     "Handle",
     "Page",
     "Record",
     "Runtime",
     "ToolCall",
+    "connect",
+    "connect_async",
     "open_runtime",
     "read_manifest",
 ]
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
+    "AsyncClient": "greenroom.client",
     "Call": "greenroom.runtime.sandbox.interpreters.python_guest.call",
+    "Client": "greenroom.client",
     "Handle": "greenroom.actors.handle",
     "Page": "greenroom.runtime.paging",
     "Record": "greenroom.runtime.transactions.datastores",
     "Runtime": "greenroom.actors.runtime",
     "ToolCall": "greenroom.runtime.transactions.tools",
+    "connect": "greenroom.client",
+    "connect_async": "greenroom.client",
     "open_runtime": "greenroom.actors.runtime",
     "read_manifest": "greenroom.manifests",
 }

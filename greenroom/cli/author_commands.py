@@ -135,7 +135,7 @@ def prepare(languages: tuple[Any, ...]) -> None:
 
     from greenroom.runtime.limits import Limits
     from greenroom.runtime.sandbox import Sandbox
-    from greenroom.runtime.sandbox.source import Language
+    from greenroom.runtime.source import Language
 
     with closing(Sandbox(max_memory_bytes=Limits().max_memory_bytes, concurrent_runs=1)) as sandbox:
         for language in languages or get_args(Language):

@@ -69,6 +69,7 @@ class Route(Endpoint):
     under: str | None = None  # The member of `data` that holds the result, under /api/v2.
     errors: tuple[ErrorCode, ...] = ()  # Beyond those that any route can give.
     headers: Mapping[str, str] = field(default_factory=dict)  # Header names, by the field they set.
+    repeatable: bool = False  # As with any GET, a client that lost the answer may ask again.
 
     credential: ClassVar[Credential] = "key"
     media_type: ClassVar[str] = "application/json"

@@ -94,7 +94,7 @@ def of_python_and_commands():
 
 def _of_object(place, thing):
     yield place
-    if isinstance(thing, cached_property) and (part := _part_behind(thing)):
+    if isinstance(thing, cached_property) and (part := part_behind(thing)):
         thing = part
     if inspect.isclass(thing):
         for name in dir(thing):
@@ -110,7 +110,7 @@ def _of_object(place, thing):
                     yield f"{place}{DEMANDS}pass {parameter.name}"
 
 
-def _part_behind(attribute):
+def part_behind(attribute):
     """The class of `handle.records` and its like."""
     held = inspect.getclosurevars(attribute.func).nonlocals.values()
     return next(

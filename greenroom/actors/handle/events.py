@@ -1,10 +1,14 @@
 """Reading a datastore's events."""
 
+from collections.abc import AsyncGenerator
+
 import trio
 
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.effects.events import (
+    IDLE_PAUSE,
+    LONGEST_WAIT,
     Event,
     SequenceNumber,
     WaitSeconds,
@@ -48,6 +52,16 @@ class Events(Service):
             if not watch.is_open:
                 return page
             await self._core.credentials.confirm(self._caller)  # It may have been revoked since.
+
+    async def follow(self, name: str, *, after: int | None = None) -> AsyncGenerator[Event, None]:
+        """Gives a datastore's events after a sequence, and then each new one, without end."""
+        while True:
+            page = await self.list(name, after=after, limit=200, wait=LONGEST_WAIT)
+            for event in page.data:
+                after = event.sequence
+                yield event
+            if not page.data:
+                await trio.sleep(IDLE_PAUSE)
 
     @operation(FULL_ADMIN)
     async def latest(

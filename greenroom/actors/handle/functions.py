@@ -29,9 +29,9 @@ from greenroom.runtime.transactions.functions import (
     first_version,
     next_version,
 )
+from greenroom.runtime.transactions.journal import Replay
 from greenroom.runtime.transactions.privileged import is_privileged, require_full_admin
 from greenroom.runtime.transactions.programs import module_ref
-from greenroom.runtime.transactions.replay import Replay
 from greenroom.runtime.transactions.sources import FunctionSource
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.engine.database import Transaction

@@ -12,7 +12,7 @@ import trio
 
 from greenroom.runtime.errors import GreenroomError, unavailable
 from greenroom.runtime.sandbox import Sandbox
-from greenroom.runtime.sandbox.source import Language
+from greenroom.runtime.source import Language
 from greenroom.storage.engine.waiting import Slots, Threads
 
 log = logging.getLogger("greenroom.actors")

@@ -12,7 +12,8 @@ from greenroom.runtime.errors import CallFailed, GreenroomError, invalid
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.sandbox import Program
 from greenroom.runtime.transactions.functions import Function
-from greenroom.runtime.transactions.replay import Difference, NotRecorded, Replay, difference_in
+from greenroom.runtime.transactions.journal import Difference, Replay
+from greenroom.runtime.transactions.replay import NotRecorded, difference_in
 from greenroom.runtime.transactions.waves.plans import FunctionPlan
 from greenroom.storage.engine.waiting import SlotsByKey
 from greenroom.storage.transactions.definitions import require_function

@@ -9,7 +9,7 @@ from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.transactions.replay import Replay
+from greenroom.runtime.transactions.journal import Replay
 from greenroom.runtime.transactions.tools import ToolCall
 
 SHOWN_DIFFERENCES = 20

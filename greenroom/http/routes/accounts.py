@@ -99,9 +99,9 @@ ACCOUNT_ROUTES: list[Endpoint] = [
         under="workspace",
         errors=("already_exists",),
     ),
-    Route("POST", "/api/v2/workspaces/list", Workspaces.list, under="workspaces"),
+    Route("POST", "/api/v2/workspaces/list", Workspaces.list, under="workspaces", repeatable=True),
     Route("POST", "/api/v2/keys/create", Keys.create),
-    Route("POST", "/api/v2/keys/list", Keys.list, under="keys"),
+    Route("POST", "/api/v2/keys/list", Keys.list, under="keys", repeatable=True),
     Route("POST", "/api/v2/keys/revoke", Keys.revoke, under="key"),
-    Route("POST", "/api/v2/whoami", Handle.whoami),
+    Route("POST", "/api/v2/whoami", Handle.whoami, repeatable=True),
 ]

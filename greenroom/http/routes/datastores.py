@@ -56,7 +56,13 @@ DATASTORE_ROUTES: list[Endpoint] = [
     ),
     Route("PUT", "/datastores/{name}/counters/{counter*}", Datastores.raise_counter),
     Route("GET", "/datastores/{datastore}/records", Records.list),
-    Route("POST", "/datastores/{datastore}/query", Records.query, errors=("query_too_broad",)),
+    Route(
+        "POST",
+        "/datastores/{datastore}/query",
+        Records.query,
+        errors=("query_too_broad",),
+        repeatable=True,
+    ),
     Route("GET", _HISTORY, Records.history),
     Route("DELETE", _HISTORY, Records.forget_history, status=204),
     RecordRoute(

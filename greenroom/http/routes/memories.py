@@ -6,11 +6,23 @@ from greenroom.http.route import Endpoint, Route
 
 MEMORY_ROUTES: list[Endpoint] = [
     Route("POST", "/api/v2/memories/add", Memories.add, errors=("idempotency_conflict",)),
-    Route("POST", "/api/v2/memories/search", Memories.search, errors=("quota_exceeded",)),
-    Route("POST", "/api/v2/memories/recall", Memories.recall, errors=("quota_exceeded",)),
-    Route("POST", "/api/v2/memories/list", Memories.list),
-    Route("POST", "/api/v2/memories/get", Memories.get, under="record"),
-    Route("POST", "/api/v2/memories/history", Memories.history, under="versions"),
+    Route(
+        "POST",
+        "/api/v2/memories/search",
+        Memories.search,
+        errors=("quota_exceeded",),
+        repeatable=True,
+    ),
+    Route(
+        "POST",
+        "/api/v2/memories/recall",
+        Memories.recall,
+        errors=("quota_exceeded",),
+        repeatable=True,
+    ),
+    Route("POST", "/api/v2/memories/list", Memories.list, repeatable=True),
+    Route("POST", "/api/v2/memories/get", Memories.get, under="record", repeatable=True),
+    Route("POST", "/api/v2/memories/history", Memories.history, under="versions", repeatable=True),
     Route(
         "POST",
         "/api/v2/memories/update",

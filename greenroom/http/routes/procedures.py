@@ -7,7 +7,7 @@ _AT = "/api/v2/procedures"
 
 PROCEDURE_ROUTES: list[Endpoint] = [
     Route("POST", f"{_AT}/create", Procedures.create, under="procedure"),
-    Route("POST", f"{_AT}/get", Procedures.get, under="procedure"),
+    Route("POST", f"{_AT}/get", Procedures.get, under="procedure", repeatable=True),
     Route(
         "POST",
         f"{_AT}/update",
@@ -16,7 +16,7 @@ PROCEDURE_ROUTES: list[Endpoint] = [
         errors=("version_conflict", "retired"),
     ),
     Route("POST", f"{_AT}/retire", Procedures.retire, under="procedure"),
-    Route("POST", f"{_AT}/history", Procedures.history, under="versions"),
-    Route("POST", f"{_AT}/list", Procedures.list),
-    Route("POST", f"{_AT}/search", Procedures.search, errors=("quota_exceeded",)),
+    Route("POST", f"{_AT}/history", Procedures.history, under="versions", repeatable=True),
+    Route("POST", f"{_AT}/list", Procedures.list, repeatable=True),
+    Route("POST", f"{_AT}/search", Procedures.search, errors=("quota_exceeded",), repeatable=True),
 ]

@@ -4,6 +4,6 @@ from greenroom.actors.handle.subjects import Subjects
 from greenroom.http.route import Endpoint, Route
 
 SUBJECT_ROUTES: list[Endpoint] = [
-    Route("POST", "/subject-tokens", Subjects.create_token, status=201),
+    Route("POST", "/subject-tokens", Subjects.create_token, status=201, repeatable=True),
     Route("DELETE", "/subjects/{id*}", Subjects.erase),
 ]

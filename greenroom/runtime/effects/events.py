@@ -17,7 +17,9 @@ from greenroom.runtime.paging import Page, cursor_at, number_in
 SEQUENCE_COUNTER = ""
 
 SequenceNumber = Annotated[int, Field(ge=0, lt=2**63)]
-WaitSeconds = Annotated[float, Field(ge=0, le=30)]
+LONGEST_WAIT = 30
+WaitSeconds = Annotated[float, Field(ge=0, le=LONGEST_WAIT)]
+IDLE_PAUSE = 0.1  # A follower's, after an empty page: a server that is stopping does not wait.
 
 # A receiver may act on these, so no function can emit one.
 APPROVAL_TYPES = REQUESTED, DECIDED = "approval.requested", "approval.decided"

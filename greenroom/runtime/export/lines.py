@@ -24,7 +24,7 @@ from greenroom.runtime.knowledge.procedures import (
     Visibility,
 )
 from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
-from greenroom.runtime.sandbox.source import Language
+from greenroom.runtime.source import Language
 from greenroom.runtime.transactions.datastores import HistoryDays
 from greenroom.runtime.transactions.functions import (
     LATER_DEFAULTS,

@@ -28,8 +28,8 @@ from greenroom.runtime.export.ordering import VersionOrder
 from greenroom.runtime.export.splitting import LineSplitter
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.signatures import validated
+from greenroom.runtime.source import Language
 
 _CUT_OFF = "The file is cut off: it stops before its end line."
 _NOT_AN_EXPORT = "This is not a Greenroom export, which is UTF-8 and begins with a header line."

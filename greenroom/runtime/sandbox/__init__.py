@@ -8,7 +8,7 @@ C API.
 
 from greenroom.runtime.sandbox.outcome import Budget, Run
 from greenroom.runtime.sandbox.program import Program, Sandbox
-from greenroom.runtime.sandbox.source import Declarations, Language, Source
 from greenroom.runtime.sandbox.wasi import WasiMode
+from greenroom.runtime.source import Declarations, Language, Source
 
 __all__ = ["Budget", "Declarations", "Language", "Program", "Run", "Sandbox", "Source", "WasiMode"]

@@ -9,9 +9,9 @@ from greenroom.runtime.sandbox.interpreters.loading import Interpreters
 from greenroom.runtime.sandbox.interpreters.snapshots import FindWritten, written_pages
 from greenroom.runtime.sandbox.modules import ModuleProgram
 from greenroom.runtime.sandbox.outcome import Budget, Run
-from greenroom.runtime.sandbox.source import Declarations, Language, Source
 from greenroom.runtime.sandbox.wasi import WasiMode
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.source import Declarations, Language, Source
 
 
 class Program(Protocol):

@@ -24,8 +24,8 @@ from greenroom.runtime.limits import (
     WRITTEN_DATASTORES,
     Limits,
 )
-from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.schemas import Schema, check_schema
+from greenroom.runtime.source import Language
 from greenroom.runtime.transactions.approval_rule import ApprovalFields, check_approval
 from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.queries.declared import check_query

@@ -111,3 +111,18 @@ def as_document(output: str | None, limits: Limits) -> Any:
         return decode_clean(output, limits.json_depth) if output else None
     except (DecodeError, RecursionError, GreenroomError):
         return output
+
+
+class Difference(Struct, frozen=True):
+    """Each side is the run's output, or the error code of a run that failed."""
+
+    id: str
+    before: JsonObject | str
+    after: JsonObject | str
+
+
+class Replay(Struct, frozen=True):
+    same: int
+    different: int
+    skipped: int
+    calls: list[Difference]

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from greenroom.runtime.sandbox import Program, Sandbox
-from greenroom.runtime.sandbox.source import Declarations
+from greenroom.runtime.source import Declarations
 from greenroom.runtime.transactions.functions import Definition, FunctionLanguage, Wasi
 from greenroom.runtime.transactions.sources import unpack_source
 

@@ -8,14 +8,12 @@ fewer records. It cannot be told of a record, counter or query that the call did
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from msgspec import Struct
-
 from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.documents import JsonObject, canonical, decode, encode, encode_sorted
 from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.sandbox import Program
-from greenroom.runtime.transactions.journal import CallSummary, StoredCall
+from greenroom.runtime.transactions.journal import CallSummary, Difference, StoredCall
 from greenroom.runtime.transactions.waves.invocation import input_without_reads, read_output
 from greenroom.runtime.transactions.waves.plans import FunctionPlan
 from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup, QueryLookup
@@ -23,21 +21,6 @@ from greenroom.runtime.transactions.waves.visibility import Visibility
 
 # What a policy hid from the call is null in its input already.
 _EVERYTHING = Visibility(UNRESTRICTED, None)
-
-
-class Difference(Struct, frozen=True):
-    """Each side is the run's output, or the error code of a run that failed."""
-
-    id: str
-    before: JsonObject | str
-    after: JsonObject | str
-
-
-class Replay(Struct, frozen=True):
-    same: int
-    different: int
-    skipped: int
-    calls: list[Difference]
 
 
 class NotRecorded(Exception):

@@ -14,7 +14,7 @@ from greenroom.runtime.documents import encode_sorted, is_storable, printable
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.sandbox.source import Language, Source
+from greenroom.runtime.source import Language, Source
 
 SUFFIXES: dict[Language, tuple[str, ...]] = {
     "python": (".py",),

@@ -17,7 +17,7 @@ import wasmtime
 
 from greenroom.runtime.sandbox.interpreters import packages
 from greenroom.runtime.sandbox.layout import Layout
-from greenroom.runtime.sandbox.source import Language
+from greenroom.runtime.source import Language
 
 # Of each interpreter, so that a few installations of Greenroom can share the folder.
 _KEPT = 3

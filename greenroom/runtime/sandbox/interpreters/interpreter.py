@@ -16,8 +16,8 @@ from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.sandbox.interpreters import cache, packages
 from greenroom.runtime.sandbox.layout import HOST, Layout
 from greenroom.runtime.sandbox.native import Machine
-from greenroom.runtime.sandbox.source import Language
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.source import Language
 
 log = logging.getLogger("greenroom.interpreters")
 

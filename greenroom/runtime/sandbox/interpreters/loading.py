@@ -18,9 +18,9 @@ from greenroom.runtime.sandbox.interpreters.python import PythonGuest
 from greenroom.runtime.sandbox.interpreters.running import IdleMachines, NewGuest, SourceProgram
 from greenroom.runtime.sandbox.interpreters.snapshots import FindWritten, Snapshot
 from greenroom.runtime.sandbox.outcome import Budget
-from greenroom.runtime.sandbox.source import Declarations, Language, Source
 from greenroom.runtime.sandbox.wasi import WasiMode
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.source import Declarations, Language, Source
 
 # A load compiles every file, so its fuel grows with them. The version's own limit is for its runs.
 _FUEL = 5_000_000_000

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.sandbox import settings
-from greenroom.runtime.sandbox.source import Language
+from greenroom.runtime.source import Language
 
 _PACKAGES = {"python": "componentize_py", "javascript": "quickjs_rs", "typescript": "quickjs_rs"}
 _HERE = Path(__file__).parent

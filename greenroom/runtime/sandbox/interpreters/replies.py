@@ -21,7 +21,7 @@ from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.sandbox import outcome
 from greenroom.runtime.sandbox.interpreters.typescript import LineMap
 from greenroom.runtime.sandbox.outcome import Budget
-from greenroom.runtime.sandbox.source import Source
+from greenroom.runtime.source import Source
 
 _FRAME = re.compile(
     r"    at (?:(?P<name>.*?) \()?(?P<file>.+):(?P<line>\d{1,9}):(?P<column>\d{1,9})\)?"

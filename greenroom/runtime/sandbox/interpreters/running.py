@@ -19,9 +19,9 @@ from greenroom.runtime.sandbox.interpreters.python import PythonGuest
 from greenroom.runtime.sandbox.interpreters.snapshots import Resettable, Snapshot
 from greenroom.runtime.sandbox.native import Machine
 from greenroom.runtime.sandbox.outcome import Budget, Run
-from greenroom.runtime.sandbox.source import Source
 from greenroom.runtime.sandbox.wasi import STDERR_BYTES
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.source import Source
 
 _SPRINT_FUEL = 8_000_000  # About two milliseconds.
 _SPRINT_SECONDS = 0.005

@@ -1,0 +1,87 @@
+"""The handle's methods that have no route, and are made of others."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, NoReturn, TypeVar
+
+from greenroom.client.parts import Part, awaited
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.effects.events import IDLE_PAUSE, LONGEST_WAIT, Event
+from greenroom.runtime.errors import GreenroomError, forbidden, not_found
+from greenroom.runtime.knowledge.tasks import Task
+from greenroom.runtime.paging import Page
+from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.tools import ToolCall
+
+P = TypeVar("P", bound=Part[Any])
+
+FIRST_POLL, SLOWEST_POLL = 0.02, 1.0
+
+
+async def call(
+    handle: Part[Any], /, name: str, arguments: JsonObject | None = None, **options: Any
+) -> ToolCall:
+    answer: ToolCall = await awaited(handle).tools.call(name=name, arguments=arguments, **options)
+    return answer
+
+
+async def deploy(part: Part[Any], /, name: str, **fields: Any) -> Function:
+    functions = awaited(part)
+    try:
+        deployed: Function = await functions.create(name, **fields)
+    except GreenroomError as error:
+        if error.code != "already_exists":
+            raise
+        if (found := await function_named(functions, name)) is None:
+            raise not_found("function") from None
+        deployed = await functions.create_version(found.id, **fields)
+    return deployed
+
+
+async def function_named(functions: Any, name: str) -> Function | None:
+    cursor: str | None = ""
+    while cursor is not None:
+        page: Page[Function] = await functions.list(limit=200, cursor=cursor)
+        if found := [function for function in page.data if function.name == name]:
+            return found[0]
+        cursor = page.next_cursor
+    return None
+
+
+async def wait(part: Part[Any], /, id: str) -> Task:
+    pause = FIRST_POLL
+    while True:
+        task: Task = await awaited(part).get(id)
+        if task.status not in ("queued", "running"):
+            return task
+        await part._session.driver.sleep(pause)
+        pause = min(2 * pause, SLOWEST_POLL)
+
+
+async def follow(
+    part: Part[Any], /, name: str, *, after: int | None = None
+) -> AsyncGenerator[Event, None]:
+    """Gives a datastore's events after a sequence, and then each new one, without end."""
+    while True:
+        page = await awaited(part).list(name, after=after, limit=200, wait=LONGEST_WAIT)
+        for event in page.data:
+            after = event.sequence
+            yield event
+        if not page.data:
+            await part._session.driver.sleep(IDLE_PAUSE)
+
+
+def streaming(part: P, send_chunk: Callable[[JsonObject], object]) -> P:
+    """A chat that, for a request with `stream`, hands each chunk to `send_chunk`."""
+    chat = type(part)(part._session, blocks=part._blocks)
+    vars(chat)["_send_chunk"] = send_chunk
+    return chat
+
+
+def owner_only(*values: Any, **named: Any) -> NoReturn:
+    """A client has a key, and gets what a handle with a key gets."""
+    raise forbidden("Only the account's owner can do this, after logging in.")
+
+
+def embedded_only(*values: Any, **named: Any) -> NoReturn:
+    """It serves the dashboard or the server itself, and is not offered to keys."""
+    raise forbidden("This has no route for a key. Only a program that embeds Greenroom can use it.")

@@ -1,0 +1,87 @@
+"""The two ways to wait for the network.
+
+The blocking driver's coroutines never suspend, so neither does anything that awaits only them, and
+`finish` runs it to its end in the caller's thread. A blocking client thus needs no event loop and
+no thread of its own.
+"""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, closing
+from functools import cache
+from typing import Any, TypeVar
+
+import anyio
+import httpx
+
+T = TypeVar("T")
+
+Receive = Callable[[bytes], Awaitable[None]]
+
+CONNECTIONS = 100  # Further requests wait for one, within their deadline.
+
+_tls = cache(httpx.create_ssl_context)  # Loading the certificates takes longer than many calls.
+
+
+def _pool() -> dict[str, Any]:
+    limits = httpx.Limits(max_connections=CONNECTIONS, max_keepalive_connections=CONNECTIONS)
+    return {"limits": limits, "verify": _tls()}
+
+
+class AwaitingDriver:
+    def __init__(self) -> None:
+        self.http = httpx.AsyncClient(**_pool())
+
+    async def send(self, request: httpx.Request, receive: Receive | None) -> httpx.Response:
+        """The body of a success goes to `receive` piece by piece, if there is one."""
+        if receive is None:
+            return await self.http.send(request)
+        async with aclosing(await self.http.send(request, stream=True)) as response:
+            if not response.is_success:
+                await response.aread()
+                return response
+            async for piece in response.aiter_bytes():
+                await receive(piece)
+        return response
+
+    async def sleep(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.http.aclose()
+
+
+class BlockingDriver:
+    def __init__(self) -> None:
+        self.http = httpx.Client(**_pool())
+
+    async def send(self, request: httpx.Request, receive: Receive | None) -> httpx.Response:
+        if receive is None:
+            return self.http.send(request)
+        with closing(self.http.send(request, stream=True)) as response:
+            if not response.is_success:
+                response.read()
+                return response
+            for piece in response.iter_bytes():
+                await receive(piece)
+        return response
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+
+    async def aclose(self) -> None:
+        self.http.close()
+
+
+Driver = AwaitingDriver | BlockingDriver
+
+
+def finish(work: Awaitable[T]) -> T:
+    with closing(work.__await__()) as steps:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+    raise TypeError("A blocking client cannot await. Give it a plain function.")

@@ -1,0 +1,202 @@
+"""Sending a request, and sending it again where that cannot make it happen twice.
+
+An attempt that failed either wrote nothing for certain (no connection, `overloaded`,
+`unavailable`), or leaves doubt. Any request is repeated after the first kind. After the second,
+only one that changes nothing or has an idempotency key is.
+"""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+import httpx
+
+from greenroom.client.drivers import Driver, Receive
+from greenroom.client.refusals import foreign_answer, refusal_in
+from greenroom.client.tokens import Tokens
+from greenroom.runtime.errors import GreenroomError, invalid, outcome_unknown
+
+DEADLINE_SECONDS = 60
+SLOW_SECONDS = 660  # A server waits 600 s for an interpreter before it refuses.
+# After this silence a request that can be repeated is, and it is given twice as long each time.
+SILENCE_SECONDS = 20
+CONNECT_SECONDS = 10
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
+
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+_GATEWAY_STATUSES = (502, 503, 504)  # From a proxy, which may have passed the request on.
+
+
+@dataclass(frozen=True)
+class Patience:
+    deadline: float | None
+    retries: int | None
+
+    def __post_init__(self) -> None:
+        if self.deadline is not None and not 0 < self.deadline < math.inf:
+            raise invalid("deadline", "deadline must be a number of seconds above 0.")
+        if self.retries is not None and self.retries < 0:
+            raise invalid("retries", "retries must be 0 or more.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    url: httpx.URL
+    key: str = field(repr=False)
+    patience: Patience
+
+    @classmethod
+    def checked(cls, url: str, key: str | None, patience: Patience) -> Self:
+        key = require_key(key)
+        try:
+            address = httpx.URL(url.strip())
+        except httpx.InvalidURL:
+            address = httpx.URL()
+        if address.userinfo:  # It would be sent in place of the key, and quoted in errors.
+            raise invalid("url", "The url cannot hold a user or a password.")
+        is_plain = not (address.query or address.fragment) and (address.port or 0) < 2**16
+        if address.scheme not in ("http", "https") or not (address.host and is_plain):
+            example = "http://127.0.0.1:8400"
+            raise invalid("url", f"The url must be an address such as {example}, not {url!r}.")
+        return cls(address, key, patience)
+
+
+def require_key(key: str | None) -> str:
+    if not (key := (key or "").strip()) or not (key.isascii() and key.isprintable()):
+        raise invalid("key", "Set GREENROOM_KEY to a workspace key. `greenroom init` makes one.")
+    return key
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    target: str  # The path and query, encoded.
+    headers: Mapping[str, str]
+    body: bytes
+    repeating: Literal["harmless", "keyed", "unsafe"]
+    idempotency_key: str | None = None
+    is_slow: bool = False  # It may wait for an interpreter or a model.
+    held_seconds: float = 0  # For which the server is asked to wait.
+    receive: Receive | None = None
+
+
+class Failure(Exception):
+    """An attempt that another might mend."""
+
+    def __init__(self, error: GreenroomError, *, leaves_doubt: bool) -> None:
+        self.error = error
+        self.leaves_doubt = leaves_doubt
+
+
+class Session:
+    """One key's requests to one server."""
+
+    def __init__(self, driver: Driver, settings: Settings, tokens: Tokens) -> None:
+        self.driver = driver
+        self.settings = settings
+        self.tokens = tokens
+        self._prefix = settings.url.raw_path.rstrip(b"/")
+
+    async def aclose(self) -> None:
+        await self.driver.aclose()
+
+    async def send(self, request: Request) -> httpx.Response:
+        """Gives a success, or raises."""
+        patience = self.settings.patience
+        ends = time.monotonic() + (patience.deadline or DEADLINE_SECONDS) + request.held_seconds
+        doubt: GreenroomError | None = None
+        for retries in itertools.count():
+            if self.driver.http.is_closed:
+                error = GreenroomError("unavailable", "The client has been closed.")
+                break
+            try:
+                return await self.attempt(request, self._seconds_for(request, retries, ends))
+            except Failure as failure:
+                error = failure.error
+                if failure.leaves_doubt and request.repeating != "harmless":
+                    doubt = error
+            except GreenroomError as refusal:
+                # Any other refusal would have met the first attempt too, or given its answer.
+                if not (doubt and refusal.code == "unauthenticated"):
+                    raise
+                break
+            pause = _pause(retries, error)
+            is_spent = retries == patience.retries or time.monotonic() + pause >= ends
+            if is_spent or (doubt and request.repeating == "unsafe"):
+                break
+            await self.driver.sleep(pause)
+        raise error if doubt is None else _in_doubt(doubt, request)
+
+    async def attempt(self, request: Request, seconds: float) -> httpx.Response:
+        return await self.attempt_as(self.settings.key, request, seconds)
+
+    async def attempt_as(self, secret: str, request: Request, seconds: float) -> httpx.Response:
+        url, has_delivered = self.settings.url, False
+
+        async def receive(piece: bytes) -> None:
+            nonlocal has_delivered
+            assert request.receive
+            has_delivered = True
+            await request.receive(piece)
+
+        connecting = min(seconds, CONNECT_SECONDS)
+        waits = {"pool": seconds, "connect": connecting, "write": seconds, "read": seconds}
+        sent = httpx.Request(
+            request.method,
+            url.copy_with(raw_path=self._prefix + request.target.encode()),
+            headers={**request.headers, "authorization": f"Bearer {secret}"},
+            content=request.body,
+            extensions={"timeout": waits},
+        )
+        try:
+            response = await self.driver.send(sent, request.receive and receive)
+        except httpx.RequestError as broken:
+            cause = str(broken) or type(broken).__name__
+            error = GreenroomError("unavailable", f"No answer from {url} ({cause}).")
+            if has_delivered:  # A second answer would be added to a part of the first.
+                cut = GreenroomError("unavailable", f"The answer from {url} broke off ({cause}).")
+                raise cut if request.repeating == "harmless" else _in_doubt(cut, request) from None
+            raise Failure(error, leaves_doubt=not isinstance(broken, _NEVER_SENT)) from None
+        if response.is_success:
+            return response
+        raise _failure_in(response)
+
+    def _seconds_for(self, request: Request, retries: int, ends: float) -> float:
+        patience, left = self.settings.patience, max(ends - time.monotonic(), 0.001)
+        if request.is_slow:
+            return left if patience.deadline else SLOW_SECONDS
+        if request.repeating == "unsafe" or retries == patience.retries:
+            return left
+        return min(left, request.held_seconds + SILENCE_SECONDS * 2.0 ** min(retries, 8))
+
+
+def _failure_in(response: httpx.Response) -> Exception:
+    status = response.status_code
+    if (error := refusal_in(response.content, response.headers)) is None:
+        if status not in _GATEWAY_STATUSES:
+            return foreign_answer(status)
+        error = GreenroomError("unavailable", f"A proxy answered with the status {status}.")
+        return Failure(error, leaves_doubt=True)
+    if status == 503 and response.headers.get("x-should-retry") != "false":
+        return Failure(error, leaves_doubt=error.code == "outcome_unknown")
+    return error
+
+
+def _pause(retries: int, error: GreenroomError) -> float:
+    """Spread out, so that clients that failed together do not come back together."""
+    growing = min(FIRST_PAUSE * 2.0 ** min(retries, 8), LONGEST_PAUSE)
+    return (error.retry_after or 0) + growing * random.uniform(0.5, 1)
+
+
+def _in_doubt(cause: GreenroomError, request: Request) -> GreenroomError:
+    if request.idempotency_key is None and cause.code != "outcome_unknown":
+        advice = "The request may have been applied. Read the data back before repeating it."
+        return GreenroomError("outcome_unknown", f"{cause} {advice}")
+    error = cause if cause.code == "outcome_unknown" else outcome_unknown(cause.message)
+    if request.idempotency_key is None:
+        return error
+    return GreenroomError("outcome_unknown", f"{error} The key is {request.idempotency_key!r}.")

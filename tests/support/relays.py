@@ -1,0 +1,74 @@
+"""A relay on loopback that loses requests and answers, as a script says."""
+
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+import h11
+import httpx
+import trio
+
+from greenroom.storage.engine.waiting import background
+from tests.support.servers import client
+
+# What becomes of a request. A fate can also be an `httpx.Response`, which is given in its place.
+PASS = "pass"
+DROP_REQUEST = "drop the request"
+DROP_ANSWER = "drop the answer"
+CUT_ANSWER = "send half of the answer"
+STALL = "keep the answer"
+BAD_GATEWAY = "answer 502 in place of the answer"
+
+
+@dataclass
+class Relay:
+    url: str
+    fates: list = field(default_factory=list)  # For the next requests. Later ones pass.
+    targets: list = field(default_factory=list)  # Of every request so far.
+
+
+async def _request(connection, stream):
+    head, body = None, b""
+    while not isinstance(event := connection.next_event(), h11.EndOfMessage):
+        if event is h11.NEED_DATA:
+            connection.receive_data(await stream.receive_some())
+        elif isinstance(event, h11.Request):
+            head = event
+        elif isinstance(event, h11.Data):
+            body += event.data
+        else:
+            raise trio.BrokenResourceError
+    return head, body
+
+
+@asynccontextmanager
+async def relay_to(url):
+    async def carry(stream):
+        connection = h11.Connection(h11.SERVER)
+        with suppress(trio.BrokenResourceError):
+            head, body = await _request(connection, stream)
+            relay.targets.append(target := head.target.decode())
+            answer = fate = relay.fates.pop(0) if relay.fates else PASS
+            fate = await fate() if callable(fate) else fate
+            if fate == DROP_REQUEST:
+                return
+            if isinstance(fate, str):
+                sent = {"headers": [*head.headers], "content": body}
+                answer = await far.request(head.method.decode(), target, **sent)
+            if fate == STALL:
+                await stream.receive_some()  # Until the client gives up.
+            if fate in (STALL, DROP_ANSWER):
+                return
+            if fate == BAD_GATEWAY:
+                answer = httpx.Response(502, html="<h1>Bad Gateway</h1>")
+            content = answer.content
+            headers = {"content-length": str(len(content)), "connection": "close"}
+            headers |= {name: answer.headers[name] for name in {"retry-after"} & {*answer.headers}}
+            start = h11.Response(status_code=answer.status_code, headers=[*headers.items()])
+            shown = content[: len(content) // 2] if fate == CUT_ANSWER else content
+            await stream.send_all(connection.send(start) + shown)
+
+    [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    relay = Relay(f"http://127.0.0.1:{listener.socket.getsockname()[1]}")
+    async with client(url) as far, listener, background() as nursery:
+        nursery.start_soon(trio.serve_listeners, carry, [listener])
+        yield relay
