@@ -1,9 +1,11 @@
 """Commands for the author of a function."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
 import click
+from click.core import ParameterSource
 
 from greenroom.cli.authoring.projects import INTERPRETED, LANGUAGES
 from greenroom.cli.options import DEFAULT_URL, json_option, key_option, limit_option, option
@@ -51,14 +53,14 @@ def run(
 
     ARGUMENTS is a JSON object, or @FILE. A manifest's input.json and records.json are the defaults.
     """
-    from greenroom.cli.authoring.inputs import project_at
+    from greenroom.cli.authoring.inputs import function_at
     from greenroom.cli.authoring.running import run_target, show
 
     if arguments is None and target.startswith(("{", "@")):
         target, arguments = ".", target
     if arguments and document:
         raise click.UsageError("Give ARGUMENTS or --input, not both.")
-    project = project_at(Path(target))
+    project = function_at(Path(target))
     if call_id is None:
         report = run_target(project, arguments, document, **given)
     elif arguments or document or any(given[name] for name in ("records", "person", "wasi")):
@@ -72,19 +74,42 @@ def run(
 
 
 @click.command()
-@click.argument("manifest", default=".", type=click.Path(path_type=Path))
+@click.argument(
+    "target", default=".", type=click.Path(path_type=Path), metavar="[PROJECT|MANIFEST]"
+)
 @url_option
 @key_option
 @option("--no-activate", is_flag=True, help="Leave the live version as it is.")
-def deploy(manifest: Path, url: str, key: str | None, no_activate: bool) -> None:
-    """Register a function, or its next version if anything has changed."""
+@click.option("--plan", is_flag=True, help="Only print what a project would change.")
+@click.option("--prune", is_flag=True, help="Remove what the project does not name.")
+@json_option
+def deploy(
+    target: Path, url: str, key: str | None, no_activate: bool, as_json: bool, **flags: bool
+) -> None:
+    """Make a project live, whole or not at all. Or register one function, or its next version."""
     import trio
 
     from greenroom.cli.authoring.deploying import deploy_function
-    from greenroom.cli.authoring.inputs import project_at, read_project
+    from greenroom.cli.authoring.deployments import account_of, deploy_project
+    from greenroom.cli.authoring.inputs import function_at, read_function, warn_if_stale
+    from greenroom.manifests import fields_and_module
+    from greenroom.manifests.projects import PROJECT, project_file, read_project
+    from greenroom.runtime.documents import as_text
 
-    fields = read_project(project_at(manifest))
-    click.echo(trio.run(deploy_function, fields, url, key, not no_activate))
+    if (file := project_file(target)) is None:
+        fields = read_function(function_at(target))
+        source = click.get_current_context().get_parameter_source("as_json")
+        if any(flags.values()) or source == ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--plan, --prune and --json are for a project's {PROJECT}.")
+        return click.echo(trio.run(deploy_function, fields, url, key, not no_activate))
+    if no_activate:
+        raise click.UsageError("--no-activate is for one function. A project goes live whole.")
+    project = read_project(file)
+    for manifest, fields in zip(project.manifests, project.fields["functions"], strict=True):
+        if "module" in fields and (module := fields_and_module(manifest)[1]):
+            warn_if_stale(module)
+    deployment = trio.run(partial(deploy_project, project, url, key, **flags))
+    return click.echo(as_text(deployment) if as_json else account_of(deployment))
 
 
 @click.command()

@@ -13,6 +13,7 @@ from greenroom.http.routes.audit import AUDIT_ROUTES
 from greenroom.http.routes.calls import CALL_ROUTES
 from greenroom.http.routes.chat import CHAT_ROUTE
 from greenroom.http.routes.datastores import DATASTORE_ROUTES
+from greenroom.http.routes.deployments import DEPLOYMENT_ROUTES
 from greenroom.http.routes.events import EVENT_ROUTES
 from greenroom.http.routes.export import EXPORT_ROUTES
 from greenroom.http.routes.files import FILE_ROUTES
@@ -49,6 +50,7 @@ ENDPOINTS: list[Endpoint] = [
     *SCHEDULE_ROUTES,
     *APPROVAL_ROUTES,
     *TOOLSET_ROUTES,
+    *DEPLOYMENT_ROUTES,
     CHAT_ROUTE,
     MCP_ROUTE,
     *SUBJECT_ROUTES,

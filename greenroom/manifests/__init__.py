@@ -1,6 +1,5 @@
 """A function as its author keeps it: a manifest beside its source or its module."""
 
-import tomllib
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,24 +7,18 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from greenroom.manifests.source_files import LANGUAGES, read_source
+from greenroom.manifests.toml_files import read_toml
 from greenroom.runtime.documents import JsonObject, cleaned, parse
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.fields import Name, strict
 from greenroom.runtime.limits import MODULE_BYTES, Limits
 from greenroom.runtime.signatures import validated
-from greenroom.runtime.transactions.functions import FunctionFields, VersionOptions
+from greenroom.runtime.transactions.functions import NamedFunction, VersionOptions
 
 MANIFEST = "function.toml"
 
-
-@strict
-class _Manifest(FunctionFields):
-    name: Name
-
-
-_MANIFEST: TypeAdapter[Any] = TypeAdapter(_Manifest)
+_MANIFEST: TypeAdapter[Any] = TypeAdapter(NamedFunction)
 _OPTIONS = set(VersionOptions.__annotations__)
-_NOT_KEYWORDS = _Manifest.__annotations__.keys() - {"description", "source"} - _OPTIONS
+_NOT_KEYWORDS = NamedFunction.__annotations__.keys() - {"description", "source"} - _OPTIONS
 _TABLES_OF_NAMES = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 
 
@@ -96,12 +89,7 @@ def _document(file: Path) -> JsonObject:
         if isinstance(document := parse(file.read_bytes(), "It"), dict):
             return document
         raise invalid(None, "It must hold a JSON object.")
-    try:
-        document = tomllib.loads(file.read_text("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise invalid(None, "It is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise invalid(None, f"It is not valid TOML: {error}.") from None
+    document = read_toml(file)
     # A module's schema has always been free to note a `source` or an `include` of its own.
     names = _NOT_KEYWORDS | {"include"} if "source" in document else _NOT_KEYWORDS
     # Nor could a manifest of release 0.1.0 know that the options would take these names.

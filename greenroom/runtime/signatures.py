@@ -7,6 +7,7 @@ as the request's JSON Schema.
 import inspect
 import typing
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Annotated, Any, NotRequired
 
@@ -20,6 +21,13 @@ from greenroom.runtime.fields import open_ended, strict
 from greenroom.runtime.limits import Limits
 
 _DISCRIMINATORS = ("op", "kind", "type")
+
+
+@dataclass(frozen=True)
+class AsJson:
+    """Annotates a field that an embedding program may give in a form that JSON lacks."""
+
+    convert: Callable[[Any], Any]
 
 
 class Signature:
@@ -66,8 +74,20 @@ class Signature:
         configure = open_ended if self.is_open_ended else strict
         return TypeAdapter(configure(TypedDict(name, self.fields)))  # type: ignore[operator]
 
+    @cached_property
+    def _conversions(self) -> dict[str, AsJson]:
+        def notes(hint: Any) -> Any:
+            inner = typing.get_args(hint)[0] if typing.get_origin(hint) is NotRequired else hint
+            return getattr(inner, "__metadata__", ())
+
+        fields = self.fields.items()
+        return {name: note for name, hint in fields for note in notes(hint) if type(note) is AsJson}
+
     def validate(self, values: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
         """Checked copies of `values`, which the caller is then free to change."""
+        for name, conversion in self._conversions.items():
+            if name in values:
+                values = {**values, name: conversion.convert(values[name])}
         copies = {
             name: value if type(value) is bytes else cleaned(value, limits.json_depth, inside=name)
             for name, value in values.items()

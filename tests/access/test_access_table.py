@@ -193,6 +193,8 @@ ROWS = [
     Row("GET /usage", ADMINS),
     Row("GET /usage/summary", ADMINS),
     Row("POST /api/v2/workspace/export", EXPORTERS),
+    # After the rest, since a generated request may prune what they need.
+    Row("POST /deployments", FULL_ADMINS, body={"datastores": {"<new>": {}}}),
 ]
 
 

@@ -37,6 +37,23 @@ class ToolResolver:
         self._offloader = offloader
         self._caller = caller
         self._workspace_id = caller.workspace_id
+        self._opened: dict[str, Toolset | None] = {}
+
+    def afresh(self) -> "ToolResolver":
+        """One that has read no toolset yet."""
+        return ToolResolver(self._database, self._offloader, self._caller)
+
+    async def is_current(self) -> bool:
+        """Whether the toolsets that it has read are still as they were."""
+        for name, toolset in self._opened.items():
+            if toolset != await self._toolset(name):
+                return False
+        return True
+
+    async def check_list(self, requested: Sequence[Entry]) -> None:
+        """Raises what `resolve` would."""
+        outright, _ = await self._entries(requested, (), "tools")
+        await self._outright(outright, "tools")
 
     async def resolve(
         self,
@@ -104,7 +121,7 @@ class ToolResolver:
                 tools.append(entry)
             elif (name := entry["name"]) not in opened:
                 opened.add(name)
-                toolset = await find_toolset(self._database, self._workspace_id, Toolset, name)
+                toolset = self._opened[name] = await self._toolset(name)
                 if toolset is None:
                     raise invalid(field, f"There is no toolset {name!r}.")
                 listed: list[Any] = toolset.tools
@@ -115,13 +132,19 @@ class ToolResolver:
         if not name.startswith(TOOL_PREFIX):
             built_in = find_built_in(self._caller, name, version)
             return built_in.shown_to(self._caller) if built_in else None
-        found = await stamped_function(
-            self._database, self._workspace_id, name.removeprefix(TOOL_PREFIX), version
-        )
-        live = found and await at_live_version(self._database, self._workspace_id, found[0])
-        if found and live and may_run(self._caller, found[0], live):
+        found = await self._versions(name.removeprefix(TOOL_PREFIX), version)
+        if found and may_run(self._caller, *found):
             return Tool.of(found[0], pinned=version is not None)
         return None
+
+    async def _toolset(self, name: str) -> Toolset | None:
+        return await find_toolset(self._database, self._workspace_id, Toolset, name)
+
+    async def _versions(self, name: str, version: int | None) -> tuple[Function, Function] | None:
+        """The function at this version, and at its live one."""
+        found = await stamped_function(self._database, self._workspace_id, name, version)
+        live = found and await at_live_version(self._database, self._workspace_id, found[0])
+        return (found[0], live) if found and live else None
 
     async def _matching(self, wanted: WantedNames, start: str, most: int | None) -> list[Tool]:
         """The first `most` functions from `start`, or some more, and all built-in tools."""

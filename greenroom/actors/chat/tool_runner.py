@@ -9,7 +9,7 @@ from greenroom.actors.chat.built_in_tools import call_built_in, is_built_in, req
 from greenroom.actors.chat.operations import KnowledgeOperations
 from greenroom.actors.chat.tool_resolver import ToolResolver
 from greenroom.actors.offloader import Offloader
-from greenroom.actors.transactions.dispatcher import Dispatcher
+from greenroom.actors.transactions.dispatcher import REPLANS, Dispatcher, keeps_changing
 from greenroom.runtime.access.callers import FULL_ADMIN, Caller
 from greenroom.runtime.chat.built_in_tools import VERSION
 from greenroom.runtime.chat.calls import require_may_call_functions
@@ -22,6 +22,7 @@ from greenroom.runtime.transactions.tools import (
     no_such_tool,
     require_may_pin,
 )
+from greenroom.runtime.transactions.waves.wave import Outdated
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,25 @@ class ToolRunner:
 
     async def call(self, request: CallRequest) -> ToolCall:
         """Makes a call as a client sent it, which may name an alias in a toolset."""
-        return await self.run(await self._by_real_name(request))
+        if request.get("toolset") is None:
+            return await self.run(await self._by_real_name(request, self.resolver))
+        # A deploy changes toolsets and functions together. No commit checks a toolset, so it is
+        # read again after the function's plan: if both stand, they stood at the same time.
+        for _ in range(REPLANS):
+            resolver = self.resolver.afresh()
+            try:
+                real = await self._by_real_name(request, resolver)
+                if is_built_in(real["name"]):
+                    break
+                return await self.dispatcher.call(self.caller, real, resolver.is_current)
+            except Outdated:
+                continue
+            except GreenroomError as error:
+                if error.code != "validation_error" or await resolver.is_current():
+                    raise
+        else:
+            raise keeps_changing()
+        return await self.run(real)
 
     async def call_many(self, requests: Sequence[CallRequest]) -> list[ToolCall]:
         """Every call is admitted before any runs, so a bad request changes nothing."""
@@ -44,7 +63,7 @@ class ToolRunner:
 
         async def answer(index: int, request: CallRequest, version: int) -> None:
             try:
-                answers[index] = await self.run(request)
+                answers[index] = await self.call(requests[index])
             except GreenroomError as error:  # The other calls may have committed.
                 answers[index] = ToolCall.refused(request["name"], version, error)
 
@@ -61,7 +80,7 @@ class ToolRunner:
             )
         return await self.dispatcher.call(self.caller, request)
 
-    async def _by_real_name(self, request: CallRequest) -> CallRequest:
+    async def _by_real_name(self, request: CallRequest, resolver: ToolResolver) -> CallRequest:
         name = request["name"]
         require_may_pin(self.caller, request.get("version"))
         if request.get("debug"):
@@ -70,7 +89,7 @@ class ToolRunner:
             if name.startswith(TOOL_PREFIX):
                 require_may_call_functions(self.caller)
             return request
-        tools = await self.resolver.resolve(
+        tools = await resolver.resolve(
             [{"type": "toolset", "name": toolset}], only=name, field="toolset"
         )
         if name not in tools:
@@ -79,11 +98,15 @@ class ToolRunner:
 
     async def _admit(self, index: int, request: CallRequest) -> tuple[CallRequest, int]:
         """The request by its tool's real name, and the version that it would run."""
-        try:
-            request = await self._by_real_name(request)
-            if request["name"].startswith(TOOL_PREFIX):
-                return request, await self.dispatcher.version_for(self.caller, request)
-            require_built_in(self.caller, request)
-            return request, VERSION
-        except GreenroomError as error:
-            raise error.on(error.field and f"calls[{index}].{error.field}") from None
+        for _ in range(REPLANS):
+            resolver = self.resolver.afresh()
+            try:
+                real = await self._by_real_name(request, resolver)
+                if real["name"].startswith(TOOL_PREFIX):
+                    return real, await self.dispatcher.version_for(self.caller, real)
+                require_built_in(self.caller, real)
+                return real, VERSION
+            except GreenroomError as error:
+                if error.code != "validation_error" or await resolver.is_current():
+                    raise error.on(error.field and f"calls[{index}].{error.field}") from None
+        raise keeps_changing()

@@ -6,6 +6,7 @@ from greenroom.actors.handle.audit import Audit, Usage
 from greenroom.actors.handle.calls import Calls
 from greenroom.actors.handle.chat import Chat
 from greenroom.actors.handle.datastores import Datastores
+from greenroom.actors.handle.deployments import Deployments
 from greenroom.actors.handle.events import Events
 from greenroom.actors.handle.export import Export
 from greenroom.actors.handle.files import Files
@@ -41,6 +42,7 @@ class Handle(Service):
     calls = part(Calls)
     chat = part(Chat)
     datastores = part(Datastores)
+    deployments = part(Deployments)
     events = part(Events)
     export = part(Export)
     files = part(Files)

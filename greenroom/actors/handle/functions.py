@@ -9,8 +9,9 @@ from msgspec import convert
 from msgspec.structs import asdict, replace
 from pydantic import Field
 
+from greenroom.actors.core import Core
 from greenroom.actors.handle.service import Service, operation
-from greenroom.runtime.access.callers import FULL_ADMIN, Needs
+from greenroom.runtime.access.callers import FULL_ADMIN, Caller, Needs
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name, Ordinal, Timestamp
 from greenroom.runtime.ids import new_id, now_ms
@@ -60,7 +61,7 @@ class Functions(Service):
     async def create(self, name: Name, **fields: Unpack[FunctionFields]) -> Function:
         """Registers a function and its version 1."""
         self._caller.policy.require_change("tool", TOOL_PREFIX + name)
-        definition, code = await self._define(fields)
+        definition, code = await compile_function(self._core, self._caller, fields)
         async with self._locked(name) as transaction:
             if await stamped_function(transaction, self._workspace_id, name):
                 message = f"A function named {name!r} exists already. Add a version to it."
@@ -78,7 +79,7 @@ class Functions(Service):
     ) -> Function:
         """Adds the next version, unless it differs in nothing from the latest."""
         function = await self._changeable(id)
-        definition, code = await self._define(fields)
+        definition, code = await compile_function(self._core, self._caller, fields)
         async with self._changing(function) as transaction:
             latest = await require_function(transaction, self._caller, id)
             if (days := fields.get("journal_days")) not in (None, latest.journal_days):
@@ -262,16 +263,20 @@ class Functions(Service):
         ):
             yield transaction
 
-    async def _define(self, fields: VersionFields) -> tuple[Definition, bytes]:
-        checkers, limits = self._core.checkers, self._core.limits
-        if (code := await checkers.run(code_in, fields, limits)) is None:
-            Needs("admin", "files").check(self._caller)
-            content = FILES.content(workspace_id=self._workspace_id, id=fields["module_file_id"])
-            if (code := await self._core.database.value(content)) is None:
-                raise invalid("module_file_id", "There is no such file.")
-        definition = await checkers.run(define, fields, code, limits)
-        if is_privileged(definition):
-            require_full_admin(self._caller)
-        ref = module_ref(definition, definition.memory_limit_bytes)
-        await self._core.programs.admit(self._workspace_id, ref, code)
-        return definition, code
+
+async def compile_function(
+    core: Core, admin: Caller, fields: VersionFields
+) -> tuple[Definition, bytes]:
+    """Checks a version and loads its code, which it returns as that is stored."""
+    checkers, limits = core.checkers, core.limits
+    if (code := await checkers.run(code_in, fields, limits)) is None:
+        Needs("admin", "files").check(admin)
+        content = FILES.content(workspace_id=admin.workspace_id, id=fields["module_file_id"])
+        if (code := await core.database.value(content)) is None:
+            raise invalid("module_file_id", "There is no such file.")
+    definition = await checkers.run(define, fields, code, limits)
+    if is_privileged(definition):
+        require_full_admin(admin)
+    ref = module_ref(definition, definition.memory_limit_bytes)
+    await core.programs.admit(admin.workspace_id, ref, code)
+    return definition, code

@@ -99,5 +99,5 @@ class DefinitionCache:
     async def _datastore(self, workspace_id: str, name: str) -> DatastorePlan | None:
         if (found := await stamped_datastore(self._database, workspace_id, name)) is None:
             return None
-        indexes = await indexes_of(self._database, workspace_id, name) if found[0].indexes else ()
-        return DatastorePlan(*found, indexes)
+        # Even if it declares none, since writers also keep up those that a deploy has staged.
+        return DatastorePlan(*found, await indexes_of(self._database, workspace_id, name))

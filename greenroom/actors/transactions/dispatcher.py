@@ -87,7 +87,13 @@ class Dispatcher:
             plan.is_outdated = True
         raise no_such_tool(tool, version)
 
-    async def call(self, caller: Caller, request: CallRequest) -> ToolCall:
+    async def call(
+        self,
+        caller: Caller,
+        request: CallRequest,
+        still_meant: Callable[[], Awaitable[bool]] | None = None,
+    ) -> ToolCall:
+        """`still_meant` is asked once it has a plan. If not, it raises `Outdated`."""
         started = time.perf_counter()
         context = CallContext(
             caller, request.get("idempotency_key"), self._resources.clock.now_us()
@@ -96,6 +102,8 @@ class Dispatcher:
         try:
             for _ in range(REPLANS):
                 plan = await self._plan_call(caller, request)
+                if still_meant and not await still_meant():
+                    raise Outdated
                 try:
                     answer = await self._call(new_call(context, plan, arguments, request))
                 except Outdated:

@@ -1,4 +1,4 @@
-"""What an author gives a command: a project, and JSON from the command line or from files."""
+"""What an author gives a command: a function, and JSON from the command line or from files."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ _SOURCES = {".rs", ".ts", ".go", ".c", ".h"}
 _CHECKOUT_SECONDS = 5  # Files that git has just written are of about one age.
 
 
-def project_at(target: Path) -> Path:
+def function_at(target: Path) -> Path:
     """Inside a function's folder, its name stands for that folder."""
     if not target.exists() and len(target.parts) == 1 and Path(MANIFEST).is_file():
         with suppress(GreenroomError):
@@ -25,18 +25,22 @@ def project_at(target: Path) -> Path:
     return target
 
 
-def read_project(path: Path) -> JsonObject:
-    """Warns of a module that is older than its source, since the old code would run."""
+def read_function(path: Path) -> JsonObject:
     fields, module = fields_and_module(path)
     if module is None:
         return fields
     fields["module"] = read_module(module)
+    warn_if_stale(module)
+    return fields
+
+
+def warn_if_stale(module: Path) -> None:
+    """Of a module that is older than its source, since the old code would run."""
     for file in (*module.parent.glob("*"), *module.parent.glob("src/**/*")):
         is_source = file.suffix in _SOURCES and file.is_file()
         if is_source and file.stat().st_mtime > module.stat().st_mtime + _CHECKOUT_SECONDS:
             click.echo(f"Warning: {file} is newer than {module.name}. Run make.", err=True)
             break
-    return fields
 
 
 def read_arguments(given: str | None, limits: Limits = DEFAULTS) -> JsonObject:

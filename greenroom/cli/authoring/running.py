@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import click
 
-from greenroom.cli.authoring.inputs import read_arguments, read_object, read_project
+from greenroom.cli.authoring.inputs import read_arguments, read_function, read_object
 from greenroom.cli.authoring.rehearsal import Rehearsal, Report
 from greenroom.cli.terminal import echo_parts
 from greenroom.manifests import manifest_at, read_module
@@ -33,7 +33,7 @@ def run_target(
     is_bare = target.suffix.lower() in (".wasm", *LANGUAGES) and not target.is_dir()
     if is_bare and (records or person):
         raise invalid(None, "--records and --person need a manifest, which declares the reads.")
-    manifest = _bare(target) if is_bare else read_project(target)
+    manifest = _bare(target) if is_bare else read_function(target)
 
     def read(given: BinaryIO | None, sample: str) -> JsonObject:
         if given:

@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 from msgspec import convert
 
-from greenroom.cli.authoring.inputs import read_project
+from greenroom.cli.authoring.inputs import read_function
 from greenroom.cli.authoring.rehearsal import Rehearsal, Report
 from greenroom.cli.client import connect
 from greenroom.cli.journal.listing import local_time
@@ -23,7 +23,7 @@ from greenroom.runtime.transactions.replay import NotRecorded
 def run_kept_call(
     target: Path, call_id: str, url: str, key: str | None, limits: dict[str, int]
 ) -> Report:
-    manifest = read_project(target)
+    manifest = read_function(target)
     call, first = trio.run(_fetch, call_id, url, key)
     if call.function != manifest["name"]:
         raise invalid("call", f"That is a call of {call.function}, and this is {manifest['name']}.")

@@ -144,6 +144,11 @@ class FunctionFields(VersionFields):
     journal_days: NotRequired[JournalDays | None]
 
 
+@strict
+class NamedFunction(FunctionFields):
+    name: Name
+
+
 class _LaterFields(Struct, frozen=True, kw_only=True):
     """By keyword and with defaults, so that earlier programs and stored definitions still fit."""
 

@@ -4,7 +4,9 @@ SELECT name, description, schema AS schema_json, write_function, open_to_persons
        NOT EXISTS (
            SELECT 1 FROM indexes i
            WHERE (i.workspace_id, i.datastore) = (:workspace_id, datastores.name)
-             AND i.state = 'building') AS indexes_ready
+             AND i.state = 'building'
+             -- Not one that a deploy has only staged.
+             AND replace(datastores.indexes, i.declared, '') <> datastores.indexes) AS indexes_ready
 FROM datastores
 WHERE workspace_id = :workspace_id
   AND name = :name -- optional

@@ -73,6 +73,20 @@ async def declare_indexes(
     return is_ready and is_empty
 
 
+async def stage_indexes(
+    transaction: Transaction,
+    workspace_id: str,
+    datastore: str,
+    declared: Sequence[JsonObject],
+    staged: Sequence[JsonObject],
+) -> None:
+    """Has indexes built that the definition does not list yet, in place of any staged before."""
+    both = [*declared, *(index for index in staged if index not in declared)]
+    await declare_indexes(transaction, workspace_id, datastore, both)
+    where = {"workspace_id": workspace_id, "datastore": datastore}
+    await transaction.execute(SQL.replace_stamp(**where, stamp=new_id("def"), revision=new_token()))
+
+
 def index_query(workspace_id: str, datastore: str, index: Index) -> Query:
     return SQL.insert(
         workspace_id=workspace_id,

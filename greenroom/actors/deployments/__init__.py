@@ -1,0 +1,1 @@
+"""Deploying a whole project."""

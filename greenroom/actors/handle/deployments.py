@@ -1,0 +1,36 @@
+"""Deploying a whole project."""
+
+from typing import Unpack
+
+from greenroom.actors.deployments.deployer import Deployer
+from greenroom.actors.handle.functions import compile_function
+from greenroom.actors.handle.service import Service, operation
+from greenroom.runtime.access.callers import FULL_ADMIN
+from greenroom.runtime.deployments.planning import Compiled
+from greenroom.runtime.deployments.projects import Deployment, ProjectFields, blaming
+from greenroom.runtime.schemas import check_schema
+
+
+class Deployments(Service):
+    @operation(FULL_ADMIN)
+    async def apply(
+        self, *, plan: bool = False, prune: bool = False, **project: Unpack[ProjectFields]
+    ) -> Deployment:
+        """Makes all of a project live in one transaction, or none of it.
+
+        With `plan` it only says what would change. With `prune` it removes what the project does
+        not name, but never a datastore that has records, counters, events or schedules.
+        """
+        core, compiled = self._core, {}
+        for name, datastore in project.get("datastores", {}).items():
+            if (schema := datastore.get("schema")) is not None:
+                with blaming("datastore", name):
+                    await core.checkers.run(check_schema, schema, "schema")
+        for name, webhook in project.get("webhooks", {}).items():
+            with blaming("webhook", name):
+                await core.couriers.guard.check(webhook["url"])
+        for index, fields in enumerate(project.get("functions", [])):
+            with blaming("function", name := fields["name"], index):
+                compiled[name] = Compiled(*await compile_function(core, self._caller, fields))
+        deployer = Deployer(core, self._caller, project, compiled, prune=prune)
+        return await deployer.deploy(only_plan=plan)

@@ -1,0 +1,221 @@
+"""A whole application as its author keeps it: `greenroom.toml`, and the files that it names."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field, TypeAdapter
+from typing_extensions import TypedDict
+
+from greenroom.manifests import MANIFEST, read_manifest
+from greenroom.manifests.toml_files import place_of, read_toml
+from greenroom.runtime.deployments.projects import ProjectFields
+from greenroom.runtime.documents import JsonObject, cleaned, field_name, parse, printable
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.fields import strict
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.signatures import validated
+
+PROJECT = "greenroom.toml"
+
+_PARTS = list(ProjectFields.__annotations__)
+_VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
+_Text = Annotated[str, Field(min_length=1)]
+
+
+@strict
+class Sample(TypedDict):
+    """But for `file`, these are the options of `greenroom load`."""
+
+    file: _Text
+    key: NotRequired[str]
+    format: NotRequired[Literal["csv", "tsv", "json"]]
+    encoding: NotRequired[str]
+    decimal: NotRequired[Literal[".", ","]]
+    date_format: NotRequired[str]
+    time_zone: NotRequired[str]
+    skip_columns: NotRequired[list[str]]
+
+
+@strict
+class _Datastore(TypedDict):
+    sample: NotRequired[Sample]
+
+
+@strict
+class _Paths(TypedDict):
+    """What the file says beyond the route's fields, which the server checks by its own limits."""
+
+    functions: list[_Text]
+    datastores: dict[str, _Datastore]
+
+
+_PATHS: TypeAdapter[Any] = TypeAdapter(_Paths)
+
+
+@dataclass
+class Project:
+    file: Path
+    fields: JsonObject  # The arguments of `deployments.apply`.
+    manifests: list[Path]  # In the order of its functions.
+    samples: dict[str, Sample]  # By datastore.
+
+    def path(self, written: str) -> Path:
+        return _path(self.file, written)
+
+    @contextmanager
+    def placing_refusals(self) -> Iterator[None]:
+        """Around a request with its fields. A refusal then begins with its file and line."""
+        try:
+            yield
+        except GreenroomError as error:
+            field = error.field or ""
+            if found := re.match(r"functions\[(\d+)]\.?(.*)", field):
+                manifest, inner = self.manifests[int(found[1])], found[2]
+                # A mistake in a source names its own file and line, from that folder.
+                place = manifest.parent if inner.startswith("source") else place_of(manifest, inner)
+            elif field.partition(".")[0] in _PARTS:
+                place = place_of(self.file, field)
+            else:
+                raise
+            raise GreenroomError(error.code, f"{place}: {error}", field=field) from None
+
+
+def project_file(path: str | PathLike[str]) -> Path | None:
+    """The project's file, if this is one or its folder. Otherwise it may be a manifest."""
+    file = Path(path, PROJECT) if Path(path).is_dir() else Path(path)
+    if file.name == PROJECT:
+        return file if file.exists() or Path(path).name == PROJECT else None
+    with suppress(GreenroomError, OSError):
+        document = read_toml(file) if file.suffix == ".toml" else {}
+        if "name" not in document and document.keys() & _PARTS:  # Such as staging.toml.
+            return file
+    return None
+
+
+def read_project(path: str | PathLike[str]) -> Project:
+    """From the file or its folder."""
+    file = Path(path, PROJECT) if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise invalid(None, f"There is no {file}. `greenroom new NAME --project` makes one.")
+    with _blaming(file):
+        fields = _filled(cleaned(read_toml(file), Limits().json_depth), ())
+        _check_parts(fields)
+        stores = fields.get("datastores", {})
+        samples = {name: each.pop("sample") for name, each in stores.items() if "sample" in each}
+        paths = {
+            "functions": fields.get("functions", []),
+            "datastores": {name: {"sample": sample} for name, sample in samples.items()},
+        }
+        manifests = _manifests(file, validated(_PATHS, paths, Limits())["functions"])
+        for name, datastore in stores.items():
+            if isinstance(schema := datastore.get("schema"), str):
+                datastore["schema"] = _schema(_path(file, schema), f"datastores.{name}.schema")
+    fields["functions"] = _functions(manifests)
+    return Project(file, fields, manifests, samples)
+
+
+@contextmanager
+def _blaming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except GreenroomError as error:
+        message = f"{place_of(file, error.field)}: {error.message.removeprefix(f'{file}: ')}"
+        raise GreenroomError(error.code, message, field=error.field) from None
+
+
+def _check_parts(fields: JsonObject) -> None:
+    for part, tables in fields.items():
+        if part not in _PARTS:
+            known = ", ".join(_PARTS)
+            raise invalid(part, f"{printable(part)} is not a part of a project, which has {known}.")
+        if part == "functions":
+            continue
+        if not isinstance(tables, dict):
+            raise invalid(part, f"{part} must be tables, each begun by a line [{part}.NAME].")
+        for name, table in tables.items():
+            field = field_name([part, name])
+            if isinstance(table, dict) and "functions" in table:
+                advice = "functions is inside a table. Move it above the first [table]."
+                raise invalid(f"{field}.functions", advice)
+            if not isinstance(table, dict):
+                raise invalid(field, f"{field} must be a table, begun by a line [{part}.NAME].")
+
+
+def _filled(value: Any, path: tuple[str | int, ...]) -> Any:
+    """With each `${NAME}` taken from the environment. A schema's text is its own."""
+
+    def variable(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[0][1:]
+        if found[2] not in os.environ:
+            name = printable(found[2])
+            advice = f"Set it, or write $${{{name}}} for that text itself."
+            raise invalid(field_name(path), f"The environment has no variable {name}. {advice}")
+        return os.environ[found[2]]
+
+    if isinstance(value, str):
+        return _VARIABLE.sub(variable, value)
+    if isinstance(value, list):
+        return [_filled(item, (*path, index)) for index, item in enumerate(value)]
+    if isinstance(value, dict) and path[::2] != ("datastores", "schema"):
+        return {name: _filled(member, (*path, name)) for name, member in value.items()}
+    return value
+
+
+def _path(file: Path, written: str) -> Path:
+    """A project that was written on Windows means the same everywhere."""
+    return file.parent / written.replace("\\", "/")
+
+
+def _schema(file: Path, field: str) -> Any:
+    if not file.is_file():
+        is_escaped = not str(file).isprintable()  # As "schemas\new.json" is.
+        advice = " Write a path with /, since \\ begins an escape." if is_escaped else ""
+        raise invalid(field, f"There is no file {str(file)!r}.{advice}")
+    try:
+        return parse(file.read_bytes(), str(file))
+    except GreenroomError as error:
+        raise error.on(field) from None
+
+
+def _manifests(file: Path, patterns: list[str]) -> list[Path]:
+    """A pattern that finds nothing is a mistake, which `prune` would make a costly one."""
+    manifests: dict[Path, Path] = {}
+    for index, pattern in enumerate(patterns):
+        names = glob.glob(pattern.replace("\\", "/"), root_dir=file.parent, recursive=True)  # noqa: PTH207
+        is_named = not glob.has_magic(pattern)
+        matches = (file.parent / name for name in sorted(names))
+        if not (found := [each for path in matches if (each := _manifest_in(path, is_named))]):
+            message = f"No folder with a {MANIFEST} matches {pattern!r}."
+            raise invalid(f"functions[{index}]", message)
+        manifests |= {manifest.resolve(): manifest for manifest in found}
+    return list(manifests.values())
+
+
+def _manifest_in(path: Path, is_named: bool) -> Path | None:
+    if not path.is_dir():
+        return path if is_named or path.name == MANIFEST else None
+    if (path / MANIFEST).is_file():
+        return path / MANIFEST
+    for other in path.iterdir():
+        if other.name.lower() in (MANIFEST, f"{MANIFEST}.txt"):  # As Notepad may save it.
+            raise invalid("functions", f"{other} must be named {MANIFEST}.")
+    return None
+
+
+def _functions(manifests: list[Path]) -> list[JsonObject]:
+    functions: list[JsonObject] = []
+    homes: dict[str, Path] = {}
+    for manifest in manifests:
+        with _blaming(manifest):
+            functions.append(fields := read_manifest(manifest))
+            if (first := homes.setdefault(fields["name"], manifest)) != manifest:
+                raise invalid("name", f"{first} has the name {fields['name']!r} too.")
+    return functions

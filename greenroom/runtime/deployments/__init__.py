@@ -1,0 +1,1 @@
+"""Deploying a whole project: what is asked for, and what that changes."""

@@ -1,0 +1,59 @@
+"""How two definitions differ, field by field."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import UNSET, Struct
+from msgspec.structs import asdict
+
+from greenroom.runtime.deployments.projects import FieldChange
+from greenroom.runtime.documents import JsonObject, encode_sorted, field_name
+from greenroom.runtime.effects.webhooks import Webhook
+from greenroom.runtime.transactions.functions import LATER_DEFAULTS, Function
+
+# What the server keeps about a definition, and no project says.
+_BOOKKEEPING = {"id", "name", "tool_name", "version", "created_at", "updated_at"}
+_BOOKKEEPING |= {"indexes_ready", "missed"}
+_DEFAULTS = LATER_DEFAULTS | {"wasi": "strict", "runs_as": "caller", "enabled": True}
+
+
+def differences(before: Struct | None, after: Struct) -> list[FieldChange]:
+    """For something new, the fields that are set."""
+    if before is None:
+        said = _said(after).items()
+        found = [FieldChange(name, after=value) for name, value in said if _is_set(name, value)]
+    else:
+        found = list(_between(_said(before), _said(after), ()))
+    if isinstance(after, Webhook):
+        return [_without_token(each) if each.field == "url" else each for each in found]
+    return found
+
+
+def _said(definition: Struct) -> JsonObject:
+    fields = asdict(definition)
+    if isinstance(definition, Function):
+        fields = {"live_version": definition.live_version} | fields
+    return {name: value for name, value in fields.items() if name not in _BOOKKEEPING}
+
+
+def _is_set(name: str, value: Any) -> bool:
+    return bool(value != _DEFAULTS[name] if name in _DEFAULTS else value)
+
+
+def _between(before: Any, after: Any, path: tuple[str, ...]) -> Iterator[FieldChange]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            yield from _between(before.get(name, UNSET), after.get(name, UNSET), (*path, name))
+    # As JSON, since to Python 1 and true are equal.
+    elif before is UNSET or after is UNSET or encode_sorted(before) != encode_sorted(after):
+        yield FieldChange(field_name(path), before, after)
+
+
+def _without_token(change: FieldChange) -> FieldChange:
+    """A deploy's output ends up in logs, and a URL's path or query may be a secret."""
+
+    def origin(url: Any) -> Any:
+        return url if url is UNSET else "{0.scheme}://{0.netloc}/…".format(urlsplit(url))
+
+    return FieldChange(change.field, origin(change.before), origin(change.after))

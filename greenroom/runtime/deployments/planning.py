@@ -1,0 +1,234 @@
+"""From what a workspace has and what a project says, to the steps between the two.
+
+Every rule that spans definitions is checked on the workspace as it will be. So a project may add
+a function and the datastore that it guards, or remove both, in one deploy.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.chat.toolsets import Agent, Toolset
+from greenroom.runtime.deployments.differences import differences
+from greenroom.runtime.deployments.projects import (
+    DeployedChange,
+    Kind,
+    LeftAlone,
+    ProjectFields,
+    blaming,
+)
+from greenroom.runtime.effects.webhooks import Webhook
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.ids import new_id
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.transactions.datastores import Datastore, changed, check_write_function
+from greenroom.runtime.transactions.functions import (
+    Definition,
+    Function,
+    first_version,
+    next_version,
+)
+from greenroom.runtime.transactions.queries.advice import unserved_queries
+
+T = TypeVar("T", bound=Struct)
+
+
+class Compiled(NamedTuple):
+    definition: Definition
+    code: bytes
+
+
+@dataclass
+class Catalog:
+    """The definitions of a workspace, by name."""
+
+    functions: dict[str, Function]  # At their live versions.
+    datastores: dict[str, Datastore]
+    toolsets: dict[str, Toolset]
+    agents: dict[str, Agent]
+    webhooks: dict[str, Webhook]
+    latest: dict[str, Function] = field(default_factory=dict)  # Where that is not the live one.
+    contents: dict[str, str] = field(default_factory=dict)  # What datastores hold, if anything.
+
+
+@dataclass(frozen=True)
+class Step(Generic[T]):
+    name: str
+    before: T | None
+    after: T | None
+    change: DeployedChange
+
+
+@dataclass
+class Plan:
+    after: Catalog
+    datastores: list[Step[Datastore]]
+    functions: list[Step[Function]]
+    toolsets: list[Step[Toolset]]
+    agents: list[Step[Agent]]
+    webhooks: list[Step[Webhook]]
+    left_alone: list[LeftAlone]
+    warnings: list[str]
+
+    @property
+    def changes(self) -> list[DeployedChange]:
+        kinds = (self.datastores, self.functions, self.toolsets, self.agents, self.webhooks)
+        return [step.change for steps in kinds for step in steps]
+
+
+def plan_deployment(
+    before: Catalog,
+    project: ProjectFields,
+    compiled: Mapping[str, Compiled],
+    *,
+    prune: bool,
+    admin: Caller,
+    limits: Limits,
+    now: int,
+) -> Plan:
+    """It checks all but the lists of tools."""
+    named = _named(before, project, compiled, now)
+    reasons = _spared(before, named) if prune else {}
+    left_alone: list[LeftAlone] = []
+
+    def keep(kind: Kind, stored: Mapping[str, T], wanted: dict[str, T]) -> dict[str, T]:
+        unnamed = [name for name in stored if name not in wanted]
+        kept = [name for name in unnamed if not prune or (kind, name) in reasons]
+        left_alone.extend(LeftAlone(kind, name, reasons.get((kind, name))) for name in kept)
+        return wanted | {name: stored[name] for name in kept}
+
+    after = Catalog(
+        datastores=keep("datastore", before.datastores, named.datastores),
+        functions=keep("function", before.functions, named.functions),
+        toolsets=keep("toolset", before.toolsets, named.toolsets),
+        agents=keep("agent", before.agents, named.agents),
+        webhooks=keep("webhook", before.webhooks, named.webhooks),
+    )
+    _check_references(named, after, admin)
+    if len(after.webhooks) > max(most := limits.webhooks, len(before.webhooks)):
+        raise invalid("webhooks", f"There would be more than {most} webhooks (the limit webhooks).")
+    return Plan(
+        after,
+        list(_steps("datastore", before.datastores, after.datastores)),
+        list(_steps("function", before.functions, after.functions)),
+        list(_steps("toolset", before.toolsets, after.toolsets)),
+        list(_steps("agent", before.agents, after.agents)),
+        list(_steps("webhook", before.webhooks, after.webhooks)),
+        left_alone,
+        list(_warnings(named, after)),
+    )
+
+
+def _named(
+    before: Catalog, project: ProjectFields, compiled: Mapping[str, Compiled], now: int
+) -> Catalog:
+    """A field that is left out gets its default. But leaving one out never deletes a journal or a
+    history, and never enables what somebody has disabled."""
+
+    def born(stored: Datastore | Toolset | Webhook | None) -> int:
+        return stored.created_at if stored else now
+
+    named = Catalog({}, {}, {}, {}, {})
+    for fields in project.get("functions", []):
+        name, days = fields["name"], fields.get("journal_days")
+        function = _live_function(before, name, compiled[name].definition, now)
+        named.functions[name] = function if days is None else replace(function, journal_days=days)
+    for name, given in project.get("datastores", {}).items():
+        stored = before.datastores.get(name)
+        blank = Datastore(name, None, None, None, False, born(stored), now)
+        days = stored.history_days if stored else 0
+        named.datastores[name] = changed(replace(blank, history_days=days), given)
+    for name, toolset in project.get("toolsets", {}).items():
+        empty = Toolset(name, [], born(before.toolsets.get(name)), now)
+        named.toolsets[name] = replace(empty, **toolset)
+    for name, agent in project.get("agents", {}).items():
+        named.agents[name] = replace(Agent(name, [], born(before.agents.get(name)), now), **agent)
+    for name, hook in project.get("webhooks", {}).items():
+        earlier = before.webhooks.get(name)
+        enabled = hook.get("enabled", earlier.enabled if earlier else True)
+        types = hook.get("types") or ["*"]
+        named.webhooks[name] = Webhook(
+            name, hook["url"], hook["datastore"], types, enabled, 0, born(earlier), now
+        )
+    return named
+
+
+def _live_function(before: Catalog, name: str, definition: Definition, now: int) -> Function:
+    if (live := before.functions.get(name)) is None:
+        return first_version(new_id("fn"), name, definition, now)
+    if live.has_definition(definition):
+        return live
+    if (latest := before.latest.get(name, live)).has_definition(definition):  # Rolled back.
+        return replace(latest, live_version=latest.version)
+    return next_version(latest, definition, now, activate=True)
+
+
+def _spared(before: Catalog, named: Catalog) -> dict[tuple[Kind, str], str]:
+    """What pruning must leave, and why: datastores with content, and all that the rest needs."""
+    reasons: dict[tuple[Kind, str], str] = {}
+    functions = list(named.functions.values())
+
+    def spare(name: str, reason: str) -> None:
+        if name in named.datastores or name not in before.datastores:
+            return
+        reasons.setdefault(("datastore", name), reason)
+        guard = before.datastores[name].write_function
+        if guard and guard not in named.functions and ("function", guard) not in reasons:
+            reasons["function", guard] = f"it is the write function of {name}"
+            functions.append(before.functions[guard])
+
+    for name, content in before.contents.items():
+        spare(name, f"it has {content}")
+    for name, webhook in named.webhooks.items():
+        spare(webhook.datastore, f"the webhook {name} uses it")
+    for function in functions:  # Which grows meanwhile.
+        for name in function.datastores:
+            spare(name, f"the function {function.name} uses it")
+    return reasons
+
+
+def _check_references(named: Catalog, after: Catalog, admin: Caller) -> None:
+    for index, (name, function) in enumerate(named.functions.items()):
+        with blaming("function", name, index):
+            for datastore in sorted(function.datastores):
+                place = "writes" if datastore in function.writes else "reads"
+                _require_datastore(after, datastore, place)
+            for target in function.schedules:
+                if target not in after.functions:
+                    raise invalid("schedules", f"There is no function {target!r} to schedule.")
+    for name, stored in after.datastores.items():
+        if guard := stored.write_function:
+            with blaming("datastore", name):
+                check_write_function(guard, after.functions.get(guard), admin)
+    for name, webhook in named.webhooks.items():
+        with blaming("webhook", name):
+            _require_datastore(after, webhook.datastore, "datastore")
+
+
+def _require_datastore(after: Catalog, name: str, place: str) -> None:
+    if name not in after.datastores:
+        raise invalid(place, f"There is no datastore {name!r}. Add it to the project's datastores.")
+
+
+def _steps(kind: Kind, before: Mapping[str, T], after: Mapping[str, T]) -> Iterator[Step[T]]:
+    for name in sorted({*before, *after}):
+        old, new = before.get(name), after.get(name)
+        if new is None:
+            yield Step(name, old, None, DeployedChange(kind, name, "delete"))
+        elif old is not new and ((fields := differences(old, new)) or old is None):
+            action: Literal["create", "update"] = "create" if old is None else "update"
+            yield Step(name, old, new, DeployedChange(kind, name, action, fields))
+
+
+def _warnings(named: Catalog, after: Catalog) -> Iterator[str]:
+    for name, function in named.functions.items():
+        if not function.enabled:
+            yield f"The function {name} is disabled, and stays so."
+        for datastore in sorted(function.datastores):
+            indexes = after.datastores[datastore].indexes
+            for advice in unserved_queries(function.reads, datastore, indexes):
+                yield f"In the function {name}, {advice.removeprefix('Warning: ')}"

@@ -1,0 +1,116 @@
+"""A project as callers send it, and the account of its deployment that they get back."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, NotRequired
+
+from msgspec import UNSET, Struct, UnsetType
+from pydantic import AfterValidator
+from typing_extensions import TypedDict
+
+from greenroom.runtime.chat.toolsets import AgentFields, Entries
+from greenroom.runtime.effects.webhooks import Patterns, Url
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.fields import Name, strict
+from greenroom.runtime.signatures import AsJson
+from greenroom.runtime.transactions.datastores import DatastoreFields
+from greenroom.runtime.transactions.functions import NamedFunction
+
+Kind = Literal["datastore", "function", "toolset", "agent", "webhook"]
+
+
+@strict
+class ProjectDatastore(DatastoreFields):
+    pass
+
+
+@strict
+class ProjectToolset(TypedDict):
+    tools: Entries
+
+
+@strict
+class ProjectAgent(AgentFields):
+    pass
+
+
+@strict
+class ProjectWebhook(TypedDict):
+    url: Url
+    datastore: Name
+    types: NotRequired[Patterns | None]
+    enabled: NotRequired[bool]
+
+
+def _with_modules_as_text(functions: Any) -> Any:
+    """So that what `read_manifest` gives can stand in the list."""
+    if not isinstance(functions, list | tuple):
+        return functions
+    return [
+        each | {"module": base64.b64encode(each["module"]).decode()}
+        if isinstance(each, dict) and isinstance(each.get("module"), bytes)
+        else each
+        for each in functions
+    ]
+
+
+def _distinct(functions: list[NamedFunction]) -> list[NamedFunction]:
+    seen = set()
+    for function in functions:
+        if function["name"] in seen:
+            raise ValueError(f"has two that are named {function['name']!r}")
+        seen.add(function["name"])
+    return functions
+
+
+class ProjectFields(TypedDict):
+    functions: NotRequired[
+        Annotated[list[NamedFunction], AfterValidator(_distinct), AsJson(_with_modules_as_text)]
+    ]
+    datastores: NotRequired[dict[Name, ProjectDatastore]]
+    toolsets: NotRequired[dict[Name, ProjectToolset]]
+    agents: NotRequired[dict[Name, ProjectAgent]]
+    webhooks: NotRequired[dict[Name, ProjectWebhook]]
+
+
+class FieldChange(Struct, frozen=True):
+    """A side is absent where the field is."""
+
+    field: str
+    before: Any | UnsetType = UNSET
+    after: Any | UnsetType = UNSET
+
+
+class DeployedChange(Struct, frozen=True):
+    kind: Kind
+    name: str
+    action: Literal["create", "update", "delete"]
+    fields: list[FieldChange] = []
+    secret: str | UnsetType = UNSET  # Of a webhook that was created. No other answer shows it.
+
+
+class LeftAlone(Struct, frozen=True):
+    kind: Kind
+    name: str
+    reason: str | None = None  # Why `prune` has spared it.
+
+
+class Deployment(Struct, frozen=True):
+    applied: bool  # False for a plan.
+    changes: list[DeployedChange]
+    left_alone: list[LeftAlone]
+    warnings: list[str]
+
+
+@contextmanager
+def blaming(kind: Kind, name: str, index: int | None = None) -> Iterator[None]:
+    """Says in a refusal which part of the project it is about. Functions have an `index`."""
+    try:
+        yield
+    except GreenroomError as error:
+        if error.code not in ("validation_error", "too_large"):
+            raise
+        place = f"{kind}s.{name}" if index is None else f"{kind}s[{index}]"
+        field = f"{place}.{error.field}" if error.field else place
+        raise GreenroomError(error.code, f"In the {kind} {name!r}: {error}", field=field) from None

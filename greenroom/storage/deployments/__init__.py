@@ -1,0 +1,1 @@
+"""The definitions of a workspace, read together and switched together."""

@@ -1,0 +1,65 @@
+"""Reading all of a workspace's definitions, and telling whether any has changed since."""
+
+from collections.abc import Collection, Iterable
+from functools import partial
+
+from greenroom.runtime.chat.toolsets import Agent, Toolset
+from greenroom.runtime.deployments.planning import Catalog
+from greenroom.runtime.effects.webhooks import Webhook
+from greenroom.runtime.transactions.datastores import Datastore
+from greenroom.runtime.transactions.functions import Function
+from greenroom.storage.chat.toolsets import TOOLSETS
+from greenroom.storage.effects.webhooks import SQL as WEBHOOKS
+from greenroom.storage.engine.database import Reader
+from greenroom.storage.engine.statements import Statements
+from greenroom.storage.transactions.definitions import DATASTORES, FUNCTIONS
+
+SQL = Statements("deployments/catalog")
+
+Stamps = frozenset[tuple[str, ...]]
+
+_PAGE = 200  # Of functions, which are parsed on the loop.
+
+
+async def catalog_stamps(reader: Reader, workspace_id: str) -> Stamps:
+    return frozenset(map(tuple, await reader.rows(SQL.stamps(workspace_id=workspace_id))))
+
+
+async def load_catalog(reader: Reader, workspace_id: str, stamps: Stamps) -> Catalog:
+    """It is of one instant if `stamps`, read before, still stand afterwards."""
+    every = {"workspace_id": workspace_id, "limit": len(stamps)}
+    names = sorted(name for kind, name, _ in stamps if kind == "function")
+    functions = await _functions(reader, workspace_id, names, live=True)
+    latest = await _functions(reader, workspace_id, names, live=False)
+    datastores = await reader.all(DATASTORES.find(**every), Datastore)
+    toolsets = await reader.all(TOOLSETS.find(**every, kind="toolset"), Toolset)
+    agents = await reader.all(TOOLSETS.find(**every, kind="agent"), Agent)
+    webhooks = await reader.all(WEBHOOKS.find(**every), Webhook)
+    return Catalog(
+        functions,
+        {each.name: each for each in datastores},
+        {each.name: each for each in toolsets},
+        {each.name: each for each in agents},
+        {each.name: each for each in webhooks},
+        latest,
+    )
+
+
+async def contents_of(reader: Reader, workspace_id: str, names: Iterable[str]) -> dict[str, str]:
+    """What each of these datastores holds. The empty ones are left out."""
+    if not (wanted := [(name,) for name in names]):
+        return {}
+    rows = await reader.rows(SQL.contents(workspace_id=workspace_id, names=wanted))
+    return {name: content for name, content in rows if content}
+
+
+async def _functions(
+    reader: Reader, workspace_id: str, names: Collection[str], *, live: bool
+) -> dict[str, Function]:
+    find = partial(FUNCTIONS.find, workspace_id=workspace_id, version=None, live=live, limit=_PAGE)
+    rows = [(name,) for name in names]
+    found: dict[str, Function] = {}
+    for start in range(0, len(rows), _PAGE):
+        page = await reader.all(find(names=rows[start : start + _PAGE]), Function)
+        found |= {function.name: function for function in page}
+    return found

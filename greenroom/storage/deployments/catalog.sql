@@ -1,0 +1,26 @@
+-- name: stamps
+-- Of every definition, something that changes with it. A webhook's own stamp moves with each delivery.
+SELECT 'function', name, stamp FROM functions WHERE workspace_id = :workspace_id
+UNION ALL
+SELECT 'datastore', name, stamp FROM datastores WHERE workspace_id = :workspace_id
+UNION ALL
+SELECT kind, name, document FROM presets WHERE workspace_id = :workspace_id
+UNION ALL
+SELECT 'webhook', name, id || ' ' || url || ' ' || types || CASE WHEN enabled THEN '+' ELSE '-' END
+FROM webhooks WHERE workspace_id = :workspace_id;
+
+-- name: contents
+-- The counter without a name only numbers the events.
+SELECT name, CASE
+    WHEN EXISTS (SELECT 1 FROM records r
+                 WHERE (r.workspace_id, r.datastore) = (d.workspace_id, d.name)) THEN 'records'
+    WHEN EXISTS (SELECT 1 FROM counters c
+                 WHERE (c.workspace_id, c.datastore) = (d.workspace_id, d.name)
+                   AND c.name <> '') THEN 'counters'
+    WHEN EXISTS (SELECT 1 FROM events e
+                 WHERE (e.workspace_id, e.datastore) = (d.workspace_id, d.name)) THEN 'events'
+    WHEN EXISTS (SELECT 1 FROM schedules s
+                 WHERE (s.workspace_id, s.datastore) = (d.workspace_id, d.name)) THEN 'schedules'
+    END
+FROM datastores d
+WHERE workspace_id = :workspace_id AND name IN (SELECT name FROM ROWS(:names; name TEXT) AS wanted);

@@ -1,0 +1,156 @@
+"""A deploy's one transaction. Each step is what its own route would write, audit entry and all."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, cast
+
+from msgspec.structs import asdict, replace
+
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.deployments.planning import Catalog, Compiled, Plan, Step
+from greenroom.runtime.effects.webhooks import StoredWebhook, Webhook, new_secret
+from greenroom.runtime.ids import new_token
+from greenroom.runtime.transactions.datastores import Datastore, DatastoreFields
+from greenroom.runtime.transactions.functions import Function
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.chat.toolsets import TOOLSETS, toolset_query
+from greenroom.storage.effects.events import Stream, newest_sequences
+from greenroom.storage.effects.webhooks import delete_webhooks, find_webhook, webhook_query
+from greenroom.storage.engine import locks
+from greenroom.storage.engine.database import Locks, Transaction
+from greenroom.storage.transactions.clearing import begin_clearing
+from greenroom.storage.transactions.commit import writing_locks
+from greenroom.storage.transactions.definitions import (
+    add_version,
+    datastore_query,
+    delete_datastore,
+    delete_function,
+    save_datastore,
+    update_function,
+)
+from greenroom.storage.transactions.journal import begin_clearing_calls
+from greenroom.storage.transactions.schedules import keeping_timers
+
+
+def switch_locks(workspace_id: str, plan: Plan) -> Locks:
+    """They wait for the waves that rest on what changes, and keep new ones out."""
+    wanted = {locks.catalog(workspace_id): True}
+    for datastore in plan.datastores:
+        wanted |= writing_locks(workspace_id, datastore.name)
+    for function in plan.functions:
+        wanted[locks.definition(workspace_id, "function", function.name)] = True
+        wanted[locks.approvals(workspace_id)] = True  # A change can cancel its requests.
+    return wanted
+
+
+class Switch:
+    def __init__(
+        self, transaction: Transaction, admin: Caller, clock: Clock, cleared_rows: int
+    ) -> None:
+        self.secrets: dict[str, str] = {}  # Of the webhooks that it has made.
+        self._transaction = transaction
+        self._admin = admin
+        self._workspace_id = admin.workspace_id
+        self._clock = clock
+        self._cleared_rows = cleared_rows
+
+    async def write(self, before: Catalog, plan: Plan, compiled: Mapping[str, Compiled]) -> None:
+        """In an order in which no step breaks a rule, since each checks those of its route."""
+        for datastore in plan.datastores:
+            await self._release_write_function(datastore)
+        for function in plan.functions:
+            await self._function(function, before, compiled)
+        for datastore in plan.datastores:
+            await self._datastore(datastore)
+        for toolset in plan.toolsets:
+            await self._toolset(toolset)
+        for agent in plan.agents:
+            await self._toolset(agent)
+        for webhook in plan.webhooks:
+            await self._webhook(webhook)
+        counts = Counter(f"{change.action}d" for change in plan.changes)
+        await self._transaction.execute(audit_query(self._admin, "deployment.applied", {**counts}))
+
+    async def _release_write_function(self, step: Step[Datastore]) -> None:
+        guard = step.before and step.before.write_function
+        if step.before and guard and guard != (step.after and step.after.write_function):
+            unguarded = replace(step.before, write_function=None)
+            await self._transaction.execute(datastore_query(self._workspace_id, unguarded))
+
+    async def _function(
+        self, step: Step[Function], before: Catalog, compiled: Mapping[str, Compiled]
+    ) -> None:
+        transaction, admin, old, new = self._transaction, self._admin, step.before, step.after
+        async with keeping_timers(transaction, self._workspace_id, step.name, self._clock):
+            if old and new is None:
+                await delete_function(transaction, admin, old.id)
+            elif old and new:
+                is_added = new.version > before.latest[step.name].version
+                days = None if new.journal_days == old.journal_days else new.journal_days
+                if is_added:
+                    await add_version(transaction, admin, new, compiled[step.name].code)
+                if days is not None or not is_added:
+                    await update_function(transaction, admin, old.id, new.version, None, days)
+            elif new:
+                await add_version(transaction, admin, new, compiled[step.name].code)
+        if old and (kept := new.journal_days if new else 0) < old.journal_days:
+            now = self._clock.now_ms()
+            await begin_clearing_calls(transaction, self._workspace_id, old.id, kept, now)
+
+    async def _datastore(self, step: Step[Datastore]) -> None:
+        transaction, admin = self._transaction, self._admin
+        if step.after is None:
+            await delete_datastore(transaction, admin, step.name)
+            await begin_clearing(transaction, self._workspace_id, step.name, self._cleared_rows)
+            return
+        values = asdict(step.after)
+        fields = cast(DatastoreFields, {name: values[name] for name in _changed_fields(step)})
+        await save_datastore(transaction, admin, step.after, fields, _event(step))
+
+    async def _toolset(self, step: Step[Any]) -> None:
+        where = {"workspace_id": self._workspace_id, "kind": step.change.kind, "name": step.name}
+        await self._transaction.execute(
+            toolset_query(self._workspace_id, step.after)
+            if step.after
+            else TOOLSETS.delete(**where),
+            audit_query(self._admin, _event(step), {"name": step.name}),
+        )
+
+    async def _webhook(self, step: Step[Webhook]) -> None:
+        transaction, name, new = self._transaction, step.name, step.after
+        stored = await find_webhook(transaction, self._workspace_id, name)
+        if stored and new and stored.datastore == new.datastore:
+            fields = {field: getattr(new, field) for field in _changed_fields(step)}
+            webhook = replace(stored.resumed(), **fields, updated_at=new.updated_at)
+            detail = {"name": name, "fields": sorted(fields), "enabled": new.enabled}
+            entry = audit_query(self._admin, "webhook.updated", detail)
+            return await transaction.execute(webhook_query(webhook), entry)
+        if stored:
+            await delete_webhooks(transaction, self._admin, name=name)
+        if new:  # One that moves to another datastore starts afresh, but keeps its secret.
+            secret = stored.secret if stored else self.secrets.setdefault(name, new_secret())
+            await self._create_webhook(new, secret)
+        return None
+
+    async def _create_webhook(self, new: Webhook, secret: str) -> None:
+        stream = Stream(self._workspace_id, new.datastore)
+        position = (await newest_sequences(self._transaction, [stream]))[stream]
+        webhook = StoredWebhook(
+            **asdict(new),
+            secret=secret,
+            workspace_id=self._workspace_id,
+            id=new_token(),
+            position=position,
+        )
+        detail = {"name": new.name, "datastore": new.datastore}
+        entry = audit_query(self._admin, "webhook.created", detail)
+        await self._transaction.execute(webhook_query(webhook), entry)
+
+
+def _event(step: Step[Any]) -> str:
+    return f"{step.change.kind}.{step.change.action}d"
+
+
+def _changed_fields(step: Step[Any]) -> set[str]:
+    return {change.field.partition(".")[0] for change in step.change.fields}
