@@ -58,7 +58,7 @@ async def _driver(
     if url.startswith(("postgresql://", "postgres://")):
         # Imported here, so that users of SQLite do not pay for asyncpg.
         from greenroom.storage.engine.asyncio_bridge import AsyncioBridge
-        from greenroom.storage.engine.postgres import PostgresDriver
+        from greenroom.storage.engine.postgres.driver import PostgresDriver
 
         nursery = await stack.enter_async_context(background())
         bridge = AsyncioBridge()

@@ -18,7 +18,7 @@ import trio
 from greenroom.runtime.errors import GreenroomError, invalid, outcome_unknown, unavailable
 from greenroom.storage.engine.asyncio_bridge import AsyncioBridge
 from greenroom.storage.engine.database import PATIENCE_SECONDS, Collision, Locks, Row
-from greenroom.storage.engine.postgres_sql import bind, bind_call, lock_numbers, stored_function
+from greenroom.storage.engine.postgres.sql import bind, bind_call, lock_numbers, stored_function
 from greenroom.storage.engine.statements import Query, Routine, RoutineCall, migration_for
 
 log = logging.getLogger("greenroom.storage")
