@@ -62,6 +62,19 @@ async def lone(cluster, rounds):
     print(f"  => its time against the release's: {share:.2f}x (target at most 0.6x: {verdict})")
 
 
+async def pooler(cluster, rounds):
+    """Embedded, one SKU, through PgBouncer against a direct connection"""
+    for shape in ({"callers": 64}, {"callers": 1, "count": 1000}):
+        entrants = {
+            f"Callers: {shape['callers']}, {mode or 'direct'}": partial(
+                run.in_own_process, cluster, pool_mode=mode, **shape
+            )
+            for mode in (None, "session", "transaction")
+        }
+        direct, session, transaction = await medians(rounds, entrants)
+        print(f"  => session {session / direct:.2f}x; transaction {transaction / direct:.2f}x")
+
+
 async def http(cluster, rounds):
     """HTTP, 64 connections, one SKU, against FastAPI"""
     for workers in (1, 2):
@@ -154,7 +167,7 @@ BENCHMARKS = {
     each.__name__: each
     for each in (
         *(sql, sqlite, crowds, lone, http, fight, memory),
-        *(express, skus, pure, generator, size, latency),
+        *(pooler, express, skus, pure, generator, size, latency),
     )
 }
 

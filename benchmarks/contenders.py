@@ -11,6 +11,7 @@ import trio
 from release import TODAY
 from rig import (
     HERE,
+    behind_pgbouncer,
     fresh_database,
     peer_server,
     processor_seconds,
@@ -64,12 +65,17 @@ async def embedded(cluster, *, other_records=0, **shape):
             return await checked_race(EmbeddedShop(await runtime.authenticate(key)), **shape)
 
 
-async def in_own_process(cluster, tree=TODAY, *, round_trip_seconds=0, count=CHECKOUTS, **shape):
+async def in_own_process(
+    cluster, tree=TODAY, *, round_trip_seconds=0, pool_mode=None, count=CHECKOUTS, **shape
+):
     """The same for a release as for today's code. The delay is that of the link to PostgreSQL."""
     with fresh_database(cluster) as database, ExitStack() as stack:
         if round_trip_seconds:
             port = stack.enter_context(slow_link(cluster.port, round_trip_seconds))
             database = database.replace(f":{cluster.port}/", f":{port}/")
+        if pool_mode:
+            database = stack.enter_context(behind_pgbouncer(database, pool_mode))
+            database += "?pgbouncer=" + ("session" if pool_mode == "session" else "true")
         manifest = tree.root / "examples" / "checkout"
         return await tree.measure(
             "checkouts", database=database, manifest=manifest, count=count, **shape

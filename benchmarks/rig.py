@@ -21,11 +21,12 @@ HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 
 from tests.support.databases import sql  # noqa: E402
+from tests.support.pooler import behind_pgbouncer  # noqa: E402
 from tests.support.postgres_cluster import Cluster  # noqa: E402
 from tests.support.proxies import slow_link  # noqa: E402
 from tests.support.servers import run_command, server_process  # noqa: E402
 
-__all__ = ["Cluster", "run_command", "server_process", "slow_link", "sql"]
+__all__ = ["Cluster", "behind_pgbouncer", "run_command", "server_process", "slow_link", "sql"]
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.databases import sql
+from tests.support.pooler import PGBOUNCER, behind_pgbouncer
 from tests.support.postgres_cluster import Cluster, find_binaries
 from tests.support.seams import Gate, SetClock, open_in
 from tests.support.servers import client, serving
@@ -43,6 +44,22 @@ def new_schema(postgres_server):
 def postgres_url(postgres_server):
     with new_schema(postgres_server) as url:
         yield url
+
+
+@pytest.fixture
+def pgbouncer():
+    if PGBOUNCER is None:
+        unavailable("install PgBouncer")
+    return behind_pgbouncer
+
+
+@pytest.fixture
+def cluster():
+    """A server of the test's own."""
+    if find_binaries() is None:
+        unavailable("install PostgreSQL")
+    with Cluster() as started:
+        yield started
 
 
 @pytest.fixture

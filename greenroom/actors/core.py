@@ -40,6 +40,7 @@ from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import Threads, background
 from greenroom.storage.transactions.commit import COMMIT
 
+ROUTINES = [COMMIT, ADVANCE]
 DRAIN_SECONDS = 15  # What accepted work gets at an orderly stop: more than one run's limit.
 RUN_THREADS = 32  # Threads start on demand; most of these exist only beside slow modules.
 LOCKED_RUN_THREADS = 8  # One for each connection that can hold locks.
@@ -86,8 +87,8 @@ async def open_core(
     retention_days: int | None,
     webhook_rules: AddressRules,
 ) -> AsyncIterator[Core]:
-    await database.install(COMMIT)
-    await database.install(ADVANCE)
+    for routine in ROUTINES:
+        await database.install(routine)
     async with AsyncExitStack() as stack:
 
         async def threads(purpose: str, count: int, queue: int = 4096) -> Threads:

@@ -1,5 +1,6 @@
 """What the commands share: options that are also environment variables, and one-line errors."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from greenroom.runtime.errors import GreenroomError
 F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_URL = "http://127.0.0.1:8400"
+_PASSWORD = re.compile(r"(?<=://)\S+(?=@)|(?<=password=)[^&\s]+")
 
 
 class Commands(click.Group):
@@ -18,7 +20,9 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except click.UsageError as mistake:
-            raise click.UsageError(mistake.format_message()) from None  # Without the usage lines.
+            # Without the usage lines, and without the password of a URL that was out of place.
+            message = _PASSWORD.sub("***", mistake.format_message())
+            raise click.UsageError(message) from None
         except (GreenroomError, OSError, KeyboardInterrupt, BaseExceptionGroup) as raised:
             cause: BaseException = raised
             while isinstance(cause, BaseExceptionGroup):

@@ -87,4 +87,29 @@ def reset_password(database: str, email: str) -> None:
     click.echo(trio.run(reset))
 
 
-COMMANDS = [serve, init, reset_password]
+@click.command()
+@database_option
+@json_option
+def check(database: str, as_json: bool) -> None:
+    """Say whether Greenroom can run on a database. Changes nothing."""
+    import trio
+
+    from greenroom.actors.core import ROUTINES
+    from greenroom.runtime.documents import as_text
+    from greenroom.storage.engine.checkup import check_database
+
+    findings = trio.run(check_database, database, ROUTINES)
+    can_run = all(finding.status != "problem" for finding in findings)
+    if as_json:
+        click.echo(as_text({"can_run": can_run, "findings": findings}))
+    else:
+        for finding in findings:
+            click.echo(f"{finding.status:9}{finding.name.replace('_', ' '):13}{finding.text}")
+            if finding.cure:
+                click.echo(f"{'':22}{finding.cure}")
+        click.echo(f"Greenroom {'can' if can_run else 'cannot'} run on this database.")
+    if not can_run:
+        raise SystemExit(1)
+
+
+COMMANDS = [serve, init, check, reset_password]

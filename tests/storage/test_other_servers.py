@@ -50,6 +50,11 @@ async def test_on_postgres_a_frozen_server_loses_its_locks_and_harms_nothing(pos
         assert await keys_in(shop, "tally") == ["N-1", "N-2"]
 
 
+async def test_behind_a_pooler_too(postgres_url, pgbouncer):
+    with pgbouncer(postgres_url, "transaction") as url:
+        await test_on_postgres_a_frozen_server_loses_its_locks_and_harms_nothing(url)
+
+
 async def test_on_sqlite_a_frozen_server_means_a_503_and_reads_go_on(sqlite_url):
     storage = StorageEnvironment(sqlite=SqliteSettings(patience_seconds=0.2))
     async with open_in(sqlite_url, storage=storage) as runtime:

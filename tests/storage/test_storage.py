@@ -1,8 +1,6 @@
 """Migrations, locks, and a database that goes away."""
 
 import asyncio
-from contextlib import suppress
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 import trio
@@ -12,62 +10,8 @@ from greenroom.storage.engine.opening import open_database
 from greenroom.storage.engine.waiting import background
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.databases import sql
+from tests.support.relay import Relay
 from tests.support.servers import client, serving, serving_tuned
-
-
-class Relay:
-    """Stands between a runtime and PostgreSQL, and fails on request."""
-
-    def __init__(self, database_url):
-        self._target = urlsplit(database_url)
-        self._conversations = set()
-        self.refuses = self.is_silent = False
-        self.cut_at = None  # A client's message with these bytes is the last to get through.
-
-    async def serve(self, task_status):
-        [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        user = self._target.netloc.rpartition("@")[0]
-        query = [pair for pair in parse_qsl(self._target.query) if pair[0] not in ("host", "port")]
-        relayed = self._target._replace(
-            netloc=f"{user}@127.0.0.1:{listener.socket.getsockname()[1]}",
-            query=urlencode([*query, ("sslmode", "disable")]),
-        )
-        task_status.started(relayed.geturl())
-        await trio.serve_listeners(self._converse, [listener])
-
-    def hang_up(self):
-        for scope in self._conversations:
-            scope.cancel()
-
-    async def _converse(self, near):
-        if self.refuses:
-            return
-        last_words = trio.Event()
-
-        async def carry(source, sink):
-            with suppress(trio.BrokenResourceError):
-                async for data in source:
-                    if source is far and last_words.is_set():
-                        break
-                    if source is near and self.cut_at and self.cut_at in data:
-                        self.cut_at = None
-                        last_words.set()
-                    if not self.is_silent:
-                        await sink.send_all(data)
-            nursery.cancel_scope.cancel()
-
-        async with await self._connect() as far, trio.open_nursery() as nursery:
-            self._conversations.add(nursery.cancel_scope)
-            nursery.start_soon(carry, near, far)
-            nursery.start_soon(carry, far, near)
-
-    async def _connect(self):
-        query = dict(parse_qsl(self._target.query))
-        host = query.get("host") or self._target.hostname
-        port = int(query.get("port") or self._target.port or 5432)
-        if host.startswith("/"):
-            return await trio.open_unix_socket(f"{host}/.s.PGSQL.{port}")
-        return await trio.open_tcp_stream(host, port)
 
 
 @pytest.fixture
@@ -189,12 +133,3 @@ def test_postgres_works_in_a_thread_where_asyncio_is_running(postgres_url):
         return datastore
 
     assert asyncio.run(host()).name == "stock"
-
-
-async def test_commits_are_durable_whatever_the_servers_default(postgres_url):
-    async with (
-        open_database(f"{postgres_url}&options=-c%20synchronous_commit%3Doff") as database,
-        database.transaction() as transaction,
-    ):
-        driver = transaction.connection
-        assert await driver._run(driver._connection.fetchval, "SHOW synchronous_commit") == "on"

@@ -25,7 +25,7 @@ def script(postgres_url, statements):
 
 def _on_postgres(url, method, text):
     async def ask():
-        connection = await asyncpg.connect(url)
+        connection = await asyncpg.connect(url.replace("pgbouncer=true&", ""))
         try:
             return await method(connection, text)
         finally:

@@ -31,14 +31,17 @@ def find_binaries() -> Path | None:
 class Cluster:
     """Runs on a free loopback port inside a `with` block, and leaves nothing behind."""
 
-    def __init__(self, binaries: Path | None = None) -> None:
+    def __init__(
+        self, binaries: Path | None = None, *, standby_of: "Cluster | None" = None
+    ) -> None:
+        self._primary = standby_of
         binaries = binaries or find_binaries()
         if binaries is None:
             raise RuntimeError("PostgreSQL is not installed: initdb was not found.")
         self.binaries = binaries
-        self.port = _free_port()
+        self.port = free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
-        self._owner = _unprivileged_user()
+        self._owner = unprivileged_user()
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
@@ -71,7 +74,34 @@ class Cluster:
         if (self._data / "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
 
+    def promote(self) -> None:
+        self._run("pg_ctl", "promote", "--wait")
+
+    def restart_with(self, files: dict[str, str]) -> None:
+        """Writes these into the data folder. Settings go in `postgresql.auto.conf`."""
+        self.stop()
+        for name, text in files.items():
+            (self._data / name).write_text(text)
+            (self._data / name).chmod(0o600)
+            if self._owner:
+                os.chown(self._data / name, self._owner.pw_uid, self._owner.pw_gid)
+        self.start()
+
     def _initialize(self) -> None:
+        if self._primary:
+            source = f"--dbname={self._primary.url}"
+            self._run("pg_basebackup", source, "--write-recovery-conf", "-c", "fast", "--no-sync")
+        else:
+            self._create()
+        with (self._data / "postgresql.conf").open("a") as settings:
+            settings.write(
+                "listen_addresses = '127.0.0.1'\n"
+                f"port = {self.port}\n"
+                "unix_socket_directories = ''\n"
+                "max_connections = 200\n"
+            )
+
+    def _create(self) -> None:
         # --no-sync spares only initdb its flush; the server keeps fsync on.
         options = ("--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync")
         for locale in _LOCALES:
@@ -81,13 +111,6 @@ class Cluster:
             except RuntimeError:
                 if locale == _LOCALES[-1]:
                     raise
-        with (self._data / "postgresql.conf").open("a") as settings:
-            settings.write(
-                "listen_addresses = '127.0.0.1'\n"
-                f"port = {self.port}\n"
-                "unix_socket_directories = ''\n"
-                "max_connections = 200\n"
-            )
 
     def _run(self, program: str, *arguments: str) -> None:
         owner = self._owner
@@ -105,7 +128,7 @@ class Cluster:
             raise RuntimeError(f"{program} failed:\n{done.stdout}{done.stderr}")
 
 
-def _unprivileged_user() -> pwd.struct_passwd | None:
+def unprivileged_user() -> pwd.struct_passwd | None:
     """PostgreSQL refuses to run as root. Anyone else runs it as themselves."""
     if os.geteuid() != 0:
         return None
@@ -115,7 +138,7 @@ def _unprivileged_user() -> pwd.struct_passwd | None:
         return pwd.getpwnam("nobody")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

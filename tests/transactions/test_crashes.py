@@ -15,13 +15,11 @@ import trio
 from greenroom import GreenroomError
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.sqlite import SqliteSettings
-from tests.conftest import unavailable
 from tests.support.checkouts import keys_in, stock_shop, until
 from tests.support.databases import sql
 from tests.support.histories.checker import UNKNOWN, Violation
 from tests.support.histories.remote import RemoteDoor
 from tests.support.histories.workload import Workload, set_up
-from tests.support.postgres_cluster import Cluster, find_binaries
 from tests.support.receivers import accept, receiving
 from tests.support.remembering import opened
 from tests.support.servers import client, server_process
@@ -141,10 +139,15 @@ async def test_a_planted_bug_in_deliveries_is_caught_when_the_server_is_killed(s
                 server.process.kill()
 
 
-async def test_histories_of_several_processes_on_postgres(postgres_url):
+@pytest.mark.parametrize("is_pooled", [False, True], ids=["direct", "through a pooler"])
+async def test_histories_of_several_processes_on_postgres(postgres_url, pgbouncer, is_pooled):
     async with judged(postgres_url, 0) as (workload, key), AsyncExitStack() as stack:
+        url = postgres_url
+        if is_pooled:  # Fewer connections than the servers open, so that they change hands.
+            url = stack.enter_context(pgbouncer(url, "transaction", default_pool_size=6))
+            url += "&pgbouncer=true"
         for _ in range(3):
-            server = await stack.enter_async_context(server_process(postgres_url, *QUIET))
+            server = await stack.enter_async_context(server_process(url, *QUIET))
             workload.doors.append(
                 RemoteDoor(await stack.enter_async_context(client(server.url, key)), workload.login)
             )
@@ -154,24 +157,21 @@ async def test_histories_of_several_processes_on_postgres(postgres_url):
 
 
 @pytest.mark.parametrize("seed", range(-(-KILLS // KILLS_PER_HISTORY)))
-async def test_the_server_recovers_by_itself_when_postgres_is_killed(seed):
-    if find_binaries() is None:
-        unavailable("install PostgreSQL")
-    with Cluster() as cluster:
-        async with (
-            judged(cluster.url, seed) as (workload, key),
-            server_process(cluster.url, *QUIET) as server,
-            client(server.url, key) as http,
-        ):
-            workload.doors.append(RemoteDoor(http, workload.login))
-            async with calling(workload):
-                for _ in range(min(KILLS, KILLS_PER_HISTORY)):
-                    await more_answers(workload, workload.random.randint(30, 80))
-                    await trio.to_thread.run_sync(cluster.stop, "immediate")
-                    assert (await http.get("/healthz")).status_code == 503
-                    await trio.to_thread.run_sync(cluster.start)
-                await more_answers(workload, 30)
-            assert (await http.get("/healthz")).status_code == 200
+async def test_the_server_recovers_by_itself_when_postgres_is_killed(seed, cluster):
+    async with (
+        judged(cluster.url, seed) as (workload, key),
+        server_process(cluster.url, *QUIET) as server,
+        client(server.url, key) as http,
+    ):
+        workload.doors.append(RemoteDoor(http, workload.login))
+        async with calling(workload):
+            for _ in range(min(KILLS, KILLS_PER_HISTORY)):
+                await more_answers(workload, workload.random.randint(30, 80))
+                await trio.to_thread.run_sync(cluster.stop, "immediate")
+                assert (await http.get("/healthz")).status_code == 503
+                await trio.to_thread.run_sync(cluster.start)
+            await more_answers(workload, 30)
+        assert (await http.get("/healthz")).status_code == 200
 
 
 async def test_sigterm_under_load_drops_no_accepted_call(database_url):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import trio
 
-from greenroom.runtime.errors import outcome_unknown, unavailable
+from greenroom.runtime.errors import invalid, outcome_unknown, unavailable
 from greenroom.storage.engine.database import PATIENCE_SECONDS, Collision, Locks, Row
 from greenroom.storage.engine.statements import (
     Column,
@@ -34,6 +34,7 @@ class SqliteSettings:
     connect: Callable[..., sqlite3.Connection] = sqlite3.connect
     patience_seconds: float = PATIENCE_SECONDS  # For the file's lock.
     retry_seconds: float = 0.001
+    version: tuple[int, ...] = sqlite3.sqlite_version_info
 
 
 class SqliteDriver:
@@ -41,8 +42,14 @@ class SqliteDriver:
     writers = 1
 
     def __init__(self, path: Path, threads: Threads, settings: SqliteSettings) -> None:
+        if settings.version < (3, 35):  # The first with RETURNING.
+            raise invalid(
+                "database",
+                f"Greenroom needs SQLite 3.35 or later, and this Python has "
+                f"{'.'.join(map(str, settings.version))}. Use a newer Python, or PostgreSQL.",
+            )
         self._settings = settings
-        self._path = path
+        self.path = path
         self._threads = threads
 
     async def connect(self) -> "SqliteConnection":
@@ -51,34 +58,27 @@ class SqliteDriver:
                 await self._threads.run(self._open), self._threads, self._settings
             )
         except (sqlite3.Error, OSError) as error:
-            raise unavailable(
-                f"The database file {self._path} cannot be opened: {error}."
-            ) from None
+            raise unavailable(f"The database file {self.path} cannot be opened: {error}.") from None
 
     def _open(self) -> sqlite3.Connection:
         with suppress(FileExistsError):
-            self._path.touch(0o600, exist_ok=False)
+            self.path.touch(0o600, exist_ok=False)
         connection = self._settings.connect(
-            self._path,
+            self.path,
             timeout=self._settings.patience_seconds,
             isolation_level=None,
             check_same_thread=False,
         )
         connection.row_factory = sqlite3.Row
-        deadline = time.monotonic() + self._settings.patience_seconds
-        while True:
-            try:
-                connection.execute("PRAGMA journal_mode = WAL")
-                connection.execute("PRAGMA synchronous = FULL")
-                connection.execute("PRAGMA secure_delete = ON")
-                connection.execute("PRAGMA cache_size = -16384")
-                return connection
-            except sqlite3.Error as error:
-                # Changing the journal mode does not wait for another process that is doing so.
-                if not _is_busy(error) or time.monotonic() > deadline:
-                    connection.close()
-                    raise
-                time.sleep(self._settings.retry_seconds)
+        try:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops short of the disk.
+            connection.execute("PRAGMA secure_delete = ON")
+            connection.execute("PRAGMA cache_size = -16384")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
 
 
 class SqliteConnection:
@@ -89,6 +89,23 @@ class SqliteConnection:
         self._connection = connection
         self._threads = threads
         self.usable = True
+
+    async def claim(self) -> None:
+        """The journal mode is kept in the file, and so holds for all connections."""
+
+        def switch() -> None:
+            deadline = time.monotonic() + self._settings.patience_seconds
+            while True:
+                try:
+                    self._connection.execute("PRAGMA journal_mode = WAL")
+                    return
+                except sqlite3.Error as error:
+                    # This does not wait for another process that is doing the same.
+                    if not _is_busy(error) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(self._settings.retry_seconds)
+
+        await self._run(switch)
 
     async def begin(self, locks: Locks, idle_seconds: int) -> None:
         await self._once_locked(lambda: 0)
@@ -173,8 +190,8 @@ class SqliteConnection:
         parts = migration_for("sqlite", schema).split(";\n")  # Not executescript, which commits.
         await self._run(lambda: [self._connection.execute(part) for part in parts])
 
-    async def tables(self) -> set[str]:
-        names = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    async def names(self) -> set[str]:
+        names = "SELECT lower(name) FROM sqlite_master"
         return await self._run(lambda: {name for (name,) in self._connection.execute(names)})
 
     async def commit(self) -> None:

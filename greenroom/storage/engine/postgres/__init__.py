@@ -1,1 +1,1 @@
-"""PostgreSQL through asyncpg. Only `driver.py` runs on trio; the rest runs on the asyncio bridge."""
+"""PostgreSQL through asyncpg. Sessions, the server and the watchdog run on the asyncio bridge."""

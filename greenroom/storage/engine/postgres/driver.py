@@ -6,7 +6,6 @@ after the locks sees all that their earlier holders committed.
 """
 
 import logging
-import math
 import re
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -17,30 +16,34 @@ import trio
 
 from greenroom.runtime.errors import GreenroomError, invalid, outcome_unknown, unavailable
 from greenroom.storage.engine.asyncio_bridge import AsyncioBridge
-from greenroom.storage.engine.database import PATIENCE_SECONDS, Collision, Locks, Row
+from greenroom.storage.engine.database import IDLE_SECONDS, Collision, Locks, Row
+from greenroom.storage.engine.postgres.server import Server, explain
+from greenroom.storage.engine.postgres.sessions import FAILURES, READ_COMMITTED, Session
+from greenroom.storage.engine.postgres.silence import Silence, Watchdog
 from greenroom.storage.engine.postgres.sql import bind, bind_call, lock_numbers, stored_function
+from greenroom.storage.engine.postgres.url import Url
 from greenroom.storage.engine.statements import Query, Routine, RoutineCall, migration_for
 
 log = logging.getLogger("greenroom.storage")
 
 T = TypeVar("T")
 
-_SILENCE_SECONDS = 60  # A server that says nothing for this long counts as gone.
-_SETTINGS = {
-    "application_name": "greenroom",
-    "default_transaction_isolation": "read committed",
-    "lock_timeout": f"{PATIENCE_SECONDS}s",
-    # Every statement is written for an index. Without these, a plan prepared while a workspace
-    # was small goes on scanning all of it once it is large.
-    "enable_seqscan": "off",
-    "enable_hashjoin": "off",
-    "enable_mergejoin": "off",
-    "enable_bitmapscan": "off",
-    "jit": "off",
-    "plan_cache_mode": "force_generic_plan",
-}
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+GRANT_CREATE = (
+    "Ask for GRANT USAGE, CREATE ON SCHEMA for this role, or for a schema that it owns, and name "
+    "that with ?schema=NAME. Only the role that owns the tables can upgrade them."
+)
+_STATEMENT_SECONDS = 60
+_MIGRATION_SECONDS = 3600
 _BUGS = (asyncpg.SyntaxOrAccessError, asyncpg.DataError, asyncpg.IntegrityConstraintViolationError)
+_NO_RIGHT = (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidSchemaNameError)
+_NAME_TAKEN = (
+    asyncpg.DuplicateTableError,
+    asyncpg.DuplicateObjectError,
+    asyncpg.DuplicateFunctionError,
+)
+_SESSION_SHARED = (asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError)
+_NAMES = """SELECT relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE nspname = $1"""
 
 
 class _Unanswered(GreenroomError):
@@ -55,171 +58,206 @@ class PostgresDriver:
     readers = 4
     writers = 8
 
-    def __init__(self, url: str, bridge: AsyncioBridge) -> None:
-        self._url = url
-        self._bridge = bridge
+    def __init__(self, url: Url, bridge: AsyncioBridge) -> None:
+        self.server = Server(url)
+        self.bridge = bridge
+        self.watchdog = Watchdog(self.server)
         self._has_connected = False
 
     async def connect(self) -> "PostgresConnection":
-        connecting = asyncpg.connect(self._url, timeout=5, server_settings=_SETTINGS)
         try:
             with trio.CancelScope(shield=True):  # A connection that nobody takes would stay open.
-                connection = PostgresConnection(await self._bridge.run(connecting), self._bridge)
-                await connection.require_durable_commits()
-        except ValueError:
-            raise invalid("database", "The PostgreSQL URL is malformed.") from None
-        except _FAILURES as error:
-            cause = str(error).rstrip(".") or "no answer in time"
-            if not self._has_connected:  # The operator is listening, and not yet any caller.
-                raise unavailable(f"PostgreSQL cannot be reached: {cause}.") from None
-            log.warning("PostgreSQL cannot be reached: %s", cause)  # It names a host and a user.
-            raise unavailable("PostgreSQL cannot be reached.") from None
+                session = await self.bridge.run(self.server.connect())
+        except (*FAILURES, GreenroomError) as error:
+            is_of_url = isinstance(error, GreenroomError)
+            cause = str(error) if is_of_url else f"PostgreSQL cannot be reached: {explain(error)}"
+            if self._has_connected:  # The cause is for the operator, and not for a caller.
+                log.warning("%s", cause)
+                raise unavailable("PostgreSQL cannot be reached, or is read-only.") from None
+            if is_of_url:
+                raise
+            raise GreenroomError("unavailable", cause, retry_after=1) from None
         self._has_connected = True
-        if connection.encoding != "UTF8":
-            await connection.close()
-            raise invalid("database", "The PostgreSQL database must have the encoding UTF8.")
-        return connection
+        return PostgresConnection(session, self)
 
 
 class PostgresConnection:
-    def __init__(self, connection: "asyncpg.Connection[Any]", bridge: AsyncioBridge) -> None:
-        self._connection = connection
-        self._bridge = bridge
-        self._statement_seconds: float | None = None
-        self.encoding: str = connection.get_settings().server_encoding
+    def __init__(self, session: Session, driver: PostgresDriver) -> None:
+        self.session = session
+        self._server, self._bridge, self._watchdog = driver.server, driver.bridge, driver.watchdog
+        self._generation = self._server.generation
 
     @property
     def usable(self) -> bool:
-        return not self._connection.is_closed()
+        if self._generation != self._server.generation or not self._is_open:
+            return False
+        return not (self.session.has_turned_read_only and self._server.url.must_be_writable)
 
-    async def require_durable_commits(self) -> None:
-        """Only `off` is overridden: a stricter setting, for replicas, stays."""
-        await self._run(
-            self._connection.execute,
-            "SELECT set_config('synchronous_commit', 'on', false) "
-            "WHERE current_setting('synchronous_commit') = 'off'",
-        )
+    @property
+    def _is_open(self) -> bool:
+        return not self.session.connection.is_closed()
+
+    async def claim(self) -> None:
+        """Nothing is to do: the schema is made with the tables, in their transaction."""
 
     async def begin(self, locks: Locks, idle_seconds: int) -> None:
         taking = ", ".join(
             f"pg_advisory_xact_lock{'' if exclusive else '_shared'}({number})"
-            for number, exclusive in lock_numbers(locks)
+            for number, exclusive in lock_numbers(locks, self._server.schema)
         )
-        await self._run(
-            self._connection.execute,
-            f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s';"
+        settings = {
+            "idle_in_transaction_session_timeout": f"{idle_seconds}s",
             # For a process that freezes while rows are being sent to it, and so is never idle.
-            f"SET LOCAL tcp_user_timeout = '{idle_seconds}s'; SELECT {taking}",
-        )
+            "tcp_user_timeout": f"{idle_seconds}s",
+        }
+        await self._run(self.session.begin, READ_COMMITTED, settings, f"SELECT {taking}")
 
     async def begin_snapshot(self) -> None:
-        await self._run(
-            self._connection.execute,
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-            "SET LOCAL idle_in_transaction_session_timeout = '5min'",
-        )
+        settings = {"idle_in_transaction_session_timeout": "5min"}
+        await self._run(self.session.begin, "ISOLATION LEVEL REPEATABLE READ READ ONLY", settings)
+
+    async def ask(self, text: str, *arguments: Any) -> Sequence[Row]:
+        return await self._run(self.session.fetch, text, *arguments)
 
     async def fetch(self, query: Query) -> Sequence[Row]:
         text, arguments = bind([query])
-        rows: Sequence[Row] = await self._run(self._connection.fetch, text, *arguments)
-        return rows
+        return await self._run(self.session.fetch, text, *arguments)
 
     async def fetch_within(self, query: Query, seconds: float) -> Sequence[Row]:
-        """The settings stay, so this is for a connection that serves nothing else."""
-        if seconds != self._statement_seconds:
-            await self._run(
-                self._connection.execute,
-                f"SET statement_timeout = {math.ceil(seconds * 1000)};"
-                "SET max_parallel_workers_per_gather = 0",  # One core is a report's share.
-            )
-            self._statement_seconds = seconds
-        return await self.fetch(query)
+        text, arguments = bind([query])
+        return await self._run(self.session.report, seconds, text, *arguments)
 
     async def execute(self, queries: Sequence[Query]) -> None:
         text, arguments = bind(queries)
-        await self._run(self._connection.fetch, text, *arguments)
+        await self._run(self.session.fetch, text, *arguments)
 
     async def run(self, call: RoutineCall) -> int:
         return await self._call({}, call)
 
     async def commit_alone(self, locks: Locks, call: RoutineCall) -> int:
+        if self.session.is_pooled:
+            return await self._commit_through_pooler(locks, call)
         try:
             return await self._call(locks, call)
         except _Unanswered:
             raise outcome_unknown("PostgreSQL did not confirm the commit.") from None
 
+    async def _commit_through_pooler(self, locks: Locks, call: RoutineCall) -> int:
+        try:
+            await self.begin({}, IDLE_SECONDS)
+            verdict = await self._call(locks, call)
+            await self.commit()
+        except BaseException:
+            with trio.CancelScope(shield=True):
+                await self.rollback()
+            raise
+        return verdict
+
     async def _call(self, locks: Locks, call: RoutineCall) -> int:
-        text, arguments = bind_call(locks, call)
-        verdict: int = await self._run(self._connection.fetchval, text, *arguments)
+        text, arguments = bind_call(lock_numbers(locks, self._server.schema), call)
+        verdict: int = (await self._run(self.session.fetch, text, *arguments))[0][0]
         return verdict
 
     async def has(self, routine: Routine) -> bool:
-        exists = "SELECT to_regproc($1) IS NOT NULL"
         name = stored_function(routine).name
-        return bool(await self._run(self._connection.fetchval, exists, name))
+        return bool(await self.ask("SELECT 1 WHERE to_regproc($1) IS NOT NULL", name))
 
     async def install(self, routine: Routine) -> None:
-        await self._run(self._connection.execute, stored_function(routine).definition)
+        await self._create(stored_function(routine).definition)
 
     async def define(self, schema: str) -> None:
         schema = migration_for("postgres", schema)
         # Text sorts by code point, as in SQLite, whatever the database's locale.
         schema = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', schema)
         schema = re.sub(r"\bBLOB\b", "BYTEA", schema).replace(" WITHOUT ROWID", "")
-        await self._run(self._connection.execute, schema)
+        # IF NOT EXISTS would need the right to create a schema even where there is one.
+        own = self._server.url.schema
+        if own and not await self.ask("SELECT 1 FROM pg_namespace WHERE nspname = $1", own):
+            await self._create(f'CREATE SCHEMA "{own}"')
+        await self._create(schema)
 
-    async def tables(self) -> set[str]:
-        names = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
-        return {name for (name,) in await self._run(self._connection.fetch, names)}
+    async def _create(self, script: str) -> None:
+        async def create() -> None:
+            try:
+                await self.session.execute(script)
+            except (*_NO_RIGHT, *_NAME_TAKEN) as error:
+                cure = GRANT_CREATE if isinstance(error, _NO_RIGHT) else "Use ?schema=NAME."
+                cause = f"Greenroom cannot create its tables: {error.args[0]}."
+                raise invalid("database", f"{cause} Nothing was changed. {cure}") from None
+
+        await self._run(create, seconds=_MIGRATION_SECONDS)
+
+    async def names(self) -> set[str]:
+        return {name for (name,) in await self.ask(_NAMES, self._server.schema)}
 
     async def commit(self) -> None:
-        if not self.usable:
+        if not self._is_open:
             raise unavailable("The connection to PostgreSQL was lost.")
         try:
-            await self._run(self._connection.execute, "COMMIT")
+            await self._run(self.session.execute, "COMMIT")
         except GreenroomError:
             raise outcome_unknown("PostgreSQL did not confirm the commit.") from None
 
     async def rollback(self) -> None:
-        if self.usable:
+        if self._is_open:
             try:
-                await self._run(self._connection.execute, "ROLLBACK")
+                await self._run(self.session.execute, "ROLLBACK")
             except GreenroomError:
                 await self.close()
 
     async def close(self) -> None:
-        with trio.CancelScope(shield=True), suppress(*_FAILURES):
-            await self._bridge.run(self._connection.close(timeout=1))
+        patience = 1 if self.usable else 0.001  # One that was retired may never answer.
+        with trio.CancelScope(shield=True), suppress(*FAILURES):
+            await self._bridge.run(self.session.connection.close(timeout=patience))
 
-    async def _run(self, method: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> T:
-        with trio.move_on_after(_SILENCE_SECONDS):
-            try:
-                return await self._bridge.run(self._hanging_up_if_cancelled(method, arguments))
-            except asyncpg.UniqueViolationError:
-                raise Collision from None
-            except _BUGS as error:
-                # Without the error's detail, which can quote a row.
-                raise RuntimeError(f"PostgreSQL refused a statement: {error.args[0]}") from None
-            except asyncpg.LockNotAvailableError:
-                raise unavailable("The data stayed locked by another process.") from None
-            except asyncpg.PostgresError as error:
-                failure = unavailable if _is_rolled_back(error) else _Unanswered
-                raise failure(f"PostgreSQL failed: {error.args[0]}.") from None
-            except _FAILURES:
-                raise _Unanswered("The connection to PostgreSQL was lost.") from None
-        raise _Unanswered("PostgreSQL stopped answering.")
-
-    async def _hanging_up_if_cancelled(
-        self, method: Callable[..., Coroutine[Any, Any, T]], arguments: Sequence[Any]
+    async def _run(
+        self,
+        method: Callable[..., Coroutine[Any, Any, T]],
+        *arguments: Any,
+        seconds: float = _STATEMENT_SECONDS,
     ) -> T:
-        """Hanging up rolls back, and needs no answer from a server that may be gone."""
         try:
-            return await method(*arguments)
+            return await self._bridge.run(self._watched(method, arguments, seconds))
+        except asyncpg.ReadOnlySQLTransactionError:
+            self._server.retire_sessions()  # After a failover, new ones lead to the new primary.
+            raise unavailable("PostgreSQL is read-only.") from None
+        except FAILURES as error:
+            raise _translate(error) from None
+
+    async def _watched(
+        self,
+        method: Callable[..., Coroutine[Any, Any, T]],
+        arguments: Sequence[Any],
+        seconds: float,
+    ) -> T:
+        try:
+            with self._watchdog.watching(self.session, seconds):
+                return await method(*arguments)
         except asyncpg.PostgresError:
             raise
         except BaseException:
-            self._connection.terminate()
+            # Hanging up rolls back, and needs no answer from a server that may be gone.
+            self.session.connection.terminate()
             raise
+
+
+def _translate(error: Exception) -> Exception:
+    if isinstance(error, Silence):
+        return _Unanswered("PostgreSQL stopped answering.")
+    if not isinstance(error, asyncpg.PostgresError):
+        return _Unanswered("The connection to PostgreSQL was lost.")
+    cause = error.args[0]  # Without the error's detail, which can quote a row.
+    if isinstance(error, asyncpg.UniqueViolationError):
+        return Collision()
+    if isinstance(error, asyncpg.InsufficientPrivilegeError):
+        return unavailable(f"Greenroom's role in PostgreSQL needs a GRANT: {cause}.")
+    if isinstance(error, _SESSION_SHARED):
+        return unavailable("A pooler in transaction mode needs ?pgbouncer=true in the URL.")
+    if isinstance(error, _BUGS):
+        return RuntimeError(f"PostgreSQL refused a statement: {cause}")
+    if isinstance(error, asyncpg.LockNotAvailableError):
+        return unavailable("The data stayed locked by another process.")
+    return (unavailable if _is_rolled_back(error) else _Unanswered)(f"PostgreSQL failed: {cause}.")
 
 
 def _is_rolled_back(error: asyncpg.PostgresError) -> bool:

@@ -1,7 +1,7 @@
 """Statements, routines and locks as PostgreSQL spells them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -57,9 +57,28 @@ class _Parameters:
         return f"(SELECT {picks} FROM jsonb_array_elements({self.spell(name)}))"
 
 
-def lock_numbers(locks: Locks) -> list[tuple[int, bool]]:
-    """They are taken all at once and in this order, so no two transactions wait for each other."""
-    return sorted((_lock_number(name), exclusive) for name, exclusive in locks.items())
+def setting(settings: Mapping[str, str], *, is_local: bool, is_durable: bool = False) -> str:
+    """For durable commits only `off` is overridden: a stricter setting, for replicas, stays."""
+    calls = (f"set_config({_text(n)}, {_text(value)}, {is_local})" for n, value in settings.items())
+    durable = (
+        f"; SELECT set_config('synchronous_commit', 'on', {is_local}) "
+        "WHERE current_setting('synchronous_commit') = 'off'"
+    )
+    return f"SELECT {', '.join(calls)}{durable if is_durable else ''}"
+
+
+def _text(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace("'", "''")
+    return f"E'{escaped}'"
+
+
+def lock_numbers(locks: Locks, schema: str | None) -> list[tuple[int, bool]]:
+    """They are taken all at once and in this order, so no two transactions wait for each other.
+
+    Advisory locks belong to the whole database, so each schema has names of its own.
+    """
+    prefix = "" if schema == "public" else f"{schema}:"
+    return sorted((_lock_number(prefix + name), exclusive) for name, exclusive in locks.items())
 
 
 @lru_cache(maxsize=4096)
@@ -83,12 +102,12 @@ def _render(
     return texts[0] if len(texts) == 1 else f"WITH {steps} SELECT", list(parameters.numbers)
 
 
-def bind_call(locks: Locks, call: RoutineCall) -> tuple[str, list[Any]]:
+def bind_call(locks: list[tuple[int, bool]], call: RoutineCall) -> tuple[str, list[Any]]:
     function = stored_function(call.routine)
     tables = [
         *(call.check.values[name] for name in function.check_parameters),
         *(call.rows.get(step) for step in call.routine.steps),
-        lock_numbers(locks),
+        locks,
     ]
     return function.call, [as_text(rows) if rows else None for rows in tables]
 

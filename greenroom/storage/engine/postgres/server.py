@@ -1,0 +1,227 @@
+"""From a URL to sessions on a server that takes writes."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import asyncpg
+
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.storage.engine.database import PATIENCE_SECONDS
+from greenroom.storage.engine.postgres.sessions import FAILURES, PooledSession, Session
+from greenroom.storage.engine.postgres.url import Url, malformed
+
+OLDEST_VERSION = 12  # The first with `plan_cache_mode`.
+
+_TRIAL_SECONDS = 1
+_SETTINGS = {
+    "default_transaction_isolation": "read committed",
+    "lock_timeout": f"{PATIENCE_SECONDS}s",
+    # Every statement is written for an index. Without these, a plan prepared while a workspace
+    # was small goes on scanning all of it once it is large.
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_bitmapscan": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
+_SOCKET_OPTIONS = {  # Each system has some of these. libpq, too, passes over the others.
+    "TCP_KEEPIDLE": "keepalives_idle",
+    "TCP_KEEPALIVE": "keepalives_idle",
+    "TCP_KEEPINTVL": "keepalives_interval",
+    "TCP_KEEPCNT": "keepalives_count",
+    "TCP_USER_TIMEOUT": "tcp_user_timeout",
+}
+_STATE = """SELECT current_setting('transaction_read_only') = 'on', current_schema(),
+    current_setting('server_encoding')"""
+
+
+class ReadOnly(OSError):
+    pass
+
+
+class Server:
+    def __init__(self, url: Url) -> None:
+        self.url = url
+        self.schema = url.schema  # Without the option, the first connection tells.
+        self.is_pooled = url.pgbouncer == "true"
+        self.generation = 0  # Sessions of an earlier one may lead to a server that was replaced.
+        self.is_silent = False
+        self._trial: asyncio.Task[None] | None = None
+        self._hosts = url.hosts
+        self._settings = url.settings | _SETTINGS
+        if url.schema:
+            self._settings["search_path"] = f'"{url.schema}"'
+
+    def retire_sessions(self) -> None:
+        self.generation += 1
+
+    async def connect(self) -> Session:
+        """While the server is silent one attempt waits for it, and not each caller in a queue."""
+        if self.is_silent:
+            if self._trial is None or self._trial.done():
+                self._trial = asyncio.create_task(self._try_again())
+            await asyncio.wait([self._trial], timeout=_TRIAL_SECONDS)
+            if self.is_silent:
+                raise TimeoutError
+        return await self.connect_now()
+
+    async def _try_again(self) -> None:
+        with suppress(*FAILURES, GreenroomError):
+            (await self.connect_now()).connection.terminate()
+
+    async def connect_now(self) -> Session:
+        """Tries the hosts in turn, beginning with the one that last answered."""
+        failures = []
+        for host in self._hosts:
+            try:
+                async with asyncio.timeout(self.url.connect_seconds):
+                    session = await self._open(host)
+            except FAILURES as failure:
+                failures.append(failure)
+                continue
+            if host != self._hosts[0]:
+                self._hosts = sorted(self._hosts, key=lambda other: other != host)
+                self.retire_sessions()
+            self.is_silent = False
+            return session
+        self.is_silent = all(isinstance(failure, TimeoutError) for failure in failures)
+        raise failures[0]
+
+    async def _open(self, host: str) -> Session:
+        kind = PooledSession if self.is_pooled else Session
+        session = kind(await self._dial(host, is_pooled=kind.is_pooled), self._settings)
+        try:
+            _tune(session.transport.get_extra_info("socket"), self.url.numbers)
+            is_trusted = session.is_pooled or self.url.pgbouncer == "session"
+            if is_trusted or await is_direct(session):
+                await self._admit(session)
+                return session
+        except BaseException:
+            session.connection.terminate()
+            raise
+        # Nothing shows for certain that a pooler is in session mode, so the other is assumed.
+        self.is_pooled = True
+        session.connection.terminate()
+        return await self._open(host)
+
+    async def _dial(self, host: str, *, is_pooled: bool) -> "asyncpg.Connection[Any]":
+        is_of_system = self.url.options.get("sslrootcert") == "system"
+        try:
+            tls = await asyncio.to_thread(_system_tls, self.url.options) if is_of_system else None
+            return await asyncpg.connect(
+                host,
+                ssl=tls,
+                timeout=self.url.connect_seconds,
+                server_settings=self.url.startup,
+                statement_cache_size=0 if is_pooled else 100,
+            )
+        except ssl.SSLError:  # A wrong certificate is a ValueError too.
+            raise
+        except asyncpg.ClientConfigurationError as error:
+            if "root certificate" in error.args[0]:
+                raise _needs("a root certificate. Give sslrootcert=FILE or =system") from None
+            raise malformed() from None
+        except (ValueError, OverflowError):  # Their texts quote the URL.
+            raise malformed() from None
+
+    async def _admit(self, session: Session) -> None:
+        if session.connection.get_server_version().major < OLDEST_VERSION:
+            raise _needs(f"version {OLDEST_VERSION} or later. Upgrade the server")
+        try:
+            await session.set_up()
+            [(is_read_only, schema, encoding)] = await session.fetch(_STATE)
+        except (
+            asyncpg.SyntaxOrAccessError,
+            asyncpg.DataError,
+            asyncpg.CantChangeRuntimeParamError,
+        ) as error:
+            # Any option that is not libpq's is taken for one of the server's settings.
+            raise invalid(
+                "database",
+                f"PostgreSQL refused an option of the URL: {error.args[0]}. "
+                "Correct it, or leave it out.",
+            ) from None
+        if encoding != "UTF8":
+            raise invalid("database", "The PostgreSQL database must have the encoding UTF8.")
+        if is_read_only and self.url.must_be_writable:
+            raise ReadOnly  # Reads would stay with it, and go stale, once another takes over.
+        self.schema = self.schema or schema
+
+
+async def is_direct(session: Session) -> bool:
+    """A pooler greets its clients with process ids that it makes up."""
+    told = session.connection.get_server_pid()
+    return await session.connection.execute(f"SELECT WHERE pg_backend_pid() = {told}") == "SELECT 1"
+
+
+def explain(failure: BaseException) -> str:
+    """Why no connection was made, and the cure. It may name a host and a user, and no password."""
+    cause = str(failure).partition("\n")[0].rstrip(".")
+    match failure:
+        case ReadOnly():
+            return "it is read-only, as a standby is. Connect to the primary."
+        case ssl.SSLCertVerificationError():
+            return (
+                f"its certificate was refused: {failure.verify_message.rstrip('.')}. Connect by "
+                "the name in the certificate, and give its authority with sslrootcert."
+            )
+        case ssl.SSLError() | FileNotFoundError() | PermissionError():
+            return f"{cause}. Check any files that sslrootcert, sslcrl, sslcert and sslkey name."
+        case TimeoutError():
+            return "no answer in time. Check its address, firewall and pool, or connect_timeout."
+        case asyncpg.TooManyConnectionsError():
+            return f"{cause}. Allow more, or connect through a pooler."
+        case asyncpg.InvalidAuthorizationSpecificationError():
+            return f"{cause}. Check the user, the password and sslmode."
+        case asyncpg.InvalidCatalogNameError():
+            return f"{cause}. Create it, or correct the URL."
+        case ConnectionError() if "SSL" in cause:
+            return f"{cause}. Turn TLS on there, since sslmode asks for it."
+        case OSError():
+            return f"{cause}. Check the host and the port, and that it runs."
+    return f"{cause}."
+
+
+def _needs(what: str) -> GreenroomError:
+    return invalid("database", f"This connection to PostgreSQL needs {what}.")
+
+
+def _tune(link: socket.socket, numbers: Mapping[str, int]) -> None:
+    if link.family == socket.AF_UNIX:
+        return
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, numbers.get("keepalives", 1))
+    for constant, option in _SOCKET_OPTIONS.items():
+        if numbers.get(option) and hasattr(socket, constant):
+            try:
+                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, constant), numbers[option])
+            except OSError:
+                raise invalid("database", f"The PostgreSQL option {option} is too large.") from None
+
+
+def _system_tls(options: Mapping[str, str]) -> ssl.SSLContext:
+    """For `sslrootcert=system`, which asyncpg would take for a file's name."""
+
+    def file(option: str, usual_name: str) -> str | Path | None:
+        usual = Path.home() / ".postgresql" / usual_name
+        return options.get(option) or (usual if usual.exists() else None)
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_default_verify_paths()
+    context.set_alpn_protocols(["postgresql"])
+    if revoked := file("sslcrl", "root.crl"):
+        context.load_verify_locations(revoked)
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
+    if certificate := file("sslcert", "postgresql.crt"):
+        key = file("sslkey", "postgresql.key")
+        context.load_cert_chain(certificate, key, lambda: options.get("sslpassword", ""))
+    if oldest := options.get("ssl_min_protocol_version"):
+        context.minimum_version = ssl.TLSVersion[oldest.replace(".", "_")]
+    if newest := options.get("ssl_max_protocol_version"):
+        context.maximum_version = ssl.TLSVersion[newest.replace(".", "_")]
+    return context

@@ -1,0 +1,87 @@
+"""Through a real PgBouncer. `test_crashes.py` runs histories through one too."""
+
+from urllib.parse import urlsplit
+
+import pytest
+
+from greenroom import GreenroomError
+from greenroom.storage.engine.opening import StorageEnvironment, open_database
+from tests.storage.hosted.support import check, shown, value
+from tests.support.checkouts import keys_in, register_tally, together
+from tests.support.databases import script, sql
+from tests.support.seams import open_in
+
+MODES = [
+    ("session", ""),
+    ("session", "&pgbouncer=session"),
+    ("transaction", ""),
+    ("transaction", "&pgbouncer=true"),
+]
+
+
+@pytest.mark.parametrize(("mode", "option"), MODES)
+async def test_two_runtimes_share_a_counter(postgres_url, pgbouncer, mode, option):
+    with pgbouncer(postgres_url, mode) as url:
+        async with open_in(url + option) as one, open_in(url + option) as other:
+            shops = [await one.workspace(), await other.workspace()]
+            await register_tally(shops[0])
+            calls = await together(*(shop.call("function__tally") for shop in shops * 10))
+            assert {call.status for call in calls} == {"succeeded"}
+            assert set(await keys_in(shops[1], "tally")) == {f"N-{n + 1}" for n in range(20)}
+
+
+@pytest.mark.parametrize(("mode", "option"), MODES)
+async def test_the_settings_hold_whatever_the_servers_defaults(
+    own_database, pgbouncer, mode, option
+):
+    name = urlsplit(own_database).path[1:]
+    sql(own_database, f"ALTER DATABASE {name} SET synchronous_commit = off")
+    sql(own_database, f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
+    names = ("synchronous_commit", "transaction_isolation", "lock_timeout", "work_mem")
+    with pgbouncer(own_database, mode) as url:
+        found = await shown(f"{url}?options=-c%20work_mem%3D5MB{option}", *names)
+    assert found == ["on", "read committed", "10s", "5MB"]
+
+
+@pytest.mark.parametrize("option", ["", "&pgbouncer=true"])
+async def test_nothing_is_left_for_the_poolers_next_client(postgres_url, pgbouncer, option):
+    with pgbouncer(postgres_url, "transaction", default_pool_size=1) as url:
+        async with open_in(url + option) as runtime:
+            await register_tally(shop := await runtime.workspace())
+            await shop.call("function__tally")
+            await shop.usage.summary()
+        script(
+            url.partition("?")[0],
+            """DO $$ BEGIN
+                ASSERT NOT EXISTS (SELECT FROM pg_settings WHERE source = 'session'
+                    AND name NOT IN ('application_name', 'client_encoding'));
+                ASSERT NOT EXISTS (SELECT FROM pg_prepared_statements);
+            END $$""",
+        )
+
+
+async def test_a_report_is_cut_off_and_its_connection_goes_on(postgres_url, pgbouncer):
+    with pgbouncer(postgres_url, "transaction") as url:
+        async with open_database(url, StorageEnvironment(report_seconds=0.5)) as database:
+            with pytest.raises(GreenroomError, match="report took over"):
+                await value(database.reports("w"), "SELECT pg_sleep(30)")
+            assert await value(database.reports("w"), "SELECT 1") == 1
+
+
+async def test_a_wrong_promise_of_session_mode_names_the_option(postgres_url, pgbouncer):
+    with (
+        pgbouncer(postgres_url, "transaction", server_reset_query_always=1) as url,
+        pytest.raises(GreenroomError, match="pgbouncer=true"),
+    ):
+        async with open_in(f"{url}&pgbouncer=session"):
+            pass
+
+
+def test_check_finds_a_pooler(postgres_url, pgbouncer):
+    assert check(postgres_url)[0]["pooler"]["text"] == "none found"
+    with pgbouncer(postgres_url, "transaction") as url:
+        findings, can_run = check(url)
+    assert can_run and "pgbouncer=true" in findings["pooler"]["cure"]
+    with pgbouncer(postgres_url, "statement") as url:
+        findings, can_run = check(url)
+    assert not can_run and "statement pooling" in findings["connection"]["text"]
