@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: help demo test lint deployed answers client templates interpreters simulate crash constraints
-.PHONY: bench languages neighbours fairness timers journal queries events
+.PHONY: bench languages neighbours fairness timers journal load queries events
 
 help:
 	@echo "make demo         run the demo"
@@ -25,6 +25,7 @@ help:
 	@echo "make journal      measure what the journal costs, and its pages; needs PostgreSQL"
 	@echo "make queries      measure queries and indexes among 1,000,000 records; needs PostgreSQL"
 	@echo "make events       measure events and webhooks; needs PostgreSQL"
+	@echo "make load         measure greenroom load (ROWS='100000 1000000'); needs PostgreSQL"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -85,6 +86,9 @@ journal: $(INSTALLED)
 
 queries: $(INSTALLED)
 	$(BIN)/python benchmarks/queries.py $(ONLY)
+
+load: $(INSTALLED)
+	$(BIN)/python benchmarks/load.py $(if $(ROWS),--rows $(ROWS))
 
 # One resolution for every supported Python and platform, which pip alone cannot make.
 constraints: | $(BIN)/pip

@@ -7,6 +7,7 @@ from greenroom.cli import (
     export_commands,
     journal_commands,
     loadtest_commands,
+    record_commands,
     server_commands,
 )
 from greenroom.cli.mcp_command import mcp
@@ -21,6 +22,7 @@ def main() -> None:
 
 for _command in (
     *author_commands.COMMANDS,
+    *record_commands.COMMANDS,
     *journal_commands.COMMANDS,
     *server_commands.COMMANDS,
     *export_commands.COMMANDS,

@@ -25,7 +25,8 @@ def export(database: str, workspace: str, file: Path) -> None:
     """Write a whole workspace as JSON Lines, to FILE or standard output."""
     import trio
 
-    from greenroom.cli.export_files import destination, report, run_export
+    from greenroom.cli.destination import destination
+    from greenroom.cli.export_files import report, run_export
     from greenroom.storage.engine.opening import require_existing
 
     require_existing(database)

@@ -60,4 +60,5 @@ class FaultyFile(GreenroomError):
         lines += (f"  {fault}" for fault in self.faults)
         if unlisted := self.count - len(self.faults):
             lines.append(f"  and {unlisted:,} more")
+        self.lines = lines
         super().__init__("validation_error", "\n".join(lines))

@@ -1,0 +1,82 @@
+"""`greenroom dump`: a datastore's records as JSON Lines, or as CSV for reading."""
+
+import codecs
+import csv
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+import click
+
+from greenroom.cli.destination import destination
+from greenroom.cli.records.showing import named_datastore, progress_bar, records
+from greenroom.client import Client
+from greenroom.runtime.documents import as_text, decode, encode
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.transactions.datastores import Record
+
+_PAGE_SIZE = 200  # The most that a list gives.
+_MOST_COLUMNS = 16_384  # As in a spreadsheet.
+# Where a formula could begin. A spreadsheet that expects semicolons or tabs begins a cell after
+# each of those, and a row at each line end, whatever quotes stand around them.
+_SIGN = r'(?:[^\S\t\r\n]|")*+[-=+@－＝＋＠]'
+_FORMULA = re.compile(rf"^(?=[\t\r\n]|{_SIGN})|(?<=[;\t\r\n])(?={_SIGN})")
+
+
+def dump_file(shop: Client, name: str, file: Path, *, as_csv: bool) -> None:
+    named_datastore(shop, name)
+    to_output = str(file) == "-"
+    shares_screen = to_output and sys.stdout.isatty()
+    with destination(file) as output, progress_bar(wanted=not shares_screen) as bar:
+        task = bar.add_task("Reading", total=None)
+        found = _each_record(shop, name, lambda count: bar.advance(task, count))
+        if as_csv and not to_output:
+            output.write(codecs.BOM_UTF8)  # Without which Excel reads another encoding.
+        (_write_csv if as_csv else _write_lines)(found, output)
+        count = int(bar.tasks[0].completed)
+    click.echo(f"Dumped {records(count)} from {name}.", err=True)
+
+
+def _each_record(shop: Client, name: str, advance: Callable[[int], None]) -> Iterator[Record]:
+    cursor = None
+    while True:
+        page = shop.records.list(name, limit=_PAGE_SIZE, cursor=cursor)
+        yield from page.data
+        advance(len(page.data))
+        if (cursor := page.next_cursor) is None:
+            return
+
+
+def _line(record: Record) -> bytes:
+    return encode({"$key": record.key, "$data": record.data}) + b"\n"
+
+
+def _write_lines(found: Iterable[Record], output: IO[bytes]) -> None:
+    output.writelines(map(_line, found))
+
+
+def _write_csv(found: Iterable[Record], output: IO[bytes]) -> None:
+    """The last record can add a column, so all wait on disk until the header is known."""
+    fields: dict[str, None] = {}
+    with tempfile.TemporaryFile() as waiting:
+        for record in found:
+            fields |= dict.fromkeys(record.data)
+            if len(fields) >= _MOST_COLUMNS:
+                raise invalid("format", "There are too many fields for a table. Dump JSON Lines.")
+            waiting.write(_line(record))
+        waiting.seek(0)
+        table = csv.writer(codecs.getwriter("utf-8")(output))
+        table.writerow(map(_cell, ["$key", *fields]))
+        for row in map(decode, waiting):
+            table.writerow(map(_cell, [row["$key"], *map(row["$data"].get, fields)]))
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, int | float):
+        return as_text(value)
+    return _FORMULA.sub("'", value if isinstance(value, str) else as_text(value))
