@@ -87,16 +87,16 @@ async def test_an_http2_body_after_its_answer_ends_nothing(runtime, start, metho
 
 
 async def test_an_http2_body_later_than_the_server_waits_ends_nothing(runtime):
-    async with serving_tuned(runtime, linger_seconds=0) as url, client(url) as other:
-        async with await connect(url) as stream:
-            peer = Http2(stream)
+    async with serving_tuned(runtime, linger_seconds=0) as url, await connect(url) as stream:
+        peer = Http2(stream)
+        for _ in range(6):  # More in all than the connection's window, which must be given back.
             number = await peer.begin("POST", "/datastores")
             assert await peer.status() == 401
             await trio.sleep(0.05)
+            peer.machine.send_data(number, b" " * 16_000)
             peer.machine.send_data(number, b"{}", end_stream=True)
-            await stream.send_all(peer.machine.data_to_send())
-            await trio.sleep(0.05)
-        assert (await other.get("/healthz")).status_code == 200
+            await peer.begin("GET", "/healthz", end_stream=True)
+            assert await peer.status() == 200
 
 
 async def test_what_is_not_http_ends_only_its_own_connection(url, api):

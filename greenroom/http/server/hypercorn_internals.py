@@ -13,6 +13,7 @@ So these undocumented names are used, and pyproject.toml pins the minor version:
 - `protocol.connection`, its h11 state machine, tells where one request ends and the next begins.
 - `protocol.stream` and `ASGIHTTPState` tell a response's head from its body, and Hypercorn's own
   refusal from the app's.
+- `H2Protocol.streams` is replaced, so that data for a stream that has been answered is dropped.
 """
 
 import logging
@@ -26,6 +27,7 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.protocol import ProtocolWrapper
+from hypercorn.protocol.h2 import H2Protocol
 from hypercorn.protocol.http_stream import ASGIHTTPState
 from hypercorn.trio.task_group import TaskGroup
 from hypercorn.trio.worker_context import WorkerContext
@@ -68,6 +70,18 @@ class Hypercorn:
             yield protocol
 
 
+class _AnsweredStream:
+    async def handle(self, event: object) -> None:
+        """Nobody is left to read it. Hypercorn still gives the client its window back."""
+
+
+class _Streams(dict[int, Any]):
+    """Hypercorn forgets a stream with its answer, and fails if the request's body comes later."""
+
+    def __missing__(self, stream_id: int) -> _AnsweredStream:
+        return _AnsweredStream()
+
+
 class Protocol:
     """Hypercorn's side of one connection. It begins as HTTP/1.1, and may turn into HTTP/2."""
 
@@ -105,9 +119,15 @@ class Protocol:
                 self._transport.mark_idle()
             case Updated(idle=False):
                 self._transport.mark_busy()
+                self._allow_late_bodies()
             case Closed():
                 await self._transport.aclose()
                 await self.connection_lost()
+
+    def _allow_late_bodies(self) -> None:
+        protocol = self._wrapper.protocol
+        if isinstance(protocol, H2Protocol) and not isinstance(protocol.streams, _Streams):
+            protocol.streams = _Streams(protocol.streams)
 
     async def _send(self, data: bytes) -> None:
         if self._is_own_refusal(data):  # Which has no body and no request id.
