@@ -272,3 +272,13 @@ async def test_each_change_to_a_function_is_audited_and_nothing_else_is(local_sh
     assert [(e.event, e.detail["name"]) for e in entries if e.event.startswith("function.")] == [
         (f"function.{event}", "f") for event in ("deleted", "updated", "version_created", "created")
     ]
+
+
+async def test_a_version_may_repeat_its_functions_name_but_not_change_it(api):
+    module = base64.b64encode(guests.answering({})).decode()
+    whole = {"name": "f", "description": "One.", "parameters": {"type": "object"}, "module": module}
+    path = f"/functions/{(await api.post('/functions', json=whole)).json()['id']}/versions"
+    assert (await api.post(path, json=whole)).status_code == 200
+    assert (await api.post(path, json=whole | {"description": "Two."})).json()["version"] == 2
+    renamed = await api.post(path, json=whole | {"name": "g"})
+    assert (renamed.status_code, renamed.json()["error"]["field"]) == (422, "name")

@@ -75,10 +75,18 @@ class Functions(Service):
 
     @operation(ADMIN)
     async def create_version(
-        self, id: str, *, activate: bool = True, **fields: Unpack[FunctionFields]
+        self,
+        id: str,
+        *,
+        name: Annotated[Name | None, Field(description="If given, the function's own")] = None,
+        activate: bool = True,
+        **fields: Unpack[FunctionFields],
     ) -> Function:
         """Adds the next version, unless it differs in nothing from the latest."""
         function = await self._changeable(id)
+        if name not in (None, function.name):
+            message = f"This function is named {function.name!r}, and a version cannot rename it."
+            raise invalid("name", message)
         definition, code = await compile_function(self._core, self._caller, fields)
         async with self._changing(function) as transaction:
             latest = await require_function(transaction, self._caller, id)
