@@ -57,8 +57,8 @@ class ApprovalRule:
 
     def __init__(self, rule: JsonObject, zone: tzinfo) -> None:
         self.lifetime_ms: int = 1000 * rule.get("expires_in", DAY_SECONDS)
-        self._when = Expression(rule["when"]) if "when" in rule else None
-        self._show = Expression(rule["show"])
+        self._when = Expression(rule["when"], strict=True) if "when" in rule else None
+        self._show = Expression(rule["show"], strict=True)
         self._zone = zone
 
     def applies(self, input: JsonObject, result: JsonObject, operations: Sized) -> bool:

@@ -6,6 +6,7 @@ inspected when it is compiled, and each search pays for its work from a fixed nu
 Steps, not seconds: the same search has the same outcome on every machine.
 """
 
+import operator
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta, tzinfo
 from itertools import takewhile
@@ -17,13 +18,14 @@ from jmespath.functions import Functions, signature
 from jmespath.visitor import TreeInterpreter
 
 from greenroom.runtime.dates import read_date, read_millis
-from greenroom.runtime.documents import printable
+from greenroom.runtime.documents import encode, printable
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 64
 # A fraction of a second, and enough to filter the largest record several times over.
 MAX_STEPS = 1_000_000
 _CHARACTERS_PER_STEP = 16
+_ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 # The names in a document, each with the names in it, or None where any will do.
 Readable = Mapping[str, Collection[str] | None]
@@ -60,9 +62,13 @@ class _Functions(Functions):
 
 
 class Expression:
-    """A compiled expression, which any number of threads may search with at once."""
+    """A compiled expression, which any number of threads may search with at once.
 
-    def __init__(self, source: str) -> None:
+    Whether a text is less than a number is null, as the specification says. If `strict`, it is an
+    error: a filter or `||` would make a "no" of that null.
+    """
+
+    def __init__(self, source: str, *, strict: bool = False) -> None:
         if len(source) > MAX_LENGTH:
             raise ValueError(f"the expression is longer than {MAX_LENGTH} characters")
         try:
@@ -70,13 +76,19 @@ class Expression:
         except Exception as error:
             raise ValueError(_explain(error)) from error
         _inspect(self._tree, depth=1)
+        self._strict = strict
+        # Documents hold whole characters only, so half of one can come only from an escape here.
+        self._has_escapes = "\\u" in source
 
     def search(self, document: dict[str, Any], zone: tzinfo) -> Any:
         """The result shares its parts with `document`. Every failure is a ValueError."""
         try:
-            return _Search(zone).visit(self._tree, document)
+            result = _Search(zone, self._strict).visit(self._tree, document)
+            if self._has_escapes:
+                encode(result)
         except Exception as error:
             raise ValueError(_explain(error)) from error
+        return result
 
     def roots(self) -> list[tuple[str, ...]]:
         """The names by which it goes into the document, as far as they follow one another."""
@@ -166,11 +178,14 @@ def _explain(error: Exception) -> str:
     match error:
         case RecursionError():
             return "the expression is nested too deeply"
+        case UnicodeEncodeError():
+            return "it gives text with half of a surrogate pair"
         case JMESPathTypeError():  # Its own text quotes the whole value.
             expected = " or ".join(error.expected_types)
             return f"{error.function_name}() needs {expected}, not {error.actual_type}"
     # A syntax error goes on to draw the expression with a caret under it.
-    return str(error).partition("\n")[0].removesuffix(", for expression:").rstrip(":")[:200]
+    line = str(error).partition("\n")[0].removesuffix(", for expression:").rstrip(":")[:200]
+    return line.encode(errors="backslashreplace").decode()
 
 
 class _Search(TreeInterpreter):
@@ -183,9 +198,10 @@ class _Search(TreeInterpreter):
 
     _dict_cls = dict
 
-    def __init__(self, zone: tzinfo) -> None:
+    def __init__(self, zone: tzinfo, strict: bool) -> None:
         # The base class would build a function table and a dispatch cache for every search.
         self._steps = MAX_STEPS
+        self._strict = strict
         self._zone = zone
 
     def visit(self, node: _Node, value: Any) -> Any:
@@ -193,6 +209,15 @@ class _Search(TreeInterpreter):
         if self._steps < 0:
             self._spend(0)
         return _VISITORS[node["type"]](self, node, value)
+
+    def visit_comparator(self, node: _Node, value: Any) -> Any:
+        if self._strict or node["value"] in ("eq", "ne"):
+            return super().visit_comparator(node, value)
+        left, right = (self.visit(child, value) for child in node["children"])
+        kinds = {type(left), type(right)}
+        if kinds <= {int, float} or kinds == {str}:
+            return _ORDERINGS[node["value"]](left, right)
+        return None
 
     def visit_literal(self, node: _Node, value: Any) -> Any:
         return self._copied(node["value"])
