@@ -18,8 +18,9 @@ import trio
 from greenroom.actors.http_client import LazyHttpClient, authorization, endpoint_url
 from greenroom.actors.offloader import Offloader
 from greenroom.runtime.chat.conversations import ModelRefusal
+from greenroom.runtime.chat.providers.answers import choices_in
 from greenroom.runtime.documents import JsonObject, decode_clean, encode
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.weights import weight_of_json
 from greenroom.storage.engine.waiting import Turns
 
@@ -32,6 +33,7 @@ ANSWER_BYTES = 4 << 20  # Of an answer, or of one chunk: several times what any 
 STREAM_BYTES = 64 << 20  # A stream wraps each token in a few hundred bytes.
 ANSWER_DEPTH = 64
 LONGEST_RETRY_AFTER = 3600
+LONGEST_TIMEOUT = 86_400
 
 _HINTS = {
     400: "It refused the request: a parameter may be wrong, or the messages too long.",
@@ -56,6 +58,10 @@ class ModelSettings:
 
 class Model:
     def __init__(self, settings: ModelSettings, offloader: Offloader) -> None:
+        if not 0 < settings.timeout <= LONGEST_TIMEOUT:
+            message = f"--model-timeout takes seconds, above 0 and up to {LONGEST_TIMEOUT}."
+            raise invalid("model_timeout", message)
+        self.default_name = settings.model
         self._settings = settings
         self._offloader = offloader
         self._url = endpoint_url(settings.url, "/chat/completions", "model_url")
@@ -151,7 +157,7 @@ class _Chunks:
         if data is None or data == b"[DONE]":
             raise StopAsyncIteration
         chunk = _document(data)
-        choices = chunk.setdefault("choices", [])
+        choices = chunk["choices"] = choices_in(chunk)
         if not (isinstance(choices, list) and all(isinstance(each, dict) for each in choices)):
             raise _failed("sent a malformed chunk.")
         self._is_complete |= any(choice.get("finish_reason") for choice in choices)
@@ -190,7 +196,9 @@ def _upstream(deadline: float) -> Iterator[None]:
         with trio.fail_at(deadline):
             yield
     except trio.TooSlowError:
-        raise _failed("did not answer in time.") from None
+        raise _failed(
+            "did not answer in time. A slow model needs a longer --model-timeout."
+        ) from None
     except (httpx.ConnectError, httpx.InvalidURL):
         raise _failed("cannot be reached. Check --model-url.") from None
     except httpx.HTTPError as error:

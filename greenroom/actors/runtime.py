@@ -99,6 +99,7 @@ class Opener:
         model_url: str | None = None,
         model_key: str | None = None,
         model: str | None = None,
+        model_timeout: float = ModelSettings.timeout,
         embedding_model: str = EmbeddingSettings.model,
         embedding_url: str | None = None,
         embedding_key: str | None = None,
@@ -113,7 +114,7 @@ class Opener:
             raise invalid("model_url", "A model needs the URL of its endpoint too.")
         if retention_days is not None and not 1 <= retention_days <= 36_500:
             raise invalid("retention_days", "retention_days must be 1 to 36500, or None for ever.")
-        chat = ModelSettings(model_url, model_key, model) if model_url else None
+        chat = ModelSettings(model_url, model_key, model, model_timeout) if model_url else None
         embedding = EmbeddingSettings(embedding_model, embedding_url, embedding_key)
         environment, rules = self._environment, AddressRules(webhook_allow)
         async with (

@@ -84,6 +84,13 @@ _MODEL_OPTIONS: list[Callable[[Any], Any]] = [
     option("--model-key", help="Its key. Prefer the variable, which `ps` does not show."),
     option("--model", metavar="NAME", help="The model to ask there."),
     option(
+        "--model-timeout",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help="How long it may take for an answer, or for each chunk of a stream.",
+    ),
+    option(
         "--embedding-model",
         default="Xenova/all-MiniLM-L6-v2",
         metavar="NAME",

@@ -8,7 +8,9 @@ from greenroom.client.endpoint import Endpoint
 from greenroom.client.parts import Method, Mode, Part, Stream
 from greenroom.runtime.access.accounts import Erased, Identity, Key, NewKey, SubjectToken, Workspace
 from greenroom.runtime.access.audit import AuditEntry, UsageEntry, UsageTotal
+from greenroom.runtime.chat.conversations import ChatModel
 from greenroom.runtime.chat.toolsets import Agent, Toolset
+from greenroom.runtime.deployments.projects import Deployment
 from greenroom.runtime.effects.deliveries import Delivery, Retried
 from greenroom.runtime.effects.events import Event
 from greenroom.runtime.effects.schedules import Schedule
@@ -90,6 +92,7 @@ class Chat(Part[Mode]):
         lambda: handle.chat.Chat.complete,
         irregular.Completion("POST /v1/chat/completions", dict[str, Any], slow=True),
     )
+    models = Method(lambda: handle.chat.Chat.models, Endpoint("GET /v1/models", Page[ChatModel]))
     streaming = composed.streaming
 
 
@@ -119,6 +122,12 @@ class Datastores(Part[Mode]):
     update = Method(
         lambda: handle.datastores.Datastores.update,
         Endpoint("PATCH /datastores/{name}", Datastore, "name"),
+    )
+
+
+class Deployments(Part[Mode]):
+    apply = Method(
+        lambda: handle.deployments.Deployments.apply, Endpoint("POST /deployments", Deployment)
     )
 
 
@@ -504,6 +513,10 @@ class Handle(Part[Mode]):
     @cached_property
     def datastores(self) -> Datastores[Mode]:
         return Datastores(self._session, blocks=self._blocks)
+
+    @cached_property
+    def deployments(self) -> Deployments[Mode]:
+        return Deployments(self._session, blocks=self._blocks)
 
     @cached_property
     def events(self) -> Events[Mode]:

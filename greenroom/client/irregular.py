@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from greenroom.client.endpoint import Endpoint
 from greenroom.client.parts import Part
 from greenroom.client.refusals import foreign_answer, refusal_in
-from greenroom.runtime.chat.conversations import Answer
+from greenroom.runtime.chat.providers.answers import Answer
 from greenroom.runtime.documents import JsonObject, decode
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.limits import Limits
@@ -166,6 +166,5 @@ class _Events:
     def completion(self) -> JsonObject:
         answer = self._answer
         choice = answer.choice | {"message": answer.message(answer.calls)}
-        choice.pop("delta", None)
         whole = {"object": "chat.completion", "choices": [choice], "usage": answer.usage}
         return answer.head | whole

@@ -11,7 +11,7 @@ from greenroom.http.routes.accounts import ACCOUNT_ROUTES
 from greenroom.http.routes.approvals import APPROVAL_ROUTES
 from greenroom.http.routes.audit import AUDIT_ROUTES
 from greenroom.http.routes.calls import CALL_ROUTES
-from greenroom.http.routes.chat import CHAT_ROUTE
+from greenroom.http.routes.chat import CHAT_ROUTE, MODELS_ROUTE
 from greenroom.http.routes.datastores import DATASTORE_ROUTES
 from greenroom.http.routes.deployments import DEPLOYMENT_ROUTES
 from greenroom.http.routes.events import EVENT_ROUTES
@@ -52,6 +52,7 @@ ENDPOINTS: list[Endpoint] = [
     *TOOLSET_ROUTES,
     *DEPLOYMENT_ROUTES,
     CHAT_ROUTE,
+    MODELS_ROUTE,
     MCP_ROUTE,
     *SUBJECT_ROUTES,
     *AUDIT_ROUTES,

@@ -134,6 +134,7 @@ ROWS = [
     Row("GET /tools", READERS),  # Any of three verbs gives a key some tools.
     Row("POST /mcp", READERS, body=LIST_TOOLS),
     Row("POST /v1/chat/completions", READERS, "chat", TURN),
+    Row("GET /v1/models", READERS, "chat"),
     Row("POST /toolsets", ADMINS, "tooling", TOOLS | {"name": "<new>"}),
     Row("GET /toolsets", NO_PERSONS, "tooling"),
     Row("GET /toolsets/{name}", NO_PERSONS, "tooling", at="<toolset>", foreign=404),

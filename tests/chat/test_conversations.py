@@ -276,7 +276,7 @@ async def test_bad_requests_are_refused_before_the_model_is_asked(sqlite_url):
         denied = (await it.issuer.key(policy=denial)).secret
         token = (await it.shop.subjects.create_token("u1")).token
         for key, change, status, field in [
-            (denied, {}, 422, "tools"),  # The agent has the checkout under an alias.
+            (denied, {"tools": [{"type": "tool", "name": "function__checkout"}]}, 422, "tools"),
             (token, {"subject": "u2"}, 403, None),
             (
                 token,
@@ -295,6 +295,19 @@ async def test_bad_requests_are_refused_before_the_model_is_asked(sqlite_url):
                 change
             )
         assert it.asked == []
+
+
+async def test_an_agents_hidden_tool_is_left_out_as_a_deleted_one_is(sqlite_url):
+    denial = [{"effect": "deny", "resource": "tool", "pattern": "function__checkout"}]
+    async with shop_with(sqlite_url, in_turn(ORDER, "Sorry.", ORDER, "Sorry.")) as it:
+        denied = await it.issuer.handle(policy=denial)
+        hidden = await denied.chat.complete(**ASK, subject="u1")
+        functions = {each.name: each for each in (await it.shop.functions.list()).data}
+        await it.shop.functions.delete(functions["checkout"].id)
+        await it.create(**ASK, **FOR_U1)
+    assert outcomes(hidden["tool_runs"]) == [("place_order", "validation_error")]
+    assert it.asked[:2] == it.asked[2:]
+    assert it.asked[0]["tools"][0]["function"]["name"] == "add_to_cart"
 
 
 async def test_the_shop_assistant_example_runs():

@@ -100,8 +100,35 @@ async def test_an_alias_and_a_pinned_version_hold_for_a_person_but_not_against_p
     ]
     limited = await Issuer(runtime, keys).handle(policy=rules)
     assert await names(limited, toolset="patterns") == ["function__other"]
-    assert await refusal(limited.tools.list(toolset="outer")) == "validation_error"
+    assert await names(limited, toolset="outer") == ["function__other"]
     assert await refusal(limited.tools.call(name="quote", toolset="outer")) == "validation_error"
+
+
+async def test_a_stored_list_offers_the_rest_when_a_function_is_gone(runtime, keys, shop):
+    made = {name: await register(shop, name, guests.answering({})) for name in "abcde"}
+    entries = [tool("function__a", alias="A"), *(tool(f"function__{name}") for name in "bcde")]
+    assert (await shop.toolsets.create("t", entries)).missing == []
+    await shop.functions.update(made["a"].id, enabled=False)
+    await shop.functions.delete(made["b"].id)
+    await shop.agents.create("clerk", tools=[{"type": "toolset", "name": "t"}])
+
+    first = await shop.tools.list(toolset="t", limit=2)
+    assert [each.name for each in first.data] == ["function__c", "function__d"]
+    assert await names(shop, toolset="t", cursor=first.next_cursor) == ["function__e"]
+    assert (await shop.tools.call(name="function__c", toolset="t")).error_code is None
+    assert await refusal(shop.tools.call(name="A", toolset="t")) == "validation_error"
+    assert await refusal(shop.toolsets.update("t", entries)) == "validation_error"
+
+    gone = ["function__a", "function__b"]
+    assert (await shop.toolsets.get("t")).missing == gone
+    assert [agent.missing for agent in (await shop.agents.list()).data] == [gone]
+    assert not (await (await Issuer(runtime, keys).handle("member")).toolsets.get("t")).missing
+
+    await shop.functions.update(made["a"].id, enabled=True)
+    assert await names(shop, toolset="t", limit=1) == ["A"]
+    assert (await shop.toolsets.get("t")).missing == ["function__b"]
+    await shop.toolsets.delete("t")
+    assert (await shop.agents.get("clerk")).tools == [{"type": "toolset", "name": "t"}]
 
 
 @sqlite_only

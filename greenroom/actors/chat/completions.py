@@ -17,11 +17,13 @@ from greenroom.actors.chat.turn_log import TurnLog
 from greenroom.actors.model import Model
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.chat.conversations import closing_chunks
+from greenroom.runtime.chat.providers.messages import allowed_names, too_many_tools
 from greenroom.runtime.chat.requests import (
     ChatRequest,
     model_request,
     plain_agent,
     tool_definitions,
+    toolsets_of,
 )
 from greenroom.runtime.chat.toolsets import Agent
 from greenroom.runtime.documents import JsonObject, printable
@@ -68,16 +70,20 @@ class Completions:
         tools = await self.runner.resolver.resolve(request.server_tools, stored=agent.tools)
         definitions = await self.checkers.run(tool_definitions, request, tools)
         messages = await log.restored(request.messages)
+        body = await self.checkers.run(model_request, request, agent, definitions, messages)
+        if (allowed := allowed_names(request.upstream.get("tool_choice"))) is None:
+            allowed = {*tools, *request.client_tools}
         return Turn(
             model=self.model,
             runner=self.runner,
             credentials=self.credentials,
             log=log,
             limits=self.runner.limits,
-            body=model_request(request, agent, definitions, messages),
+            body=body,
             client_messages=request.messages,
-            tools=tools,
-            client_tools=set(request.client_tools),
+            tools={name: tool for name, tool in tools.items() if name in allowed},
+            client_tools=allowed.intersection(request.client_tools),
+            refusal_hint=too_many_tools(len(definitions), toolsets_of(request, agent)),
             send_chunk=send_chunk,
         )
 

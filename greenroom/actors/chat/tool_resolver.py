@@ -3,6 +3,9 @@
 Toolsets are expanded first. Then each tool that is named outright is loaded, under its alias if it
 has one, and last the patterns add what is left. Whatever name a tool is shown under, it is looked
 up and called by its real one, so that is the name which policy sees.
+
+A tool that a stored list names and the caller cannot have is left out, whether it is disabled,
+deleted or hidden. One that the request itself names is an error.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,7 +19,7 @@ from greenroom.actors.offloader import Offloader
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.chat.tool_names import WantedNames
 from greenroom.runtime.chat.toolsets import MOST_ENTRIES, Entry, ToolEntry, Toolset, is_pattern
-from greenroom.runtime.errors import invalid
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ranges import Range
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function
 from greenroom.runtime.transactions.privileged import may_run
@@ -38,6 +41,7 @@ class ToolResolver:
         self._caller = caller
         self._workspace_id = caller.workspace_id
         self._opened: dict[str, Toolset | None] = {}
+        self._is_offered: dict[tuple[str, int | None], bool] = {}
 
     def afresh(self) -> "ToolResolver":
         """One that has read no toolset yet."""
@@ -53,7 +57,7 @@ class ToolResolver:
     async def check_list(self, requested: Sequence[Entry]) -> None:
         """Raises what `resolve` would."""
         outright, _ = await self._entries(requested, (), "tools")
-        await self._outright(outright, "tools")
+        await self._outright(outright, requested, "tools")
 
     async def resolve(
         self,
@@ -68,7 +72,8 @@ class ToolResolver:
         With `only`, nothing is loaded that could not have that name.
         """
         outright, wanted = await self._entries(requested, stored, field)
-        tools = await self._outright((e for e in outright if only in (None, _shown(e))), field)
+        named = (entry for entry in outright if only in (None, _shown(entry)))
+        tools = await self._outright(named, requested, field)
         if only is None:
             return tools | {tool.name: tool for tool in await self._matching(wanted, "", None)}
         if only in wanted and (tool := await self._named(only, None)):
@@ -82,9 +87,31 @@ class ToolResolver:
         outright, wanted = await self._entries(requested, (), field)
         start = Range.after(after).first
         tools = {tool.name: tool for tool in await self._matching(wanted, start, most)}
-        names = sorted(name for name in {*tools, *map(_shown, outright)} if name >= start)[:most]
-        tools |= await self._outright((e for e in outright if _shown(e) in names), field)
-        return [tools[name] for name in names]
+        page: list[Tool] = []
+        for name in sorted(name for name in {*tools, *map(_shown, outright)} if name >= start):
+            if len(page) == most:
+                break
+            if name not in tools:
+                named = (entry for entry in outright if _shown(entry) == name)
+                tools |= await self._outright(named, requested, field)
+            if name in tools:
+                page.append(tools[name])
+        return page
+
+    async def missing(self, stored: Sequence[Any]) -> list[str]:
+        """The tools that a stored list and its toolsets name outright, and that are left out."""
+        try:
+            entries = await self._expand_toolsets(stored, "tools")
+        except GreenroomError as error:
+            if error.code != "validation_error":
+                raise
+            # Using it says what is wrong with its toolsets. It must stay readable, to be mended.
+            entries = [entry for entry in stored if entry["type"] == "tool"]
+        named = [(e["name"], e.get("version")) for e in entries if not is_pattern(e)]
+        for which in named:
+            if which not in self._is_offered:
+                self._is_offered[which] = await self._named(*which) is not None
+        return sorted({name for name, version in named if not self._is_offered[name, version]})
 
     async def _entries(
         self, requested: Sequence[Entry], stored: Sequence[Any], field: str
@@ -99,11 +126,15 @@ class ToolResolver:
         taken = {name for entry in outright for name in (entry["name"], _shown(entry))}
         return outright, WantedNames(patterns, self._caller.policy, taken)
 
-    async def _outright(self, entries: Iterable[ToolEntry], field: str) -> dict[str, Tool]:
+    async def _outright(
+        self, entries: Iterable[ToolEntry], requested: Sequence[Entry], field: str
+    ) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
         for entry in entries:
             if (tool := await self._named(entry["name"], entry.get("version"))) is None:
-                raise no_such_tool(entry["name"], entry.get("version")).on(field)
+                if entry in requested:
+                    raise no_such_tool(entry["name"], entry.get("version")).on(field)
+                continue
             name = _shown(entry)
             if tools.setdefault(name, tool := replace(tool, name=name)) != tool:
                 raise invalid(field, f"Two different tools would be called {name!r}.")

@@ -20,13 +20,15 @@ from greenroom.actors.chat.turn_log import TurnLog
 from greenroom.actors.model import Model
 from greenroom.runtime.chat.conversations import (
     MOST_ROUNDS,
-    Answer,
+    ModelRefusal,
     TurnFailed,
     chunk,
     read_arguments,
     summed,
     tool_message,
 )
+from greenroom.runtime.chat.providers.answers import Answer
+from greenroom.runtime.chat.providers.messages import after_first_round, for_history
 from greenroom.runtime.documents import JsonObject, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id, now_ms
@@ -46,8 +48,9 @@ class Turn:
     limits: Limits
     body: JsonObject  # For the model. Its messages grow with every round.
     client_messages: list[JsonObject]
-    tools: Mapping[str, Tool]
+    tools: Mapping[str, Tool]  # These two hold only what `tool_choice` allows.
     client_tools: set[str]
+    refusal_hint: str
     send_chunk: SendChunk | None
 
     _runs: list[ToolCall] = field(default_factory=list)
@@ -61,6 +64,9 @@ class Turn:
             completion = await self._rounds()
         except TurnFailed:
             raise
+        except ModelRefusal as error:
+            explained = ModelRefusal(error.code, error.message + self.refusal_hint)
+            raise TurnFailed(explained, self._runs, self._wrote) from None
         except GreenroomError as error:
             raise TurnFailed(error, self._runs, self._wrote) from None
         with suppress(GreenroomError):  # The claim stands, so a repeat is refused, not run.
@@ -77,14 +83,13 @@ class Turn:
             if ours := [call for call in answer.calls if call not in theirs]:
                 if not (rounds_left or theirs):
                     break  # The model would never learn what they did.
-                runs = await self._run_all(ours)
-                messages += [answer.message(ours), *map(tool_message, ours, runs)]
+                runs = await self._run_all(answer, ours)
+                messages += [for_history(answer.message(ours)), *map(tool_message, ours, runs)]
             if theirs and (unseen := messages[first_unseen:]):
                 await self.log.hand_over([*self.client_messages, answer.message(theirs)], unseen)
             if theirs or not ours:
                 return self._completion(answer, theirs, usage)
-            if self.body.get("tool_choice") != "none":
-                self.body.pop("tool_choice", None)  # A forced call would be forced for ever.
+            self.body = after_first_round(self.body)
         message = f"The model was still calling tools after {MOST_ROUNDS} rounds."
         raise GreenroomError("upstream_failed", message)
 
@@ -95,18 +100,19 @@ class Turn:
             return answer
         async with self.model.stream(self.body, owner) as chunks:
             async for piece in chunks:
-                if any((said := answer.add(piece)).values()):
-                    await self.send_chunk(chunk(answer.head | self._head, said))
+                said, logprobs = answer.add(piece)
+                if logprobs or any(said.values()):
+                    await self.send_chunk(chunk(answer.head | self._head, said, logprobs=logprobs))
         return answer
 
-    async def _run_all(self, calls: list[JsonObject]) -> list[ToolCall]:
+    async def _run_all(self, answer: Answer, calls: list[JsonObject]) -> list[ToolCall]:
         await self.credentials.confirm(self.runner.caller)  # A turn can outlast its key.
         if any(self._writes(call) for call in calls):
             await self.log.claim(self._runs)
         runs: dict[int, ToolCall] = {}
 
         async def run(index: int, call: JsonObject) -> None:
-            runs[index] = await self._run(index, call)
+            runs[index] = await self._run(answer, index, call)
             # A request for approval counts, or a repeat of the turn could ask, and pay, again.
             code, approval_id = runs[index].error_code, runs[index].approval_id
             may_have_applied = code in (None, "outcome_unknown") or approval_id is not None
@@ -121,7 +127,7 @@ class Turn:
             await (self.log.note(self._runs) if self._wrote else self.log.release())
         return ordered
 
-    async def _run(self, index: int, call: JsonObject) -> ToolCall:
+    async def _run(self, answer: Answer, index: int, call: JsonObject) -> ToolCall:
         name = call["function"]["name"]
         if (tool := self.tools.get(name)) is None:
             known = ", ".join([*self.tools, *sorted(self.client_tools)]) or "none"
@@ -130,6 +136,8 @@ class Turn:
         try:
             if index >= self.limits.calls_per_request:
                 raise invalid(None, "Too many calls were made at once. Make this one again.")
+            if answer.lacks_arguments(call):
+                raise invalid(None, "The answer was cut off before this call's arguments.")
             weight = weight_of_json(call["function"]["arguments"].encode())
             arguments = await self.runner.offloader.run(
                 weight, self.runner.caller.workspace_id, read_arguments, call, self.limits
@@ -155,7 +163,7 @@ class Turn:
         return tool is not None and not tool.read_only
 
     def _completion(self, answer: Answer, calls: list[JsonObject], usage: Any) -> JsonObject:
-        reason = "tool_calls" if calls else answer.choice.get("finish_reason", "stop")
+        reason = answer.finish_reason(calls)
         choice = {"index": 0, "message": answer.message(calls), "finish_reason": reason}
         return (answer.head | self._head) | {
             "object": "chat.completion",

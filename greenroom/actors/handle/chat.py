@@ -9,12 +9,15 @@ from greenroom.actors.chat.turn import SendChunk
 from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.handle.tools import tool_runner
 from greenroom.runtime.access.callers import Needs
-from greenroom.runtime.chat.conversations import ChatMessage, ChatTools
+from greenroom.runtime.chat.conversations import AGENT_PREFIX, ChatMessage, ChatModel, ChatTools
 from greenroom.runtime.chat.requests import ChatRequest, turn_caller
+from greenroom.runtime.chat.toolsets import Agent
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.ids import now_us
+from greenroom.runtime.paging import Page
+from greenroom.storage.chat.toolsets import list_toolsets
 
 
 class Chat(Service):
@@ -60,3 +63,18 @@ class Chat(Service):
             runner, core.model, core.database, core.credentials, core.checkers
         )
         return await completions.complete(request, self._send_chunk if stream else None)
+
+    @operation(Needs("reader", "chat"))
+    async def models(self) -> Page[ChatModel]:
+        """Lists the default model, and each agent as `agent:<name>`, in OpenAI's format."""
+        default = self._core.model and self._core.model.default_name
+        models = [ChatModel(default, 0, "upstream")] if default else []
+        cursor = None
+        while True:  # OpenAI's list has no pages, so no client would ask for a second.
+            page = await list_toolsets(self._core.database, self._workspace_id, Agent, 200, cursor)
+            models += (
+                ChatModel(AGENT_PREFIX + agent.name, agent.created_at // 1000, "greenroom")
+                for agent in page.data
+            )
+            if (cursor := page.next_cursor) is None:
+                return Page(models)

@@ -13,10 +13,15 @@ from greenroom.runtime.fields import Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.chat.toolsets import TOOLSETS as SQL
-from greenroom.storage.chat.toolsets import AnyToolset, find_toolset, kind_of, toolset_query
+from greenroom.storage.chat.toolsets import (
+    AnyToolset,
+    find_toolset,
+    kind_of,
+    list_toolsets,
+    toolset_query,
+)
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Reader
-from greenroom.storage.paging import paged
 
 # Persons use them, but do not get to read an agent's instructions.
 READER = Needs("reader", "tooling", no_persons=True)
@@ -32,25 +37,30 @@ class _StoredToolsets(Service, Generic[AnyToolset]):
         return toolset
 
     async def _get(self, name: str) -> AnyToolset:
-        return (await self._find(self._core.database, name)).shown_to(self._caller)
+        return await self._shown(await self._find(self._core.database, name), self._resolver())
 
     async def _list(self, limit: int, cursor: str | None) -> Page[AnyToolset]:
-        where = {"workspace_id": self._workspace_id, "kind": kind_of(self._type)}
-        page = await paged(
-            lambda after, most: self._core.database.all(
-                SQL.find(**where, after=after, limit=most), self._type
-            ),
-            lambda toolset: toolset.name,
-            limit,
-            cursor,
-        )
-        return Page([toolset.shown_to(self._caller) for toolset in page.data], page.next_cursor)
+        database, resolver = self._core.database, self._resolver()
+        page = await list_toolsets(database, self._workspace_id, self._type, limit, cursor)
+        return Page([await self._shown(each, resolver) for each in page.data], page.next_cursor)
+
+    async def _shown(self, toolset: AnyToolset, resolver: ToolResolver) -> AnyToolset:
+        if self._caller.role != "admin":
+            return toolset.shown_to(self._caller)
+        # An update replaces the whole list, so an admin would drop the entries that it cannot see.
+        return replace(toolset, missing=await resolver.missing(toolset.tools))
+
+    def _resolver(self) -> ToolResolver:
+        return ToolResolver(self._core.database, self._core.offloader, self._caller)
 
     async def _save(self, name: str, fields: Any, *, is_new: bool) -> AnyToolset:
         kind, now = kind_of(self._type), now_ms()
         # A list that cannot be resolved is refused now, and not first when it is used.
-        resolver = ToolResolver(self._core.database, self._core.offloader, self._caller)
-        await resolver.resolve(fields.get("tools", []))
+        resolver, tools = self._resolver(), fields.get("tools", [])
+        await resolver.resolve(tools)
+        if not (is_new or "tools" in fields):
+            tools = (await self._find(self._core.database, name)).tools
+        missing = await resolver.missing(tools)  # Now, since nothing may fail after the commit.
         async with self._core.database.transaction(self._lock) as transaction:
             if not is_new:
                 before = await self._find(transaction, name)
@@ -63,7 +73,7 @@ class _StoredToolsets(Service, Generic[AnyToolset]):
                 toolset_query(self._workspace_id, toolset),
                 self._audit(f"{kind}.{'created' if is_new else 'updated'}", {"name": name}),
             )
-        return toolset
+        return replace(toolset, missing=missing)
 
     async def _delete(self, name: str) -> None:
         kind = kind_of(self._type)

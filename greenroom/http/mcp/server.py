@@ -6,7 +6,6 @@ from importlib.metadata import version
 from typing import Any
 
 import mcp_types as mcp
-import msgspec
 import trio
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -14,18 +13,16 @@ from mcp.shared.exceptions import MCPError
 
 from greenroom.http.exchange import Message
 from greenroom.http.replies import Reply
-from greenroom.runtime.chat.tool_formats import inlined
-from greenroom.runtime.documents import JsonObject, as_text, decode
+from greenroom.runtime.chat.tool_formats import mcp_definition_of
+from greenroom.runtime.documents import JsonObject, decode
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.paging import Page
-from greenroom.runtime.transactions.datastores import OperationResult
 from greenroom.runtime.transactions.tools import Tool, ToolCall
 
 IDEMPOTENCY_KEY = "greenroom/idempotency-key"
 PAGE_SIZE = 200
 
 _VERSION = version("greenroom")
-_OPERATIONS = {"type": "array", "items": inlined(msgspec.json.schema(OperationResult))}
 
 
 def tool_server(
@@ -95,35 +92,4 @@ async def answer_request(server: Server[Any], scope: Any, body: bytes) -> Reply:
 
 
 def _described(tool: Tool) -> mcp.Tool:
-    return mcp.Tool(
-        name=tool.name,
-        description=tool.description,
-        input_schema=_as_clients_need(inlined(tool.parameters)),
-        output_schema=_as_clients_need(_output_schema(tool)),
-        annotations=mcp.ToolAnnotations(
-            read_only_hint=tool.read_only, idempotent_hint=tool.read_only, open_world_hint=False
-        ),
-    )
-
-
-def _output_schema(tool: Tool) -> JsonObject:
-    result = inlined(tool.output_schema or {})
-    if tool.show_operations and not tool.uses_datastores:
-        return result
-    if 'Ref"' in (text := as_text(result)) or '"$ref"' in text:
-        result = {}  # Its references would point elsewhere once it is nested.
-    draft = {"$schema": result.pop("$schema")} if "$schema" in result else {}
-    members: JsonObject = {"result": result | {"type": "object"}}
-    if tool.show_operations:
-        members["operations"] = _OPERATIONS
-    return draft | {"properties": members, "required": list(members)}
-
-
-def _as_clients_need(schema: JsonObject) -> JsonObject:
-    """One schema that a client finds malformed, such as a property `true`, hides every tool."""
-    plain: dict[bool, JsonObject] = {True: {}, False: {"not": {}}}
-    properties = {
-        name: plain[member] if isinstance(member, bool) else member
-        for name, member in schema.get("properties", {}).items()
-    }
-    return schema | {"type": "object", "properties": properties}
+    return mcp.Tool.model_validate(mcp_definition_of(tool))

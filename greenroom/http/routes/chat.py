@@ -1,4 +1,4 @@
-"""`/v1/chat/completions`, as one JSON answer or as server-sent events."""
+"""`/v1/chat/completions`, as one JSON answer or as server-sent events, and its models."""
 
 from collections.abc import Mapping
 
@@ -63,3 +63,4 @@ CHAT_ROUTE = ChatRoute(
     headers=IDEMPOTENT,
     errors=("idempotency_conflict", "upstream_failed"),
 )
+MODELS_ROUTE = Route("GET", "/v1/models", Chat.models)

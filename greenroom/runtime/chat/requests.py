@@ -6,6 +6,7 @@ from typing import Any
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.chat.conversations import AGENT_PREFIX
+from greenroom.runtime.chat.providers.messages import for_history, with_instructions, with_tools
 from greenroom.runtime.chat.tool_formats import definition_of
 from greenroom.runtime.chat.toolsets import Agent, Entry
 from greenroom.runtime.documents import JsonObject, canonical, encode
@@ -70,10 +71,12 @@ def tool_definitions(request: ChatRequest, server_tools: Mapping[str, Tool]) -> 
 def model_request(
     request: ChatRequest, agent: Agent, tools: list[JsonObject], messages: list[JsonObject]
 ) -> JsonObject:
-    optional = {"model": agent.model, "tools": tools, "stream_options": request.stream_options}
+    optional = {"model": agent.model, "stream_options": request.stream_options}
     body = request.upstream | {name: value for name, value in optional.items() if value}
-    if not tools:  # Patterns may match nothing, and providers then refuse these two.
-        body.pop("tool_choice", None)
-        body.pop("parallel_tool_calls", None)
-    system = [{"role": "system", "content": agent.instructions}] if agent.instructions else []
-    return body | {"messages": system + messages}
+    history = with_instructions(agent.instructions, [*map(for_history, messages)])
+    return with_tools(body, tools) | {"messages": history}
+
+
+def toolsets_of(request: ChatRequest, agent: Agent) -> list[str]:
+    entries = (*agent.tools, *request.server_tools)
+    return [entry["name"] for entry in entries if entry["type"] == "toolset"]

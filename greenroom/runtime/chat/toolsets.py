@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired, Self
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
@@ -51,16 +51,19 @@ def _is_hidden(entry: Entry, policy: Policy) -> bool:
     return not policy.allows("read", "tool", entry["name"])
 
 
-class Toolset(Struct, frozen=True):
+class _Findings(Struct, frozen=True, kw_only=True):
+    """Worked out for an admin who reads it, and never stored."""
+
+    missing: list[str] | UnsetType = UNSET  # Tools that it names, and is used without.
+
+
+class Toolset(_Findings, frozen=True):
     name: str
     tools: list[JsonObject]
     created_at: int
     updated_at: int
 
     def shown_to(self, caller: Caller) -> Self:
-        # An update replaces the whole list, so an admin would drop the entries that it cannot see.
-        if caller.role == "admin" or not caller.policy.rules:
-            return self
         entries: list[Any] = self.tools
         return replace(self, tools=[e for e in entries if not _is_hidden(e, caller.policy)])
 

@@ -1,0 +1,11 @@
+"""The habits of model providers and MCP clients, each with its reason.
+
+    parameters.py   what they accept as a tool's parameters
+    outputs.py      what MCP clients can be trusted to check in a result
+    messages.py     what they accept in a request for a completion
+    answers.py      how they word and cut up an answer
+
+One definition that a provider dislikes makes it refuse the whole request, and a client then hides
+every tool. So what is shown may be looser than a function's schema. Calls are always checked
+against the schema itself.
+"""
