@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint deployed answers client templates interpreters simulate crash constraints
+.PHONY: help demo test lint deployed answers client templates interop interpreters simulate crash constraints
 .PHONY: bench languages neighbours fairness timers journal load queries events
 
 help:
@@ -14,6 +14,7 @@ help:
 	@echo "make answers      record the answers to the examples in /docs"
 	@echo "make client       write the client's table of methods from the routes"
 	@echo "make templates    build and run each language's template; needs their toolchains"
+	@echo "make interop      try the TypeScript MCP client and a generated client; needs Node.js 20"
 	@echo "make interpreters compare two builds, try libraries, run CPython's tests (CPYTHON=python3.13)"
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
@@ -52,6 +53,9 @@ client: $(INSTALLED)
 
 templates: $(INSTALLED)
 	GREENROOM_TEST_TEMPLATES=1 $(BIN)/pytest tests/cli -k builds
+
+interop: $(INSTALLED)
+	GREENROOM_TEST_INTEROP=1 $(BIN)/pytest tests/interop
 
 interpreters: $(INSTALLED)
 	GREENROOM_TEST_INTERPRETERS=1 GREENROOM_TEST_CPYTHON=$(CPYTHON) $(BIN)/pytest -s tests/interpreters

@@ -17,8 +17,10 @@ from greenroom.http.route import Endpoint, Plain, Route
 from greenroom.http.routes.chat import ChatRoute
 from greenroom.http.routes.export import ExportRoute
 from greenroom.http.site import CSRF_HEADER, LOGIN_COOKIE
+from greenroom.runtime.chat.providers.parameters import spelt_out
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import ErrorCode
+from greenroom.runtime.schemas.subschemas import throughout
 
 _COMPONENTS = "#/components/schemas/"
 
@@ -141,7 +143,11 @@ class _Describer:
         if statuses == (204,):
             return {"204": {"description": "Done"}}
         if isinstance(endpoint, ExportRoute):
-            lines = {endpoint.streams: {"schema": {"type": "string"}}}
+            as_lines, as_file = endpoint.streams
+            lines = {
+                as_lines: {"schema": {"type": "string"}},
+                as_file: {"schema": {"type": "string", "format": "binary"}},
+            }
             return {"200": {"description": "The workspace as JSON Lines", "content": lines}}
         returns = endpoint.returns
         schema = {"type": "object"} if returns is type(None) else self._output_schema(returns)
@@ -175,18 +181,21 @@ class _Describer:
     def _input_schema(self, adapter: TypeAdapter[Any]) -> JsonObject:
         # Some types are both sent and answered, and an answer may gain fields.
         schema = adapter.json_schema(ref_template=_COMPONENTS + "{model}Input")
-        self._add({f"{name}Input": part for name, part in schema.pop("$defs", {}).items()})
-        return schema
+        for name, part in schema.pop("$defs", {}).items():
+            # Some generators of clients name a class by its title, and drop a second of that name.
+            self._add({f"{name}Input": part | {"title": f"{name}Input"}})
+        return throughout(schema, spelt_out)
 
     def _output_schema(self, returns: Any) -> JsonObject:
         (schema,), parts = msgspec.json.schema_components(
             [returns], ref_template=_COMPONENTS + "{name}"
         )
         self._add(parts)
-        return schema
+        return throughout(schema, spelt_out)
 
     def _add(self, parts: JsonObject) -> None:
-        for name, part in parts.items():
+        for name, given in parts.items():
+            part = throughout(given, spelt_out)
             if self.components.setdefault(name, part) != part:
                 raise TypeError(f"Two different types are named {name}")
 

@@ -13,7 +13,8 @@ from greenroom.http.site import Site
 
 
 class ExportRoute(Route):
-    streams: ClassVar[str] = "application/x-ndjson"
+    # The same bytes. Generators of clients that know no JSON Lines can take them as a file.
+    streams: ClassVar[tuple[str, ...]] = ("application/x-ndjson", "application/octet-stream")
 
     async def answer(
         self, holder: Service, site: Site, exchange: Exchange, path: Mapping[str, str]
@@ -26,7 +27,9 @@ class ExportRoute(Route):
         return head
 
     def render(self, result: Any, exchange: Exchange) -> Reply:
-        return Reply(200, {"content-type": self.streams, "cache-control": "no-store"})
+        asked = exchange.header("accept")
+        media_type = asked if asked and asked in self.streams else self.streams[0]
+        return Reply(200, {"content-type": media_type, "cache-control": "no-store"})
 
 
 EXPORT_ROUTES: list[Endpoint] = [ExportRoute("POST", "/api/v2/workspace/export", Export.authorize)]
