@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: help demo test lint deployed answers client templates interop interpreters simulate crash constraints
-.PHONY: bench languages neighbours fairness timers journal load queries events
+.PHONY: bench languages neighbours fairness timers journal load queries events client-speed
 
 help:
 	@echo "make demo         run the demo"
@@ -27,6 +27,7 @@ help:
 	@echo "make queries      measure queries and indexes among 1,000,000 records; needs PostgreSQL"
 	@echo "make events       measure events and webhooks; needs PostgreSQL"
 	@echo "make load         measure greenroom load (ROWS='100000 1000000'); needs PostgreSQL"
+	@echo "make client-speed measure a call through the client against bare httpx"
 	@echo "make constraints  pin the newest allowed dependencies in constraints.txt"
 
 demo: $(INSTALLED)
@@ -93,6 +94,9 @@ queries: $(INSTALLED)
 
 load: $(INSTALLED)
 	$(BIN)/python benchmarks/load.py $(if $(ROWS),--rows $(ROWS))
+
+client-speed: $(INSTALLED)
+	$(BIN)/python benchmarks/client.py
 
 # One resolution for every supported Python and platform, which pip alone cannot make.
 constraints: | $(BIN)/pip

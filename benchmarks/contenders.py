@@ -28,7 +28,7 @@ from greenroom import read_manifest
 from greenroom.cli.client import connect
 from greenroom.cli.loadtest.books import check_books
 from greenroom.cli.loadtest.race import Race, run_race, stocked
-from greenroom.cli.loadtest.shops import EmbeddedShop, RemoteShop
+from greenroom.cli.loadtest.shops import Shop, remote_shop
 from greenroom.cli.loadtest.summary import summarise
 
 CHECKOUTS = 12_800
@@ -62,7 +62,7 @@ async def embedded(cluster, *, other_records=0, **shape):
                 )
                 sql(database, "VACUUM ANALYZE records")
                 sql(database, "CHECKPOINT")
-            return await checked_race(EmbeddedShop(await runtime.authenticate(key)), **shape)
+            return await checked_race(Shop(await runtime.authenticate(key)), **shape)
 
 
 async def in_own_process(
@@ -82,12 +82,12 @@ async def in_own_process(
         )
 
 
-class _SeveralServers(RemoteShop):
+class _SeveralServers(Shop):
     """Deals the connections out evenly, so that the servers really do fight."""
 
-    def __init__(self, clients):
-        super().__init__(clients[0])
-        self._shops = itertools.cycle(map(RemoteShop, clients))
+    def __init__(self, shops):
+        super().__init__(shops[0].handle)
+        self._shops = itertools.cycle(shops)
 
     def caller(self, tool):
         return next(self._shops).caller(tool)
@@ -100,8 +100,8 @@ async def _served(cluster, *, servers=1, workers=1, tree=TODAY):
         start = partial(server_process, database, f"--workers={workers}", **tree.process_settings)
         async with AsyncExitStack() as stack:
             processes = [await stack.enter_async_context(start()) for _ in range(servers)]
-            clients = [await stack.enter_async_context(connect(p.url, key)) for p in processes]
-            yield _SeveralServers(clients), processes[0], key
+            shops = [await stack.enter_async_context(remote_shop(p.url, key)) for p in processes]
+            yield _SeveralServers(shops), processes[0], key
 
 
 async def over_http(cluster, *, servers=1, workers=1, tree=TODAY, **shape):
@@ -121,9 +121,8 @@ async def processor_meter(cluster, *, lane, checkouts=1920):
         settings = os.environ | {"SHOP_DATABASE": database, "SHOP_LANE": lane}
         async with (
             peer_server("greenroom_lane {port}", env=settings) as server,
-            connect(server.url, key) as client,
+            remote_shop(server.url, key) as shop,
         ):
-            shop = RemoteShop(client)
 
             async def measure():
                 race = Race(checkouts, 64, 1, stock=checkouts, rate=None)
@@ -193,7 +192,7 @@ async def idle_start(cluster, functions):
                 await admin.functions.create(**fields | {"name": f"f{number}"}, module=module)
         started = time.perf_counter()
         async with server_process(database) as server, connect(server.url, key) as client:
-            assert (await client.ask("GET", "/tools"))["data"]
+            assert (await client.tools.list()).data
             return time.perf_counter() - started, resident_mb(server.process.pid)
 
 

@@ -18,7 +18,7 @@ from contenders import checked_race
 from rig import Cluster, fresh_database, medians, server_process, show_ratio, sql
 
 from greenroom.cli.collector import tune_collector
-from greenroom.cli.loadtest.shops import EmbeddedShop
+from greenroom.cli.loadtest.shops import Shop
 from tests.effects.test_emit import emit, furnish
 from tests.support.checkouts import until
 from tests.support.receivers import accept, dead_url, hang, receiving
@@ -59,7 +59,7 @@ async def dead(place, scale):
     """Checkouts of one SKU by 64 callers, beside a receiver with a backlog of 100,000 events"""
     async with new_shop(place) as (shop, url, _), dead_url() as refusing, receiving(hang) as silent:
         store_events(url, int(100_000 * scale))
-        race = partial(checked_race, EmbeddedShop(shop), int(1920 * scale))
+        race = partial(checked_race, Shop(shop), int(1920 * scale))
 
         async def beside(receiver_url, was_tried):
             await add_webhook_from_the_start(shop, url, receiver_url)

@@ -83,7 +83,7 @@ async def memory(options):
             for number in range(200):
                 source = manifest["source"] | {"files": {"main.py": f"{code}\nSHOP = {number}\n"}}
                 fields = manifest | {"name": f"f{number}", "source": source}
-                await client.ask("POST", "/functions", fields)
+                await client.functions.create(**fields)
                 call = await client.call(f"function__f{number}", arguments={"cart": str(number)})
                 assert json.loads(call.text)["result"]["placed"], call
                 if number in (0, 199):

@@ -108,7 +108,7 @@ class Opener:
     ) -> AsyncIterator[Runtime]:
         """Opens and migrates the database. Leaving the block finishes the accepted work."""
         if not trio.lowlevel.in_trio_task():
-            raise RuntimeError("Greenroom runs on trio. From asyncio, use it over HTTP.")
+            raise RuntimeError("Greenroom runs on trio. From asyncio, use connect_async.")
         chosen_limits = Limits.with_changes(limits or {})
         if model and not model_url:
             raise invalid("model_url", "A model needs the URL of its endpoint too.")

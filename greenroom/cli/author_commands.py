@@ -132,7 +132,7 @@ def call(
     from greenroom.cli.terminal import echo_parts
     from greenroom.runtime.documents import as_text
     from greenroom.runtime.transactions.functions import TOOL_PREFIX
-    from greenroom.runtime.transactions.tools import Debug, ToolCall
+    from greenroom.runtime.transactions.tools import Debug, ToolCall, as_sent
 
     fields["arguments"] = read_arguments(arguments)
     is_tool = tool.startswith((TOOL_PREFIX, "memory__", "procedure__"))
@@ -147,7 +147,7 @@ def call(
         shown = {title: as_text(each) for title, each in documents.items() if each is not None}
         echo_parts(shown | {"Standard error": debug.logs}, err=True)
     if as_json or not answer.error_code:
-        click.echo(as_text(answer) if as_json else answer.text)
+        click.echo(as_text(as_sent(answer)) if as_json else answer.text)
     if answer.error_code:
         raise click.ClickException(f"{answer.error_code}: {answer.text}")
 

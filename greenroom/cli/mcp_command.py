@@ -33,7 +33,8 @@ def mcp(
     from mcp.server.stdio import stdio_server
 
     from greenroom import open_runtime
-    from greenroom.cli.client import connect, require_key
+    from greenroom.cli.client import connect
+    from greenroom.client.session import require_key
     from greenroom.http.mcp.server import tool_server
     from greenroom.storage.engine.opening import require_existing
 
@@ -54,6 +55,6 @@ def mcp(
                 await speak(tools.list, tools.call)
         else:
             async with connect((url or DEFAULT_URL).removesuffix("/mcp"), key) as client:
-                await speak(client.list_tools, client.call)
+                await speak(client.tools.list, client.tools.call)
 
     trio.run(run)

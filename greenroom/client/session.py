@@ -156,7 +156,8 @@ class Session:
             response = await self.driver.send(sent, request.receive and receive)
         except httpx.RequestError as broken:
             cause = str(broken) or type(broken).__name__
-            error = GreenroomError("unavailable", f"No answer from {url} ({cause}).")
+            hint = " Is the server running?" * isinstance(broken, httpx.ConnectError)
+            error = GreenroomError("unavailable", f"No answer from {url} ({cause}).{hint}")
             if has_delivered:  # A second answer would be added to a part of the first.
                 cut = GreenroomError("unavailable", f"The answer from {url} broke off ({cause}).")
                 raise cut if request.repeating == "harmless" else _in_doubt(cut, request) from None

@@ -8,7 +8,7 @@ import pytest
 
 from greenroom.cli.loadtest.books import check_books
 from greenroom.cli.loadtest.race import Race, run_race, stocked
-from greenroom.cli.loadtest.shops import EmbeddedShop
+from greenroom.cli.loadtest.shops import Shop
 from tests.support.servers import run_command
 
 SHAPE = ["--checkouts", 120, "--concurrency", 8, "--skus", 2, "--stock", 45, "--json"]
@@ -70,7 +70,7 @@ async def test_calls_that_are_shed_are_counted_by_their_code():
 
 
 async def test_every_rule_of_the_books_can_be_broken(local_shop):
-    shop, records = EmbeddedShop(local_shop), local_shop.records
+    shop, records = Shop(local_shop), local_shop.records
     race = Race(checkouts=6, concurrency=1, skus=1, stock=4, prefix="")
     order = {"lines": [], "total_cents": 0}
     # A record, what to put there (None deletes it), and words of the rule that must then fail.

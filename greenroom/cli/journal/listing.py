@@ -6,11 +6,13 @@ from datetime import datetime
 import click
 import trio
 
-from greenroom.cli.client import Client, connect
+from greenroom.cli.client import connect, each, require_function
 from greenroom.cli.terminal import harmless
+from greenroom.client import AsyncClient
 from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.journal import CallSummary
 
 POLL_SECONDS = 1
 # A call is listed at the time of its arrival, but only once it has committed. So each poll looks
@@ -23,14 +25,14 @@ _ROW = "{:<31}  {:<19}  {:<20}  {:<18}  {:>6}  {}"
 async def list_calls(
     url: str, key: str | None, filters: JsonObject, most: int, follow: bool, as_json: bool
 ) -> None:
-    def show(calls: list[JsonObject]) -> None:
+    def show(calls: list[CallSummary]) -> None:
         for call in calls:
             click.echo(as_text(call) if as_json else _row(call))
 
     filters = {name: value for name, value in filters.items() if value is not None}
     async with connect(url, key) as client:
         if name := filters.get("function"):
-            require_journal(await client.require_function(name))
+            require_journal(await require_function(client, name))
         found = await _latest(client, filters, most)
         if not as_json and (found or follow):
             click.secho(
@@ -44,7 +46,7 @@ async def list_calls(
             await trio.sleep(POLL_SECONDS)
             seen = set(map(_place, found))
             if found:
-                filters["since"] = max(filters.get("since", 0), found[0]["at"] - LATE_MS)
+                filters["since"] = max(filters.get("since", 0), found[0].at - LATE_MS)
             found = await _latest(client, filters)
             show([c for c in found[::-1] if _place(c) > oldest and _place(c) not in seen])
 
@@ -62,9 +64,11 @@ def local_time(at: int) -> str:
     return f"{datetime.fromtimestamp(at / 1000):%Y-%m-%d %H:%M:%S}"
 
 
-async def _latest(client: Client, filters: JsonObject, most: int | None = None) -> list[JsonObject]:
+async def _latest(
+    client: AsyncClient, filters: JsonObject, most: int | None = None
+) -> list[CallSummary]:
     found = []
-    async with aclosing(client.each("/calls", **filters)) as calls:
+    async with aclosing(each(client.calls.list, **filters)) as calls:
         async for call in calls:
             found.append(call)
             if len(found) == most:
@@ -72,11 +76,11 @@ async def _latest(client: Client, filters: JsonObject, most: int | None = None) 
     return found
 
 
-def _place(call: JsonObject) -> tuple[int, str]:
-    return call["at"], call["id"]
+def _place(call: CallSummary) -> tuple[int, str]:
+    return call.at, call.id
 
 
-def _row(call: JsonObject) -> str:
-    function, outcome = f"{call['function']} v{call['version']}", call["error_code"] or "succeeded"
-    cells = (local_time(call["at"]), function, outcome, call["duration_ms"], call["subject"] or "")
-    return harmless(_ROW.format(call["id"], *cells).rstrip())
+def _row(call: CallSummary) -> str:
+    function, outcome = f"{call.function} v{call.version}", call.error_code or "succeeded"
+    cells = (local_time(call.at), function, outcome, call.duration_ms, call.subject or "")
+    return harmless(_ROW.format(call.id, *cells).rstrip())

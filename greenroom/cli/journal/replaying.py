@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
-from greenroom.cli.client import PREPARING_SECONDS, connect
+from greenroom.cli.client import connect, require_function
 from greenroom.cli.journal.listing import require_journal
 from greenroom.cli.terminal import harmless
 from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.transactions.journal import Replay
 
 _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
 
@@ -19,29 +20,28 @@ async def replay_function(
 ) -> int:
     """Returns how many calls differ."""
     async with connect(url, key) as client:
-        require_journal(function := await client.require_function(name))
+        require_journal(function := await require_function(client, name))
         version = fields["version"] or function.version
-        path, body = f"/functions/{function.id}/replay", fields | {"version": version}
-        replay = await client.ask("POST", path, body, timeout=PREPARING_SECONDS)
+        replay = await client.functions.replay(function.id, **fields | {"version": version})
     if as_json:
         click.echo(as_text(replay))
     else:
         _show(replay, version)
-    return int(replay["different"])
+    return replay.different
 
 
-def _show(replay: JsonObject, version: int) -> None:
-    for call in replay["calls"]:
-        outcomes = call["before"], call["after"]
+def _show(replay: Replay, version: int) -> None:
+    for call in replay.calls:
+        outcomes = call.before, call.after
         has_failure = any(isinstance(outcome, str) for outcome in outcomes)
         before, after = map(_in_brief if has_failure else _in_full, outcomes)
-        titles = f"{call['id']} as it ran", f"{call['id']} on version {version}"
+        titles = f"{call.id} as it ran", f"{call.id} on version {version}"
         for line in difflib.unified_diff(before, after, *titles, lineterm=""):
             click.secho(harmless(line), fg=_COLOURS.get(line[0]))
         click.echo()
-    counts = ", ".join(f"{replay[kind]} {kind}" for kind in ("same", "different", "skipped"))
+    counts = f"{replay.same} same, {replay.different} different, {replay.skipped} skipped"
     click.echo(f"Version {version}: {counts}.")
-    if replay["skipped"]:
+    if replay.skipped:
         click.echo("A call is skipped if it has no kept input, or lacks what this version reads.")
 
 

@@ -5,11 +5,10 @@ from contextlib import aclosing, closing
 from pathlib import Path
 
 import trio
-from msgspec import convert
 
 from greenroom.cli.authoring.inputs import read_function
 from greenroom.cli.authoring.rehearsal import Rehearsal, Report
-from greenroom.cli.client import connect
+from greenroom.cli.client import connect, each, require_function
 from greenroom.cli.journal.listing import local_time
 from greenroom.cli.terminal import echo_parts
 from greenroom.runtime.documents import as_text, printable
@@ -41,13 +40,13 @@ def run_kept_call(
 
 async def _fetch(call_id: str, url: str, key: str | None) -> tuple[KeptCall, Function]:
     """The call, and the version that made it."""
-    if not re.fullmatch(r"call_\w+", call_id):  # It could change which route is asked.
+    if not re.fullmatch(r"call_\w+", call_id):
         raise invalid("call", f"{printable(call_id)!r} is no call's id. See `greenroom calls`.")
     async with connect(url, key) as client:
-        call = convert(await client.ask("GET", f"/calls/{call_id}"), KeptCall)
-        function = await client.require_function(call.function)
-        async with aclosing(client.each(f"/functions/{function.id}/versions")) as versions:
+        call = await client.calls.get(call_id)
+        function = await require_function(client, call.function)
+        async with aclosing(each(client.functions.versions, function.id)) as versions:
             async for version in versions:
-                if version["version"] == call.version:
-                    return call, convert(version, Function)
+                if version.version == call.version:
+                    return call, version
     raise not_found("version of a function")

@@ -7,10 +7,9 @@ import trio
 from rich.console import Console
 
 from greenroom.actors.runtime import open_runtime
-from greenroom.cli.client import connect
 from greenroom.cli.loadtest.books import check_books
 from greenroom.cli.loadtest.race import Attempt, Race, run_race, stocked
-from greenroom.cli.loadtest.shops import RemoteShop
+from greenroom.cli.loadtest.shops import remote_shop
 from greenroom.cli.loadtest.summary import show, summarise
 from greenroom.http import create_app
 from greenroom.http.server import listen, serve, url_of
@@ -30,13 +29,14 @@ async def run_demo(buyers: int, stock: int) -> bool:
         ):
             nursery.start_soon(serve, create_app(runtime), listening, stop)
             console.print(f"Started a server at {url}, on a scratch database.")
-            async with connect(url, (await runtime.init()).api_key) as client:
-                shop = RemoteShop(client)
-                async with stocked(shop, race):
-                    console.print("Registered the checkout: Rust, compiled to WebAssembly.")
-                    console.print(f"[bold]{buyers} buyers race for {stock} mugs,[/] all at once.\n")
-                    attempts = await run_race(shop, race, progress=lambda _: None)
-                    books = await check_books(shop, race, attempts)
+            async with (
+                remote_shop(url, (await runtime.init()).api_key) as shop,
+                stocked(shop, race),
+            ):
+                console.print("Registered the checkout: Rust, compiled to WebAssembly.")
+                console.print(f"[bold]{buyers} buyers race for {stock} mugs,[/] all at once.\n")
+                attempts = await run_race(shop, race, progress=lambda _: None)
+                books = await check_books(shop, race, attempts)
             stop.set()
     _show_buyers(console, attempts)
     summary = summarise(attempts, books)

@@ -12,12 +12,11 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from greenroom.actors.runtime import open_without_models
-from greenroom.cli.client import connect
 from greenroom.cli.collector import tune_collector
 from greenroom.cli.loadtest.books import check_books
 from greenroom.cli.loadtest.race import Race, run_race, stocked
 from greenroom.cli.loadtest.report import report_page
-from greenroom.cli.loadtest.shops import EmbeddedShop, RemoteShop, Shop
+from greenroom.cli.loadtest.shops import Shop, remote_shop
 from greenroom.cli.loadtest.summary import show, summarise
 from greenroom.runtime.documents import as_text
 
@@ -65,11 +64,11 @@ async def _open_shop(
     url: str | None, key: str | None, database: str | None, limits: dict[str, int]
 ) -> AsyncIterator[Shop]:
     if url:
-        async with connect(url, key) as client:
-            yield RemoteShop(client)
+        async with remote_shop(url, key) as shop:
+            yield shop
         return
     with tempfile.TemporaryDirectory() as folder:
         async with open_without_models(
             database or f"sqlite:///{folder}/race.db", limits=limits
         ) as runtime:
-            yield EmbeddedShop(await runtime.workspace("loadtest"))
+            yield Shop(await runtime.workspace("loadtest"))

@@ -54,15 +54,15 @@ async def stocked(shop: Shop, race: Race) -> AsyncIterator[None]:
     clean_up = AsyncExitStack()
     try:
         for name in ("stock", "carts", "orders"):
-            await shop.create_datastore(race.prefix + name)
-            clean_up.push_async_callback(shop.delete_datastore, race.prefix + name)
+            await shop.handle.datastores.create(race.prefix + name)
+            clean_up.push_async_callback(shop.handle.datastores.delete, race.prefix + name)
         fields = await trio.to_thread.run_sync(_checkout, race.prefix)
         module = fields.pop("module")
-        function_id = await shop.create_function(fields, module)
-        clean_up.push_async_callback(shop.delete_function, function_id)
+        function = await shop.handle.functions.create(**fields, module=module)
+        clean_up.push_async_callback(shop.handle.functions.delete, function.id)
         puts = _opening_records(race)
         while operations := list(islice(puts, 250)):
-            await shop.apply(operations)
+            await shop.handle.datastores.batch(operations)
         yield
     finally:
         with trio.move_on_after(CLEAN_UP_SECONDS, shield=True):

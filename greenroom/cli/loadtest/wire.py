@@ -4,6 +4,7 @@ A general HTTP client spends more time on a request than the server does, and wo
 """
 
 import ssl
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,8 @@ import httptools
 import httpx
 import trio
 
-from greenroom.cli.client import read_answer
-from greenroom.runtime.documents import encode
+from greenroom.client.refusals import foreign_answer, refusal_in
+from greenroom.runtime.documents import decode, encode
 from greenroom.runtime.errors import GreenroomError
 
 ANSWER_SECONDS = 60
@@ -49,7 +50,10 @@ class Wire:
                     self._parser.feed_data(data)
         except (trio.BrokenResourceError, trio.TooSlowError, httptools.HttpParserError):
             raise GreenroomError("outcome_unknown", "The answer did not arrive.") from None
-        return read_answer(self._parser.get_status_code(), self._body)
+        if (status := self._parser.get_status_code()) < 300:
+            with suppress(ValueError):
+                return decode(self._body)
+        raise refusal_in(self._body, {}) or foreign_answer(status)
 
     def on_body(self, body: bytes) -> None:
         self._body += body

@@ -1,0 +1,88 @@
+"""A call through the client, against the same call by bare httpx: make client-speed
+
+One caller makes one call after another to a server on SQLite. Bare httpx sends no idempotency key,
+so what it costs the server to keep the client's is counted against the client.
+"""
+
+import argparse
+import time
+from functools import partial
+
+import httpx
+import trio
+from rig import fresh_database, medians, server_process, show_ratio
+
+import greenroom
+from tests.support import guests
+from tests.support.checkouts import register, register_tally
+
+WORK = {"tally": "A call that writes", "look": "A call that only reads"}
+READ = {"kind": "record", "as": "first", "datastore": "tally", "key": "'N-1'"}
+
+
+async def furnish(database):
+    async with greenroom.open_runtime(database, embedding_model="none") as runtime:
+        key = (await runtime.init()).api_key
+        shop = await runtime.authenticate(key)
+        await register_tally(shop)
+        module = guests.answering({"result": {}, "operations": []})
+        await register(shop, "look", module, reads=[READ])
+    return key
+
+
+async def compare(url, key, function, options):
+    name, arguments = f"function__{function}", {"cart": "k-1"}
+    path, body = f"/tools/{name}/call", {"arguments": arguments}
+    bare = {"base_url": url, "headers": {"authorization": f"Bearer {key}"}}
+
+    async def bare_blocking():
+        return blocking.post(path, json=body).json()["result"]  # noqa: ASYNC212
+
+    async def client_blocking():
+        return shop.call(name, arguments).result
+
+    async def bare_awaited():
+        return (await awaited.post(path, json=body)).json()["result"]
+
+    async def client_awaited():
+        return (await async_shop.call(name, arguments)).result
+
+    async def rate(call):
+        started = time.perf_counter()
+        for _ in range(options.calls):
+            assert await call() == {}
+        return options.calls / (time.perf_counter() - started)
+
+    with httpx.Client(**bare) as blocking, greenroom.connect(url, key) as shop:
+        async with (
+            httpx.AsyncClient(**bare) as awaited,
+            greenroom.connect_async(url, key) as async_shop,
+        ):
+            calls = {
+                "httpx.Client": bare_blocking,
+                "connect": client_blocking,
+                "httpx.AsyncClient": bare_awaited,
+                "connect_async": client_awaited,
+            }
+            for call in calls.values():
+                await call()
+            entrants = {title: partial(rate, call) for title, call in calls.items()}
+            rates = await medians(options.rounds, entrants)
+    show_ratio("connect against httpx", rates[1] / rates[0], 0.8)
+    show_ratio("connect_async against httpx", rates[3] / rates[2], 0.8)
+
+
+async def main(options):
+    with fresh_database(None) as database:
+        key = await furnish(database)
+        async with server_process(database, "--embedding-model", "none") as server:
+            for function, title in WORK.items():
+                print(title)
+                await compare(server.url, key, function, options)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--calls", type=int, default=25, help="in each round")
+    trio.run(main, parser.parse_args())
