@@ -1,10 +1,11 @@
 """The client as the commands use it."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
-from greenroom.client import AsyncClient, connect_async
+import greenroom
+from greenroom.client import AsyncClient, Client
 from greenroom.client.composed import function_named
 from greenroom.client.session import SLOW_SECONDS
 from greenroom.runtime.documents import printable
@@ -22,17 +23,35 @@ async def connect(
     url: str, key: str | None, deadline: float = SLOW_SECONDS
 ) -> AsyncIterator[AsyncClient]:
     """Any call may be the one for which the server prepares an interpreter."""
-    async with connect_async(url, key or "", deadline=deadline, retries=RETRIES) as client:
-        try:
+    async with greenroom.connect_async(
+        url, key or "", deadline=deadline, retries=RETRIES
+    ) as client:
+        with _naming_the_key(url):
             yield client
-        except GreenroomError as error:
-            if error.code != "unauthenticated":
-                raise
-            raise GreenroomError(
-                "unauthenticated",
-                f"The server at {url} does not take GREENROOM_KEY. The key may be revoked, "
-                "expired, or from another database.",
-            ) from None
+
+
+@contextmanager
+def connect_for_long(url: str, key: str | None) -> Iterator[Client]:
+    """For work that should outlast a restart of the server, once that has been seen to be there."""
+    with _naming_the_key(url):
+        with greenroom.connect(url, key or "", retries=RETRIES) as first:
+            first.whoami()
+        with greenroom.connect(url, key) as client:
+            yield client
+
+
+@contextmanager
+def _naming_the_key(url: str) -> Iterator[None]:
+    try:
+        yield
+    except GreenroomError as error:
+        if error.code != "unauthenticated":
+            raise
+        raise GreenroomError(
+            "unauthenticated",
+            f"The server at {url} does not take GREENROOM_KEY. The key may be revoked, expired, "
+            "or from another database.",
+        ) from None
 
 
 async def each(

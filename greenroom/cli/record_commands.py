@@ -58,13 +58,13 @@ def load(
 
     Every row is checked before any is written. - is standard input.
     """
+    from greenroom.cli.client import connect_for_long
     from greenroom.cli.records.loading import load_file
-    from greenroom.client import connect
     from greenroom.loading import ReadOptions
     from greenroom.runtime.limits import Limits
 
     options, bounds = ReadOptions(key=column, **reading), Limits.with_changes(limits)
-    with connect(url, key) as shop:
+    with connect_for_long(url, key) as shop:
         load_file(shop, datastore, file, options, bounds, dry_run=dry_run, if_absent=if_absent)
 
 
@@ -83,11 +83,11 @@ def dump(datastore: str, file: Path, format: str | None, url: str, key: str | No
 
     JSON Lines load again unchanged. CSV is for reading.
     """
+    from greenroom.cli.client import connect_for_long
     from greenroom.cli.records.dumping import dump_file
-    from greenroom.client import connect
 
     as_csv = format == "csv" if format else file.suffix.lower() == ".csv"
-    with connect(url, key) as shop:
+    with connect_for_long(url, key) as shop:
         dump_file(shop, datastore, file, as_csv=as_csv)
 
 

@@ -127,7 +127,8 @@ class Datastores(Part[Mode]):
 
 class Deployments(Part[Mode]):
     apply = Method(
-        lambda: handle.deployments.Deployments.apply, Endpoint("POST /deployments", Deployment)
+        lambda: handle.deployments.Deployments.apply,
+        irregular.Project("POST /deployments", Deployment, slow=True),
     )
 
 

@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from greenroom.client.endpoint import Endpoint
 from greenroom.client.parts import Part
 from greenroom.client.refusals import foreign_answer, refusal_in
+from greenroom.client.session import Request
 from greenroom.runtime.chat.providers.answers import Answer
+from greenroom.runtime.deployments.projects import with_modules_as_text
 from greenroom.runtime.documents import JsonObject, decode
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.limits import Limits
@@ -112,6 +114,13 @@ class NewFunction(Endpoint):
 class NewVersion(NewFunction):
     def read(self, document: Any, response: httpx.Response, fields: JsonObject) -> Any:
         return convert(document, UnchangedFunction if response.status_code == 200 else self.returns)
+
+
+class Project(Endpoint):
+    def request(self, fields: JsonObject) -> Request:
+        if "functions" in fields:
+            fields = fields | {"functions": with_modules_as_text(fields["functions"])}
+        return super().request(fields)
 
 
 async def hand_over(callback: Callable[[Any], object], value: object) -> None:

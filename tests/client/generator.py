@@ -23,6 +23,7 @@ IRREGULAR = {
     "Approvals.list": "Approvals",
     "Chat.complete": "Completion",
     "Datastores.batch": "Batch",
+    "Deployments.apply": "Project",
     "Files.create": "Upload",
     "Functions.create": "NewFunction",
     "Functions.create_version": "NewVersion",
@@ -32,7 +33,13 @@ IRREGULAR = {
     "Tools.list": "Tools",
 }
 # They may wait for an interpreter or a model. Such a request is not given up on and repeated.
-SLOW = {"Chat.complete", "Functions.create", "Functions.create_version", "Functions.replay"}
+SLOW = {
+    "Chat.complete",
+    "Deployments.apply",
+    "Functions.create",
+    "Functions.create_version",
+    "Functions.replay",
+}
 COMPOSED = {"Functions.deploy", "Handle.call", "Tasks.wait"}
 SPELT_OUT = {
     "Chat.streaming": "composed.streaming",

@@ -1,7 +1,9 @@
 """What a client is made of, and how one is opened."""
 
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from textwrap import dedent
 
 import pytest
@@ -10,8 +12,10 @@ from hypercorn.middleware.dispatcher import TrioDispatcherMiddleware
 
 import greenroom
 from greenroom import GreenroomError, Handle
+from greenroom.http.server import url_of
 from tests.client import generator
 from tests.support.checkouts import keys_in, register_tally
+from tests.support.commands import command
 from tests.support.servers import serving_app
 
 UNUSED = "http://127.0.0.1:8400"  # Nothing is sent to it.
@@ -50,8 +54,8 @@ async def test_it_loads_neither_the_sandbox_nor_a_driver(url, keys, inside):
         print(*sys.modules)
     """
     variables = [f"GREENROOM_URL={url}/", f"GREENROOM_KEY={keys.api_key}\r\n"]
-    command = ["env", *variables, sys.executable, "-c", dedent(program)]
-    status, role, *modules = (await trio.run_process(command, capture_stdout=True)).stdout.split()
+    python = ["env", *variables, sys.executable, "-c", dedent(program)]
+    status, role, *modules = (await trio.run_process(python, capture_stdout=True)).stdout.split()
     assert (status, role) == (b"succeeded", b"member")
     heavy = b"wasmtime asyncpg sqlite3 _sqlite3 numpy onnxruntime quart hypercorn".split()
     heavy += [b"greenroom." + name for name in b"runtime.sandbox storage actors http".split()]
@@ -96,3 +100,15 @@ def test_a_bad_setting_is_named(given):
         greenroom.connect(**{"url": UNUSED, "key": "key"} | given)
     assert [raised.value.field] == [*given]
     assert "secret" not in raised.value.message
+
+
+@pytest.mark.parametrize("arguments", [("call", "f"), ("dump", "notes")])
+async def test_a_command_names_a_wrong_key_and_an_absent_server(arguments, url):
+    async def complaint(address):
+        run = partial(command, *arguments, "--url", address, "--key", "wrong")
+        return (await trio.to_thread.run_sync(run)).stderr
+
+    assert "does not take GREENROOM_KEY" in await complaint(url)
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        assert "Is the server running?" in await complaint(url_of(refusing))

@@ -160,6 +160,16 @@ async def test_files_sources_and_a_module_too_large_for_a_body(door, inside):
     await agree(door, inside, "functions.source", written.id)
 
 
+async def test_a_project_is_deployed(door, inside):
+    project = {
+        "functions": [{"name": "echo", "module": guests.echo(), **ANY}],
+        "datastores": {"notes": {"description": "All."}},
+    }
+    assert len((await agree(door, inside, "deployments.apply", plan=True, **project)).changes) == 2
+    assert (await door.deployments.apply(**project)).applied
+    assert (await agree(door, inside, "deployments.apply", **project)).changes == []
+
+
 @pytest.mark.environment(settings={"webhook_allow": ["127.0.0.1"]})
 async def test_events_are_followed(door, inside, url):
     await door.datastores.create("orders")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import UNSET, convert
+from msgspec import UNSET
 
 from greenroom.cli.client import connect
 from greenroom.cli.terminal import harmless
@@ -16,12 +16,10 @@ _VALUE_CHARS = 120  # --json has all of a value.
 _SIGNS = {"create": "+", "update": "~", "delete": "-"}
 
 
-async def deploy_project(project: Project, url: str, key: str | None, **flags: bool) -> Deployment:
-    async with connect(url, key) as client:
+async def deploy_project(project: Project, url: str, key: str | None, **flags: Any) -> Deployment:
+    async with connect(url, key, DEPLOY_SECONDS) as client:
         with project.placing_refusals():
-            body = project.fields | flags
-            answer = await client.ask("POST", "/deployments", body, timeout=DEPLOY_SECONDS)
-    return convert(answer, Deployment)
+            return await client.deployments.apply(**project.fields | flags)
 
 
 def account_of(deployment: Deployment, *, is_brief: bool = False) -> str:

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import trio
 
@@ -60,7 +60,7 @@ async def stocked(shop: Shop, race: Race) -> AsyncIterator[None]:
         module = fields.pop("module")
         function = await shop.handle.functions.create(**fields, module=module)
         clean_up.push_async_callback(shop.handle.functions.delete, function.id)
-        puts = _opening_records(race)
+        puts: Iterator[Any] = _opening_records(race)
         while operations := list(islice(puts, 250)):
             await shop.handle.datastores.batch(operations)
         yield

@@ -43,7 +43,7 @@ class ProjectWebhook(TypedDict):
     enabled: NotRequired[bool]
 
 
-def _with_modules_as_text(functions: Any) -> Any:
+def with_modules_as_text(functions: Any) -> Any:
     """So that what `read_manifest` gives can stand in the list."""
     if not isinstance(functions, list | tuple):
         return functions
@@ -66,7 +66,7 @@ def _distinct(functions: list[NamedFunction]) -> list[NamedFunction]:
 
 class ProjectFields(TypedDict):
     functions: NotRequired[
-        Annotated[list[NamedFunction], AfterValidator(_distinct), AsJson(_with_modules_as_text)]
+        Annotated[list[NamedFunction], AfterValidator(_distinct), AsJson(with_modules_as_text)]
     ]
     datastores: NotRequired[dict[Name, ProjectDatastore]]
     toolsets: NotRequired[dict[Name, ProjectToolset]]
