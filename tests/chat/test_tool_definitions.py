@@ -64,7 +64,7 @@ async def test_every_schema_is_shown_acceptably_and_enforced_as_it_is(url, api, 
             for name, (_, _, bad) in PARAMETERS.items()
             if Draft202012Validator(shown[f"function__{name}"]).is_valid(bad)
         }
-        at_the_root = {"any_of", "one_of", "all_of", "negation", "choices", "closed"}
+        at_the_root = {"any_of", "one_of", "all_of", "wrapped", "negation", "choices", "closed"}
         assert looser == {*at_the_root, "unread_keyword"}
 
     for name, (_, good, bad) in PARAMETERS.items():
@@ -88,6 +88,7 @@ async def test_every_schema_is_shown_acceptably_and_enforced_as_it_is(url, api, 
             of(n={"allOf": [WHOLE, {"minimum": 1}]}, **CONTACT),
             "do at least one of these: (1) include email; (2) include phone",
         ),
+        ("wrapped", of(**CONTACT), "include nothing but email and phone"),
         ("negation", of(**CONTACT), 'fit the JSON Schema {"not":{"required":["email"]}}'),
     ],
 )

@@ -42,6 +42,11 @@ PARAMETERS = {
         {"n": 1, "email": "a"},
         {"n": 1},
     ),
+    "wrapped": (
+        of() | ref("it") | {"$defs": {"it": of(**CONTACT) | {"additionalProperties": False}}},
+        {"email": "a"},
+        {"fax": "1"},
+    ),
     "negation": (of(**CONTACT) | {"not": {"required": ["email"]}}, {}, {"email": "a"}),
     "choices": (of(n=WHOLE) | {"enum": [{"n": 1}]}, {"n": 1}, {"n": 2}),
     "closed": (
@@ -122,6 +127,7 @@ OUTPUTS = {
     "inherited": (of(constructor=TEXT, never={"enum": []}), {}),
     "extensions": (of(n={"nullable": True, "id": "n"}) | {"$async": True}, {"n": 1}),
     "draft_4": (DRAFT_4 | of(n={"minimum": 0, "exclusiveMinimum": True, "const": 9}), {"n": 0.5}),
+    "unchecked_note": (DRAFT_7 | of(n={"deprecated": "soon"}), {"n": 1}),
     "draft_7": (
         DRAFT_7 | of(n={"$ref": "#/definitions/n", "maximum": 0}) | {"definitions": {"n": WHOLE}},
         {"n": 1},

@@ -8,7 +8,7 @@ looser subschema could make the whole stricter.
 
 from greenroom.runtime.chat.providers.parameters import spelt_out
 from greenroom.runtime.documents import JsonObject, as_text
-from greenroom.runtime.schemas.inlining import ANNOTATIONS, inlined
+from greenroom.runtime.schemas.inlining import inlined
 from greenroom.runtime.schemas.subschemas import throughout
 
 _AGREED = {
@@ -16,7 +16,7 @@ _AGREED = {
     *("properties", "required", "additionalProperties", "minProperties", "maxProperties"),
     *("items", "minItems", "maxItems", "minLength", "maxLength"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    *ANNOTATIONS,
+    *("title", "description", "default"),
 }
 # Clients divide floats, so that 19.99 is no multiple of 0.01. They enforce formats, and their
 # dialects of regular expressions differ. A model can still read these in the description.

@@ -81,6 +81,9 @@ def _shape_of(given: JsonObject | bool, unread: JsonObject) -> _Shape:
     for keyword in _HOW_MANY:
         if keyword in rest:
             _add_choice(shape, keyword, [_shape_of(each, unread) for each in rest.pop(keyword)])
+    if rest.get("additionalProperties") is False and "patternProperties" not in rest:
+        del rest["additionalProperties"]  # Quoted without the properties, it would forbid them too.
+        shape.rules.append(f"include nothing but {' and '.join(declared)}".removesuffix(" but "))
     if rest.get("type") == "object":
         del rest["type"]
     if rest := {name: rest[name] for name in rest if name not in ANNOTATIONS}:
