@@ -1,16 +1,18 @@
 """A call through the client, against the same call by bare httpx: make client-speed
 
 One caller makes one call after another to a server on SQLite. Bare httpx sends no idempotency key,
-so what it costs the server to keep the client's is counted against the client.
+so what it costs the server to keep the client's is counted against the client. On a busy
+machine waiting hides such costs, so the processor time of both sides is compared too.
 """
 
 import argparse
 import time
+from collections import Counter
 from functools import partial
 
 import httpx
 import trio
-from rig import fresh_database, medians, server_process, show_ratio
+from rig import fresh_database, medians, processor_seconds, server_process, show_ratio
 
 import greenroom
 from tests.support import guests
@@ -30,7 +32,8 @@ async def furnish(database):
     return key
 
 
-async def compare(url, key, function, options):
+async def compare(server, key, function, options):
+    url, spent = server.url, Counter()
     name, arguments = f"function__{function}", {"cart": "k-1"}
     path, body = f"/tools/{name}/call", {"arguments": arguments}
     bare = {"base_url": url, "headers": {"authorization": f"Bearer {key}"}}
@@ -47,11 +50,16 @@ async def compare(url, key, function, options):
     async def client_awaited():
         return (await async_shop.call(name, arguments)).result
 
+    def processor_time():
+        return time.process_time() + processor_seconds(server.process.pid)
+
     async def rate(call):
-        started = time.perf_counter()
+        before, started = processor_time(), time.perf_counter()
         for _ in range(options.calls):
             assert await call() == {}
-        return options.calls / (time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        spent[call] += processor_time() - before
+        return options.calls / seconds
 
     with httpx.Client(**bare) as blocking, greenroom.connect(url, key) as shop:
         async with (
@@ -69,7 +77,9 @@ async def compare(url, key, function, options):
             entrants = {title: partial(rate, call) for title, call in calls.items()}
             rates = await medians(options.rounds, entrants)
     show_ratio("connect against httpx", rates[1] / rates[0], 0.8)
+    show_ratio("the same by processor time", spent[bare_blocking] / spent[client_blocking], 0.8)
     show_ratio("connect_async against httpx", rates[3] / rates[2], 0.8)
+    show_ratio("the same by processor time", spent[bare_awaited] / spent[client_awaited], 0.8)
 
 
 async def main(options):
@@ -78,7 +88,7 @@ async def main(options):
         async with server_process(database, "--embedding-model", "none") as server:
             for function, title in WORK.items():
                 print(title)
-                await compare(server.url, key, function, options)
+                await compare(server, key, function, options)
 
 
 if __name__ == "__main__":
