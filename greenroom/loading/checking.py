@@ -117,7 +117,8 @@ class _Check:
 
     def _checked_data(self, row: Row) -> bytes:
         try:
-            data = cleaned(row.data, self._limits.json_depth - _BATCH_DEPTH)
+            depth = self._limits.json_depth - _BATCH_DEPTH
+            data = row.data if row.is_flat else cleaned(row.data, depth)
         except GreenroomError as error:
             self.faults.add(row.number, None, error.message)
             return b""

@@ -10,6 +10,7 @@ from greenroom.runtime.documents import without_losing_digits
 _SPACES = " \u00a0\u202f\u2009"
 _SYMBOLS = "$€£¥₹₩₽₺₪"
 _PLAIN = re.compile("-?[0-9]{1,18}")
+_PLAIN_DECIMAL = re.compile(r"-?[0-9]{1,15}\.(?![0-9]{3}$)[0-9]{1,15}")
 _LONGEST = 300
 _EITHER = re.compile("[1-9][0-9]{0,2}[.,][0-9]{3}")
 _DRESSED = re.compile(
@@ -53,6 +54,7 @@ class NumberReader:
     def __init__(self, decimal: str | None, *, whole: bool) -> None:
         self._decimal = decimal
         self._whole = whole
+        self._takes_points = decimal != "," and not whole
         self._symbol = ""
         self.marks: set[str] = set()
         self.assumed = False
@@ -60,6 +62,9 @@ class NumberReader:
     def __call__(self, cell: str) -> int | float:
         if _PLAIN.fullmatch(cell):
             return int(cell)
+        if self._takes_points and _PLAIN_DECIMAL.fullmatch(cell):
+            self.marks.add(".")
+            return float(cell)
         sign, digits = self._undress(cell)
         found = self._match(digits)
         text = sign + (re.sub("[^0-9]", "", found["whole"]) or "0")

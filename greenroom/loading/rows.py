@@ -12,4 +12,5 @@ class Row(NamedTuple):
     data: JsonObject
     key_column: str
     headers: Mapping[str, str]  # The columns' names in the file, by their fields.
+    is_flat: bool = False  # No value came from JSON, so each can be stored.
     unread: tuple[str, ...] = ()  # Fields whose cells are at fault, and so are not in `data`.

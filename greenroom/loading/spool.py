@@ -6,7 +6,7 @@ needs a few megabytes however many keys there are.
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import Literal, Self
 
 from greenroom.runtime.documents import JsonObject, decode
 
@@ -44,9 +44,9 @@ class CheckedRecords:
     def __iter__(self) -> Iterator[tuple[str, JsonObject]]:
         return ((key, decode(data)) for _, key, data in self.encoded())
 
-    def encoded(self) -> Iterator[tuple[int, str, bytes]]:
+    def encoded(self, order: Literal["row", "key"] = "row") -> Iterator[tuple[int, str, bytes]]:
         """Each one's row, key and JSON."""
-        return self._database.execute("SELECT row, key, data FROM records ORDER BY row")
+        return self._database.execute(f"SELECT row, key, data FROM records ORDER BY {order}")
 
     def extend(self, records: Iterable[tuple[int, str, bytes]]) -> None:
         added = self._database.executemany("INSERT INTO records VALUES (?, ?, ?)", records)

@@ -39,6 +39,7 @@ class TableRows:
         self._is_overlong: set[bool] = set()
         self._refused: dict[int, str] = {}  # Columns that are at fault once they hold anything.
         self._columns: list[_Column] = []
+        self._is_flat = True
 
         names = self._header.names
         key = matching(options.key or "", names)[0]
@@ -104,6 +105,7 @@ class TableRows:
         else:
             numbers = NumberReader(self._options.decimal, whole="number" not in types)
             read = cell_reader(types, self._fields.format(field), numbers, self._dates)
+            self._is_flat &= "string" in types or types.isdisjoint({"array", "object"})
             self._columns.append(_Column(position, header, field, read, numbers))
 
     def _fits_header(self, number: int, cells: list[str]) -> bool:
@@ -144,16 +146,16 @@ class TableRows:
 
         header, key = self._header.names[self._key_position], cells[self._key_position]
         if self._key and self._key.field in unread:
-            return Row(number, None, data, header, self._headers, unread)
+            return Row(number, None, data, header, self._headers, self._is_flat, unread)
         if not key or ROUNDED.fullmatch(key):
             rounded = f"{quote(key)} has been rounded by a spreadsheet. Format the column as text."
             self._faults.add(number, header, rounded if key else "The key is missing.")
             unread += (self._key.field,) if self._key else ()
-            return Row(number, None, data, header, self._headers, unread)
+            return Row(number, None, data, header, self._headers, self._is_flat, unread)
         # The value and not its spelling, so that a date or a number has one key in any file.
         if self._key and type(value := data[self._key.field]) in (str, int):
             key = str(value)
-        return Row(number, key, data, header, self._headers, unread)
+        return Row(number, key, data, header, self._headers, self._is_flat, unread)
 
 
 def _is_total(cells: list[str]) -> bool:

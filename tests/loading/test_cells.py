@@ -104,6 +104,10 @@ def test_a_point_before_three_digits_stands_only_where_the_file_bears_it_out():
         assert read(content, schema, decimal=",")["0"]["x"] == 1234
 
 
+def test_json_in_a_cell_must_be_storable():
+    assert "x[0] is NaN" in fault(table("[NaN]"), having({"type": "array"}))
+
+
 def test_a_column_has_one_currency():
     assert "another currency" in fault(table("$1", "€1"), having(NUMBER))
 

@@ -1,7 +1,8 @@
 """Checked records into a datastore, as ordinary batches.
 
-Several batches are on their way at once, so that the server has the next while one commits. No key
-is in two of them, so their order can only matter to a write function.
+No key comes twice, so the order of writing can only matter to a write function. Without one, records
+go in the order of their keys, so that a commit touches few pages of the database, and several batches
+are on their way at once, so that the server has the next while one commits.
 """
 
 import re
@@ -35,7 +36,7 @@ class Writer:
     ) -> None:
         self._shop = shop
         self._name = datastore.name
-        self._in_flight = 1 if datastore.write_function else _IN_FLIGHT
+        self._keeps_order = datastore.write_function is not None
         self._most_puts = limits.operations
         self._most_bytes = limits.body_bytes - _OPERATION_BYTES
         self._if_absent = if_absent
@@ -45,10 +46,11 @@ class Writer:
 
     def write(self, records: CheckedRecords, advance: Callable[[int], None]) -> None:
         """On any exception, the batches on their way are awaited, so that the tally is true."""
+        in_flight = 1 if self._keeps_order else _IN_FLIGHT
         sent: deque[Future[int]] = deque()
-        with ThreadPoolExecutor(self._in_flight) as threads:
+        with ThreadPoolExecutor(in_flight) as threads:
             for batch in self._batches(records):
-                if len(sent) == self._in_flight:
+                if len(sent) == in_flight:
                     advance(sent.popleft().result())
                 sent.append(threads.submit(self._write_batch, batch))
             for future in sent:
@@ -57,7 +59,7 @@ class Writer:
     def _batches(self, records: CheckedRecords) -> Iterator[list[_Put]]:
         batch: list[_Put] = []
         size = 0
-        for put in map(_Put._make, records.encoded()):
+        for put in map(_Put._make, records.encoded("row" if self._keeps_order else "key")):
             more = len(put.data) + 4 * len(put.key) + _OPERATION_BYTES
             if batch and (len(batch) >= self._most_puts or size + more > self._most_bytes):
                 yield batch
