@@ -1,6 +1,5 @@
 """Reading a whole file, and holding each row to what the datastore will ask of it."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path, PurePath
@@ -25,7 +24,6 @@ from greenroom.runtime.transactions.datastores import Datastore
 
 _DEFAULT_LIMITS = Limits()
 _FORMATS = {".csv": "csv", ".tsv": "tsv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
-_BATCH_DEPTH = 3  # A batch holds data in its body, its list and an operation.
 _ESCAPED_CHARS = 8  # The most that a file spends on one byte of a record, with room for spaces.
 
 
@@ -52,14 +50,10 @@ def check_stream(
     check = _Check(datastore, options, limits)
     with ExitStack() as unless_sound:
         records = unless_sound.enter_context(CheckedRecords())
-        try:
-            records.extend(check.records(stream, PurePath(name).suffix.lower()))
-            for row, key, first in records.repeats():
-                problem = f"The key {quote(key)} is repeated from row {first}."
-                check.faults.add(row, check.key_column, problem)
-        except sqlite3.OperationalError as error:
-            message = f"Cannot keep the checked rows in a temporary file: {error}. See TMPDIR."
-            raise GreenroomError("unavailable", message) from None
+        records.extend(check.records(stream, PurePath(name).suffix.lower()))
+        for row, key, first in records.repeats():
+            problem = f"The key {quote(key)} is repeated from row {first}."
+            check.faults.add(row, check.key_column, problem)
         if check.faults.count:
             raise FaultyFile(name, check.faults)
         records.notes = check.notes
@@ -117,8 +111,9 @@ class _Check:
 
     def _checked_data(self, row: Row) -> bytes:
         try:
-            depth = self._limits.json_depth - _BATCH_DEPTH
-            data = row.data if row.is_flat else cleaned(row.data, depth)
+            data = row.data
+            if not row.is_flat:
+                cleaned(data, self._limits.json_depth, inside="data")
         except GreenroomError as error:
             self.faults.add(row.number, None, error.message)
             return b""
@@ -130,5 +125,5 @@ class _Check:
                 self.faults.add(row.number, column, f"{problem}.")
         if len(encoded := encode(data)) > (most := self._limits.record_bytes):
             problem = f"The data has {len(encoded)} bytes; the limit record_bytes is {most}."
-            self.faults.add(row.number, None, problem)
+            self.faults.add(row.number, None, f"{problem} If the server's is higher, give --limit.")
         return encoded

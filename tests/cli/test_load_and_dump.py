@@ -5,7 +5,9 @@ import io
 import json
 import os
 import re
+import signal
 from functools import partial
+from subprocess import PIPE
 
 import pytest
 import trio
@@ -15,7 +17,7 @@ from tests.support import guests
 from tests.support.checkouts import register
 from tests.support.commands import command
 from tests.support.seams import open_in
-from tests.support.servers import run_command, serving
+from tests.support.servers import GREENROOM, run_command, serving
 
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -117,6 +119,26 @@ async def test_a_write_function_decides_and_its_refusal_names_the_row(shop, remo
     assert await stored(shop) == {"0000": {"name": "Stamped"}}
 
 
+@on_sqlite
+async def test_an_interrupted_load_says_how_far_it_came_and_can_go_on(
+    shop, url, keys, remote, table, gate
+):
+    await shop.datastores.create("products", schema=PRODUCT)
+    given = ["load", "products", table(3000), "--key", "sku"]
+    variables = os.environ | {"GREENROOM_URL": url, "GREENROOM_KEY": keys.api_key}
+    process = await trio.lowlevel.open_process([*GREENROOM, *given], env=variables, stderr=PIPE)
+    await gate.reached.wait()
+    process.send_signal(signal.SIGINT)
+    gate.opened.set()
+    async with process.stderr as stderr:
+        said = b"".join([piece async for piece in stderr]).decode()
+    assert await process.wait() == 1
+    assert re.match(r"Error: Interrupted.\n[0-9,]+ of 3,000 records .* --if-absent", said)
+    assert 0 < len(await stored(shop)) < 3000
+    await remote(*given, "--if-absent")
+    assert await stored(shop) == products(3000)
+
+
 @pytest.mark.parametrize("limits", [{"operations": 40}, {"body_bytes": 5000}])
 async def test_batches_shrink_to_the_servers_limits(sqlite_url, table, limits):
     async with open_in(sqlite_url, settings={"limits": limits}) as runtime, serving(runtime) as url:
@@ -133,15 +155,17 @@ async def test_a_dump_loads_again_unchanged(shop, remote, tmp_path):
         " a/b ": {"z": 2.0, "a": 2, "big": 2**64 - 1, "small": 1e-9, "huge": 1e300, "no": None},
         "é\u2028": {"text": " a\r\nb\u2028\x85\ufeff\U0001f600", "$key": "x", "$data": [{}]},
         "empty": {},
+        "deepest": {"x": json.loads("[" * 62 + "]" * 62)},
     } | {f"large {n}": {"text": "é" * 120_000} for n in range(10)}
     for name in ("products", "copy"):
         await shop.datastores.create(name)
     for key, data in awkward.items():
         await shop.records.put("products", key, data)
     path = tmp_path / "saved.jsonl"
-    assert (await remote("dump", "products", path)).stderr == "Dumped 13 records from products.\n"
+    assert (await remote("dump", "products", path)).stderr == "Dumped 14 records from products.\n"
     assert json.loads(path.read_bytes().splitlines()[0]).keys() == {"$key", "$data"}
-    await remote("load", "copy", path)
+    assert "14 new" in (await remote("load", "copy", path)).output
+    assert "14 left alone" in (await remote("load", "copy", path, "--if-absent")).output
     assert repr(await stored(shop, "copy")) == repr(dict(sorted(awkward.items())))
     assert (await remote("dump", "copy")).stdout_bytes == path.read_bytes()
 

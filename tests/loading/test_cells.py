@@ -105,7 +105,7 @@ def test_a_point_before_three_digits_stands_only_where_the_file_bears_it_out():
 
 
 def test_json_in_a_cell_must_be_storable():
-    assert "x[0] is NaN" in fault(table("[NaN]"), having({"type": "array"}))
+    assert "data.x[0] is NaN" in fault(table("[NaN]"), having({"type": "array"}))
 
 
 def test_a_column_has_one_currency():

@@ -1,8 +1,8 @@
 """Checked records into a datastore, as ordinary batches.
 
-No key comes twice, so the order of writing can only matter to a write function. Without one, records
-go in the order of their keys, so that a commit touches few pages of the database, and several batches
-are on their way at once, so that the server has the next while one commits.
+No key comes twice, so the order of writing can only matter to a write function. Without one,
+records go in the order of their keys, so that a commit touches few pages of the database, and
+several batches are on their way at once, so that the server has the next while one commits.
 """
 
 import re
@@ -28,6 +28,10 @@ class _Put(NamedTuple):
     row: int
     key: str
     data: bytes
+
+
+def _refused(put: _Put, error: GreenroomError, cause: str) -> GreenroomError:
+    return GreenroomError(error.code, f"The server refused row {put.row}: {cause}")
 
 
 class Writer:
@@ -88,6 +92,19 @@ class Writer:
         self._count("new", new)
         self._count("replaced", len(batch) - new)
 
+    def _put_alone(self, put: _Put) -> None:
+        """A batch nests its data two levels deeper, which the deepest records cannot afford."""
+        try:
+            record = self._shop.records.put(
+                self._name, put.key, decode(put.data), if_absent=self._if_absent
+            )
+        except GreenroomError as error:
+            if error.code != "precondition_failed":
+                raise _refused(put, error, error.message) from None
+            self._count("left alone", 1)
+        else:
+            self._count("new" if record.revision == 1 else "replaced", 1)
+
     def _recover(self, batch: list[_Put], error: GreenroomError) -> list[_Put]:
         """What to send after a refusal, which is always less than before."""
         if len(batch) > 1 and (error.code == "too_large" or error.field == "operations"):
@@ -101,8 +118,10 @@ class Writer:
         if error.code == "conflict" and self._if_absent:
             self._count("left alone", 1)
             return self._without_existing([each for each in batch if each is not put])
-        cause = error.message.removeprefix(f"{blamed[0]} was refused: ")
-        raise GreenroomError(error.code, f"The server refused row {put.row}: {cause}")
+        if (error.field or "").startswith(f"{blamed[0]}.data"):
+            self._put_alone(put)
+            return [each for each in batch if each is not put]
+        raise _refused(put, error, error.message.removeprefix(f"{blamed[0]} was refused: "))
 
     def _without_existing(self, batch: list[_Put]) -> list[_Put]:
         """A batch fails whole for one record that exists, so all such are looked up together."""
