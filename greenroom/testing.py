@@ -1,7 +1,7 @@
 """A scratch runtime for your own tests of your functions. It is the real one, on a SQLite file."""
 
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from os import PathLike
@@ -13,10 +13,12 @@ from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Opener, Runtime
 from greenroom.manifests import read_manifest
+from greenroom.manifests.projects import Project, project_file, read_project
 from greenroom.runtime.access.accounts import FirstKeys
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.samples import load_samples
 
 __all__ = ["Scratch", "open_scratch", "together"]
 
@@ -99,22 +101,41 @@ async def open_scratch(
 ) -> AsyncIterator[Scratch]:
     """Registers the functions, makes their datastores, and stores `records[datastore][key]`.
 
+    A project is deployed, and its samples go into the datastores that `records` does not name.
     `settings` go to `open_runtime`. No embedding model is loaded unless they name one.
     """
-    functions = [await trio.to_thread.run_sync(read_manifest, path) for path in manifests]
+    read = [await trio.to_thread.run_sync(_read, path) for path in manifests]
+    projects = [each for each in read if isinstance(each, Project)]
     with tempfile.TemporaryDirectory(prefix="greenroom-") as folder:
         settings.setdefault("embedding_model", "none")
         opener = Opener(Environment(clock=_MovableClock()))
         async with opener.open_runtime(f"sqlite:///{folder}/scratch.db", **settings) as runtime:
             keys, admin = await runtime.init(), await runtime.workspace()
-            datastores = set(records or ())
-            for fields in functions:
+            records = records or {}
+            datastores = set(records)
+            for fields in (each for each in read if isinstance(each, dict)):
                 datastores.update((await admin.functions.create(**fields)).datastores)
-            for name in sorted(datastores):
+            declared = {name for each in projects for name in each.fields.get("datastores", ())}
+            for name in sorted(datastores - declared):
                 await admin.datastores.create(name)
-                for key, data in (records or {}).get(name, {}).items():
+            for project in projects:
+                await _deploy(admin, project, without_samples=records)
+            for name in sorted(records):
+                for key, data in records[name].items():
                     await admin.records.put(name, key, data)
             yield Scratch(runtime, admin, keys)
+
+
+def _read(path: str | PathLike[str]) -> Project | JsonObject:
+    return read_project(path) if project_file(path) else read_manifest(path)
+
+
+async def _deploy(admin: Handle, project: Project, without_samples: Collection[str]) -> None:
+    with project.placing_refusals():
+        await admin.deployments.apply(**project.fields)
+    samples = {name: each for name, each in project.samples.items() if name not in without_samples}
+    async for _ in load_samples(admin, replace(project, samples=samples)):
+        pass
 
 
 async def together(*requests: Awaitable[T]) -> list[T | GreenroomError]:

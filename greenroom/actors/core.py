@@ -122,6 +122,7 @@ async def open_core(
             event_watch=EventWatch(database, limits.waiting_calls),
             threads=runners,
             locked_threads=locked_runners,
+            on_call=environment.on_call,
         )
         programs = ProgramCache(database, sandbox, compilers, interpreters)
         stack.callback(programs.clear)

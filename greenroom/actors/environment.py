@@ -9,6 +9,7 @@ from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.export.tuning import ExportTuning
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
+from greenroom.actors.transactions.resources import OnCall
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.sandbox import Sandbox
 from greenroom.storage.engine.opening import StorageEnvironment
@@ -27,3 +28,4 @@ class Environment:
     export: ExportTuning = field(default_factory=ExportTuning)
     sweep: SweepTuning = field(default_factory=SweepTuning)
     timers: TimerTuning = field(default_factory=TimerTuning)
+    on_call: OnCall | None = None

@@ -10,6 +10,8 @@ from greenroom.cli import (
     record_commands,
     server_commands,
 )
+from greenroom.cli.dev.folder import finding_dev
+from greenroom.cli.dev_command import dev
 from greenroom.cli.mcp_command import mcp
 from greenroom.cli.options import Commands
 
@@ -26,7 +28,9 @@ for _command in (
     *journal_commands.COMMANDS,
     *server_commands.COMMANDS,
     *export_commands.COMMANDS,
-    *loadtest_commands.COMMANDS,
+    dev,
     mcp,
 ):
+    main.add_command(finding_dev(_command))
+for _command in loadtest_commands.COMMANDS:  # Without --url, these bring their own database.
     main.add_command(_command)

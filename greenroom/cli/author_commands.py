@@ -17,14 +17,18 @@ url_option = option("--url", default=DEFAULT_URL, help="The server.")
 @click.argument("name", type=click.Path(path_type=Path))
 @option(
     "--language",
-    default="rust",
     type=click.Choice([*INTERPRETED, *LANGUAGES], case_sensitive=False),
+    help="[default: python for a project, and rust for a function]",
 )
-def new(name: Path, language: str) -> None:
-    """Start a function in the new folder NAME."""
-    from greenroom.cli.authoring.projects import start_project
+@click.option("--project", is_flag=True, help="A whole application, with sample data and a test.")
+def new(name: Path, language: str | None, project: bool) -> None:
+    """Start a function, or a project, in the new folder NAME."""
+    from greenroom.cli.authoring.projects import start_function, start_project
 
-    click.echo(start_project(name, language))
+    if project:
+        click.echo(start_project(name, language or "python"))
+    else:
+        click.echo(start_function(name, language or "rust"))
 
 
 @click.command()

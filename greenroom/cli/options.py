@@ -77,6 +77,12 @@ limit_option = option(
     callback=_parse_limits,
     help="Change a limit. May be repeated.",
 )
+webhook_allow_option = option(
+    "--webhook-allow",
+    multiple=True,
+    metavar="HOST|CIDR",
+    help="Let webhooks reach this, though it is not public. May be repeated.",
+)
 key_option = option("--key", help="A workspace key. Prefer the variable, which `ps` does not show.")
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON.")
 _MODEL_OPTIONS: list[Callable[[Any], Any]] = [

@@ -4,7 +4,14 @@ from typing import Any
 
 import click
 
-from greenroom.cli.options import database_option, json_option, limit_option, model_options, option
+from greenroom.cli.options import (
+    database_option,
+    json_option,
+    limit_option,
+    model_options,
+    option,
+    webhook_allow_option,
+)
 
 
 @click.command()
@@ -18,12 +25,7 @@ from greenroom.cli.options import database_option, json_option, limit_option, mo
     type=click.IntRange(1, 36_500),
     help="Delete audit and usage rows after this long.  [default: never]",
 )
-@option(
-    "--webhook-allow",
-    multiple=True,
-    metavar="HOST|CIDR",
-    help="Let webhooks reach this, though it is not public. May be repeated.",
-)
+@webhook_allow_option
 @option("--open-signup", is_flag=True, help="Let anyone make an account.")
 @option("--metrics-key", help="The bearer key for /metrics, which is closed without one.")
 @option(

@@ -57,7 +57,7 @@ def run_server(bind: str, workers: int, open_signup: bool, options: dict[str, An
 
 
 async def _serve_alone(settings: Settings, listening: socket.socket) -> None:
-    async with _stopped_by(_a_signal) as stop, open_runtime(**settings.runtime) as runtime:
+    async with stopped_by(a_signal) as stop, open_runtime(**settings.runtime) as runtime:
         await _greet(runtime, settings, listening)
         await _serve(runtime, settings, listening, stop)
 
@@ -65,10 +65,14 @@ async def _serve_alone(settings: Settings, listening: socket.socket) -> None:
 async def _serve(
     runtime: Runtime, settings: Settings, listening: socket.socket, stop: trio.Event
 ) -> None:
-    app = App(Site(runtime, settings.signup, settings.metrics_key))
+    await serve_until(Site(runtime, settings.signup, settings.metrics_key), listening, stop)
+
+
+async def serve_until(site: Site, listening: socket.socket, stop: trio.Event) -> None:
+    app = App(site)
     tune_collector()
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(release_readers, runtime, stop)
+        nursery.start_soon(release_readers, site.runtime, stop)
         await serve(app, listening, stop)
 
 
@@ -82,7 +86,7 @@ async def _greet(runtime: Runtime, settings: Settings, listening: socket.socket)
         click.echo(advice)
 
 
-async def _a_signal() -> None:
+async def a_signal() -> None:
     # The receiver restores this. Wrappers send SIGTERM twice, which must not cut the drain short.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -90,7 +94,7 @@ async def _a_signal() -> None:
 
 
 @asynccontextmanager
-async def _stopped_by(*causes: Callable[[], Awaitable[object]]) -> AsyncIterator[trio.Event]:
+async def stopped_by(*causes: Callable[[], Awaitable[object]]) -> AsyncIterator[trio.Event]:
     stop = trio.Event()
 
     async def watch(cause: Callable[[], Awaitable[object]]) -> None:
@@ -108,7 +112,7 @@ async def _keep_workers(settings: Settings, listening: socket.socket, count: int
     async with open_runtime(**settings.runtime) as runtime:  # Migrates, and finds mistakes once.
         await _greet(runtime, settings, listening)
     with tempfile.TemporaryDirectory(prefix="greenroom-metrics-") as folder:
-        async with _stopped_by(_a_signal) as stop, trio.open_nursery() as nursery:
+        async with stopped_by(a_signal) as stop, trio.open_nursery() as nursery:
             run_worker = partial(_run_worker, settings, listening, stop, folder)
             nursery.start_soon(keep_running, run_worker, count, stop)
             await stop.wait()
@@ -153,7 +157,7 @@ async def _run_worker(
         env=os.environ | {"PROMETHEUS_MULTIPROC_DIR": metrics_folder},
     )
     assert worker.stdin
-    async with worker.stdin, _stopped_by(stop.wait, worker.wait) as ended:
+    async with worker.stdin, stopped_by(stop.wait, worker.wait) as ended:
         with suppress(trio.BrokenResourceError):
             await worker.stdin.send_all(msgspec.json.encode(settings) + b"\n")
         await ended.wait()
@@ -164,7 +168,7 @@ async def _run_worker(
 
 async def _work(settings: Settings, listening: socket.socket) -> None:
     async with (
-        _stopped_by(_a_signal, partial(trio.lowlevel.wait_readable, sys.stdin)) as stop,
+        stopped_by(a_signal, partial(trio.lowlevel.wait_readable, sys.stdin)) as stop,
         open_runtime(**settings.runtime) as runtime,
     ):
         await _serve(runtime, settings, listening, stop)

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -65,6 +65,7 @@ class Project:
     fields: JsonObject  # The arguments of `deployments.apply`.
     manifests: list[Path]  # In the order of its functions.
     samples: dict[str, Sample]  # By datastore.
+    files: list[Path]  # Its schemas and samples.
 
     def path(self, written: str) -> Path:
         return _path(self.file, written)
@@ -99,11 +100,18 @@ def project_file(path: str | PathLike[str]) -> Path | None:
     return None
 
 
-def read_project(path: str | PathLike[str]) -> Project:
-    """From the file or its folder."""
+def require_project(path: str | PathLike[str]) -> Path:
     file = Path(path, PROJECT) if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise invalid(None, f"There is no {file}. `greenroom new NAME --project` makes one.")
+    return file
+
+
+def read_project(
+    path: str | PathLike[str], *, before_reading: Callable[[Path], None] = lambda manifest: None
+) -> Project:
+    """From the file or its folder. `before_reading` may build a manifest's module."""
+    file, schemas = require_project(path), []
     with _blaming(file):
         fields = _filled(cleaned(read_toml(file), Limits().json_depth), ())
         _check_parts(fields)
@@ -116,9 +124,13 @@ def read_project(path: str | PathLike[str]) -> Project:
         manifests = _manifests(file, validated(_PATHS, paths, Limits())["functions"])
         for name, datastore in stores.items():
             if isinstance(schema := datastore.get("schema"), str):
-                datastore["schema"] = _schema(_path(file, schema), f"datastores.{name}.schema")
+                schemas.append(_path(file, schema))
+                datastore["schema"] = _schema(schemas[-1], f"datastores.{name}.schema")
+    for manifest in manifests:
+        before_reading(manifest)
     fields["functions"] = _functions(manifests)
-    return Project(file, fields, manifests, samples)
+    files = [*schemas, *(_path(file, sample["file"]) for sample in samples.values())]
+    return Project(file, fields, manifests, samples, files)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class Approver:
     ) -> None:
         self._database = resources.database
         self._clock = resources.clock
-        self._metrics = resources.metrics
+        self._resources, self._metrics = resources, resources.metrics
         self._definitions = definitions
         self._dispatcher = dispatcher
 
@@ -77,7 +77,7 @@ class Approver:
                 call = ApprovedCall(self._context(owner), plan, request, reason)
                 with suppress(Outdated):
                     answer = await self._dispatcher.submit(call)
-                    self._metrics.observe(answer, time.perf_counter() - started)
+                    self._resources.observe(call, answer, time.perf_counter() - started)
                     if call.decided.status == "pending":
                         raise not_carried_out(call.decided)
                     return call.decided

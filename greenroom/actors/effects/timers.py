@@ -62,7 +62,7 @@ class Timers:
         tuning: TimerTuning,
     ) -> None:
         self._database, self._clock = resources.database, resources.clock
-        self._metrics = resources.metrics
+        self._resources, self._metrics = resources, resources.metrics
         self._crowd = max(1, min(CROWD, resources.limits.waiting_calls // 4))
         self._definitions = definitions
         self._programs = programs
@@ -206,7 +206,7 @@ class Timers:
         return has_moved
 
     def _observe(self, firing: Firing, answer: ToolCall) -> None:
-        self._metrics.observe(answer, answer.duration_ms / 1000)
+        self._resources.observe(firing, answer, answer.duration_ms / 1000)
         self._metrics.timer_runs.labels("failed" if answer.error_code else "succeeded").inc()
         late_ms = self._clock.now_ms() - firing.timer.schedule.at
         self._metrics.timer_lateness.observe(max(late_ms, 0) / 1000)

@@ -105,11 +105,11 @@ class Dispatcher:
                 if still_meant and not await still_meant():
                     raise Outdated
                 try:
-                    answer = await self._call(new_call(context, plan, arguments, request))
+                    answer = await self._call(call := new_call(context, plan, arguments, request))
                 except Outdated:
                     plan.is_outdated = True
                 else:
-                    self._resources.metrics.observe(answer, time.perf_counter() - started)
+                    self._resources.observe(call, answer, time.perf_counter() - started)
                     return answer
             raise keeps_changing()
         except GreenroomError as error:

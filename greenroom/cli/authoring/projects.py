@@ -1,5 +1,6 @@
-"""New function projects, from the templates beside this file."""
+"""New functions and projects, from the templates beside this file."""
 
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,9 +12,9 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 # These run from source. With each is its entry file, and the templates that go with its own.
 INTERPRETED = {
-    "python": ("main.py", ["source"]),
-    "typescript": ("main.ts", ["source", "declarations"]),
-    "javascript": ("main.js", ["source", "declarations"]),
+    "python": ("main.py", []),
+    "typescript": ("main.ts", ["declarations"]),
+    "javascript": ("main.js", ["declarations"]),
 }
 
 
@@ -48,29 +49,60 @@ _SOURCE_RECORDS = "The function finds them in `call.reads`, and writes with `cal
 _MODULE_RECORDS = "The function is given `reads` beside `arguments`, and answers with `operations`."
 
 
-def start_project(folder: Path, language_name: str) -> str:
+def start_function(folder: Path, language_name: str) -> str:
     """Says what to do next."""
     from greenroom.runtime.fields import NAME  # Here, since --help needs only LANGUAGES.
 
     if not NAME.fullmatch(folder.name):
         rule = "1 to 54 letters, digits, _ and -, with a letter or digit first"
         raise invalid("name", f"A function's name takes {rule}.")
+    _require_empty(folder)
+    blanks = _blanks(language_name, folder.name)
+    if language_name in INTERPRETED:
+        _copy(["common", "source", *_templates_of(language_name)], folder, blanks)
+        return _next_steps(folder, "greenroom run", "pytest", "greenroom deploy")
+    _copy(["common", language_name], folder, blanks)
+    return _next_steps(folder, "make", "greenroom run", "greenroom deploy") + _missing_tool(folder)
+
+
+def start_project(folder: Path, language_name: str) -> str:
+    """A small shop. Its function is the language's own template, with the code of an order."""
+    _require_empty(folder)
+    blanks, order = _blanks(language_name, "order"), folder / "functions" / "order"
+    _copy(["project"], folder, blanks)
+    _copy([*_templates_of(language_name), "order/common", f"order/{language_name}"], order, blanks)
+    call = """greenroom call order '{"sku": "MUG", "quantity": 2}'"""
+    steps = f"{_next_steps(folder, 'greenroom dev')}\n\nThen, there in another terminal:\n"
+    missing = "" if language_name in INTERPRETED else _missing_tool(order)
+    return f"{steps}\n  {call}\n  pytest{missing}"
+
+
+def _require_empty(folder: Path) -> None:
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise invalid("name", f"{folder} exists already, and is not an empty folder.")
+
+
+def _templates_of(language_name: str) -> list[str]:
+    return [*INTERPRETED.get(language_name, ("", []))[1], language_name]
+
+
+def _blanks(language_name: str, name: str) -> dict[str, str]:
     if language_name in INTERPRETED:
-        entry, templates = INTERPRETED[language_name]
-        blanks = {"program": _SOURCE.format(entry=entry), "built": "__pycache__/\nnode_modules/"}
-        _copy(["common", *templates, language_name], folder, blanks | {"records": _SOURCE_RECORDS})
-        return _next_steps(folder, "greenroom run", "pytest", "greenroom deploy")
+        program = _SOURCE.format(entry=INTERPRETED[language_name][0])
+        built = "__pycache__/\nnode_modules/"
+        return {"name": name, "program": program, "built": built, "records": _SOURCE_RECORDS}
     language = LANGUAGES[language_name]
-    program = _MODULE.format(name=folder.name, wasi=language.wasi)
-    blanks = {"program": program, "built": f"*.wasm\n{language.built}", "install": language.install}
-    _copy(["common", language_name], folder, blanks | {"records": _MODULE_RECORDS})
-    steps = _next_steps(folder, "make", "greenroom run", "greenroom deploy")
-    return f"{steps}\n\n{missing}" if (missing := _missing_tool(folder)) else steps
+    return {
+        "name": name,
+        "program": _MODULE.format(name=name, wasi=language.wasi),
+        "built": f"*.wasm\n{language.built}",
+        "install": language.install,
+        "records": _MODULE_RECORDS,
+    }
 
 
 def _copy(templates: list[str], folder: Path, blanks: dict[str, str]) -> None:
+    """A later template's file replaces an earlier one's."""
     # pytest wants each test file to have a name of its own.
     renamed = {"gitignore": ".gitignore", "test.py": f"test_{folder.name.replace('-', '_')}.py"}
     for template in (TEMPLATES / name for name in templates):
@@ -78,7 +110,7 @@ def _copy(templates: list[str], folder: Path, blanks: dict[str, str]) -> None:
             if file.suffix == ".pyc":  # pip compiles every Python file that it installs.
                 continue
             text = file.read_text("utf-8")
-            for blank, value in {"name": folder.name, **blanks}.items():
+            for blank, value in blanks.items():
                 text = text.replace(f"@{blank}@", value)
             copy = folder / renamed.get(file.name, file.relative_to(template))
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -86,11 +118,11 @@ def _copy(templates: list[str], folder: Path, blanks: dict[str, str]) -> None:
 
 
 def _next_steps(folder: Path, *commands: str) -> str:
-    return "\n  ".join([f"Made {folder}. Next:\n", f"cd {folder}", *commands])
+    return "\n  ".join([f"Made {folder}. Next:\n", f"cd {shlex.quote(str(folder))}", *commands])
 
 
 def _missing_tool(folder: Path) -> str:
     if not shutil.which("make"):
-        return "Install make, or type the commands of the Makefile yourself."
+        return "\n\nInstall make, or type the commands of the Makefile yourself."
     check = subprocess.run(["make", "-s", "toolchain"], cwd=folder, capture_output=True, text=True)
-    return check.stdout.strip() if check.returncode else ""
+    return f"\n\n{check.stdout.strip()}" if check.returncode else ""

@@ -7,14 +7,25 @@ from urllib.parse import urlsplit
 from msgspec import UNSET, Struct
 from msgspec.structs import asdict
 
-from greenroom.runtime.deployments.projects import FieldChange
+from greenroom.runtime.deployments.projects import (
+    FieldChange,
+    ProjectAgent,
+    ProjectDatastore,
+    ProjectWebhook,
+)
 from greenroom.runtime.documents import JsonObject, encode_sorted, field_name
 from greenroom.runtime.effects.webhooks import Webhook
-from greenroom.runtime.transactions.functions import LATER_DEFAULTS, Function
+from greenroom.runtime.transactions.functions import LATER_DEFAULTS, Definition, Function
 
-# What the server keeps about a definition, and no project says.
-_BOOKKEEPING = {"id", "name", "tool_name", "version", "created_at", "updated_at"}
-_BOOKKEEPING |= {"indexes_ready", "missed"}
+# What a project decides. The rest of a definition is the server's own bookkeeping.
+_DECIDED = {
+    "live_version",
+    "journal_days",
+    *Definition.__struct_fields__,
+    *ProjectDatastore.__annotations__,
+    *ProjectAgent.__annotations__,
+    *ProjectWebhook.__annotations__,
+}
 _DEFAULTS = LATER_DEFAULTS | {"wasi": "strict", "runs_as": "caller", "enabled": True}
 
 
@@ -34,7 +45,7 @@ def _said(definition: Struct) -> JsonObject:
     fields = asdict(definition)
     if isinstance(definition, Function):
         fields = {"live_version": definition.live_version} | fields
-    return {name: value for name, value in fields.items() if name not in _BOOKKEEPING}
+    return {name: value for name, value in fields.items() if name in _DECIDED}
 
 
 def _is_set(name: str, value: Any) -> bool:

@@ -2,6 +2,7 @@
 // `console.error` shows in `greenroom run`.
 
 import { JSON } from "json-as";
+import { readInput } from "./input";
 
 @json
 class Line {
@@ -24,20 +25,6 @@ class Input {
 class Answer {
   discount_cents: i64 = 0;
   total_cents: i64 = 0;
-}
-
-function readInput(): string {
-  let bytes = new Uint8Array(4096);
-  let length = 0;
-  for (let more = 1; more > 0; length += more) {
-    if (length == bytes.length) {
-      const larger = new Uint8Array(2 * length);
-      larger.set(bytes);
-      bytes = larger;
-    }
-    more = process.stdin.read(bytes.buffer, length);
-  }
-  return String.UTF8.decode(bytes.buffer.slice(0, length));
 }
 
 function price(order: Order): Answer {
