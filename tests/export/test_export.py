@@ -225,6 +225,16 @@ async def test_a_repeated_line_is_refused(sample, runtime):
                 await load(runtime, start + lines[index] + b"\n", size=size)
 
 
+async def test_a_memory_keeps_the_date_on_which_it_was_last_said(runtime, shop):
+    for at in (10**12, 15 * 10**11):
+        messages = [{"role": "user", "content": "I live in Ghent.", "timestamp": at}]
+        await shop.tasks.wait((await shop.memories.add(user_id="ann", messages=messages)).task_id)
+    await load(runtime, await written(runtime.export_workspace, "default"), "copy")
+    copy = await runtime.workspace("copy")
+    recalled = await copy.memories.recall(memory_type="user", query="live", with_dates=True)
+    assert recalled.context == "[unverified] 2017-07-14: I live in Ghent."
+
+
 async def test_a_file_saved_on_windows_imports_like_a_clean_one(sample, sqlite_url):
     saved = BOM_UTF8 + b"\r\n" + sample.whole.replace(b"\n", b"\r\n \r\n").rstrip()
     async with opened(sqlite_url) as runtime:

@@ -33,13 +33,13 @@ async def hybrid(sqlite_url):
         yield await runtime.workspace()
 
 
-async def converse(shop, *turns, user_id="ann"):
+async def converse(shop, *turns, user_id="ann", session_id="s"):
     messages = [
         {"role": "user", "name": ("Ann", "Bo")[place % 2], "content": turn, "timestamp": 10**12}
         for place, turn in enumerate(turns)
     ]
     added = await shop.memories.add(
-        mode="verbatim", user_id=user_id, session_id="s", messages=messages
+        mode="verbatim", user_id=user_id, session_id=session_id, messages=messages
     )
     return (await shop.tasks.wait(added.task_id)).memory_ids
 
@@ -123,6 +123,30 @@ async def test_a_turn_is_found_by_its_question_speaker_and_date_until_they_are_g
     assert "The oboe." in await found(lexical, "noise")
     await lexical.memories.delete(memory_id=question)
     assert await found(lexical, "noise") == []
+
+
+async def test_a_later_question_is_not_the_equal_of_a_statement(lexical):
+    await remember(lexical, "I play the oboe.", "Do you really play the oboe?")
+    assert await found(lexical, "oboe", top_k=1) == ["I play the oboe."]
+
+
+async def test_a_later_answer_to_another_question_is_no_equal(lexical):
+    await converse(
+        lexical, "Which instrument?", "I like the oboe.", "And drink?", "I like the tea."
+    )
+    ranked = await found(lexical, "instrument")
+    assert ranked.index("I like the oboe.") < ranked.index("I like the tea.")
+
+
+async def test_a_rare_word_of_the_best_turn_raises_another_that_has_it(lexical):
+    best, related = "My puppy chews shoes, bad Biscuit.", "Biscuit chews all of my old ropes."
+    others = [f"Rust chews pipe {letter}." for letter in "abcdefghijkl"]
+    for number, turn in enumerate([best, related, *others]):
+        await converse(lexical, "Hello?", turn, session_id=str(number))
+    # Another person's use of the word does not make it common.
+    await converse(lexical, *["Biscuit"] * 20, user_id="bo")
+    ranked = await found(lexical, "puppy chews", user_id="ann", top_k=20)
+    assert ranked[0] == best and ranked.index(related) < ranked.index(others[0])
 
 
 async def test_the_memories_of_others_do_not_change_a_ranking(lexical):

@@ -21,7 +21,7 @@ from greenroom.storage.knowledge.search.rivals import (
     rivals_among,
     unit,
 )
-from greenroom.storage.knowledge.search.scoring import COLUMNS, NOWHERE, Scope
+from greenroom.storage.knowledge.search.scoring import COLUMNS, LEADS, NOWHERE, Scope
 from greenroom.storage.knowledge.search.words import read_question, words_of
 
 _MONTHS = (
@@ -88,13 +88,18 @@ class Index:
             return Candidates()
         scope = Scope(self._columns[: len(self._ids)], slots)
         words = scope.match_words(read_question(query), self._words, self._labels)
-        by_words, by_vector, asked = scope.best_first(words.scores, self._ids), [], None
+        scores = words.scores
+        if scope.dialogue and (leads := scope.best_first(scores, self._ids, LEADS)):
+            scores = scope.follow_leads(scores, [self._slots[hit.id] for hit in leads], self._words)
+        by_words, by_vector, asked = scope.best_first(scores, self._ids), [], None
         if embedding and embedding.model == self.model:
             closeness = scope.match_vector(embedding.vector, self._vectors, words.named)
             by_vector, asked = scope.best_first(closeness, self._ids), embedding.vector
         if selection.collection == "memory":
             ids = dict.fromkeys(hit.id for hit in by_vector[:CONTENDERS] + by_words[:CONTENDERS])
-            rivals = rivals_among([self._contender(id, words.terms) for id in ids], asked)
+            scored = {hit.id: hit.score for hit in by_words}
+            contenders = [self._contender(id, scored.get(id, 0), words.terms) for id in ids]
+            rivals = rivals_among(contenders, asked)
             by_words, by_vector = later_first(by_words, rivals), later_first(by_vector, rivals)
         return Candidates(
             by_words=by_words,
@@ -105,12 +110,13 @@ class Index:
             lacks_vectors=not by_vector,
         )
 
-    def _contender(self, id: str, asked: Sequence[set[str]]) -> Contender:
+    def _contender(self, id: str, score: float, asked: Sequence[set[str]]) -> Contender:
         slot = self._slots[id]
         words = set(self._words.terms(slot))
         terms = words.union(self._labels.terms(slot))
         vector = unit(self._vectors[slot]) if self._columns["embedded"][slot] else None
-        return Contender(id, words, [not forms.isdisjoint(terms) for forms in asked], vector)
+        matches = [not forms.isdisjoint(terms) for forms in asked]
+        return Contender(id, words, matches, bool(self._columns["asks"][slot]), score, vector)
 
     def _select(self, selection: Selection) -> Slots:
         count = len(self._ids)

@@ -17,6 +17,7 @@ from greenroom.runtime.knowledge.ranking import Scored
 
 CONTENDERS = 10  # From the top of each ranking.
 SHARED_WORDS = 0.5  # Of both texts' words together, at least.
+NEAR_SCORE = 0.6  # The lower score by words, as a share of the higher.
 # How much nearer the query may be to one, as a share of the distance between the two. A share
 # suits any model, whereas some models' cosines all lie close together. It is less if the
 # query has a word that they lack, since only the vectors know that "food" means pasta, not jazz.
@@ -29,6 +30,8 @@ class Contender(NamedTuple):
     id: str
     words: set[str]
     matches: list[bool]  # For each word of the query, whether the text has it.
+    asks: bool
+    score: float  # By words, of which some may be borrowed from the turns around it.
     vector: Direction | None
 
 
@@ -58,7 +61,9 @@ def later_first(ranking: list[Scored], rivals: Sequence[set[str]]) -> list[Score
 
 
 def _are_rivals(one: Contender, other: Contender, asked: Direction | None) -> bool:
-    if one.matches != other.matches:
+    if (one.matches, one.asks) != (other.matches, other.asks):
+        return False
+    if min(one.score, other.score) < NEAR_SCORE * max(one.score, other.score):
         return False
     if 2 * len(one.words & other.words) < SHARED_WORDS * (len(one.words) + len(other.words)):
         return False
