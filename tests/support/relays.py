@@ -9,6 +9,7 @@ import trio
 
 from greenroom.storage.engine.waiting import background
 from tests.support.servers import client
+from tests.support.upstream import receive_request
 
 # What becomes of a request. A fate can also be an `httpx.Response`, which is given in its place.
 PASS = "pass"
@@ -26,26 +27,14 @@ class Relay:
     targets: list = field(default_factory=list)  # Of every request so far.
 
 
-async def _request(connection, stream):
-    head, body = None, b""
-    while not isinstance(event := connection.next_event(), h11.EndOfMessage):
-        if event is h11.NEED_DATA:
-            connection.receive_data(await stream.receive_some())
-        elif isinstance(event, h11.Request):
-            head = event
-        elif isinstance(event, h11.Data):
-            body += event.data
-        else:
-            raise trio.BrokenResourceError
-    return head, body
-
-
 @asynccontextmanager
 async def relay_to(url):
     async def carry(stream):
         connection = h11.Connection(h11.SERVER)
         with suppress(trio.BrokenResourceError):
-            head, body = await _request(connection, stream)
+            if not (received := await receive_request(connection, stream)):
+                return
+            head, body = received
             relay.targets.append(target := head.target.decode())
             answer = fate = relay.fates.pop(0) if relay.fates else PASS
             fate = await fate() if callable(fate) else fate

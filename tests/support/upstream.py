@@ -113,7 +113,7 @@ def _as_raw(answer, request):
     return answer
 
 
-async def _receive(connection, stream):
+async def receive_request(connection, stream):
     """The head and body of a request, or None if the client leaves first."""
     head, body = None, b""
     while not isinstance(event := connection.next_event(), h11.EndOfMessage):
@@ -125,7 +125,7 @@ async def _receive(connection, stream):
             body += event.data
         else:
             return None
-    return head, json.loads(body)
+    return head, body
 
 
 async def _send(connection, stream, answer):
@@ -149,8 +149,8 @@ async def scripted_upstream(script):
     async def converse(stream):
         connection = h11.Connection(h11.SERVER)
         with suppress(trio.BrokenResourceError, h11.RemoteProtocolError):
-            if received := await _receive(connection, stream):
-                head, request = received
+            if received := await receive_request(connection, stream):
+                head, request = received[0], json.loads(received[1])
                 upstream.requests.append(request)
                 upstream.paths.append(head.target.decode())
                 upstream.headers.append({k.decode(): v.decode() for k, v in head.headers})
