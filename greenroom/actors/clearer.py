@@ -14,12 +14,14 @@ from greenroom.storage.clearings import Clearing, Kind, claim_clearing, find_cle
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.transactions.clearing import finish_clearing
+from greenroom.storage.transactions.history import expire_history
 from greenroom.storage.transactions.journal import clear_calls
 from greenroom.storage.transactions.schedules import clear_timers
 
 log = logging.getLogger("greenroom.housekeeping")
 
 STARTING_SECONDS = 1
+EXPIRY_SECONDS = 5  # What a request leaves of a shortened history, the next sweep removes.
 
 
 class Clearer:
@@ -58,9 +60,24 @@ class Clearer:
         with trio.move_on_after(STARTING_SECONDS), suppress(GreenroomError):
             await self._finish(clearing)
 
+    async def trim_history(self, workspace_id: str, datastore: str) -> None:
+        """For the request that has lowered its `history_days`."""
+        with trio.move_on_after(EXPIRY_SECONDS), suppress(GreenroomError):
+            await self._expire_history(workspace_id, datastore)
+
+    async def settle_history(self, workspace_id: str, datastore: str) -> None:
+        """For a request that is to raise its `history_days`, which must bring nothing back."""
+        with trio.move_on_after(self._tuning.name_seconds):
+            return await self._expire_history(workspace_id, datastore)
+        raise overloaded(f"The expired history of {datastore!r} is still being removed.")
+
     async def finish_all(self, workspace_id: str) -> None:
         for clearing in await find_clearings(self._database, workspace_id):
             await self._finish(clearing)
+
+    async def _expire_history(self, workspace_id: str, datastore: str) -> None:
+        steps = Steps(self._database, self._tuning.rows)
+        await expire_history(steps, workspace_id, datastore, self._clock.now_ms())
 
     async def _finish(self, clearing: Clearing) -> None:
         if clearing.kind == "person":

@@ -46,7 +46,7 @@ class SweepTuning:
     seconds: float = 60
     rows: int = 1000  # The most in one step, so that calls never wait long behind it.
     resume_seconds: float = 5  # Between looks for clearings that no server is working on.
-    name_seconds: float = 60  # How long making a datastore waits for its namesake to be cleared.
+    name_seconds: float = 60  # How long a change to a datastore waits for old rows to be cleared.
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,23 @@ async def test_calls_leave_on_time_and_with_their_function(database_url, shop, c
     )
 
 
+@pytest.mark.parametrize("by_deploy", [False, True])
+async def test_a_longer_journal_keeps_no_call_that_has_expired(
+    database_url, shop, clock, by_deploy
+):
+    function = await register(shop, "echo", guests.echo(), journal_days=2)
+    ids = []
+    for day in range(3):
+        clock.at_ms = START + day * DAY_MS
+        ids.append((await shop.call(function.tool_name)).id)
+    if by_deploy:  # No sweep has come by.
+        fields = ANY | {"name": "echo", "module": guests.echo(), "journal_days": 30}
+        await shop.deployments.apply(functions=[fields])
+    else:
+        await shop.functions.update(function.id, journal_days=30)
+    await until(lambda: stored_ids(database_url) == set(ids[1:]))
+
+
 @pytest.mark.environment(timers=QUICK, sweep=SweepTuning(rows=2))
 async def test_erasure_takes_a_persons_calls_and_those_of_their_timers(database_url, shop, clock):
     clock.at_ms = START

@@ -108,6 +108,26 @@ async def test_it_expires_is_forgotten_and_goes_with_its_datastore(shop, databas
     assert await stored(database_url) == 0
 
 
+@pytest.mark.parametrize("by_deploy", [False, True])
+async def test_what_has_expired_never_comes_back(shop, database_url, clock, by_deploy):
+    async def keep(days):
+        if by_deploy:
+            await shop.deployments.apply(datastores={"stock": {"history_days": days}})
+        else:
+            await shop.datastores.update("stock", history_days=days)
+
+    await shop.datastores.create("stock", history_days=2)
+    start = now_ms()
+    for day in (0, 1, 2):
+        clock.at_ms = start + day * DAY_MS
+        await shop.records.put("stock", "mug", {"day": day})
+    await keep(30)  # No sweep has come by.
+    assert await history(shop) == [{"day": 2}, {"day": 1}]
+
+    await keep(0)
+    assert await stored(database_url) == 0
+
+
 async def test_only_a_full_admin_changes_how_long_it_is_kept(runtime, keys, shop):
     await shop.datastores.create("stock", history_days=7)
     lesser = await Issuer(runtime, keys).handle("admin", verbs=["datastores"])

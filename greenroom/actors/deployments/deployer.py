@@ -61,7 +61,12 @@ class Deployer:
             if await self._build_indexes(before, plan, tidy=attempt == 0):
                 continue
             await self._free_names(plan)
+            clearer, shifts = self._core.clearer, _history_shifts(plan)
+            for name in (name for name, days in shifts.items() if days > 0):
+                await clearer.settle_history(self._workspace_id, name)
             if (changes := await self._switch(stamps, before, plan)) is not None:
+                for name in (name for name, days in shifts.items() if days < 0):
+                    await clearer.trim_history(self._workspace_id, name)
                 return Deployment(True, changes, plan.left_alone, plan.warnings)
         raise overloaded("The workspace's definitions keep changing.")
 
@@ -150,3 +155,12 @@ class Deployer:
         core.couriers.wake()
         for kind in ("datastore", "timers", "calls"):
             core.clearer.wake(kind)
+
+
+def _history_shifts(plan: Plan) -> dict[str, int]:
+    """By how many days each changed datastore's history grows."""
+    return {
+        step.name: step.after.history_days - step.before.history_days
+        for step in plan.datastores
+        if step.before and step.after
+    }

@@ -1,16 +1,13 @@
 """Defining datastores, and batches across them."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Unpack
 
-import trio
 from msgspec.structs import replace
 
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
@@ -27,7 +24,7 @@ from greenroom.runtime.transactions.waves.batch import Batch
 from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.effects.webhooks import delete_webhooks
-from greenroom.storage.engine.steps import Steps, first_rows
+from greenroom.storage.engine.steps import first_rows
 from greenroom.storage.paging import paged_rows
 from greenroom.storage.transactions.clearing import begin_clearing
 from greenroom.storage.transactions.commit import writing_locks
@@ -39,10 +36,8 @@ from greenroom.storage.transactions.definitions import (
     require_datastore,
     save_datastore,
 )
-from greenroom.storage.transactions.history import expire_history
 
 READER, MEMBER, ADMIN = (Needs(role, "datastores") for role in ("reader", "member", "admin"))
-EXPIRY_SECONDS = 5  # What a request leaves of a shortened history, the next sweep removes.
 
 
 class Datastores(Service):
@@ -83,6 +78,10 @@ class Datastores(Service):
     async def update(self, name: str, **fields: Unpack[DatastoreFields]) -> Datastore:
         """Changes the fields given; null clears one. A schema applies to later writes."""
         await self._check_schema(fields)
+        if days := fields.get("history_days"):
+            stored = await require_datastore(self._core.database, self._caller, name)
+            if days > stored.history_days:
+                await self._core.clearer.settle_history(self._workspace_id, name)
         async with self._redefining(DefinitionKey("datastore", name)) as transaction:
             found = await require_datastore(transaction, self._caller, name)
             current = replace(found, updated_at=now_ms())
@@ -93,9 +92,7 @@ class Datastores(Service):
         if "indexes" in fields:
             self._core.indexer.wake()
         if saved.history_days < found.history_days:
-            steps = Steps(self._core.database, self._core.environment.sweep.rows)
-            with trio.move_on_after(EXPIRY_SECONDS), suppress(GreenroomError):
-                await expire_history(steps, self._workspace_id, name, self._core.clock.now_ms())
+            await self._core.clearer.trim_history(self._workspace_id, name)
         return saved
 
     @operation(ADMIN)

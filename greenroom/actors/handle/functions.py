@@ -252,10 +252,10 @@ class Functions(Service):
             days_before = await self._journal_days(transaction, function)
             yield transaction
             clearing, days = None, await self._journal_days(transaction, function)
-            if days < days_before:
+            if days != days_before:
                 where = (self._workspace_id, function.id)
-                now = self._core.clock.now_ms()
-                clearing = await begin_clearing_calls(transaction, *where, days, now)
+                kept, now = min(days, days_before), self._core.clock.now_ms()
+                clearing = await begin_clearing_calls(transaction, *where, kept, now)
         if clearing:
             await self._core.clearer.start(clearing)
 

@@ -94,8 +94,8 @@ class Switch:
                     await update_function(transaction, admin, old.id, new.version, None, days)
             elif new:
                 await add_version(transaction, admin, new, compiled[step.name].code)
-        if old and (kept := new.journal_days if new else 0) < old.journal_days:
-            now = self._clock.now_ms()
+        if old and (wanted := new.journal_days if new else 0) != old.journal_days:
+            kept, now = min(wanted, old.journal_days), self._clock.now_ms()
             await begin_clearing_calls(transaction, self._workspace_id, old.id, kept, now)
 
     async def _datastore(self, step: Step[Datastore]) -> None:

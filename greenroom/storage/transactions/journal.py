@@ -68,7 +68,10 @@ async def find_call(reader: Reader, workspace_id: str, id: str, now: int) -> Sto
 async def begin_clearing_calls(
     transaction: Transaction, workspace_id: str, function_id: str, kept_days: int, now: int
 ) -> Clearing | None:
-    """For the change that shortens a function's journal or deletes it. None if nothing is to go."""
+    """For a change to a function's `journal_days`, or its deletion. None if nothing is to go.
+
+    `kept_days` is the lesser of old and new, so that a rise keeps no call that has expired.
+    """
     where = {"workspace_id": workspace_id, "function_id": function_id}
     spans = [(await transaction.rows(SQL.span(**where, status=status)))[0] for status in STATUSES]
     if not (times := [at for span in spans for at in span if at is not None]):
