@@ -80,7 +80,7 @@ async def import_transaction(
     wanted = dict.fromkeys(names, True)
     async with database.transaction(wanted, idle_seconds=IMPORT_IDLE_SECONDS) as transaction:
         if admin is None:
-            if await find_admin(database, workspace):  # Others can reach it, and it is not locked.
+            if await find_admin(transaction, workspace):  # Others can reach it; it is not locked.
                 raise GreenroomError("conflict", "The workspace was just made. Try again.")
             admin = await _enter_own(transaction, workspace)
         yield transaction, admin

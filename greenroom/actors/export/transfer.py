@@ -66,10 +66,12 @@ async def open_export(
         )
         return await exporter.run()
 
-    async with resources.database.snapshot() as snapshot:
+    async def audit() -> None:
         async with resources.database.transaction() as transaction:
             detail = {"everything": everything}
             await transaction.execute(audit_query(caller, "workspace.exported", detail))
+
+    async with resources.database.snapshot(first=audit) as snapshot:
         yield write
 
 

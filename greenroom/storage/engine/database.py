@@ -1,7 +1,7 @@
 """Connections and transactions, the same for both drivers."""
 
 import math
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -268,10 +268,18 @@ class Database(Reader):
             self._resting_until = ended + min(ended - began, _LONGEST_REST_SECONDS)
 
     @asynccontextmanager
-    async def snapshot(self, *, report_of: str | None = None) -> AsyncIterator[Transaction]:
-        """Several reads of one instant. As a workspace's report, they wait for no download."""
+    async def snapshot(
+        self, *, report_of: str | None = None, first: Callable[[], Awaitable[None]] | None = None
+    ) -> AsyncIterator[Transaction]:
+        """Several reads of one instant. As a workspace's report, they wait for no download.
+
+        `first` runs once it has its turn, and may use the database. The block must not: behind a
+        pooler it would hold one server connection while it waits for another.
+        """
         lent = self._reports.connection(report_of) if report_of else self._snapshots.connection()
         async with lent as connection:
+            if first:
+                await first()
             try:
                 await connection.begin_snapshot()
                 yield Transaction(connection)

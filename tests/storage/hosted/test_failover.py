@@ -1,5 +1,6 @@
 """A primary that is replaced, and connections that go silent."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -55,6 +56,19 @@ async def test_a_promoted_standby_takes_over(cluster, way):
                     for keys in await together(*(keys_in(shop, "tally") for _ in range(8))):
                         assert keys == [f"N-{n + 1}" for n in range(6)]
         assert sql(standby.url, "SELECT count(*) FROM records") == [(6,)]
+
+
+@pytest.mark.parametrize("mode", [None, "transaction"])
+async def test_reads_alone_leave_a_server_that_turns_read_only(cluster, pgbouncer, mode):
+    with pgbouncer(cluster.url, mode) if mode else nullcontext(cluster.url) as url:
+        async with open_database(url) as database:
+            await together(*(value(database, "SELECT 1") for _ in range(4)))
+            await reload_with(cluster, "default_transaction_read_only", "on")
+            for _ in range(2):
+                with pytest.raises(GreenroomError, match="read-only"):
+                    await value(database, "SELECT 1")
+            await reload_with(cluster, "default_transaction_read_only", "off")
+            assert await value(database, "SELECT 1") == 1
 
 
 @pytest.mark.parametrize("option", ["", "&pgbouncer=true"])

@@ -60,6 +60,25 @@ async def test_nothing_is_left_for_the_poolers_next_client(postgres_url, pgbounc
         )
 
 
+async def test_one_server_connection_is_enough_to_export_and_import(postgres_url, pgbouncer):
+    pieces = []
+
+    async def keep(piece):
+        pieces.append(piece)
+
+    async def kept():
+        for piece in pieces:
+            yield piece
+
+    with pgbouncer(postgres_url, "transaction", default_pool_size=1) as url:
+        async with open_in(f"{url}&pgbouncer=true") as runtime:
+            await register_tally(shop := await runtime.workspace("shop"))
+            await together(*(shop.call("function__tally") for _ in range(3)))
+            await runtime.export_workspace("shop", keep)
+            await runtime.import_workspace("copy", kept())
+            assert await keys_in(await runtime.workspace("copy"), "tally") == ["N-1", "N-2", "N-3"]
+
+
 async def test_a_report_is_cut_off_and_its_connection_goes_on(postgres_url, pgbouncer):
     with pgbouncer(postgres_url, "transaction") as url:
         async with open_database(url, StorageEnvironment(report_seconds=0.5)) as database:

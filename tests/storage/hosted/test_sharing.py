@@ -66,6 +66,15 @@ async def test_once_migrated_a_role_needs_only_to_write(own_database, role):
     assert (await checked(url))[0]["connections"]["status"] == "problem"
 
 
+async def test_a_role_needs_to_use_the_schema(own_database, role):
+    async with open_database(f"{own_database}?schema=shop"):
+        pass
+    url = f"{role[1]}?schema=shop"
+    assert "GRANT USAGE ON SCHEMA" in await refusal(url)
+    findings, can_run = await checked(url)
+    assert not can_run and "GRANT USAGE ON SCHEMA" in findings["connection"]["cure"]
+
+
 @pytest.mark.parametrize(
     ("theirs", "name"),
     [

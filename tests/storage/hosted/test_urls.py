@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from greenroom.cli import main
 from greenroom.storage.engine.opening import open_database
+from greenroom.storage.engine.postgres.url import read_url
 from tests.storage.hosted.support import refusal, shown
 from tests.support.postgres_cluster import free_port
 
@@ -73,6 +74,14 @@ async def test_each_host_gets_its_connect_timeout(postgres_url):
         for url in urls:
             with trio.fail_after(30):
                 assert await shown(f"{url}&connect_timeout=2", "application_name") == ["greenroom"]
+
+
+async def test_a_port_among_the_options_serves_a_host_without_one(postgres_url):
+    real = urlsplit(postgres_url)
+    url = f"{postgres_url.replace(f':{real.port}', '')}&port={real.port}"
+    [host] = read_url(url).hosts
+    assert urlsplit(host).port == real.port
+    assert await shown(url, "port") == [str(real.port)]
 
 
 @pytest.mark.parametrize(

@@ -89,9 +89,12 @@ class PostgresConnection:
 
     @property
     def usable(self) -> bool:
-        if self._generation != self._server.generation or not self._is_open:
-            return False
-        return not (self.session.has_turned_read_only and self._server.url.must_be_writable)
+        is_current = self._generation == self._server.generation
+        return is_current and self._is_open and not self._is_demoted
+
+    @property
+    def _is_demoted(self) -> bool:
+        return self.session.has_turned_read_only and self._server.url.must_be_writable
 
     @property
     def _is_open(self) -> bool:
@@ -115,17 +118,30 @@ class PostgresConnection:
     async def begin_snapshot(self) -> None:
         settings = {"idle_in_transaction_session_timeout": "5min"}
         await self._run(self.session.begin, "ISOLATION LEVEL REPEATABLE READ READ ONLY", settings)
+        if self._is_demoted:
+            raise self._leave_server()
 
     async def ask(self, text: str, *arguments: Any) -> Sequence[Row]:
         return await self._run(self.session.fetch, text, *arguments)
 
     async def fetch(self, query: Query) -> Sequence[Row]:
         text, arguments = bind([query])
-        return await self._run(self.session.fetch, text, *arguments)
+        return self._unless_stale(await self._run(self.session.fetch, text, *arguments))
 
     async def fetch_within(self, query: Query, seconds: float) -> Sequence[Row]:
         text, arguments = bind([query])
-        return await self._run(self.session.report, seconds, text, *arguments)
+        rows = await self._run(self.session.report, seconds, text, *arguments, may_be_long=True)
+        return self._unless_stale(rows)
+
+    def _unless_stale(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Another server may have taken over. A transaction that began before that can go on."""
+        if self._is_demoted and not self.session.connection.is_in_transaction():
+            raise self._leave_server()
+        return rows
+
+    def _leave_server(self) -> GreenroomError:
+        self._server.retire_sessions()  # After a failover, new ones lead to the new primary.
+        return unavailable("PostgreSQL is read-only.")
 
     async def execute(self, queries: Sequence[Query]) -> None:
         text, arguments = bind(queries)
@@ -185,7 +201,7 @@ class PostgresConnection:
                 cause = f"Greenroom cannot create its tables: {error.args[0]}."
                 raise invalid("database", f"{cause} Nothing was changed. {cure}") from None
 
-        await self._run(create, seconds=_MIGRATION_SECONDS)
+        await self._run(create, seconds=_MIGRATION_SECONDS, may_be_long=True)
 
     async def names(self) -> set[str]:
         return {name for (name,) in await self.ask(_NAMES, self._server.schema)}
@@ -215,12 +231,12 @@ class PostgresConnection:
         method: Callable[..., Coroutine[Any, Any, T]],
         *arguments: Any,
         seconds: float = _STATEMENT_SECONDS,
+        may_be_long: bool = False,
     ) -> T:
         try:
-            return await self._bridge.run(self._watched(method, arguments, seconds))
+            return await self._bridge.run(self._watched(method, arguments, seconds, may_be_long))
         except asyncpg.ReadOnlySQLTransactionError:
-            self._server.retire_sessions()  # After a failover, new ones lead to the new primary.
-            raise unavailable("PostgreSQL is read-only.") from None
+            raise self._leave_server() from None
         except FAILURES as error:
             raise _translate(error) from None
 
@@ -229,9 +245,10 @@ class PostgresConnection:
         method: Callable[..., Coroutine[Any, Any, T]],
         arguments: Sequence[Any],
         seconds: float,
+        may_be_long: bool,
     ) -> T:
         try:
-            with self._watchdog.watching(self.session, seconds):
+            with self._watchdog.watching(self.session, seconds, may_be_long):
                 return await method(*arguments)
         except asyncpg.PostgresError:
             raise

@@ -38,7 +38,8 @@ _SOCKET_OPTIONS = {  # Each system has some of these. libpq, too, passes over th
     "TCP_USER_TIMEOUT": "tcp_user_timeout",
 }
 _STATE = """SELECT current_setting('transaction_read_only') = 'on', current_schema(),
-    current_setting('server_encoding')"""
+    current_setting('server_encoding'),
+    (SELECT NOT has_schema_privilege(oid, 'USAGE') FROM pg_namespace WHERE nspname = $1)"""
 
 
 class ReadOnly(OSError):
@@ -93,6 +94,14 @@ class Server:
         self.is_silent = all(isinstance(failure, TimeoutError) for failure in failures)
         raise failures[0]
 
+    async def does_pooler_answer(self) -> bool:
+        """A pooler lets a client in even while it has no server connection to spare."""
+        if self.is_pooled or self.url.pgbouncer == "session":
+            with suppress(*FAILURES, GreenroomError):
+                (await self._dial(self._hosts[0], is_pooled=True)).terminate()
+                return True
+        return False
+
     async def _open(self, host: str) -> Session:
         kind = PooledSession if self.is_pooled else Session
         session = kind(await self._dial(host, is_pooled=kind.is_pooled), self._settings)
@@ -135,7 +144,7 @@ class Server:
             raise _needs(f"version {OLDEST_VERSION} or later. Upgrade the server")
         try:
             await session.set_up()
-            [(is_read_only, schema, encoding)] = await session.fetch(_STATE)
+            [state] = await session.fetch(_STATE, self.url.schema)
         except (
             asyncpg.SyntaxOrAccessError,
             asyncpg.DataError,
@@ -147,6 +156,10 @@ class Server:
                 f"PostgreSQL refused an option of the URL: {error.args[0]}. "
                 "Correct it, or leave it out.",
             ) from None
+        is_read_only, schema, encoding, is_shut_out = state
+        if is_shut_out:  # PostgreSQL would say that the tables do not exist.
+            cause = f"Greenroom's role in PostgreSQL may not use the schema {self.url.schema}."
+            raise invalid("database", f"{cause} Ask for GRANT USAGE ON SCHEMA for it.")
         if encoding != "UTF8":
             raise invalid("database", "The PostgreSQL database must have the encoding UTF8.")
         if is_read_only and self.url.must_be_writable:

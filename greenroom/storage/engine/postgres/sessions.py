@@ -16,6 +16,8 @@ from greenroom.storage.engine.postgres.sql import setting
 FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 TAG = "/* greenroom "
 READ_COMMITTED = "ISOLATION LEVEL READ COMMITTED"
+_IS_READ_ONLY = """SELECT WHERE pg_is_in_recovery()
+    OR current_setting('default_transaction_read_only') = 'on'"""
 
 
 class Session:
@@ -69,7 +71,7 @@ class PooledSession(Session):
     """
 
     is_pooled = True
-    has_turned_read_only = False  # A pooler repeats what its first server once reported.
+    has_turned_read_only = False  # Each transaction asks: a pooler repeats an old report.
 
     def __init__(self, connection: "asyncpg.Connection[Any]", settings: Mapping[str, str]) -> None:
         """The connection's own cache of statements must be off."""
@@ -81,7 +83,8 @@ class PooledSession(Session):
 
     async def begin(self, mode: str, settings: Mapping[str, str], then: str = "") -> None:
         own = setting({**self._settings, **settings}, is_local=True, is_durable=True)
-        await self.execute(f"BEGIN {mode}; {own}; {then}")
+        script = f"{self.tag}BEGIN {mode}; {own}; {then}; {_IS_READ_ONLY}"
+        self.has_turned_read_only = await self.connection.execute(script) == "SELECT 1"
 
     async def fetch(self, text: str, *arguments: Any) -> list[asyncpg.Record]:
         if not self.connection.is_in_transaction():

@@ -102,6 +102,8 @@ def read_url(url: str) -> Url:
     options = {name: os.environ[key] for name, key in _VARIABLES.items() if os.environ.get(key)}
     options |= _service(given.pop("service", None)) | given
     _check(options)
+    if hosts and "port" in options:  # asyncpg would pass over it, and use 5432.
+        hosts = _with_ports(hosts.split(","), options.pop("port"))
     if (target := options.pop("target_session_attrs", None)) in _READ_ONLY_TARGETS:
         passed = {"target_session_attrs": target}
     else:
@@ -186,11 +188,16 @@ def _hosts_among(options: dict[str, str]) -> str:
     """Several hosts that are given as `?host=a,b&port=1,2`, as they would stand before the path."""
     if "," not in options.get("host", ""):
         return ""
-    hosts, ports = options.pop("host").split(","), options.pop("port", "").split(",")
-    if len(ports) not in (1, len(hosts)):
+    hosts = [quote(host, safe="[]:") for host in options.pop("host").split(",")]
+    return _with_ports(hosts, options.pop("port", ""))
+
+
+def _with_ports(hosts: list[str], given: str) -> str:
+    ports = given.split(",")
+    if len(ports) not in (1, len(hosts)) or not re.fullmatch("[0-9,]*", given):
         raise _refusal("port", "must give one port, or one for each host.")
     return ",".join(
-        quote(host, safe="[]:") + (f":{port}" if port else "")
+        f"{host.removesuffix(':')}:{port}" if port and not re.search(r":\d+$", host) else host
         for host, port in zip(hosts, ports * len(hosts), strict=False)
     )
 
