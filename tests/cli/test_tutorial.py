@@ -15,7 +15,7 @@ NEXT = "\n--next step--\n"
 
 def steps(text):
     """Each command, with what it should print. There, `...` stands for any text."""
-    for file, block in re.findall(r"(?ms)(?:`([\w.]+)`:\n\n)?^```\w+\n(.*?)^```$", text):
+    for file, block in re.findall(r"(?ms)(?:`([\w./]+)`:\n\n)?^```\w+\n(.*?)^```$", text):
         if not block.startswith("$ "):
             yield f"cat > {file} <<'END'\n{block}END", ""
         else:
@@ -26,14 +26,10 @@ def test_every_command_prints_what_the_page_shows(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     commands, shown = zip(
-        *steps(TUTORIAL.read_text().replace("127.0.0.1:8400", address)), strict=True
+        *steps(TUTORIAL.read_text().replace("127.0.0.1:8500", address)), strict=True
     )
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("GREENROOM", "PYTEST"))}
-    variables |= {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "GREENROOM_BIND": address,
-        "GREENROOM_URL": f"http://{address}",
-    }
+    variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     script = "exec 2>&1\n" + f"\nprintf '{NEXT}'\n".join(commands)
     with subprocess.Popen(
         ["bash", "-c", script],

@@ -11,7 +11,9 @@ import msgspec
 import trio
 
 from greenroom.http.api import api_document
+from greenroom.runtime.ids import now_ms
 from tests.access.test_keys import Issuer
+from tests.releases import application
 from tests.releases.surface import of_python_and_commands
 from tests.support.furnishing import furnish, written
 from tests.support.postgres_cluster import Cluster
@@ -20,13 +22,16 @@ from tests.support.remembering import log_in, opened
 
 async def fill(url):
     """What a test needs to know in order to recognise the database."""
-    async with opened(url) as runtime:
+    async with opened(url, webhook_allow=["127.0.0.1"]) as runtime:
         keys, shop = await runtime.init(), await runtime.workspace()
         await furnish(shop, await log_in(runtime, keys), Issuer(runtime, keys))
         await shop.files.create(filename="note.txt", file=b"kept")
+        await application.install(shop)
         export = await written(runtime.export_workspace, "default")
         audit = await shop.audit.list(limit=200)
-    return {"keys": keys, "audit": audit.data, "export": export.decode()}
+        shown = await application.shown(shop)
+    stored = {"keys": keys, "audit": audit.data, "export": export.decode()}
+    return stored | {"application": shown, "at_ms": now_ms()}
 
 
 def save(name, content):

@@ -10,11 +10,13 @@ import pytest
 
 from greenroom.http.api import api_document
 from greenroom.runtime.access.accounts import FirstKeys
+from tests.releases import application
 from tests.releases.surface import breaks, of_openapi, of_python_and_commands
 from tests.support.checkouts import together
 from tests.support.databases import script, sql
 from tests.support.furnishing import lines_of, load, written
 from tests.support.remembering import found, log_in, opened
+from tests.support.seams import open_in
 from tests.support.servers import run_command
 
 RELEASES = sorted(path.parent for path in Path(__file__).parents[1].glob("releases/*/names.txt"))
@@ -51,23 +53,33 @@ async def assert_whole(runtime, export):
 
 
 @each_release
-async def test_a_released_database_opens_whole(release, database_url):
+async def test_a_released_database_opens_whole(release, database_url, clock):
     stored = restore(release, database_url)
-    async with opened(database_url) as runtime:
+    clock.at_ms = stored.get("at_ms")  # Or what it keeps for a time would have expired.
+    async with open_in(database_url, clock=clock) as runtime:
         keys = FirstKeys(**stored["keys"])
-        await log_in(runtime, keys)
+        owner = await log_in(runtime, keys)
         admin = await runtime.authenticate(keys.api_key)
         audit = msgspec.to_builtins((await admin.audit.list(limit=200)).data)
         assert holds_all_of(audit, stored["audit"])
         assert [file.filename for file in (await admin.files.list()).data] == ["note.txt"]
         await assert_whole(runtime, stored["export"])
+        if "application" in stored:
+            assert holds_all_of(await application.shown(admin), stored["application"])
+            [request] = (await owner.approvals.list()).data
+            await owner.approvals.approve(request.id, request.revision)
+            assert (await admin.records.get("holds", "refund")).data == {"cents": 900}
+            await application.assert_goes_on(admin, clock)
 
 
 @each_release
-async def test_a_released_export_imports_whole(release, runtime):
-    export = json.loads(unpacked(release, "sqlite.json"))["export"]
-    await load(runtime, export.encode(), keep_approvals=True)
-    await assert_whole(runtime, export)
+async def test_a_released_export_imports_whole(release, runtime, clock):
+    stored = json.loads(unpacked(release, "sqlite.json"))
+    clock.at_ms = stored.get("at_ms")
+    await load(runtime, stored["export"].encode(), keep_approvals=True)
+    await assert_whole(runtime, stored["export"])
+    if "application" in stored:
+        await application.assert_goes_on(await runtime.workspace(), clock)
 
 
 @each_release
