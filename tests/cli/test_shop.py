@@ -59,4 +59,4 @@ async def test_a_visit_a_mail_and_an_assistant(tmp_path):
             names = {tool.name for tool in (await assistant.list_tools()).tools}
             assert names == {"search", "set_cart", "checkout", "my_orders", "refund"}
             refund = await assistant.call_tool("refund", {"order": "O-1"})
-            assert refund.structured_content == {"order": "O-1", "refund_cents": 1700}
+            assert refund.structured_content["result"] == {"order": "O-1", "refund_cents": 1700}
