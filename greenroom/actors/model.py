@@ -18,9 +18,9 @@ import trio
 from greenroom.actors.http_client import LazyHttpClient, authorization, endpoint_url
 from greenroom.actors.offloader import Offloader
 from greenroom.runtime.chat.conversations import ModelRefusal
-from greenroom.runtime.chat.providers.answers import choices_in
 from greenroom.runtime.documents import JsonObject, decode_clean, encode
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.providers.answers import choices_in
 from greenroom.runtime.weights import weight_of_json
 from greenroom.storage.engine.waiting import Turns
 

@@ -13,12 +13,12 @@ from greenroom.client.endpoint import Endpoint
 from greenroom.client.parts import Part
 from greenroom.client.refusals import foreign_answer, refusal_in
 from greenroom.client.session import Request
-from greenroom.runtime.chat.providers.answers import Answer
 from greenroom.runtime.deployments.projects import with_modules_as_text
 from greenroom.runtime.documents import JsonObject, decode
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.paging import Page
+from greenroom.runtime.providers.answers import Answer
 from greenroom.runtime.transactions.approval_answers import Approval
 from greenroom.runtime.transactions.functions import File, UnchangedFunction
 from greenroom.runtime.transactions.tools import Tool, ToolCall, TransactionCall

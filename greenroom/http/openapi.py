@@ -17,9 +17,9 @@ from greenroom.http.route import Endpoint, Plain, Route
 from greenroom.http.routes.chat import ChatRoute
 from greenroom.http.routes.export import ExportRoute
 from greenroom.http.site import CSRF_HEADER, LOGIN_COOKIE
-from greenroom.runtime.chat.providers.parameters import spelt_out
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import ErrorCode
+from greenroom.runtime.providers.parameters import spelt_out
 from greenroom.runtime.schemas.subschemas import throughout
 
 _COMPONENTS = "#/components/schemas/"

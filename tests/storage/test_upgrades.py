@@ -15,7 +15,7 @@ from tests.releases.surface import breaks, of_openapi, of_python_and_commands
 from tests.support.checkouts import together
 from tests.support.databases import script, sql
 from tests.support.furnishing import lines_of, load, written
-from tests.support.remembering import found, log_in, opened
+from tests.support.remembering import found, log_in
 from tests.support.seams import open_in
 from tests.support.servers import run_command
 

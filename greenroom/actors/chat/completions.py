@@ -17,7 +17,6 @@ from greenroom.actors.chat.turn_log import TurnLog
 from greenroom.actors.model import Model
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.chat.conversations import closing_chunks
-from greenroom.runtime.chat.providers.messages import allowed_names, too_many_tools
 from greenroom.runtime.chat.requests import (
     ChatRequest,
     model_request,
@@ -28,6 +27,7 @@ from greenroom.runtime.chat.requests import (
 from greenroom.runtime.chat.toolsets import Agent
 from greenroom.runtime.documents import JsonObject, printable
 from greenroom.runtime.errors import invalid
+from greenroom.runtime.providers.messages import allowed_names, too_many_tools
 from greenroom.runtime.weights import weight_of
 from greenroom.storage.chat.toolsets import find_toolset
 from greenroom.storage.engine.database import Database

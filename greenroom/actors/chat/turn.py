@@ -27,12 +27,12 @@ from greenroom.runtime.chat.conversations import (
     summed,
     tool_message,
 )
-from greenroom.runtime.chat.providers.answers import Answer
-from greenroom.runtime.chat.providers.messages import after_first_round, for_history
 from greenroom.runtime.documents import JsonObject, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.limits import Limits
+from greenroom.runtime.providers.answers import Answer
+from greenroom.runtime.providers.messages import after_first_round, for_history
 from greenroom.runtime.transactions.tools import Tool, ToolCall
 from greenroom.runtime.weights import weight_of_json
 

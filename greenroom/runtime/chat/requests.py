@@ -6,11 +6,11 @@ from typing import Any
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.chat.conversations import AGENT_PREFIX
-from greenroom.runtime.chat.providers.messages import for_history, with_instructions, with_tools
 from greenroom.runtime.chat.tool_formats import definition_of
 from greenroom.runtime.chat.toolsets import Agent, Entry
 from greenroom.runtime.documents import JsonObject, canonical, encode
 from greenroom.runtime.errors import invalid
+from greenroom.runtime.providers.messages import for_history, with_instructions, with_tools
 from greenroom.runtime.transactions.tools import Tool
 
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from greenroom.runtime.chat.providers.outputs import shown_output
-from greenroom.runtime.chat.providers.parameters import shown_parameters
 from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.providers.outputs import shown_output
+from greenroom.runtime.providers.parameters import shown_parameters
 from greenroom.runtime.transactions.datastores import OperationResult
 from greenroom.runtime.transactions.tools import Tool
 

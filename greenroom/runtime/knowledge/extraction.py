@@ -16,7 +16,7 @@ from greenroom.runtime.knowledge.memories import Category, StoredMemory
 from greenroom.runtime.knowledge.messages import Message
 from greenroom.runtime.knowledge.small_talk import without_small_talk
 from greenroom.runtime.knowledge.trust import carries_marker, strip_markers
-from greenroom.runtime.providers import REASONING_END, REASONING_START, texts_in
+from greenroom.runtime.providers.memory import REASONING_END, REASONING_START, texts_in
 
 MOST_FACTS = 200  # In one answer. A model that gives more has lost its way, and the attempt fails.
 MOST_THOUGHTS = 32  # Ends of reasoning in one answer. Each costs a pass over the text.

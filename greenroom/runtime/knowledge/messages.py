@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.fields import Label, Timestamp, open_ended, strict
-from greenroom.runtime.providers import REASONING_PARTS, TEXT_PARTS, MessageExtras, texts_in
+from greenroom.runtime.providers.memory import REASONING_PARTS, TEXT_PARTS, MessageExtras, texts_in
 
 Role = Literal["user", "assistant", "system", "tool"]
 

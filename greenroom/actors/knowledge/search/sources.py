@@ -12,7 +12,7 @@ import trio
 
 from greenroom.actors.http_client import LazyHttpClient, authorization, endpoint_url
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
-from greenroom.runtime.providers import EMBEDDING_REFUSALS
+from greenroom.runtime.providers.memory import EMBEDDING_REFUSALS
 from greenroom.storage.engine.waiting import Threads
 from greenroom.storage.knowledge.search import hub
 

@@ -4,6 +4,7 @@
     outputs.py      what MCP clients can be trusted to check in a result
     messages.py     what they accept in a request for a completion
     answers.py      how they word and cut up an answer
+    memory.py       what they send to be remembered, and what they refuse to embed
 
 One definition that a provider dislikes makes it refuse the whole request, and a client then hides
 every tool. So what is shown may be looser than a function's schema. Calls are always checked

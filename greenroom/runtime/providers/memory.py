@@ -1,4 +1,4 @@
-"""The habits of model providers and their servers, each with its reason."""
+"""How clients and providers hand over conversations to learn from, and refuse texts to embed."""
 
 import re
 

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from greenroom.runtime.chat.providers.messages import as_parts
 from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import new_id
+from greenroom.runtime.providers.messages import as_parts
 
 _CUT_OFF = ("length", "content_filter")
 _REASONING_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}  # Its field, by type.

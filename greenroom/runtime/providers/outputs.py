@@ -6,8 +6,8 @@ which all agree are kept. `not` and `if` are not among them, and `oneOf` becomes
 looser subschema could make the whole stricter.
 """
 
-from greenroom.runtime.chat.providers.parameters import spelt_out
 from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.providers.parameters import spelt_out
 from greenroom.runtime.schemas.inlining import inlined
 from greenroom.runtime.schemas.subschemas import throughout
 
