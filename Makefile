@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: help demo test lint deployed answers client templates interop interpreters simulate crash constraints
-.PHONY: bench languages neighbours fairness timers journal load queries events client-speed
+.PHONY: bench languages reload neighbours fairness timers journal load queries events client-speed
 
 help:
 	@echo "make demo         run the demo"
@@ -20,6 +20,7 @@ help:
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
 	@echo "make bench        race the checkout against its peers; needs PostgreSQL and wrk"
 	@echo "make languages    measure Python and TypeScript against Rust; needs PostgreSQL"
+	@echo "make reload       measure the time from a save to its first answer under greenroom dev"
 	@echo "make neighbours   measure what large work costs other callers; needs PostgreSQL"
 	@echo "make fairness     the same for memory tasks, large bodies and pages of tools"
 	@echo "make timers       measure what timers cost, and how late they fire; needs PostgreSQL"
@@ -73,6 +74,9 @@ bench: $(INSTALLED)
 
 languages: $(INSTALLED)
 	$(BIN)/python benchmarks/languages.py $(ONLY)
+
+reload: $(INSTALLED)
+	$(BIN)/python benchmarks/reload.py
 
 neighbours: $(INSTALLED)
 	$(BIN)/python benchmarks/neighbours.py $(ONLY)

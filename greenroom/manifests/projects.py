@@ -143,6 +143,8 @@ def _blaming(file: Path) -> Iterator[None]:
 
 
 def _check_parts(fields: JsonObject) -> None:
+    if not fields:  # As a failed save leaves it. With `prune`, it would remove everything.
+        raise invalid(None, 'It is empty. Begin it with functions = ["functions/*"].')
     for part, tables in fields.items():
         if part not in _PARTS:
             known = ", ".join(_PARTS)

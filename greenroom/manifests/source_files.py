@@ -129,12 +129,16 @@ class _Gathering:
         return sorted(names)
 
 
-def _text_of(file: Path) -> str:
+def utf8_text(file: Path) -> str | None:
     try:
         text = file.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:  # UTF-16 without its mark decodes, with a NUL in every pair.
+        return None
+    return None if "\0" in text else text  # UTF-16 without its mark decodes, with many a NUL.
+
+
+def _text_of(file: Path) -> str:
+    if (text := utf8_text(file)) is None:
         raise invalid("source", f"{file} is not UTF-8 text. Save it as UTF-8.")
     return text
 

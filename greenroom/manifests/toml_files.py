@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from greenroom.manifests.source_files import utf8_text
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import invalid
 
@@ -17,11 +18,7 @@ _ADVICE = {
 
 
 def read_toml(file: Path) -> JsonObject:
-    try:
-        text = file.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:  # UTF-16 without its mark decodes, with a NUL in every pair.
+    if (text := utf8_text(file)) is None:
         raise invalid(None, "It is not UTF-8 text. Save it as UTF-8.")
     try:
         return tomllib.loads(text)

@@ -91,6 +91,14 @@ async def test_dev_serves_each_save_and_outlasts_each_mistake(folder, tmp_path, 
         (shared / "tax.js").write_text("export const rate = 2;")
         await dev.until("live_version: 3 -> 4")
 
+        schema = shutil.copy(folder / "schemas/order.json", tmp_path / "order.json")
+        edit(folder / "greenroom.toml", "schemas/order.json", "../../order.json")
+        for title in ("One", "Two"):  # As editors save: a new file takes the old one's place.
+            (draft := tmp_path / "draft").write_text(json.dumps({"title": title}))
+            draft.replace(schema)
+            await dev.until(f'schema.title: .* -> "{title}"')
+
+        assert '"sku":"MUG"' in (await run("dump", "orders")).stdout
         second = await run("dev", folder)
         assert second.exit_code == 1 and f"running already: see {dev.url}" in second.stderr
     assert dev.process.returncode == 0 and "Traceback" not in dev.printed

@@ -108,6 +108,7 @@ async def test_a_flag_for_the_other_kind_of_target_is_refused(folder, remote, sh
         ("greenroom.toml", '"orders"', "“orders”", "Type straight quotes"),
         ("greenroom.toml", "key =", "column =", "toml:11: datastores.products.sample.column is"),
         ("greenroom.toml", "url =", "functions = []\nurl =", "toml:17: functions is inside"),
+        pytest.param("greenroom.toml", PROJECT, "", "greenroom.toml: It is empty", id="empty"),
         ("schemas/order.json", "]}", "],}", "order.json is not valid JSON"),
         ("functions/ping/function.toml", "description", "about", "function.toml:2: about is not"),
         ("functions/ping/function.toml", '"object"', '"array"', "function.toml:3: In the function"),

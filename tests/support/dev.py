@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from tests.support.servers import GREENROOM
+from tests.support.servers import GREENROOM, end_process
 
 PATIENCE_SECONDS = 150  # The first deploy on a machine prepares an interpreter.
 
@@ -43,10 +43,4 @@ async def dev_process(folder, *flags, **settings):
         dev.key = (await dev.until(r"Key +(\S+)\n"))[1]
         yield dev
     finally:
-        with trio.CancelScope(shield=True):
-            process.terminate()
-            with trio.move_on_after(30):
-                await process.wait()
-            process.kill()
-            await process.wait()
-            await process.stdout.aclose()
+        await end_process(process)

@@ -83,10 +83,14 @@ async def server_process(database_url, *flags, **settings):
                 process, greeting.splitlines()[0].split()[-1].decode(), Path(log.name)
             )
         finally:
-            with trio.CancelScope(shield=True):
-                process.terminate()
-                with trio.move_on_after(30):
-                    await process.wait()
-                process.kill()
-                await process.wait()
-                await process.stdout.aclose()
+            await end_process(process)
+
+
+async def end_process(process):
+    with trio.CancelScope(shield=True):
+        process.terminate()
+        with trio.move_on_after(30):
+            await process.wait()
+        process.kill()
+        await process.wait()
+        await process.stdout.aclose()

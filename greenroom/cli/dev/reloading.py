@@ -1,8 +1,9 @@
 """Deploying a project whenever one of its files is saved."""
 
+import os
 import subprocess
-from contextlib import aclosing, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import aclosing
 from pathlib import Path
 
 import trio
@@ -33,25 +34,25 @@ class Reloader:
         self._admin = admin
         self._console = console
         self._prune = prune
-        self._folders = {file.parent.resolve()}
+        self._paths = {file.parent.resolve()}
         self._live: JsonObject | None = None
         self._mistake: str | None = None
 
     async def run(self) -> None:
         while True:
-            await self._watch({folder for folder in self._folders if folder.is_dir()})
+            await self._watch(set(self._paths))
 
-    async def _watch(self, folders: set[Path]) -> None:
-        """Until the project reaches into other folders."""
+    async def _watch(self, paths: set[Path]) -> None:
+        """Until others are to be watched."""
 
         def matters(change: Change, path: str) -> bool:
             # From the folder on, since the project itself may lie in one called `target`.
-            inside = (Path(path).relative_to(f) for f in folders if Path(path).is_relative_to(f))
+            inside = (Path(path).relative_to(p) for p in paths if Path(path).is_relative_to(p))
             return any(_UNWATCHED(change, str(each)) for each in inside)
 
-        known, has_begun = set(self._folders), False
+        has_begun = False
         saves = awatch(
-            *folders,
+            *filter(os.path.exists, paths),
             watch_filter=matters,
             step=QUIET_MS,
             debounce=GATHERING_MS,
@@ -68,7 +69,8 @@ class Reloader:
                         await self._reload()
                 has_begun = True
                 self.has_tried.set()
-                if self._folders != known:
+                # A file that is watched by itself is lost when an editor replaces it.
+                if self._paths != paths or any(Path(path) in paths for _, path in changes):
                     return
 
     async def _explain_the_wait(self) -> None:
@@ -78,9 +80,9 @@ class Reloader:
     async def _reload(self) -> None:
         """It says nothing twice, or its own output, sent to a file here, would keep it going."""
         try:
-            read = partial(read_project, self._file, before_reading=self._prepare)
-            project = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
-            self._include(*project.files)
+            project, self._paths = await trio.to_thread.run_sync(
+                _read, self._file, abandon_on_cancel=True
+            )
             if project.fields != self._live or self._mistake:
                 await self._deploy(project)
         except (GreenroomError, OSError) as error:
@@ -110,27 +112,34 @@ class Reloader:
             self._console.say(mistake, "red")
         self._mistake = mistake
 
-    def _prepare(self, manifest: Path) -> None:
-        """On a thread. It builds a module, and notes where the function's files lie."""
-        fields: JsonObject = {}
-        with suppress(GreenroomError):  # Reading it will say what is wrong.
+
+def _read(file: Path) -> tuple[Project, set[Path]]:
+    """With its modules built. The paths are its folder, and whatever it takes from outside that."""
+    named = [file.parent]
+
+    def prepare(manifest: Path) -> None:
+        try:
             fields = read_toml(manifest)
-        include = fields.get("include")
-        named = [
-            fields.get("source"),
-            fields.get("module"),
-            *(include if type(include) is list else ()),
-        ]
-        paths = (manifest.parent / each.replace("\\", "/") for each in named if type(each) is str)
-        self._include(manifest, *paths)
-        if fields and "source" not in fields and (manifest.parent / "Makefile").is_file():
+        except GreenroomError:
+            return  # Reading it will say what is wrong.
+        named.extend(_paths_in(manifest, fields))
+        if "source" not in fields and (manifest.parent / "Makefile").is_file():
             _make(manifest.parent)
 
-    def _include(self, *paths: Path) -> None:
-        for path in map(Path.resolve, paths):
-            folder = path if path.is_dir() else path.parent
-            if folder.is_dir() and not any(map(folder.is_relative_to, self._folders)):
-                self._folders = self._folders | {folder}
+    project = read_project(file, before_reading=prepare)
+    paths = {path.resolve() for path in (*named, *project.files)}
+    return project, {path for path in paths if paths.isdisjoint(path.parents)}
+
+
+def _paths_in(manifest: Path, fields: JsonObject) -> Iterator[Path]:
+    def paths(*written: object) -> list[Path]:
+        return [manifest.parent / each.replace("\\", "/") for each in written if type(each) is str]
+
+    yield manifest.parent
+    yield from (entry.parent for entry in paths(fields.get("source")))
+    yield from paths(fields.get("module"))
+    if isinstance(include := fields.get("include"), list):
+        yield from paths(*include)
 
 
 def _make(folder: Path) -> None:

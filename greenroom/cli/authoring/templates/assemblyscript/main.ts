@@ -1,5 +1,5 @@
 // Reads {"arguments": ...} from standard input, and writes one JSON object to standard output.
-// `console.error` shows in `greenroom run`.
+// `process.stderr.write` shows in `greenroom run`. All of `console` writes to standard output.
 
 import { JSON } from "json-as";
 import { readInput } from "./input";

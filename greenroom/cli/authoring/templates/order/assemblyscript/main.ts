@@ -1,5 +1,5 @@
 // Reads {"arguments", "reads"} from standard input, and writes {"result", "operations"}.
-// `console.error` shows in `greenroom dev`.
+// `process.stderr.write` shows in `greenroom dev`. All of `console` writes to standard output.
 
 import { JSON } from "json-as";
 import { readInput } from "./input";
@@ -55,7 +55,7 @@ function order(given: Arguments, reads: Reads): string {
   const key = `"O-${reads.number.next}"`;
   const total = product.data.price_cents * given.quantity;
   const data = `{"sku": ${sku}, "quantity": ${given.quantity}, "total_cents": ${total}}`;
-  console.error(`${given.sku}: ${left} left`);
+  process.stderr.write(`${given.sku}: ${left} left\n`);
   return `{
     "result": {"placed": true, "order": ${key}, "total_cents": ${total}},
     "operations": [
