@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import tempfile
 from importlib.metadata import version
@@ -49,8 +50,7 @@ if __name__ == "__main__":
         command = [cluster.binaries / "pg_dump", "--inserts", "--no-owner", cluster.url]
         dump = subprocess.run(command, capture_output=True, check=True).stdout
         # Without settings and the schema's name, so that it loads into any schema.
-        noise = (b"--", b"\\", b"SET ", b"SELECT pg_catalog")
-        kept = (line for line in dump.splitlines(True) if not line.startswith(noise))
-        save("postgres.sql", b"".join(kept).replace(b"public.", b""))
+        noise = rb"(?m)^(--.*|\\.*|SET \w+ = \S+;|SELECT pg_catalog.*)\n"
+        save("postgres.sql", re.sub(noise, b"", dump).replace(b"public.", b""))
     save("openapi.json", json.dumps(api_document()).encode())
     (folder / "names.txt").write_text("\n".join(sorted(set(of_python_and_commands()))) + "\n")
