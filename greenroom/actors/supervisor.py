@@ -3,7 +3,8 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import trio
@@ -88,13 +89,12 @@ class Supervisor:
         try:
             while envelopes := await box.take(BATCH, IDLE_SECONDS):
                 try:
-                    if trio.current_time() < budget.resting_until:
-                        raise unavailable(f"This {address.kind} keeps failing; see the log.")
-                    actor = actor or start()
-                    await actor.serve(envelopes)
-                except GreenroomError as error:
-                    _answer_all(envelopes, error)
-                except Exception:
+                    with _answering_refusals(envelopes):
+                        if trio.current_time() < budget.resting_until:
+                            raise unavailable(f"This {address.kind} keeps failing; see the log.")
+                        actor = actor or start()
+                        await actor.serve(envelopes)
+                except* Exception:  # A crash can come in one group with a cancellation.
                     log.exception("An actor crashed", extra={"fields": address._asdict()})
                     _answer_all(envelopes, outcome_unknown("The server hit an internal fault."))
                     actor = None  # It holds nothing that storage does not.
@@ -111,10 +111,18 @@ async def supervised(name: str, task: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             return await task()
-        except Exception:
+        except* Exception:
             log.exception("A background task crashed", extra={"fields": {"task": name}})
             budget.spend()
         await trio.sleep_until(budget.resting_until)
+
+
+@contextmanager
+def _answering_refusals(envelopes: Sequence[Envelope]) -> Iterator[None]:
+    try:
+        yield
+    except GreenroomError as error:
+        _answer_all(envelopes, error)
 
 
 def _answer_all(envelopes: Sequence[Envelope], error: GreenroomError) -> None:

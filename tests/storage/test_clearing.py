@@ -67,8 +67,9 @@ class Watch:
             self._stop_after, self._is_armed = None, True
 
     def _fetched(self, query, rows):
-        if "most" in query.values:
-            self._open[trio.lowlevel.current_task()]["rows"] += len(rows)
+        task = trio.lowlevel.current_task()
+        if "most" in query.values and task in self._open:  # Timers look without a transaction.
+            self._open[task]["rows"] += len(rows)
 
     @property
     def steps(self):

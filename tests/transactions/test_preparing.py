@@ -146,6 +146,8 @@ async def test_a_failure_is_named_and_the_next_request_tries_again(export, sqlit
         with refused("validation_error", "source", "none for this platform"):
             await register_source(shop, "g", script())
         assert (await shop.call("function__f")).error_code == "executor_failed"
+    async with open_in(sqlite_url, sandbox=workshop.sandbox) as runtime:
+        shop = await runtime.workspace()  # Anew: a source that cannot load is not retried at once.
         workshop.failure = OSError("No space left on device")
         with refused("unavailable", saying="could not be prepared"):
             await shop.call("function__f")

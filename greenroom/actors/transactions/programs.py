@@ -85,6 +85,8 @@ class ProgramCache:
         return kept.program
 
     async def _load(self, workspace_id: str, ref: ModuleRef) -> Program | CallFailed:
+        if ref.language != "wasm":  # First, so that its bound on those who wait holds.
+            await self.interpreters.wait_for([ref.language])
         async with self._loading[ref]:
             if loaded := self._find(ref) or self._failures.get((workspace_id, ref)):
                 return loaded
