@@ -145,6 +145,20 @@ async def test_allowed_tools_hold_in_every_round_and_for_what_is_run(sqlite_url)
                 await it.create(**request, tool_choice={"type": "allowed_tools", **malformed})
 
 
+@pytest.mark.parametrize("name", [{"function": {"name": "add_to_cart"}}, {"name": "add_to_cart"}])
+async def test_no_other_call_is_run_in_the_round_of_a_forced_one(sqlite_url, name):
+    add = ADD["choices"][0]["message"]["tool_calls"][0]["function"]
+    three = says(calls=[("place_order", {}), ("confirm", {}), (add["name"], add["arguments"])])
+    async with shop_with(sqlite_url, in_turn(three, says(calls=[("place_order", {})]), "OK")) as it:
+        turn = await it.create(
+            **ASK, **FOR_U1, tools=[CONFIRM], tool_choice={"type": "function", **name}
+        )
+    assert outcomes(turn.tool_runs) == [
+        *(("place_order", "validation_error"), ("confirm", "validation_error")),
+        *(("function__add_to_cart", None), ("function__checkout", None)),
+    ]
+
+
 async def test_logprobs_are_streamed_and_kept_for_a_repeat(sqlite_url):
     tokens = [{"token": text, "logprob": -0.5, "top_logprobs": []} for text in ("Ad", "", "ded")]
     answer = stream_of(

@@ -27,7 +27,7 @@ from greenroom.runtime.chat.requests import (
 from greenroom.runtime.chat.toolsets import Agent
 from greenroom.runtime.documents import JsonObject, printable
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.providers.messages import allowed_names, too_many_tools
+from greenroom.runtime.providers.messages import too_many_tools
 from greenroom.runtime.weights import weight_of
 from greenroom.storage.chat.toolsets import find_toolset
 from greenroom.storage.engine.database import Database
@@ -71,8 +71,6 @@ class Completions:
         definitions = await self.checkers.run(tool_definitions, request, tools)
         messages = await log.restored(request.messages)
         body = await self.checkers.run(model_request, request, agent, definitions, messages)
-        if (allowed := allowed_names(request.upstream.get("tool_choice"))) is None:
-            allowed = {*tools, *request.client_tools}
         return Turn(
             model=self.model,
             runner=self.runner,
@@ -81,8 +79,8 @@ class Completions:
             limits=self.runner.limits,
             body=body,
             client_messages=request.messages,
-            tools={name: tool for name, tool in tools.items() if name in allowed},
-            client_tools=allowed.intersection(request.client_tools),
+            tools=tools,
+            client_tools=set(request.client_tools),
             refusal_hint=too_many_tools(len(definitions), toolsets_of(request, agent)),
             send_chunk=send_chunk,
         )

@@ -32,7 +32,7 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.providers.answers import Answer
-from greenroom.runtime.providers.messages import after_first_round, for_history
+from greenroom.runtime.providers.messages import after_first_round, allowed_names, for_history
 from greenroom.runtime.transactions.tools import Tool, ToolCall
 from greenroom.runtime.weights import weight_of_json
 
@@ -48,12 +48,13 @@ class Turn:
     limits: Limits
     body: JsonObject  # For the model. Its messages grow with every round.
     client_messages: list[JsonObject]
-    tools: Mapping[str, Tool]  # These two hold only what `tool_choice` allows.
+    tools: Mapping[str, Tool]
     client_tools: set[str]
     refusal_hint: str
     send_chunk: SendChunk | None
 
     _runs: list[ToolCall] = field(default_factory=list)
+    _allowed: set[str] = field(default_factory=set)  # By this round's `tool_choice`.
     _wrote: bool = False
     _head: JsonObject = field(
         default_factory=lambda: {"id": new_id("chatcmpl"), "created": now_ms() // 1000}
@@ -77,9 +78,13 @@ class Turn:
         messages, usage = self.body["messages"], None
         first_unseen = len(messages)
         for rounds_left in reversed(range(MOST_ROUNDS)):
+            self._allowed = {*self.tools, *self.client_tools}
+            if (chosen := allowed_names(self.body.get("tool_choice"))) is not None:
+                self._allowed &= chosen
             answer = await self._ask()
             usage = summed(usage, answer.usage)
-            theirs = [c for c in answer.calls if c["function"]["name"] in self.client_tools]
+            for_client = self.client_tools & self._allowed
+            theirs = [call for call in answer.calls if call["function"]["name"] in for_client]
             if ours := [call for call in answer.calls if call not in theirs]:
                 if not (rounds_left or theirs):
                     break  # The model would never learn what they did.
@@ -129,10 +134,8 @@ class Turn:
 
     async def _run(self, answer: Answer, index: int, call: JsonObject) -> ToolCall:
         name = call["function"]["name"]
-        if (tool := self.tools.get(name)) is None:
-            known = ", ".join([*self.tools, *sorted(self.client_tools)]) or "none"
-            cause = invalid(None, f"There is no tool {printable(name)!r}. The tools are: {known}.")
-            return ToolCall.refused(printable(name), 0, cause)
+        if (tool := self._tool(name)) is None:
+            return ToolCall.refused(printable(name), 0, self._not_offered(name))
         try:
             if index >= self.limits.calls_per_request:
                 raise invalid(None, "Too many calls were made at once. Make this one again.")
@@ -158,8 +161,18 @@ class Turn:
         except GreenroomError as error:
             return ToolCall.refused(tool.tool_name, tool.version, error)
 
+    def _tool(self, name: str) -> Tool | None:
+        return self.tools.get(name) if name in self._allowed else None
+
+    def _not_offered(self, name: str) -> GreenroomError:
+        names = [*self.tools, *sorted(self.client_tools)]
+        allowed = ", ".join(each for each in names if each in self._allowed) or "none"
+        if name in names:  # A later round may allow it.
+            return invalid(None, f"tool_choice does not allow {name!r} now. It allows: {allowed}.")
+        return invalid(None, f"There is no tool {printable(name)!r}. The tools are: {allowed}.")
+
     def _writes(self, call: JsonObject) -> bool:
-        tool = self.tools.get(call["function"]["name"])
+        tool = self._tool(call["function"]["name"])
         return tool is not None and not tool.read_only
 
     def _completion(self, answer: Answer, calls: list[JsonObject], usage: Any) -> JsonObject:

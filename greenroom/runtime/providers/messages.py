@@ -63,6 +63,10 @@ def allowed_names(tool_choice: Any) -> set[str] | None:
     match tool_choice:
         case "none":
             return set()
+        case {"type": "function", "function": {"name": str(name)}}:
+            return {name}
+        case {"type": "function", "name": str(name)}:  # As in the Responses API.
+            return {name}
         case {"type": "allowed_tools", "allowed_tools": {"tools": list(tools)}}:
             return {*map(_name_in, tools)}
         case {"type": "allowed_tools", "tools": list(tools)}:  # As in the Responses API.
