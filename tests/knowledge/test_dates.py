@@ -82,6 +82,21 @@ async def test_a_correction_is_later_than_the_message_that_it_corrects(sqlite_ur
         ]
 
 
+@pytest.mark.parametrize("mode", ["chat", "verbatim"])
+@pytest.mark.parametrize("year", [None, 2020])
+async def test_a_waiting_message_does_not_undo_a_correction(sqlite_url, mode, year):
+    async def correcting_meanwhile(request):
+        if shown(request)["messages"][0]["content"] == ODENSE:
+            await shop.memories.update(home, GHENT)
+        return replacing(request)
+
+    async with with_model(sqlite_url, correcting_meanwhile) as (shop, _):
+        [home] = await tell(shop, dated(YORK, 2019), mode=mode)
+        await tell(shop, dated(ODENSE, year))
+        assert await listed(shop) == [GHENT, ODENSE]
+        assert await tell(shop, dated(YORK, None)) == [home]
+
+
 async def test_a_fact_that_is_said_again_takes_the_later_date(shop):
     [home] = await tell(shop, dated(GHENT, 2018), dated(GHENT, 2019))
     before = await shop.memories.get(home)

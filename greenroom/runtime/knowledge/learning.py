@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.ids import dated_id
+from greenroom.runtime.ids import dated_id, earliest_id
 from greenroom.runtime.knowledge.extraction import Extracted
 from greenroom.runtime.knowledge.memories import Origin, StoredMemory, Writer
 from greenroom.runtime.knowledge.screening import screen
@@ -160,8 +160,11 @@ def learn(drafts: Sequence[Draft], standing: Standing) -> Learnt:
 
 
 def _is_earlier(drafted: StoredMemory, stored: StoredMemory) -> bool:
-    """A message without a time is said now, so no other machine's clock can make it earlier."""
-    return drafted.origin.said_at is not None and drafted.origin.said_at < stored.dated_at
+    """Tasks run in order, so only a correction can overtake a message without a time."""
+    origin, corrected_at = drafted.origin, stored.corrected_at or 0
+    if origin.said_at is None:
+        return origin.task_id < earliest_id("task", corrected_at)
+    return origin.said_at < max(stored.dated_at, corrected_at)
 
 
 def _restated(memory: StoredMemory, at: int) -> StoredMemory:

@@ -112,6 +112,13 @@ class StoredMemory(Struct, frozen=True, kw_only=True):
         stored_at = self.created_at if origin.is_turn else self.updated_at
         return min(origin.restated_at or origin.said_at or stored_at, LATEST_DATE_MS)
 
+    @property
+    def corrected_at(self) -> int | None:
+        """When this version was written by hand, if it was and has not been said again since."""
+        origin = self.origin
+        is_by_hand = self.version > 1 if origin.is_turn else origin.restated_at == self.updated_at
+        return self.updated_at if is_by_hand else None
+
     def visible_to(self, caller: Caller) -> bool:
         return readable_by(caller).covers(self) and (self.is_served or is_owner(caller))
 
