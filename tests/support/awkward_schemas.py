@@ -31,6 +31,11 @@ NODE = of(n=WHOLE, next=ref("node"), tags={"type": "array"})
 
 # By name: a schema, arguments that fit it, and arguments that do not.
 PARAMETERS = {
+    "later_words": (
+        DRAFT_4 | of(n=WHOLE | {"examples": 5, "deprecated": "soon", "minContains": "", "then": 1}),
+        {"n": 1},
+        {"n": "a"},
+    ),
     "any_of": (of(**CONTACT) | {"anyOf": EITHER}, {"phone": "1"}, {}),
     "one_of": (
         of() | {"oneOf": [paying("card", "number"), paying("bank", "iban")]},

@@ -25,6 +25,16 @@ _LOCATORS = {
     *("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor"),
     *("$defs", "definitions", "$ref", "$dynamicRef", "$recursiveRef"),
 }
+# An earlier draft lets these hold anything, which would make a schema of 2020-12 malformed. Each of
+# the first came with the keyword beside it, and each of the second now has a type.
+_CAME_WITH = {"then": "if", "else": "if"} | dict.fromkeys(
+    ("minContains", "maxContains", "contentSchema", "$vocabulary"), "unevaluatedItems"
+)
+_NOTES: dict[str, type] = {
+    "examples": list,
+    **dict.fromkeys(("$comment", "contentEncoding", "contentMediaType"), str),
+    **dict.fromkeys(("deprecated", "readOnly", "writeOnly"), bool),
+}
 
 
 def inlined(schema: JsonObject) -> JsonObject:
@@ -109,13 +119,15 @@ def _own_rules(place: Place) -> JsonObject:
     """What it says apart from its references, without what its draft would ignore."""
     draft, schema = place.walker.draft, as_object(place.schema)
     if draft.in_force(schema) is not schema:
-        return {name: value for name, value in schema.items() if name in ANNOTATIONS}
+        return _modernised({name: schema[name] for name in schema if name in ANNOTATIONS}, draft)
     own = {name: value for name, value in schema.items() if name not in _LOCATORS}
     return own if draft is DEFAULT_DRAFT else _modernised(own, draft)
 
 
 def _modernised(schema: JsonObject, draft: Draft) -> JsonObject:
     later = DEFAULT_DRAFT.keywords.keys() - draft.keywords.keys()
+    later |= {name for name, peer in _CAME_WITH.items() if peer not in draft.keywords}
+    later |= {name for name, kind in _NOTES.items() if not isinstance(schema.get(name), kind)}
     modern: dict[str, Any] = {name: value for name, value in schema.items() if name not in later}
     rest = modern.pop("additionalItems", True)
     if isinstance(modern.get("items"), list):
