@@ -258,7 +258,7 @@ async def test_the_query_of_an_endpoints_url_stays_at_its_end(sqlite_url):
     assert upstream.paths == ["/v1/embeddings?api-version=2024-10-21"]
 
 
-@pytest.mark.parametrize("refusal", [400, 413, 500, vectors([])], ids=str)
+@pytest.mark.parametrize("refusal", [400, 413, 424, 500, vectors([])], ids=str)
 @pytest.mark.parametrize("stored_before", [False, True])
 async def test_only_a_refused_text_goes_without_a_vector(sqlite_url, refusal, stored_before):
     def choosy(request):
@@ -286,6 +286,23 @@ async def test_only_a_refused_text_goes_without_a_vector(sqlite_url, refusal, st
         upstream.requests.clear()
         assert (await shop.memories.search(**ANN, query="ooo")).method == "hybrid"
         assert embedded(upstream) == ["ooo"]
+
+
+@pytest.mark.parametrize("instead", [None, [], [None] * 5], ids=str)
+async def test_a_text_without_a_usable_vector_costs_no_other_its_own(sqlite_url, instead):
+    def patchy(request):
+        answer = counting_vowels(request)
+        for text, item in zip(request["input"], answer["data"], strict=True):
+            if "durian" in text:
+                item["embedding"] = instead
+        return answer
+
+    async with (
+        scripted_upstream(patchy) as upstream,
+        opened(sqlite_url, **through(upstream)) as runtime,
+    ):
+        await remember(await runtime.workspace(), "fig", "a durian", "a ripe banana")
+    assert sql(sqlite_url, "SELECT count(vector) FROM searchables") == [(2,)]
 
 
 async def test_a_backlog_of_refused_texts_holds_up_no_older_one(sqlite_url):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from typing import cast, get_args
 
 import msgspec
@@ -20,6 +21,9 @@ from greenroom.runtime.providers.memory import REASONING_END, REASONING_START, t
 
 MOST_FACTS = 200  # In one answer. A model that gives more has lost its way, and the attempt fails.
 MOST_THOUGHTS = 32  # Ends of reasoning in one answer. Each costs a pass over the text.
+
+_LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
+_UNREADABLE = (ValueError, RecursionError, GreenroomError, msgspec.ValidationError)
 
 
 class Extracted(Struct, frozen=True):
@@ -201,13 +205,16 @@ def _text_of(completion: JsonObject) -> str:
 def _after_reasoning(text: str) -> str:
     """A tag inside the JSON is part of a fact. Any other ends reasoning, with its drafts."""
     for _ in range(MOST_THOUGHTS):
-        end = REASONING_END.search(text)
+        end, kept = REASONING_END.search(text), ""
         with suppress(ValueError, RecursionError):
             if end and end.start() in (span := _first_json(text)[1]):
                 end = REASONING_END.search(text, span.stop)
+            if end and not REASONING_START.search(text, 0, span.start):
+                start = REASONING_START.search(text, span.stop, end.start())
+                kept = text[: start.start()] if start else ""  # It answered first, and mused after.
         if not end:
-            return "" if REASONING_START.match(text) else text
-        text = text[end.end() :]
+            return "" if REASONING_START.match(text.lstrip()) else text
+        text = kept + text[end.end() :]
     raise _unusable("is reasoning without an end")
 
 
@@ -221,11 +228,24 @@ def _first_json(text: str) -> tuple[object, range]:
 
 def _facts_in(text: str) -> list[_Fact]:
     try:
-        found, _ = _first_json(text)
-        listed = found.get("facts") if isinstance(found, dict) else found
-        return msgspec.convert(cleaned(listed, 8), list[_Fact], strict=False)
-    except (ValueError, RecursionError, GreenroomError, msgspec.ValidationError):
+        facts, span = _first_facts(text)
+    except _UNREADABLE:
         raise _unusable("is not the JSON list of facts that was asked for") from None
+    # Reasoning can end in a way that is not known here, and the first list is then only a draft.
+    for later in islice(_LIST_OF_OBJECTS.finditer(text, span.stop), MOST_THOUGHTS):
+        try:
+            others, _ = _first_facts(text[later.start() :])
+        except _UNREADABLE:
+            continue
+        if others != facts:
+            raise _unusable("has two different lists of facts")
+    return facts
+
+
+def _first_facts(text: str) -> tuple[list[_Fact], range]:
+    found, span = _first_json(text)
+    listed = found.get("facts") if isinstance(found, dict) else found
+    return msgspec.convert(cleaned(listed, 8), list[_Fact], strict=False), span
 
 
 def _unusable(problem: str) -> GreenroomError:

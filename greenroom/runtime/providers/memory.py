@@ -12,13 +12,14 @@ REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
 
 # A server without a parser for reasoning leaves it in the content. Only its end is sure to be
 # marked, since templates such as DeepSeek-R1's put the opening tag into the prompt.
-REASONING_START = re.compile(r"\s*(?:<think(?:ing)?>|\[THINK\])")
-REASONING_END = re.compile(r"</think(?:ing)?>|\[/THINK\]")
+_REASONING_TAG = "(?:think|thinking|thought|reasoning)"
+REASONING_START = re.compile(rf"<{_REASONING_TAG}>|\[THINK\]")
+REASONING_END = re.compile(rf"</{_REASONING_TAG}>|\[/THINK\]")
 
 # The statuses with which an embedding endpoint can object to the texts themselves. DashScope
 # answers 400 to more than ten, SiliconFlow 413 to more than 64, and llama.cpp 500 to a long one.
-# Validators answer 422, and firewalls that read the body 403.
-EMBEDDING_REFUSALS = (400, 403, 413, 422, 500)
+# Validators answer 422, firewalls that read the body 403, and TEI 424 when its model fails.
+EMBEDDING_REFUSALS = (400, 403, 413, 422, 424, 500)
 
 
 class MessageExtras(TypedDict, total=False):

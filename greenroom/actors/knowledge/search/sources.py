@@ -145,10 +145,14 @@ class Endpoint:
 def _read_vectors(body: bytearray, count: int) -> list[bytes]:
     from greenroom.storage.knowledge.search.encoder import quantized
 
-    items = sorted(msgspec.json.decode(body, type=_Answer).data, key=lambda item: item.index)
-    if len(items) != count:
-        raise Refused(f"the endpoint gave {len(items)} vectors for {count} texts")
-    return quantized([item.embedding for item in items])
+    try:
+        items = sorted(msgspec.json.decode(body, type=_Answer).data, key=lambda item: item.index)
+        if len(items) != count:
+            raise Refused(f"the endpoint gave {len(items)} vectors for {count} texts")
+        return quantized([item.embedding for item in items])
+    except (ValueError, msgspec.DecodeError) as error:
+        # One text's vector can be empty, or null where the model gave NaN.
+        raise Refused(str(error)) from None
 
 
 def source_for(settings: EmbeddingSettings, tuning: KnowledgeTuning) -> Source | None:
