@@ -115,9 +115,8 @@ class StoredMemory(Struct, frozen=True, kw_only=True):
     @property
     def corrected_at(self) -> int | None:
         """When this version was written by hand, if it was and has not been said again since."""
-        origin = self.origin
-        is_by_hand = self.version > 1 if origin.is_turn else origin.restated_at == self.updated_at
-        return self.updated_at if is_by_hand else None
+        is_by_hand = self.origin.is_turn or self.origin.restated_at == self.updated_at
+        return self.updated_at if self.version > 1 and is_by_hand else None
 
     def visible_to(self, caller: Caller) -> bool:
         return readable_by(caller).covers(self) and (self.is_served or is_owner(caller))
