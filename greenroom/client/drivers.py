@@ -5,6 +5,7 @@ The blocking driver's coroutines never suspend, so neither does anything that aw
 no thread of its own.
 """
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, closing
@@ -14,11 +15,15 @@ from typing import Any, TypeVar
 import anyio
 import httpx
 
+from greenroom.client.deadlines import PASSED, ending_at
+
 T = TypeVar("T")
 
 Receive = Callable[[bytes], Awaitable[None]]
 
 CONNECTIONS = 100  # Further requests wait for one, within their deadline.
+# A wait for a connection that ends at the deadline gets to say that nothing was sent.
+GRACE_SECONDS = 0.05
 
 _tls = cache(httpx.create_ssl_context)  # Loading the certificates takes longer than many calls.
 
@@ -32,10 +37,14 @@ class AwaitingDriver:
     def __init__(self) -> None:
         self.http = httpx.AsyncClient(**_pool())
 
-    async def send(self, request: httpx.Request, receive: Receive | None) -> httpx.Response:
-        """The body of a success goes to `receive` piece by piece, if there is one."""
-        if receive is None:
+    async def send(self, request: httpx.Request, ends: float) -> httpx.Response:
+        """Gives the whole answer by `ends`, a time of the monotonic clock, or raises."""
+        with anyio.move_on_after(ends - time.monotonic() + GRACE_SECONDS):
             return await self.http.send(request)
+        raise httpx.TimeoutException(PASSED)
+
+    async def stream(self, request: httpx.Request, receive: Receive) -> httpx.Response:
+        """The body of a success goes to `receive` piece by piece, for as long as pieces come."""
         async with aclosing(await self.http.send(request, stream=True)) as response:
             if not response.is_success:
                 await response.aread()
@@ -56,10 +65,15 @@ class BlockingDriver:
     def __init__(self) -> None:
         self.http = httpx.Client(**_pool())
 
-    async def send(self, request: httpx.Request, receive: Receive | None) -> httpx.Response:
-        if receive is None:
+    async def send(self, request: httpx.Request, ends: float) -> httpx.Response:
+        with ending_at(ends, request):
             return self.http.send(request)
-        with closing(self.http.send(request, stream=True)) as response:
+
+    async def stream(self, request: httpx.Request, receive: Receive) -> httpx.Response:
+        with (
+            ending_at(math.inf, request),  # Its connection may go on to serve other requests.
+            closing(self.http.send(request, stream=True)) as response,
+        ):
             if not response.is_success:
                 response.read()
                 return response

@@ -5,7 +5,7 @@ from typing import Any
 import httpx
 
 from greenroom.client.api import Subjects
-from greenroom.client.session import Failure, Request, Session
+from greenroom.client.session import Allowance, Failure, Request, Session
 from greenroom.runtime.errors import GreenroomError, forbidden, invalid
 
 
@@ -17,22 +17,22 @@ class PersonSession(Session):
     async def aclose(self) -> None:
         """The connections are the parent's to close."""
 
-    async def attempt(self, request: Request, seconds: float) -> httpx.Response:
+    async def attempt(self, request: Request, allowed: Allowance) -> httpx.Response:
         if token := self.tokens.get(self._subject):
             try:
-                return await self.attempt_as(token, request, seconds)
+                return await self.attempt_as(token, request, allowed)
             except GreenroomError as error:
                 # A turn that outlasts its token is refused midway, and may have written.
                 if error.code != "unauthenticated" or getattr(error, "is_final", False):
                     raise
-        return await self.attempt_as(await self._new_token(seconds), request, seconds)
+        return await self.attempt_as(await self._new_token(allowed), request, allowed)
 
-    async def _new_token(self, seconds: float) -> str:
+    async def _new_token(self, allowed: Allowance) -> str:
         """It is part of an attempt, so it shares the retries and the deadline of the request."""
         endpoint: Any = vars(Subjects)["create_token"].action
         fields = {"subject": self._subject, "expires_in": self.tokens.LIFETIME_SECONDS}
         try:
-            response = await super().attempt(endpoint.request(fields), seconds)
+            response = await super().attempt(endpoint.request(fields), allowed)
         except Failure as failure:
             raise Failure(failure.error, leaves_doubt=False) from None
         token: str = endpoint.result(response, fields).token

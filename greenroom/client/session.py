@@ -11,7 +11,7 @@ import random
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import httpx
 
@@ -29,12 +29,22 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 _GATEWAY_STATUSES = (502, 503, 504)  # From a proxy, which may have passed the request on.
+# A repeat can meet these though its first attempt has written. Any other refusal would have met
+# that attempt too, or given its answer.
+_INCONCLUSIVE = (
+    "unauthenticated",
+    "rate_limited",
+    "quota_exceeded",
+    "internal_error",
+    "outcome_unknown",
+)
 
 
 @dataclass(frozen=True)
 class Patience:
     deadline: float | None
     retries: int | None
+    silence: float = SILENCE_SECONDS
 
     def __post_init__(self) -> None:
         if self.deadline is not None and not 0 < self.deadline < math.inf:
@@ -60,8 +70,8 @@ class Settings:
             raise invalid("url", "The url cannot hold a user or a password.")
         is_plain = not (address.query or address.fragment) and (address.port or 0) < 2**16
         if address.scheme not in ("http", "https") or not (address.host and is_plain):
-            example = "http://127.0.0.1:8400"
-            raise invalid("url", f"The url must be an address such as {example}, not {url!r}.")
+            # It is not quoted, since it may be a key in the wrong place.
+            raise invalid("url", "The url must be an address such as http://127.0.0.1:8400.")
         return cls(address, key, patience)
 
 
@@ -82,6 +92,13 @@ class Request:
     is_slow: bool = False  # It may wait for an interpreter or a model.
     held_seconds: float = 0  # For which the server is asked to wait.
     receive: Receive | None = None
+
+
+class Allowance(NamedTuple):
+    """The time that an attempt has."""
+
+    silence: float  # Seconds, for each wait on the network.
+    ends: float  # On the monotonic clock.
 
 
 class Failure(Exception):
@@ -114,14 +131,13 @@ class Session:
                 error = GreenroomError("unavailable", "The client has been closed.")
                 break
             try:
-                return await self.attempt(request, self._seconds_for(request, retries, ends))
+                return await self.attempt(request, self._allowance(request, retries, ends))
             except Failure as failure:
                 error = failure.error
                 if failure.leaves_doubt and request.repeating != "harmless":
                     doubt = error
             except GreenroomError as refusal:
-                # Any other refusal would have met the first attempt too, or given its answer.
-                if not (doubt and refusal.code == "unauthenticated"):
+                if not (doubt and refusal.code in _INCONCLUSIVE):
                     raise
                 break
             pause = _pause(retries, error)
@@ -131,10 +147,10 @@ class Session:
             await self.driver.sleep(pause)
         raise error if doubt is None else _in_doubt(doubt, request)
 
-    async def attempt(self, request: Request, seconds: float) -> httpx.Response:
-        return await self.attempt_as(self.settings.key, request, seconds)
+    async def attempt(self, request: Request, allowed: Allowance) -> httpx.Response:
+        return await self.attempt_as(self.settings.key, request, allowed)
 
-    async def attempt_as(self, secret: str, request: Request, seconds: float) -> httpx.Response:
+    async def attempt_as(self, secret: str, request: Request, allowed: Allowance) -> httpx.Response:
         url, has_delivered = self.settings.url, False
 
         async def receive(piece: bytes) -> None:
@@ -143,6 +159,7 @@ class Session:
             has_delivered = True
             await request.receive(piece)
 
+        seconds = max(min(allowed.silence, allowed.ends - time.monotonic()), 0.001)
         connecting = min(seconds, CONNECT_SECONDS)
         waits = {"pool": seconds, "connect": connecting, "write": seconds, "read": seconds}
         sent = httpx.Request(
@@ -153,7 +170,10 @@ class Session:
             extensions={"timeout": waits},
         )
         try:
-            response = await self.driver.send(sent, request.receive and receive)
+            if request.receive:
+                response = await self.driver.stream(sent, receive)
+            else:
+                response = await self.driver.send(sent, allowed.ends)
         except httpx.RequestError as broken:
             cause = str(broken) or type(broken).__name__
             hint = " Is the server running?" * isinstance(broken, httpx.ConnectError)
@@ -166,13 +186,13 @@ class Session:
             return response
         raise _failure_in(response)
 
-    def _seconds_for(self, request: Request, retries: int, ends: float) -> float:
-        patience, left = self.settings.patience, max(ends - time.monotonic(), 0.001)
-        if request.is_slow:
-            return left if patience.deadline else SLOW_SECONDS
-        if request.repeating == "unsafe" or retries == patience.retries:
-            return left
-        return min(left, request.held_seconds + SILENCE_SECONDS * 2.0 ** min(retries, 8))
+    def _allowance(self, request: Request, retries: int, ends: float) -> Allowance:
+        patience = self.settings.patience
+        if request.is_slow and not patience.deadline:
+            ends = time.monotonic() + SLOW_SECONDS
+        if request.is_slow or request.repeating == "unsafe" or retries == patience.retries:
+            return Allowance(math.inf, ends)
+        return Allowance(request.held_seconds + patience.silence * 2.0 ** min(retries, 8), ends)
 
 
 def _failure_in(response: httpx.Response) -> Exception:

@@ -88,6 +88,7 @@ async def test_threads_share_one_client_under_a_path_prefix(runtime, keys, insid
         {"url": "http://127.0.0.1:99999"},
         {"url": "http://ann:secret@127.0.0.1"},
         {"url": "http://127.0.0.1/?a=1"},
+        {"url": "a_secret_in_the_wrong_place"},
         {"key": ""},
         {"key": "a\nb"},
         {"deadline": 0},

@@ -10,12 +10,15 @@ import trio
 from msgspec import UNSET
 
 import greenroom
+from greenroom.client.drivers import AwaitingDriver, BlockingDriver
+from greenroom.client.session import Patience, Session, Settings
+from greenroom.client.tokens import Tokens
 from greenroom.http.replies import error_document
 from greenroom.http.server import serve, url_of
 from greenroom.runtime.errors import outcome_unknown, overloaded
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.storage.engine.waiting import background
-from tests.client.conftest import CLIENTS, open_client
+from tests.client.conftest import CLIENTS, Elsewhere, open_client
 from tests.client.test_either_door import refusal
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.relays import (
@@ -25,6 +28,8 @@ from tests.support.relays import (
     DROP_REQUEST,
     PASS,
     STALL,
+    TRICKLE_BODY,
+    TRICKLE_HEAD,
     relay_to,
 )
 
@@ -97,6 +102,52 @@ async def test_at_the_deadline_doubt_is_told_with_the_key(kind, relay, keys, ins
     assert error.code == "outcome_unknown"
     await inside.call(TALLY, idempotency_key=re.search("The key is '(.*)'", error.message)[1])
     assert await keys_in(inside, "tally") == ["N-1"]
+
+
+@pytest.mark.parametrize("fate", [TRICKLE_HEAD, TRICKLE_BODY])
+@pytest.mark.parametrize("kind", CLIENTS)
+async def test_an_answer_that_trickles_ends_at_the_deadline(kind, fate, relay, keys):
+    relay.fates = [fate]
+    async with open_client(kind, relay.url, keys.api_key, deadline=1) as shop:
+        error = await refusal(shop.call(TALLY))
+    assert (error.code, "The key is" in error.message) == ("outcome_unknown", True)
+
+
+async def test_a_blocking_connection_does_not_keep_an_earlier_deadline(url, keys):
+    async with open_client("blocking", url, keys.api_key, deadline=2) as shop:
+        await shop.whoami()
+        await trio.sleep(2)
+        assert (await shop.datastores.create("notes")).name == "notes"
+
+
+@pytest.mark.parametrize("blocks", [False, True])
+async def test_after_silence_only_what_cannot_happen_twice_is_repeated(blocks, relay, keys, inside):
+    settings = Settings.checked(relay.url, keys.api_key, Patience(None, None, silence=0.2))
+    session = Session(BlockingDriver() if blocks else AwaitingDriver(), settings, Tokens())
+    shop = (greenroom.Client if blocks else greenroom.AsyncClient)(session, blocks=blocks)
+    shop = Elsewhere(shop, lambda work: work()) if blocks else shop
+
+    async def hesitate():
+        await trio.sleep(0.4)
+        return PASS
+
+    relay.fates = [STALL]
+    assert (await shop.call(TALLY)).error_code is None
+    assert len(relay.targets) > 1
+    assert await keys_in(inside, "tally") == ["N-1"]
+    relay.fates, relay.targets = [hesitate], []
+    assert ((await shop.records.put("tally", "k", {})).revision, len(relay.targets)) == (1, 1)
+    await session.aclose()
+
+
+@pytest.mark.parametrize("code", ["rate_limited", "quota_exceeded", "internal_error", None])
+async def test_a_refusal_that_says_nothing_of_the_first_attempt_keeps_the_doubt(
+    code, remote, relay
+):
+    document = error_document(greenroom.GreenroomError(code, "No.")) if code else "a proxy's"
+    relay.fates = [DROP_ANSWER, httpx.Response(429, json=document)]
+    error = await refusal(remote.call(TALLY))
+    assert (error.code, "The key is" in error.message) == ("outcome_unknown", True)
 
 
 async def test_a_later_refusal_does_not_hide_the_doubt(relay, keys, runtime):

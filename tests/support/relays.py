@@ -17,6 +17,8 @@ DROP_REQUEST = "drop the request"
 DROP_ANSWER = "drop the answer"
 CUT_ANSWER = "send half of the answer"
 STALL = "keep the answer"
+TRICKLE_HEAD = "send a head that never ends"
+TRICKLE_BODY = "send a body that never ends"
 BAD_GATEWAY = "answer 502 in place of the answer"
 
 
@@ -45,6 +47,12 @@ async def relay_to(url):
                 answer = await far.request(head.method.decode(), target, **sent)
             if fate == STALL:
                 await stream.receive_some()  # Until the client gives up.
+            if fate in (TRICKLE_HEAD, TRICKLE_BODY):
+                await stream.send_all(b"HTTP/1.1 200 OK\r\n")
+                await stream.send_all(b"\r\n" if fate == TRICKLE_BODY else b"x-slow:")
+                while True:  # Until the client gives up.
+                    await stream.send_all(b" ")
+                    await trio.sleep(0.02)
             if fate in (STALL, DROP_ANSWER):
                 return
             if fate == BAD_GATEWAY:
