@@ -66,7 +66,7 @@ class NumberReader:
             self.marks.add(".")
             return float(cell)
         sign, digits = self._undress(cell)
-        found = self._match(digits)
+        found = self._match(digits, is_bare=digits == cell.lstrip("-+"))
         text = sign + (re.sub("[^0-9]", "", found["whole"]) or "0")
         if found["part"] is None and not found["power"]:
             return int(text)
@@ -102,19 +102,20 @@ class NumberReader:
                 raise BadCell(f"is in another currency than the {self._symbol} above it")
         return "-" if signs and signs != ["+"] else "", found["digits"]
 
-    def _match(self, digits: str) -> re.Match[str]:
+    def _match(self, digits: str, *, is_bare: bool) -> re.Match[str]:
         if self._decimal:
             if found := _SPELLINGS[self._decimal].fullmatch(digits):
                 return found
             raise BadCell(f'is not a number with --decimal "{self._decimal}"')
         is_doubtful = _EITHER.fullmatch(digits)
-        if is_doubtful and (self._whole or "," in digits):
+        # No program writes "1.234 €", and a spreadsheet in Germany means 1234 by it.
+        if is_doubtful and (self._whole or "," in digits or not is_bare):
             raise BadCell(ambiguity(digits))
         for mark, spelling in _SPELLINGS.items():
             if found := spelling.fullmatch(digits):
                 if is_doubtful:
                     self.assumed = True
-                elif found["part"]:
+                elif found["part"] or found["gap"] in (".", ","):  # 1.234.567 shows it too.
                     self.marks.add(mark)
                 return found
         raise BadCell("is not a number")

@@ -70,6 +70,8 @@ def test_a_cell_is_read(field, cell, options, value):
         (NUMBER, "1,234", {}, 'ambiguous. Give --decimal ","'),
         (INTEGER, "-1,234", {}, "--decimal"),
         (INTEGER, "1.000", {}, "--decimal"),
+        (NUMBER, "1.234 €", {}, "--decimal"),
+        (NUMBER, "(1.234)", {}, "--decimal"),
         (NUMBER, "1.5", {"decimal": ","}, 'not a number with --decimal ","'),
         *(
             (NUMBER, cell, {}, "is not a number")
@@ -133,3 +135,8 @@ def test_a_formatted_number_is_read_rightly_or_refused_as_ambiguous(units, marks
         assert "ambiguous" in fault(content, schema)
     else:
         assert read(content, schema)["0"]["x"] == number
+
+
+def test_a_point_is_in_doubt_where_another_cell_groups_thousands_with_it():
+    assert "--decimal" in fault(table("1.234", "1.234.567"), having(NUMBER))
+    assert read(table("1.234", "1,234,567", by=";"), having(NUMBER))["0"]["x"] == 1.234
