@@ -124,6 +124,15 @@ async def test_prune_removes_the_unnamed_but_no_content_and_nothing_that_is_need
     assert (await shop.webhooks.list()).data == (await shop.agents.list()).data == []
 
 
+async def test_prune_spares_the_history_of_deleted_records(shop):
+    await shop.datastores.create("ledger", history_days=30)
+    await shop.records.put("ledger", "k", {"owed": 5})
+    await shop.records.delete("ledger", "k")
+    pruned = await shop.deployments.apply(prune=True)
+    assert [each.reason for each in pruned.left_alone] == ["it has history"]
+    assert len((await shop.records.history("ledger", "k")).data) == 2
+
+
 async def test_a_write_function_comes_and_goes_with_its_datastore(shop):
     guarded = {"d": {"write_function": "f"}}
     await shop.deployments.apply(functions=[function("f")], datastores=guarded)

@@ -19,7 +19,7 @@ class Deployments(Service):
         """Makes all of a project live in one transaction, or none of it.
 
         With `plan` it only says what would change. With `prune` it removes what the project does
-        not name, but never a datastore that has records, counters, events or schedules.
+        not name, but never a datastore that has records, counters, events, schedules or history.
         """
         core, compiled = self._core, {}
         for name, datastore in project.get("datastores", {}).items():

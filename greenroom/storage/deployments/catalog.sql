@@ -21,6 +21,8 @@ SELECT name, CASE
                  WHERE (e.workspace_id, e.datastore) = (d.workspace_id, d.name)) THEN 'events'
     WHEN EXISTS (SELECT 1 FROM schedules s
                  WHERE (s.workspace_id, s.datastore) = (d.workspace_id, d.name)) THEN 'schedules'
+    WHEN EXISTS (SELECT 1 FROM history h
+                 WHERE (h.workspace_id, h.datastore) = (d.workspace_id, d.name)) THEN 'history'
     END
 FROM datastores d
 WHERE workspace_id = :workspace_id AND name IN (SELECT name FROM ROWS(:names; name TEXT) AS wanted);
