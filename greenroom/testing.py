@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Opener, Runtime
@@ -102,13 +103,16 @@ async def open_scratch(
     """Registers the functions, makes their datastores, and stores `records[datastore][key]`.
 
     A project is deployed, and its samples go into the datastores that `records` does not name.
-    `settings` go to `open_runtime`. No embedding model is loaded unless they name one.
+    `settings` go to `open_runtime`. No embedding model is loaded unless they name one, and
+    webhooks are posted only to the hosts that they name in `webhook_allow`.
     """
     read = [await trio.to_thread.run_sync(_read, path) for path in manifests]
     projects = [each for each in read if isinstance(each, Project)]
     with tempfile.TemporaryDirectory(prefix="greenroom-") as folder:
         settings.setdefault("embedding_model", "none")
-        opener = Opener(Environment(clock=_MovableClock()))
+        # A project may well name its production receiver.
+        webhooks = WebhookTuning(only_named_hosts=True)
+        opener = Opener(Environment(clock=_MovableClock(), webhooks=webhooks))
         async with opener.open_runtime(f"sqlite:///{folder}/scratch.db", **settings) as runtime:
             keys, admin = await runtime.init(), await runtime.workspace()
             records = records or {}

@@ -12,11 +12,11 @@ pytestmark = pytest.mark.trio
 
 @pytest.fixture(autouse=True)
 def mail_hook(monkeypatch):
-    monkeypatch.setenv("MAIL_HOOK_URL", "http://127.0.0.1:8401/")
+    monkeypatch.setenv("MAIL_HOOK_URL", "https://mail.example/")  # Nothing is posted to it.
 
 
 def open_shop():
-    return open_scratch(Path(__file__).parents[1], webhook_allow=["127.0.0.1"])
+    return open_scratch(Path(__file__).parents[1])
 
 
 async def ask(caller, function, **arguments):

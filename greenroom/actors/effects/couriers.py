@@ -39,7 +39,7 @@ class Couriers:
         metrics: Metrics,
         tuning: WebhookTuning,
     ) -> None:
-        self.guard = Guard(rules, tuning.resolve)
+        self.guard = Guard(rules, tuning.resolve, only_named=tuning.only_named_hosts)
         open_sender = tuning.sender or self._open_http_sender
         self._resources = CourierResources(database, clock, metrics, tuning, open_sender)
         self._supervisor = supervisor

@@ -19,8 +19,20 @@ class NotPublic(Exception):
     """It does not say which address, since that would map the server's network."""
 
 
+class NotNamed(Exception):
+    pass
+
+
 class Guard:
-    def __init__(self, rules: AddressRules, resolve: Callable[[str], Sequence[str]]) -> None:
+    def __init__(
+        self,
+        rules: AddressRules,
+        resolve: Callable[[str], Sequence[str]],
+        *,
+        only_named: bool = False,
+    ) -> None:
+        """With `only_named`, any URL is saved, but no other host is looked up or connected to."""
+        self._only_named = only_named
         self._rules = rules
         self._resolve = resolve
         self._threads = trio.CapacityLimiter(LOOKUPS)
@@ -28,6 +40,8 @@ class Guard:
 
     async def addresses_of(self, host: str) -> Sequence[str]:
         """Connect to these, and never to the name, whose next lookup may give others."""
+        if self._only_named and not self._rules.name(host):
+            raise NotNamed
         return await self._look_up(host, self._threads)
 
     async def _look_up(self, host: str, threads: trio.CapacityLimiter) -> Sequence[str]:
@@ -42,7 +56,7 @@ class Guard:
 
     async def check(self, url: str) -> None:
         """For a URL that is being saved. A name that leads nowhere yet is checked at each use."""
-        if self._rules.allow_host(host := target_of(url).host):
+        if self._rules.allow_host(host := target_of(url).host) or self._only_named:
             return
         try:
             with trio.move_on_after(SAVING_SECONDS), suppress(OSError):

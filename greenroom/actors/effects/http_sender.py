@@ -12,7 +12,7 @@ from typing import Any
 import httpcore
 import trio
 
-from greenroom.actors.effects.guard import NOT_PUBLIC, Guard, NotPublic
+from greenroom.actors.effects.guard import NOT_PUBLIC, Guard, NotNamed, NotPublic
 from greenroom.runtime.effects.addresses import target_of
 from greenroom.runtime.effects.deliveries import Outcome
 from greenroom.runtime.limits import KIB
@@ -130,6 +130,8 @@ class HttpSender:
             return Outcome(f"There was no answer within {self._seconds:g} s.")
         except NotPublic:
             return Outcome(f"The URL {NOT_PUBLIC}")
+        except NotNamed:
+            return Outcome("A scratch runtime posts only to the hosts in its webhook_allow.")
         except _Unresolved:
             return Outcome("The host's name could not be resolved.")
         except _BROKEN as error:

@@ -35,6 +35,7 @@ class WebhookTuning:
     stop_seconds: float = 5  # What attempts under way get at an orderly stop.
     lease_ms: int = 6000  # Renewed after a quarter of it.
     couriers: int = 128  # In one process. Past it, webhooks take turns.
+    only_named_hosts: bool = False  # Those of `webhook_allow`, and no other public ones.
 
     resolve: Callable[[str], Sequence[str]] = resolve  # These two block, and are given a thread.
     tls: Callable[[], ssl.SSLContext] = trusting_public_authorities

@@ -89,6 +89,12 @@ class AddressRules:
         """Whether the operator has allowed this name, wherever it leads."""
         return host.removesuffix(".") in self._hosts
 
+    def name(self, host: str) -> bool:
+        """Whether an entry covers this host as it is written, without a lookup."""
+        if address := address_in(host):
+            return any(address in each for each in self._networks)
+        return self.allow_host(host)
+
     def allow(self, host: str, addresses: Iterable[str]) -> bool:
         """One bad address spoils them all, since a name's owner chooses their order."""
         return self.allow_host(host) or all(
