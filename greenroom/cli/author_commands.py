@@ -124,9 +124,16 @@ def deploy(
 @option("--idempotency-key", help="Makes a repeat safe.")
 @option("--dry-run", is_flag=True, help="Show what it would do, and change nothing.")
 @option("--debug", is_flag=True, help="Also show the run's input, output and logs.")
+@click.option("--person", metavar="ID", help="Call as this person.")
 @json_option
 def call(
-    tool: str, arguments: str | None, url: str, key: str | None, as_json: bool, **fields: Any
+    tool: str,
+    arguments: str | None,
+    url: str,
+    key: str | None,
+    as_json: bool,
+    person: str | None,
+    **fields: Any,
 ) -> None:
     """Call a tool, or a function by its name. ARGUMENTS is a JSON object, or @FILE."""
     import trio
@@ -143,7 +150,8 @@ def call(
 
     async def ask() -> ToolCall:
         async with connect(url, key) as client:
-            return await client.call(tool if is_tool else TOOL_PREFIX + tool, **fields)
+            caller = client if person is None else client.for_person(person)
+            return await caller.call(tool if is_tool else TOOL_PREFIX + tool, **fields)
 
     answer = trio.run(ask)
     if isinstance(debug := answer.debug, Debug) and not as_json:

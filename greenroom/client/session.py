@@ -77,7 +77,9 @@ class Settings:
 
 def require_key(key: str | None) -> str:
     if not (key := (key or "").strip()) or not (key.isascii() and key.isprintable()):
-        raise invalid("key", "Set GREENROOM_KEY to a workspace key. `greenroom init` makes one.")
+        raise invalid(
+            "key", "Set GREENROOM_KEY to a workspace key. `greenroom init` and `dev` print one."
+        )
     return key
 
 

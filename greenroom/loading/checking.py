@@ -15,7 +15,7 @@ from greenroom.loading.table_rows import TableRows
 from greenroom.loading.tables import Table
 from greenroom.loading.text import Text
 from greenroom.loading.violations import Violations
-from greenroom.runtime.documents import cleaned, encode, is_storable
+from greenroom.runtime.documents import cleaned, encode, is_storable, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import key_problem
 from greenroom.runtime.limits import Limits
@@ -97,6 +97,11 @@ class _Check:
         if table.header.row > 1:
             self.notes.append(f"The header is row {table.header.row}. What is above was skipped.")
         rows = TableRows(table, self._fields, options, self.faults)
+        if rows.undeclared:
+            listed = ", ".join(f'"{printable(header)}"' for header in rows.undeclared)
+            self.notes.append(
+                f"The schema has no field for {listed}. Each is kept under its header."
+            )
         if not self._may_be_completed:
             rows.require(self._fields.required())
         return rows

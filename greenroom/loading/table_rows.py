@@ -51,6 +51,13 @@ class TableRows:
         self._key = next((c for c in self._columns if c.position == self._key_position), None)
         self._headers = {column.field: column.header for column in self._columns}
 
+    @property
+    def undeclared(self) -> list[str]:
+        """The headers of columns that fill no field of a schema that has some."""
+        known = self._fields.names
+        others = (column for column in self._columns if column is not self._key)
+        return [column.header for column in others if known and column.field not in known]
+
     def require(self, needed: set[str]) -> None:
         if lacking := sorted(needed - self._headers.keys()):
             listed = ", ".join(f'"{printable(name)}"' for name in lacking)

@@ -197,3 +197,12 @@ async def test_call_can_be_rehearsed_and_repeated(remote, shop, tmp_path):
     for arguments, cause in [(["checkout"], "invalid_arguments"), (["chekout"], "chekout")]:
         failed = await remote("call", *arguments)
         assert (failed.exit_code, failed.stdout) == (1, "") and cause in failed.stderr
+
+
+async def test_call_as_a_person(remote, shop):
+    await remote("deploy", EXAMPLES / "add-to-cart")
+    for name in ("carts", "products"):
+        await shop.datastores.create(name)
+    await shop.records.put("products", "MUG", {"price_cents": 850})
+    await remote("call", "add_to_cart", '{"sku": "MUG", "quantity": 3}', "--person", "ann")
+    assert (await shop.records.get("carts", "ann")).data == CART

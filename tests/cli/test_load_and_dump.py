@@ -206,3 +206,11 @@ async def test_a_pipe_is_read_and_a_terminal_gets_a_progress_bar(shop, url, keys
     loaded = await run_command("load", "products", "-", "--key", "sku", **given)
     assert all(part in loaded.stderr for part in ("Checking", "Writing", "100%"))
     assert await stored(shop) == products(5)
+
+
+@on_sqlite
+async def test_a_column_that_fills_no_field_is_named(shop, remote, tmp_path):
+    await shop.datastores.create("rooms", schema={"properties": {"hourly_price": {}}})
+    (path := tmp_path / "rooms.csv").write_text("Room,Price per hour\nA,10\n")
+    loaded = await remote("load", "rooms", path, "--key", "room")
+    assert 'no field for "Price per hour". Each' in loaded.stderr

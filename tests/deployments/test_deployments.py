@@ -211,3 +211,24 @@ async def test_a_body_may_be_as_large_as_a_file(api, runtime):
     assert (await api.post("/deployments", json={"functions": [large]})).json()["applied"]
     refused = await api.post("/deployments", content=b" " * (runtime.limits.file_bytes + 1))
     assert refused.status_code == 413 and "file_bytes" in refused.text
+
+
+async def test_a_misspelt_name_in_a_query_is_refused_or_warned_of(local_shop):
+    def project(where, **parameters):
+        read = {"kind": "query", "as": "taken", "datastore": "bookings", "where": where}
+        parameters |= {"type": "object", "properties": {"room": {}}}
+        schema = {"properties": {"room": {}}}
+        return {
+            "functions": [function("book", reads=[read], parameters=parameters)],
+            "datastores": {"bookings": {"schema": schema, "indexes": [{"fields": [*where]}]}},
+        }
+
+    async def warnings(*arguments, **parameters):
+        return (await local_shop.deployments.apply(**project(*arguments, **parameters))).warnings
+
+    assert await warnings({"room": {"eq": "arguments.room"}}, additionalProperties=False) == []
+    with pytest.raises(GreenroomError, match="rom, which parameters does not have"):
+        await warnings({"room": {"eq": "arguments.rom"}}, additionalProperties=False)
+    argument, field = await warnings({"rooms": {"eq": "arguments.rom"}})
+    assert "reads arguments.rom" in argument and "names 'rooms'" in field
+    assert await warnings({"room": {"eq": "arguments.b"}}, allOf=[{"properties": {"b": {}}}]) == []

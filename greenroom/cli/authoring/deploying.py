@@ -13,7 +13,7 @@ from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import KIB, Limits
 from greenroom.runtime.transactions.functions import Function, define
-from greenroom.runtime.transactions.queries.advice import unserved_queries
+from greenroom.runtime.transactions.queries.advice import misspelt_queries, unserved_queries
 from greenroom.storage.engine.waiting import background
 
 SILENT_SECONDS = 5
@@ -98,11 +98,13 @@ async def _warnings(client: AsyncClient, function: Function) -> list[str]:
     lines = []
     for name in sorted(function.datastores):
         try:
-            indexes = (await client.datastores.get(name)).indexes
+            datastore = await client.datastores.get(name)
+            schema, indexes = datastore.schema, datastore.indexes
         except GreenroomError as error:
             if error.code != "not_found":  # This key may not look.
                 continue
             lines.append(f"It needs the datastore {name}, which POST /datastores can make.")
-            indexes = []
+            schema, indexes = None, []
+        lines += misspelt_queries(function.reads, name, schema, function.parameters)
         lines += unserved_queries(function.reads, name, indexes)
     return lines

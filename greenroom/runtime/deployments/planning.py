@@ -32,7 +32,7 @@ from greenroom.runtime.transactions.functions import (
     first_version,
     next_version,
 )
-from greenroom.runtime.transactions.queries.advice import unserved_queries
+from greenroom.runtime.transactions.queries.advice import misspelt_queries, unserved_queries
 
 T = TypeVar("T", bound=Struct)
 
@@ -229,6 +229,9 @@ def _warnings(named: Catalog, after: Catalog) -> Iterator[str]:
         if not function.enabled:
             yield f"The function {name} is disabled, and stays so."
         for datastore in sorted(function.datastores):
-            indexes = after.datastores[datastore].indexes
-            for advice in unserved_queries(function.reads, datastore, indexes):
+            store = after.datastores[datastore]
+            for advice in (
+                *misspelt_queries(function.reads, datastore, store.schema, function.parameters),
+                *unserved_queries(function.reads, datastore, store.indexes),
+            ):
                 yield f"In the function {name}, {advice.removeprefix('Warning: ')}"

@@ -312,7 +312,7 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
     if (output_schema := fields.get("output_schema")) is not None:
         check_schema(output_schema, "output_schema")
     reads: list[JsonObject] = [dict(read) for read in fields.get("reads", [])]
-    _check_reads(reads, fields.get("context", []))
+    _check_reads(reads, fields.get("context", []), fields["parameters"])
     writes = fields.get("writes", [])
     if len(set(writes)) < len(writes):
         raise invalid("writes", "writes names a datastore more than once.")
@@ -367,13 +367,13 @@ def _check_timers(fields: VersionFields) -> None:
         raise invalid("cron", f"cron calls with no arguments, which do not fit: {problem}.")
 
 
-def _check_reads(reads: list[JsonObject], context: Collection[str]) -> None:
+def _check_reads(reads: list[JsonObject], context: Collection[str], parameters: JsonObject) -> None:
     for index, read in enumerate(reads):
         if any(earlier["as"] == read["as"] for earlier in reads[:index]):
             raise invalid(f"reads[{index}].as", f"Two reads are named {read['as']!r}.")
         if read["kind"] == "query":
             try:
-                check_query(read, [earlier["as"] for earlier in reads[:index]], context)
+                check_query(read, [earlier["as"] for earlier in reads[:index]], context, parameters)
             except GreenroomError as error:
                 raise invalid(f"reads[{index}].{error.field}", f"reads[{index}].{error}") from None
             continue

@@ -1,9 +1,13 @@
-"""Which index a query lacks."""
+"""Which index a query lacks, and which of its names look misspelt."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from greenroom.runtime.documents import JsonObject, as_text
-from greenroom.runtime.transactions.queries.declared import sample_of
+from greenroom.runtime.transactions.queries.declared import (
+    is_undeclared,
+    sample_of,
+    undeclared_arguments,
+)
 from greenroom.runtime.transactions.queries.entries import Index, numbered
 from greenroom.runtime.transactions.queries.fields import INDEXED_FIELDS
 from greenroom.runtime.transactions.queries.planner import RANGE_TESTS, plans_for, plans_on
@@ -20,6 +24,22 @@ def unserved_queries(
         is_query = read["kind"] == "query" and read["datastore"] == datastore
         if is_query and not _is_served(query := sample_of(read), indexes):
             yield f"Warning: no index serves the query {read['as']!r}. {advice_for(query, indexes)}"
+
+
+def misspelt_queries(
+    reads: Iterable[JsonObject], datastore: str, schema: JsonObject | None, parameters: JsonObject
+) -> Iterator[str]:
+    for read in reads:
+        if read["kind"] == "query" and read["datastore"] == datastore:
+            warning = f"Warning: the query {read['as']!r}"
+            for _, problem in undeclared_arguments(read, parameters):
+                yield f"{warning} {problem}."
+            order = (read.get("order") or KEY).removeprefix("-")
+            for field in dict.fromkeys(
+                [*(read.get("where") or ()), order, *(read.get("sum") or ())]
+            ):
+                if field != KEY and is_undeclared(field.partition(".")[0], schema or {}):
+                    yield f"{warning} names {field!r}, which the schema of {datastore!r} lacks."
 
 
 def _is_served(query: Query, indexes: Sequence[Index]) -> bool:

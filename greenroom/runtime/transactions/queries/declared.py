@@ -11,6 +11,11 @@ from greenroom.runtime.transactions.queries.query import Query, checked_limit, c
 
 Path = tuple[str, ...]
 
+_ELSEWHERE = {  # Keywords through which a schema can have more properties.
+    *("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "if"),
+    *("patternProperties", "dependentSchemas", "dependencies"),
+}
+
 
 class DeclaredQuery:
     def __init__(self, read: JsonObject) -> None:
@@ -53,7 +58,24 @@ def sample_of(read: JsonObject) -> Query:
     return make_query(read["datastore"], read | {"where": where, "limit": None, "cursor": None})
 
 
-def check_query(read: JsonObject, earlier: Collection[str], context: Collection[str]) -> None:
+def undeclared_arguments(read: JsonObject, parameters: JsonObject) -> Iterator[tuple[Path, str]]:
+    """Such an operand is null, so the query finds nothing, and a taken room looks free."""
+    for path, source in _expressions_in(read):
+        for root in Expression(source).roots():
+            if len(root) > 1 and root[0] == "arguments" and is_undeclared(root[1], parameters):
+                yield path, f"reads {printable('.'.join(root[:2]))}, which parameters does not have"
+
+
+def is_undeclared(name: str, schema: JsonObject) -> bool:
+    """Only a schema that lists all its properties in one place is judged."""
+    is_plain = bool(schema.get("properties")) and _ELSEWHERE.isdisjoint(schema)
+    has_others = type(schema.get("additionalProperties", True)) is dict
+    return is_plain and not has_others and name not in schema["properties"]
+
+
+def check_query(
+    read: JsonObject, earlier: Collection[str], context: Collection[str], parameters: JsonObject
+) -> None:
     """`earlier` names the reads before this one. The error's field is from the read on."""
     if type(read.get("limit")) is not str:
         checked_limit(read.get("limit"))
@@ -72,6 +94,9 @@ def check_query(read: JsonObject, earlier: Collection[str], context: Collection[
         if is_optional and any(root == ("context", "subject")[: len(root)] for root in roots):
             problem = "uses context.subject, so it cannot be optional: it would list everyone's"
             raise _fault(path, f"{problem} records to a caller who is no person")
+    if parameters.get("additionalProperties") is False:  # Otherwise a deploy only warns.
+        for path, problem in undeclared_arguments(read, parameters):
+            raise _fault(path, problem)
 
 
 def _check_constant(path: Path, operand: Any) -> None:
