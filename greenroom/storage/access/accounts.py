@@ -128,16 +128,17 @@ async def update_workspace(
 
 async def insert_key(transaction: Transaction, admin: Caller, name: str, rights: Rights) -> NewKey:
     secret = new_secret(KEY_PREFIX)
+    id = new_id("key")
+    created_at = await _insert(transaction, admin, id, name, rights, secret)
     key = Key(
         **asdict(rights),
-        id=new_id("key"),
+        id=id,
         workspace_id=admin.workspace_id,
         name=name,
-        created_at=now_ms(),
+        created_at=created_at,
         revoked_at=None,
         secret_end=end_of(secret),
     )
-    await _insert(transaction, admin, key.id, name, rights, secret)
     detail = {"key_id": key.id, "role": key.role}
     await transaction.execute(audit_query(admin, "key.created", detail))
     return NewKey(key, secret)
@@ -210,8 +211,9 @@ async def erased_at_us(reader: Reader, caller: Caller, person: str) -> int:
 
 async def _insert(
     transaction: Transaction, issuer: Caller, id: str, name: str, rights: Rights, secret: str
-) -> None:
-    subject = rights.subject
+) -> int:
+    """Returns the key's `created_at`."""
+    subject, created_at = rights.subject, now_ms()
     person = subject["id"] if subject and subject["type"] == "user" else None
     row = KEYS.insert(
         id=id,
@@ -223,6 +225,7 @@ async def _insert(
         person=person,
         rights=as_text(rights),
         issued_at_us=await issue_time_us(transaction, issuer, person),
-        created_at=now_ms(),
+        created_at=created_at,
     )
     await transaction.execute(row)
+    return created_at
