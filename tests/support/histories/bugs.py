@@ -77,7 +77,7 @@ def send_a_wave_although_the_last_one_failed(patch):
     patch.setattr(Committer, "_send", heedless)
 
 
-@caught_among("keys")
+@caught_among("turns")
 def trust_the_cache_although_a_rival_wrote_beside(patch):
     patch.setattr(commit, "Verdict", lambda number: Verdict(min(number, 0)))
 

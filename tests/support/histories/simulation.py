@@ -25,7 +25,8 @@ from tests.support.seams import open_in
 CARTS, TRANSACTIONS = 10, 32
 LONGEST_SECONDS = 300  # Of virtual time. A caller who waits beyond it was never answered.
 # Work of one sort meets itself more often than a mixture would, so most seeds have one subject.
-SCENARIOS = ("keys", "queries", "timers", "events", "keys", "approvals", "erasure", "everything")
+SCENARIOS = ("keys", "queries", "timers", "events", "turns", "approvals", "erasure", "everything")
+KINDS = {"queries": BY_QUERY, "turns": ("lone append",), "everything": BY_KEY + BY_QUERY}
 
 
 class Outcome(NamedTuple):
@@ -71,12 +72,12 @@ def prepared_database():
 
 async def _live(url, faults, scenario):
     random, over = faults.random, trio.Event()
-    doors = [None] * random.randint(1, 3)
+    doors = [None] * (2 if scenario == "turns" else random.randint(1, 3))
 
     def patience():
         return random.expovariate(20) if faults.strikes("caller gives up") else math.inf
 
-    kinds = {"queries": BY_QUERY, "everything": BY_KEY + BY_QUERY}.get(scenario, BY_KEY)
+    kinds = KINDS.get(scenario, BY_KEY)
     workload = Workload(random, doors, CARTS, patience=patience, kinds=kinds)
     workload.news.received = faults.received
     async with trio.open_nursery() as servers:
@@ -102,6 +103,9 @@ async def _live(url, faults, scenario):
 
 def _start_callers(callers, workload, scenario):
     random, doors = workload.random, workload.doors
+    if scenario == "turns":  # Without a race, runtimes trust what they remember the most.
+        callers.start_soon(_call, workload, TRANSACTIONS)
+        return
     if scenario in ("queries", "everything"):
         callers.start_soon(_reindex, random, doors)
     if scenario != "queries":

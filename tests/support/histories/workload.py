@@ -131,8 +131,8 @@ class Workload:
         if kind == "transfer":
             (source, target), amount = random.sample(ACCOUNTS, 2), random.randint(1, 12)
             return Post(id, kind, [source, target], {source: -amount, target: amount}, dry_run)
-        if kind == "append":
-            reads = random.sample(LISTS, random.randint(1, 3))
+        if kind in ("append", "lone append"):
+            reads = random.sample(LISTS, random.randint(1, 3) if kind == "append" else 1)
             return Post(id, f"append-{reads[0].split('/')[0]}", reads, {reads[0]: 1}, dry_run)
         if kind == "book":
             first = random.randrange(NIGHTS)
