@@ -36,7 +36,8 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/greenroom prepare
-	$(BIN)/pytest -n 2
+	$(BIN)/python -m compileall -q greenroom tests/support
+	$(BIN)/pytest -n 3
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

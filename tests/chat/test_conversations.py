@@ -10,10 +10,10 @@ import openai
 import pytest
 import trio
 
-import greenroom
 from tests.access.test_keys import Issuer, register
 from tests.support.checkouts import keys_in
 from tests.support.guests import EXAMPLES, puppet
+from tests.support.seams import open_in
 from tests.support.servers import client, serving
 from tests.support.upstream import HANG_UP, Raw, events, in_turn, says, scripted_upstream
 
@@ -31,9 +31,7 @@ CONFIRM = {"type": "function", "function": {"name": "confirm", "parameters": {"t
 async def shop_with(database_url, script):
     async with (
         scripted_upstream(script) as upstream,
-        greenroom.open_runtime(
-            database_url, model_url=upstream.url, model="small", embedding_model="none"
-        ) as runtime,
+        open_in(database_url, settings={"model_url": upstream.url, "model": "small"}) as runtime,
         serving(runtime) as url,
     ):
         keys, shop = await runtime.init(), await runtime.workspace("default")

@@ -23,7 +23,8 @@ IS_DEPLOYED = bool(os.environ.get("GREENROOM_TEST_DEPLOYED"))
 
 @pytest.fixture(scope="module")
 def browser(address):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")  # The first is far quicker.
+    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
         unavailable("install Chromium")
     with ExitStack() as stack:
         flags = []

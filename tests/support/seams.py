@@ -1,6 +1,11 @@
 """What tests pass to a runtime in place of the real thing: a clock, storage, a sandbox."""
 
+import atexit
+import shutil
 import socket
+import tempfile
+from functools import cache, partial
+from pathlib import Path
 
 import trio
 
@@ -15,8 +20,18 @@ from greenroom.storage.engine.waiting import Threads
 
 def open_in(url, *, settings=None, **environment):
     """`open_runtime` with these parts of its `Environment`. `settings` are its own arguments."""
-    opener = Opener(Environment(**{"webhooks": webhooks_with()} | environment))
+    usual = {"webhooks": webhooks_with(), "sandbox": partial(Sandbox, code_cache=_code_cache())}
+    opener = Opener(Environment(**usual | environment))
     return opener.open_runtime(url, **{"embedding_model": "none"} | (settings or {}))
+
+
+@cache
+def _code_cache():
+    """Compiling the same modules for each runtime would take a large part of the suite's time."""
+    folder = tempfile.mkdtemp(prefix="greenroom-code-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    Path(folder, "cache.toml").write_text(f"[cache]\ndirectory = '{folder}/code'\n")
+    return f"{folder}/cache.toml"
 
 
 def webhooks_with(names=None, **tuning):

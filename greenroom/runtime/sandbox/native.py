@@ -97,8 +97,10 @@ class Host(Protocol):
     def check_deadline(self) -> None: ...
 
 
-def new_engine(*, slots: int, memory_bytes: int) -> wasmtime.Engine:
+def new_engine(*, slots: int, memory_bytes: int, code_cache: str | None) -> wasmtime.Engine:
     config = _config(settings.ENGINE)
+    if code_cache:
+        config.cache = code_cache
     # wasmtime aborts the process if it cannot reserve the pool, and only speed depends on it.
     if _can_reserve((slots + 1) * settings.ADDRESSES_PER_RUN):
         pool = ffi.wasmtime_pooling_allocation_config_new()

@@ -30,10 +30,12 @@ class Sandbox:
         max_memory_bytes: int,
         concurrent_runs: int,
         find_written: FindWritten = written_pages,
+        code_cache: str | None = None,
     ) -> None:
+        """`code_cache` names Wasmtime's cache settings, for tests that open many runtimes."""
         self._max_memory_bytes = max_memory_bytes
         self._engine = engine = native.new_engine(
-            slots=concurrent_runs, memory_bytes=max_memory_bytes
+            slots=concurrent_runs, memory_bytes=max_memory_bytes, code_cache=code_cache
         )
         interpreter_engine = native.new_interpreter_engine()
 
