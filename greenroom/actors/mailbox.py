@@ -16,22 +16,19 @@ WAITING_SECONDS = 30  # A message that is not under way by then is answered `ove
 class Envelope:
     """A sender who stops waiting has not withdrawn the message."""
 
-    __slots__ = ("_answer", "_answered", "deadline", "message")
+    __slots__ = ("_answer", "_answered", "deadline", "is_answered", "message")
 
     def __init__(self, message: Any) -> None:
         self.message = message
         self.deadline = trio.current_time() + WAITING_SECONDS
         self._answered = trio.Event()
         self._answer: Any = None
-
-    @property
-    def is_answered(self) -> bool:
-        return self._answered.is_set()
+        self.is_answered = False
 
     def answer(self, answer: object) -> None:
         """An exception is raised in the sender. Only the first answer counts."""
         if not self.is_answered:
-            self._answer = answer
+            self._answer, self.is_answered = answer, True
             self._answered.set()
 
     async def wait(self) -> Any:

@@ -1,7 +1,10 @@
 """Time and identifiers."""
 
 import itertools
+import os
+import random
 import secrets
+import sys
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -10,6 +13,12 @@ from functools import lru_cache
 DAY_MS = 86_400_000
 
 _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+
+# Ids must differ, and need not be secret. Asking the system for each would hand the interpreter's
+# lock back and forth between the loop and the thread that plays a wave.
+_random = random.Random()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_random.seed)
 
 # Set by whichever door a request came through.
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
@@ -25,7 +34,7 @@ def now_ms() -> int:
 
 def new_request_id() -> str:
     """Time comes first, so that the audit trail's index on it grows at one end."""
-    return f"{now_ms():012x}{secrets.token_hex(10)}"
+    return f"{now_ms():012x}{_random.getrandbits(80):020x}"
 
 
 def current_request_id() -> str:
@@ -39,7 +48,7 @@ def earliest_id(prefix: str, at_ms: int) -> str:
 
 @lru_cache(maxsize=2)
 def _millisecond(at_ms: int) -> tuple[str, Iterator[int]]:
-    return earliest_id("", at_ms), itertools.count(secrets.randbits(63))
+    return earliest_id("", at_ms), itertools.count(_random.getrandbits(63))
 
 
 def dated_id(prefix: str) -> tuple[str, int]:
