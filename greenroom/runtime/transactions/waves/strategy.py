@@ -5,8 +5,8 @@ from greenroom.runtime.transactions.waves.wave import LOADED_BYTES, RUNNING_SECO
 
 # A wave of more gains nothing, and its statement would be large.
 MOST_JOBS = 256
-# Half a crowd of this many is a wave that is worth its own round trips.
-HALVED_CROWD = 32
+# Half a crowd of this many is a wave that is worth its own round trips. Halves of 32 were not.
+HALVED_CROWD = 128
 # Above this a job is mostly its module's run. Below, it is mostly Python's work.
 SLOW_JOB_SECONDS = 0.005
 # For how many waves a loss is remembered.
