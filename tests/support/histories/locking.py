@@ -7,10 +7,10 @@ import trio
 
 from greenroom.storage.effects import approvals
 from greenroom.storage.engine import locks
-from greenroom.storage.transactions.commit import ANSWERS, AUDIT, COMMIT
+from greenroom.storage.transactions.commit import ANSWERS, AUDIT, COMMIT, JOURNAL
 
 OF_NO_DATASTORE = (ANSWERS.insert, ANSWERS.delete_expired, AUDIT.insert_audit, AUDIT.insert_usage)
-OF_NO_DATASTORE += approvals.STEPS
+OF_NO_DATASTORE += (AUDIT.insert_late, JOURNAL.put, *approvals.STEPS)
 
 
 class LockWatch:
