@@ -23,6 +23,11 @@ def test_histories_are_strictly_serializable_under_every_kind_of_fault():
     assert tally.keys() >= {"request approved", "request rejected", "decision refused"}
 
 
+def test_a_wave_that_is_played_anew_locks_all_that_it_checks():
+    """In this seed a job is left out of the second play, after its definition was read."""
+    assert simulate(247).tally["answered"]
+
+
 def test_one_seed_gives_one_trace_in_any_process():
     traces = [simulate(seed).trace for seed in range(4)]
     again = subprocess.run(

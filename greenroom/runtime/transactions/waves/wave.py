@@ -165,6 +165,8 @@ class Wave:
             return self
         again = Wave(list(self.outcomes), self.snapshot, self.terms)
         again.read_set, again.guessed = self.read_set | values, self.guessed
+        # Jobs that were left out have added to that read set, and what is checked must be locked.
+        again.definitions, again.datastores = self.definitions, self.datastores
         again.is_fresh, again.loads = self.is_fresh, self.loads
         return again
 
