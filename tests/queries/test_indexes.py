@@ -103,7 +103,8 @@ async def test_an_index_built_during_writes_and_a_kill_equals_one_built_at_rest(
         assert (await trio.run_process(command, check=False)).returncode == -signal.SIGKILL
         assert [(state, bool(after)) for state, after in reached()] == [("building", True)] * 2
         assert not (await shop.datastores.get("d")).indexes_ready
-        sql(database_url, "UPDATE indexes SET due_at = 0")  # As if its lease had run out.
+        # As if its lease had run out. In a thread, since the writer may hold SQLite's lock.
+        await trio.to_thread.run_sync(sql, database_url, "UPDATE indexes SET due_at = 0")
         eager = SweepTuning(rows=50, resume_seconds=0.05)
         async with open_in(database_url, sweep=eager), open_in(database_url, sweep=eager):
             await until_ready(shop, "d")
