@@ -57,12 +57,14 @@ class ApprovalRule:
 
     def __init__(self, rule: JsonObject, zone: tzinfo) -> None:
         self.lifetime_ms: int = 1000 * rule.get("expires_in", DAY_SECONDS)
-        self._when = Expression(rule["when"], strict=True) if "when" in rule else None
+        when = rule.get("when")
+        self._when = None if when is None else Expression(when, strict=True, complete=True)
+        # A missing field is shown as null. It may be the very reason why a person is asked.
         self._show = Expression(rule["show"], strict=True)
         self._zone = zone
 
     def applies(self, input: JsonObject, result: JsonObject, operations: Sized) -> bool:
-        """A missing field gives null and a wrong type an error. Neither may let a call pass."""
+        """A call that `when` cannot judge needs approval."""
         if not operations or self._when is None:
             return bool(operations)
         try:

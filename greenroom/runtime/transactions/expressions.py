@@ -6,7 +6,9 @@ inspected when it is compiled, and each search pays for its work from a fixed nu
 Steps, not seconds: the same search has the same outcome on every machine.
 """
 
+import math
 import operator
+import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta, tzinfo
 from itertools import takewhile
@@ -26,6 +28,8 @@ MAX_DEPTH = 64
 MAX_STEPS = 1_000_000
 _CHARACTERS_PER_STEP = 16
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_ORDERING_FUNCTIONS = {"max", "min", "sort", "max_by", "min_by", "sort_by"}
+_NUMBER_AS_TEXT = re.compile(r"[+-]?[.,]?\d[\d.,_]*+(e[+-]?\d+)?", re.IGNORECASE)  # Or 1,000.00.
 
 # The names in a document, each with the names in it, or None where any will do.
 Readable = Mapping[str, Collection[str] | None]
@@ -64,11 +68,14 @@ class _Functions(Functions):
 class Expression:
     """A compiled expression, which any number of threads may search with at once.
 
-    Whether a text is less than a number is null, as the specification says. If `strict`, it is an
-    error: a filter or `||` would make a "no" of that null.
+    JMESPath gives null where it has no answer, and a filter, `==` or `||` makes a "no" of that
+    null. An expression that guards something can ask for an error instead:
+
+    strict    when it compares a text with a number, or orders texts that are numbers
+    complete  when it meets a missing field or element, or a value that it cannot order or convert
     """
 
-    def __init__(self, source: str, *, strict: bool = False) -> None:
+    def __init__(self, source: str, *, strict: bool = False, complete: bool = False) -> None:
         if len(source) > MAX_LENGTH:
             raise ValueError(f"the expression is longer than {MAX_LENGTH} characters")
         try:
@@ -76,14 +83,14 @@ class Expression:
         except Exception as error:
             raise ValueError(_explain(error)) from error
         _inspect(self._tree, depth=1)
-        self._strict = strict
+        self._strict, self._complete = strict, complete
         # Documents hold whole characters only, so half of one can come only from an escape here.
         self._has_escapes = "\\u" in source
 
     def search(self, document: dict[str, Any], zone: tzinfo) -> Any:
         """The result shares its parts with `document`. Every failure is a ValueError."""
         try:
-            result = _Search(zone, self._strict).visit(self._tree, document)
+            result = _Search(zone, self._strict, self._complete).visit(self._tree, document)
             if self._has_escapes:
                 encode(result)
         except Exception as error:
@@ -198,25 +205,34 @@ class _Search(TreeInterpreter):
 
     _dict_cls = dict
 
-    def __init__(self, zone: tzinfo, strict: bool) -> None:
+    def __init__(self, zone: tzinfo, strict: bool, complete: bool) -> None:
         # The base class would build a function table and a dispatch cache for every search.
         self._steps = MAX_STEPS
         self._strict = strict
+        self._complete = complete
         self._zone = zone
 
     def visit(self, node: _Node, value: Any) -> Any:
         self._steps -= 1
         if self._steps < 0:
             self._spend(0)
-        return _VISITORS[node["type"]](self, node, value)
+        result = _VISITORS[node["type"]](self, node, value)
+        if self._complete and _is_no_answer(node, value, result):
+            raise ValueError("it meets something that is missing, or of the wrong type")
+        return result
 
     def visit_comparator(self, node: _Node, value: Any) -> Any:
-        if self._strict or node["value"] in ("eq", "ne"):
-            return super().visit_comparator(node, value)
-        left, right = (self.visit(child, value) for child in node["children"])
-        kinds = {type(left), type(right)}
+        operands = [self.visit(child, value) for child in node["children"]]
+        kinds, is_ordering = set(map(type, operands)), node["value"] in _ORDERINGS
+        is_mixed = str in kinds and not kinds.isdisjoint((int, float))
+        if self._strict and (is_ordering or is_mixed):
+            self._refuse_numbers_as_text(operands)
+            if is_ordering and is_mixed:
+                raise ValueError("it compares a text with a number")
+        if not is_ordering:
+            return self.COMPARATOR_FUNC[node["value"]](*operands)
         if kinds <= {int, float} or kinds == {str}:
-            return _ORDERINGS[node["value"]](left, right)
+            return _ORDERINGS[node["value"]](*operands)
         return None
 
     def visit_literal(self, node: _Node, value: Any) -> Any:
@@ -236,7 +252,20 @@ class _Search(TreeInterpreter):
             self._spend(_breadth(arguments[0]) * _breadth(arguments[1]))
         result = _Functions(self._zone).call_function(function, arguments)
         self._spend(_breadth(result))
+        if self._strict and function in _ORDERING_FUNCTIONS:
+            ordered = arguments[0]
+            if function.endswith("_by"):
+                ordered = [self.visit(arguments[1].expression, each) for each in ordered]
+            self._refuse_numbers_as_text(ordered)
         return self._copied(result) if function == "merge" else result
+
+    def _refuse_numbers_as_text(self, values: list[Any]) -> None:
+        """As texts, "1000" is less than "500"."""
+        for value in values:
+            if isinstance(value, str):
+                self._spend(_breadth(value))
+                if _NUMBER_AS_TEXT.fullmatch(value.strip()):
+                    raise ValueError("it compares a text that is a number, which needs to_number()")
 
     def _copied(self, value: Any) -> Any:
         parts = [value]
@@ -260,6 +289,24 @@ _VISITORS: dict[str, Callable[[_Search, _Node, Any], Any]] = {
     for name in dir(_Search)
     if name.startswith("visit_")
 }
+
+
+def _is_no_answer(node: _Node, value: Any, result: Any) -> bool:
+    """Whether a node gave `result` for lack of an answer. A null that is in the data is one."""
+    if node["type"] == "function_expression" and node["value"] == "to_number":
+        return result is None or (isinstance(result, float) and not math.isfinite(result))
+    if result is not None:
+        return False
+    match node["type"]:
+        case "field":
+            return not (isinstance(value, dict) and node["value"] in value)
+        case "index":
+            return not (isinstance(value, list) and -len(value) <= node["value"] < len(value))
+        case "comparator" | "flatten" | "slice" | "multi_select_list" | "multi_select_dict":
+            return True
+        case "projection" | "filter_projection" | "value_projection":
+            return True
+    return False
 
 
 def _breadth(value: Any) -> int:
