@@ -213,7 +213,36 @@ async def test_events_outlast_an_erasure_and_go_with_their_datastore(shop, datab
     assert waited.code == "not_found"
     await furnish(shop)
     assert sql(database_url, "SELECT count(*) FROM events") == [(0,)]
-    assert values(await apply(shop, emit())) == [1]
+    assert values(await apply(shop, emit())) == [151]
+
+
+async def emit_and_delete(shop, count):
+    await furnish(shop)
+    await apply(shop, *[emit()] * count)
+    await shop.functions.delete((await shop.functions.list()).data[0].id)
+    for datastore in (await shop.datastores.list()).data:
+        await shop.datastores.delete(datastore.name)
+
+
+async def test_sequences_go_on_in_a_datastore_that_is_made_again(shop):
+    await emit_and_delete(shop, 5)
+    await furnish(shop)
+    assert await sequences(shop, after=5) == await sequences(shop) == []
+    await apply(shop, *[emit()] * 7)
+    assert await sequences(shop, after=5) == await sequences(shop) == [*range(6, 13)]
+    with refused("gone", "after"):
+        await sequences(shop, after=4)
+
+
+async def test_an_import_never_takes_a_sequence_back(runtime, shop):
+    await furnish(source := await runtime.workspace("source"))
+    await apply(source, emit(), emit())
+    await emit_and_delete(shop, 3)
+    with refused("already_exists", "workspace"):
+        await load(runtime, await written(runtime.export_workspace, "source"))
+    await apply(source, emit(), emit())
+    await load(runtime, await written(runtime.export_workspace, "source"))
+    assert values(await apply(shop, emit())) == [5]
 
 
 async def test_an_export_carries_events_and_sequences(runtime, shop):

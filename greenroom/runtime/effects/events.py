@@ -78,13 +78,16 @@ class Excerpt(NamedTuple):
     newest: int
 
     def page_after(self, after: int | None) -> Page[Event]:
-        """Sequences have no gap, so one that is skipped here has expired."""
+        """Sequences have no gap, so one that is skipped here has expired or been deleted."""
         first = self.events[0].sequence if self.events else self.newest + 1
         if after is not None and after + 1 != first:
             if after > self.newest:
                 cause = f"There is no event {after}: the newest sequence is {self.newest}."
             else:
-                cause = f"Events up to {first - 1} have expired (the limit event_days)."
+                cause = (
+                    f"Events up to {first - 1} have expired (the limit event_days), or were "
+                    "deleted with an earlier datastore of this name."
+                )
             message = f"{cause} Leave out `after` to start at the oldest that is kept."
             raise GreenroomError("gone", message, field="after")
         has_more = self.events and self.events[-1].sequence < self.newest

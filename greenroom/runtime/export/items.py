@@ -14,7 +14,6 @@ from msgspec.structs import asdict, replace
 
 from greenroom.runtime.chat.toolsets import Agent, Toolset
 from greenroom.runtime.documents import JsonObject, encode, printable
-from greenroom.runtime.effects.events import SEQUENCE_COUNTER
 from greenroom.runtime.effects.schedules import ScheduleKey, StoredSchedule
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.knowledge.learning import WITHHELD_BY_SETTING
@@ -151,12 +150,11 @@ class ValueBuilder:
         self._require("datastore", line["datastore"])
         return line["datastore"], line["name"], line["value"]
 
-    def _event_sequence(self, line: JsonObject) -> tuple[str, str, int]:
-        """The row of its counter."""
+    def _event_sequence(self, line: JsonObject) -> tuple[str, int]:
         self._require("datastore", line["datastore"])
         self._declare("event_sequence of", line["datastore"])
         self._next_event = line["datastore"], line["newest"]
-        return line["datastore"], SEQUENCE_COUNTER, line["newest"]
+        return line["datastore"], line["newest"]
 
     def _event(self, line: JsonObject) -> tuple[object, ...]:
         """Counting down from the newest, events can neither leave a gap nor take a later number."""

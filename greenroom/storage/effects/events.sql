@@ -44,6 +44,14 @@ FROM ROWS(:rows; workspace_id TEXT, name TEXT) AS given
 CROSS JOIN datastores d
 WHERE (d.workspace_id, d.name) = (given.workspace_id, given.name);
 
+-- name: raise_newest
+-- Returns no row if the datastore's sequence is already higher.
+INSERT INTO counters (workspace_id, datastore, name, value, written_by)
+VALUES (:workspace_id, :datastore, '', :newest, 8)
+ON CONFLICT (workspace_id, datastore, name) DO UPDATE SET value = excluded.value
+WHERE counters.value <= excluded.value
+RETURNING value;
+
 -- name: expiring
 -- The datastores whose oldest event is from before this time.
 SELECT d.workspace_id, d.name FROM datastores d

@@ -50,6 +50,8 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
             many[item.type].append(item)
         elif item.type == "procedure_version":
             await save_procedure(transaction, *item.value)
+        elif item.type == "event_sequence":
+            await _continue_sequence(transaction, workspace_id, item)
         else:
             await transaction.execute(*_queries(workspace_id, item))
 
@@ -78,6 +80,18 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
         await transaction.execute(MEMORIES.keep_versions(rows=history))
 
 
+async def _continue_sequence(transaction: Transaction, workspace_id: str, item: Item) -> None:
+    """An empty workspace still has the sequences of the datastores that were deleted from it."""
+    datastore, newest = item.value
+    query = EVENTS.raise_newest(workspace_id=workspace_id, datastore=datastore, newest=newest)
+    if not await transaction.rows(query):
+        message = (
+            f"The workspace had a datastore {datastore!r} with more events than the file's, so its "
+            "readers would skip the next ones. Name a new workspace."
+        )
+        raise GreenroomError("already_exists", message, field="workspace")
+
+
 def _queries(workspace_id: str, item: Item) -> list[Query]:
     where = {"workspace_id": workspace_id}
     match item.type, item.value:
@@ -90,8 +104,6 @@ def _queries(workspace_id: str, item: Item) -> list[Query]:
         case "function_version", (function, made_at):
             version = version_queries(workspace_id, replace(function, updated_at=made_at))
             return [function_query(workspace_id, function), *version]
-        case "event_sequence", counter:
-            return [SQL.insert_counters(rows=[(workspace_id, *counter)])]
         case "datastore", datastore:
             indexes = numbered(datastore.indexes)
             ready = [index_query(workspace_id, datastore.name, index) for index in indexes]

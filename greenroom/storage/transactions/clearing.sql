@@ -60,10 +60,12 @@ WHERE (workspace_id, datastore, number, holder, entry, key_at) IN (
 RETURNING number, holder, entry;
 
 -- name: counters
+-- The counter without a name numbers the events, and stays. A later datastore of this name goes on
+-- from it, so a reader's bookmark never comes to stand for an event that the reader has not seen.
 DELETE FROM counters
 WHERE (workspace_id, datastore, name) IN (
     SELECT workspace_id, datastore, name FROM counters
-    WHERE workspace_id = :workspace_id AND datastore = :datastore
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND name > ''
       AND name > :name -- optional
     ORDER BY name LIMIT :most
 )
