@@ -12,7 +12,9 @@ from greenroom.storage.engine.statements import Statements
 
 SQL = Statements("engine/server")
 
-_CREATED = re.compile(r"^CREATE (?:TABLE|(?:UNIQUE )?INDEX) (\w+)", re.MULTILINE)
+_CREATED = re.compile(
+    r"^CREATE (?:TABLE|VIEW|SEQUENCE|FUNCTION|(?:UNIQUE )?INDEX) (\w+)", re.MULTILINE
+)
 
 
 class Migration(NamedTuple):
@@ -22,14 +24,15 @@ class Migration(NamedTuple):
 
 async def migrate(database: Database) -> None:
     async with database.snapshot() as snapshot:
-        is_current = not await pending_migrations(snapshot)
+        is_ready = not await pending_migrations(snapshot) and await snapshot.connection.is_private()
     await database.claim()
-    if is_current:
+    if is_ready:
         return
     async with database.transaction({"migrations": True}) as transaction:
         for version, script in await pending_migrations(transaction):
             await transaction.connection.define(script)
             await transaction.execute(SQL.record_migration(version=version, at=now_ms()))
+        await transaction.connection.make_private()
 
 
 async def pending_migrations(transaction: Transaction) -> list[Migration]:
@@ -58,7 +61,7 @@ async def pending_migrations(transaction: Transaction) -> list[Migration]:
 
 
 def own_names(after: int = 0) -> set[str]:
-    """The tables and indexes that the migrations after this version make."""
+    """The tables, indexes and other objects that the migrations after this version make."""
     return {name for _, script in _migrations()[after:] for name in _CREATED.findall(script)}
 
 

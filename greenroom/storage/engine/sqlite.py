@@ -194,6 +194,12 @@ class SqliteConnection:
         names = "SELECT lower(name) FROM sqlite_master"
         return await self._run(lambda: {name for (name,) in self._connection.execute(names)})
 
+    async def is_private(self) -> bool:
+        return True
+
+    async def make_private(self) -> None:
+        """SQLite has no roles. The file's permissions say who may use it."""
+
     async def commit(self) -> None:
         await self._threads.run(self._commit)
 

@@ -58,6 +58,9 @@ async def test_once_migrated_a_role_needs_only_to_write(own_database, role):
     rights = "SELECT, INSERT, UPDATE, DELETE"
     sql(own_database, f"GRANT {rights} ON ALL TABLES IN SCHEMA public TO {name}")
     findings, can_run = await checked(url)
+    assert not can_run and "GRANT EXECUTE ON FUNCTION" in findings["connection"]["cure"]
+    sql(own_database, f"GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA public TO {name}")
+    findings, can_run = await checked(url)
     assert can_run and findings["rights"]["status"] == "warning"
     async with open_in(url) as runtime:
         await register_tally(shop := await runtime.workspace())
@@ -148,8 +151,8 @@ def test_check_changes_nothing_and_counts_migrations(own_database):
     url = f"{own_database}?schema=shop"
     findings, can_run = check(url)
     assert can_run and list(findings) == [
-        *("version", "tls", "pooler", "rights", "durability", "round_trip", "connections"),
-        "migrations",
+        *("version", "tls", "pooler", "rights", "grantees", "durability", "round_trip"),
+        *("connections", "migrations"),
     ]
     assert "pending, which" in findings["migrations"]["text"]
     assert sql(own_database, "SELECT to_regnamespace('shop')") == [(None,)]

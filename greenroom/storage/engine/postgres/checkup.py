@@ -7,13 +7,14 @@ import statistics
 import trio
 
 from greenroom.storage.engine.database import Connection, Driver, Row
-from greenroom.storage.engine.findings import Finding
+from greenroom.storage.engine.findings import Finding, problem
 from greenroom.storage.engine.migrating import own_names
 from greenroom.storage.engine.postgres.driver import (
     GRANT_CREATE,
     PostgresConnection,
     PostgresDriver,
 )
+from greenroom.storage.engine.postgres.grants import Grants, roles_of
 from greenroom.storage.engine.postgres.sessions import Session
 
 _WANTED_CONNECTIONS = 16  # The pools of one process.
@@ -65,6 +66,7 @@ async def about_server(
         _about_tls(session),
         _about_pooler(session, server.url.pgbouncer),
         _about_rights(facts, server.schema, must_create, must_migrate),
+        _about_grantees(await connection.grants()),
         _about_durability(facts),
         await _about_round_trips(connection),
         _about_connections(facts["free"], is_pooled=session.is_pooled),
@@ -108,6 +110,18 @@ def _about_rights(facts: Row, schema: str | None, must_create: bool, must_migrat
         text, cure = f"{role} does not own the table {table}", "Upgrade as the role that owns it."
         return Finding("rights", text, "problem" if must_migrate else "warning", cure)
     return Finding("rights", f"{role} can create and write tables in the schema {schema}")
+
+
+def _about_grantees(grants: Grants) -> Finding:
+    others = ", ".join(roles_of(grants.others))
+    text = f"besides the owner: {others}" if others else "none but the owner"
+    if refusal := grants.refusal():
+        return problem("grantees", refusal)
+    if public := ", ".join(roles_of(grants.public)):
+        cure = "The next start as the role that owns the tables and functions revokes those rights."
+        text = f"open to the public through {public}" + (f"; also {others}" if others else "")
+        return Finding("grantees", text, "warning", cure)
+    return Finding("grantees", text)
 
 
 def _about_durability(facts: Row) -> Finding:

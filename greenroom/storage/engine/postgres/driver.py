@@ -17,6 +17,7 @@ import trio
 from greenroom.runtime.errors import GreenroomError, invalid, outcome_unknown, unavailable
 from greenroom.storage.engine.asyncio_bridge import AsyncioBridge
 from greenroom.storage.engine.database import IDLE_SECONDS, Collision, Locks, Row
+from greenroom.storage.engine.postgres.grants import Grants
 from greenroom.storage.engine.postgres.server import Server, explain
 from greenroom.storage.engine.postgres.sessions import FAILURES, READ_COMMITTED, Session
 from greenroom.storage.engine.postgres.silence import Silence, Watchdog
@@ -44,6 +45,7 @@ _NAME_TAKEN = (
 _SESSION_SHARED = (asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError)
 _NAMES = """SELECT relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE nspname = $1"""
+_MAY_CALL = "SELECT has_function_privilege(to_regproc($1)::oid, 'EXECUTE')"  # Null if it is absent.
 
 
 class _Unanswered(GreenroomError):
@@ -176,10 +178,15 @@ class PostgresConnection:
 
     async def has(self, routine: Routine) -> bool:
         name = stored_function(routine).name
-        return bool(await self.ask("SELECT 1 WHERE to_regproc($1) IS NOT NULL", name))
+        [(may_call,)] = await self.ask(_MAY_CALL, name)
+        if may_call is False:
+            cause = f"Greenroom's role in PostgreSQL may not call the function {name}."
+            raise invalid("database", f"{cause} Ask for GRANT EXECUTE ON FUNCTION {name} for it.")
+        return may_call is not None
 
     async def install(self, routine: Routine) -> None:
         await self._create(stored_function(routine).definition)
+        await self.make_private()
 
     async def define(self, schema: str) -> None:
         schema = migration_for("postgres", schema)
@@ -205,6 +212,19 @@ class PostgresConnection:
 
     async def names(self) -> set[str]:
         return {name for (name,) in await self.ask(_NAMES, self._server.schema)}
+
+    async def grants(self) -> Grants:
+        return await Grants.read(self.ask, self._server.schema)
+
+    async def is_private(self) -> bool:
+        return not (await self.grants()).public
+
+    async def make_private(self) -> None:
+        grants = await self.grants()
+        if refusal := grants.refusal():
+            raise refusal
+        if corrections := grants.corrections():
+            await self._run(self.session.execute, "; ".join(corrections))
 
     async def commit(self) -> None:
         if not self._is_open:
