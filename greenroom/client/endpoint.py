@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from greenroom.client.parts import Part
 from greenroom.client.refusals import foreign_answer
 from greenroom.client.session import Request
+from greenroom.runtime.access.context import RETRY_KEY_PREFIX
 from greenroom.runtime.documents import JsonObject, as_text, cleaned, decode, encode
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.paging import Page
@@ -50,7 +51,7 @@ class Endpoint:
     def request(self, fields: JsonObject) -> Request:
         left = {name: _checked(name, value) for name, value in fields.items()}
         if self.keyed and left.get("idempotency_key") is None:
-            left["idempotency_key"] = secrets.token_hex(16)
+            left["idempotency_key"] = RETRY_KEY_PREFIX + secrets.token_hex(16)
         method, template = self._method_and_path
         target = _PLACE.sub(lambda place: _segment(left, place[1], bool(place[2])), template)
         headers = {

@@ -49,10 +49,12 @@ async def test_a_pinned_version_an_alias_and_a_batch_of_calls(shop, owner, issue
         calls = [
             await refund(caller, version=2),
             await by_alias(toolset="live"),
-            *(await caller.tools.call_many([request] * 3, idempotency_key="batch")).data,
+            *(await caller.tools.call_many([request] * 3)).data,
         ]
         ((code, _),) = {(call.error_code, call.approval_id) for call in calls}
         assert code == "approval_required"
+        keyed = (await caller.tools.call_many([request] * 3, idempotency_key="batch")).data
+        assert len({call.approval_id for call in keyed} - {None}) == 3
     assert (await refund(shop, version=1, dry_run=True)).error_code is None
     assert await paid(shop) == 0
 

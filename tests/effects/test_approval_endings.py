@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from greenroom.actors.housekeeping import SweepTuning
+from greenroom.runtime.access.context import RETRY_KEY_PREFIX
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.testing import together
 from tests.access.test_keys import Issuer, sqlite_only
@@ -32,17 +33,18 @@ async def test_every_idempotency_key_that_got_it_gives_the_committed_answer_for_
 ):
     function = await set_up(shop, approval={"show": "arguments.order", "expires_in": 7 * 86_400})
     id = await ask(shop, idempotency_key="first")
-    assert await ask(shop, idempotency_key="second") == id
+    second = RETRY_KEY_PREFIX + "second"
+    assert await ask(shop, idempotency_key=second) == id
     clock.at_ms = now_ms() + 3 * DAY_MS
     waiting = await refund(shop, idempotency_key="first")
     assert (waiting.approval_id, waiting.idempotent_replay) == (id, True)
     with refused("idempotency_conflict"):
-        await refund(shop, "huge", idempotency_key="second")
+        await refund(shop, "huge", idempotency_key=second)
 
     done = (await owner.approvals.approve(id, 1)).call
     clock.at_ms += DAY_MS - 1
     for is_deleted in (False, True):
-        for key in ("first", "second"):
+        for key in ("first", second):
             again = await refund(shop, idempotency_key=key)
             assert (again.id, again.result, again.idempotent_replay) == (done.id, done.result, True)
         if not is_deleted:

@@ -1,5 +1,7 @@
 """Calls that wait for a person. Only the account's owner decides one, and no key."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
@@ -7,11 +9,12 @@ from pydantic import Field
 from greenroom.actors.handle.review import OWNER
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import FULL_ADMIN, Caller, Needs
-from greenroom.runtime.effects.approvals import Status
+from greenroom.runtime.effects.approvals import Status, StoredApproval
 from greenroom.runtime.fields import Ordinal
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.transactions.approval_answers import Approval, ApprovalToReview
 from greenroom.storage.access.accounts import require_workspace
+from greenroom.storage.effects.approvals import count_alike
 
 REASON_CHARS = 1000
 Reason = Annotated[str, Field(max_length=REASON_CHARS, description="The first caller is told it")]
@@ -21,7 +24,9 @@ class Approvals(Service):
     @operation(Needs("reader"))
     async def get(self, id: str) -> Approval:
         """Reads a request for approval, for the caller who made it or a full admin."""
-        return Approval.of(await self._core.approver.get(self._caller, id), self._caller)
+        request = await self._core.approver.get(self._caller, id)
+        alike = (await self._alike([request]))[id] if self._caller.is_full_admin else 0
+        return Approval.of(request, self._caller, alike)
 
     @operation(FULL_ADMIN)
     async def list(
@@ -33,7 +38,9 @@ class Approvals(Service):
     ) -> Page[Approval]:
         """Lists requests for approval, oldest first."""
         page = await self._core.approver.page(self._workspace_id, status, limit, cursor)
-        return Page([Approval.of(each, self._caller) for each in page.data], page.next_cursor)
+        alike = await self._alike(page.data)
+        listed = [Approval.of(each, self._caller, alike[each.id]) for each in page.data]
+        return Page(listed, page.next_cursor)
 
     @operation(OWNER)
     async def to_review(
@@ -41,7 +48,9 @@ class Approvals(Service):
     ) -> Page[ApprovalToReview]:
         """Lists the pending requests with their callers and operations, oldest first."""
         page = await self._core.approver.page(self._workspace_id, "pending", limit, cursor)
-        return Page([*map(ApprovalToReview.of, page.data)], page.next_cursor)
+        alike = await self._alike(page.data)
+        listed = [ApprovalToReview.of(each, alike[each.id]) for each in page.data]
+        return Page(listed, page.next_cursor)
 
     @operation(OWNER)
     async def approve(self, id: str, revision: Ordinal) -> Approval:
@@ -70,6 +79,9 @@ class Approvals(Service):
         found = await require_workspace(self._core.database, self._caller.account_id, workspace_id)
         owner = found.entered_by(self._caller)
         return await self._decide(owner, approval_id, revision, approve, reason)
+
+    async def _alike(self, requests: Sequence[StoredApproval]) -> Counter[str]:
+        return await count_alike(self._core.database, self._workspace_id, requests)
 
     async def _decide(
         self, owner: Caller, id: str, revision: int, approve: bool, reason: str | None

@@ -9,6 +9,8 @@ from greenroom.runtime.ids import DAY_MS, current_request_id, now_us
 ANSWER_LIFETIME_MS = DAY_MS
 # A person's mark while their erasure takes its steps. All work for them counts as earlier.
 BEING_ERASED = 2**62
+# Begins an idempotency key that a client made for its own retries, because its caller gave none.
+RETRY_KEY_PREFIX = "greenroom-retry-"
 
 
 class AnswerKey(Struct, frozen=True, cache_hash=True, gc=False):
@@ -69,6 +71,11 @@ class CallContext:
     @property
     def accepted_at(self) -> int:
         return self.accepted_at_us // 1000
+
+    @property
+    def has_chosen_key(self) -> bool:
+        """Whether the caller chose an idempotency key, and so told this request from equal ones."""
+        return self.answer_key is not None and not self.answer_key.key.startswith(RETRY_KEY_PREFIX)
 
     def refuse_if_erased(self, erased_at_us: int | None) -> None:
         if erased_at_us and erased_at_us >= (self.caller.issued_at_us or self.accepted_at_us):

@@ -25,12 +25,14 @@ class ApprovalKey(Struct, frozen=True, cache_hash=True, gc=False):
     """What a wave can ask about requests.
 
     request   by its id, a `StoredApproval`
-    pending   by a call's fingerprint, the id of the latest pending request that it made
+    pending   by a call's fingerprint, the first id above `after` of a pending request that has it
+    added     by a call's fingerprint, the first request that this wave made with it. Never stored
     count     how many are pending for a person or, with the empty name, in the workspace
     """
 
-    kind: Literal["request", "pending", "count"]
+    kind: Literal["request", "pending", "added", "count"]
     name: str
+    after: str = ""
 
 
 class Asker(Struct, frozen=True):

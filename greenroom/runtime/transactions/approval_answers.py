@@ -50,7 +50,7 @@ def binding_in(stored_answer: str) -> Binding | None:
 
 
 class Approval(Struct, frozen=True):
-    """Only a full admin gets `shown` and `revision`."""
+    """Only a full admin gets `shown`, `revision` and, if there are equal requests, `alike`."""
 
     id: str
     function: str
@@ -59,18 +59,19 @@ class Approval(Struct, frozen=True):
     call: ToolCall | None
     shown: Any = UNSET
     revision: int | UnsetType = UNSET
+    alike: int | UnsetType = UNSET
 
     @staticmethod
-    def of(request: StoredApproval, caller: Caller) -> "Approval":
+    def of(request: StoredApproval, caller: Caller, alike: int = 0) -> "Approval":
         call = answer_of(Binding.to(request), request) if request.answer else None
         seen = (request.id, request.function, request.status, request.reason, call)
         if caller.is_full_admin:
-            return Approval(*seen, decode(request.shown), request.revision)
+            return Approval(*seen, decode(request.shown), request.revision, alike or UNSET)
         return Approval(*seen)
 
 
 class SentApproval(Approval, frozen=True):
-    """Only a full admin gets `shown` and `revision`."""
+    """Only a full admin gets `shown`, `revision` and, if there are equal requests, `alike`."""
 
     call: SentCall | None  # type: ignore[valid-type]
 
@@ -93,7 +94,8 @@ class ApprovalToReview(Struct, frozen=True):
     reason: str | None  # Why its last run failed.
     created_at: int
     expires_at: int
+    alike: int = 0  # The equal requests that wait too, or were approved while this one waited.
 
     @staticmethod
-    def of(request: StoredApproval) -> "ApprovalToReview":
-        return convert(request, ApprovalToReview, from_attributes=True)
+    def of(request: StoredApproval, alike: int) -> "ApprovalToReview":
+        return replace(convert(request, ApprovalToReview, from_attributes=True), alike=alike)

@@ -1,5 +1,6 @@
 """Requests for approval as rows. Whoever changes a pending one holds `locks.approvals` alone."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -76,6 +77,15 @@ async def load_approvals(
     """Those that exist, oldest first."""
     rows = await reader.rows(SQL.load(workspace_id=workspace_id, ids=[(id,) for id in ids]))
     return [_request(*row) for row in rows]
+
+
+async def count_alike(
+    reader: Reader, workspace_id: str, requests: Sequence[StoredApproval]
+) -> Counter[str]:
+    """By the id of a pending request: the equal ones that wait too, or were approved meanwhile."""
+    ids = [(request.id,) for request in requests]
+    rows = await reader.rows(SQL.alike(workspace_id=workspace_id, ids=ids))
+    return Counter({row[0]: row[1] for row in rows})
 
 
 class _Sized(Struct):

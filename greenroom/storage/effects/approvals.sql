@@ -52,6 +52,16 @@ FROM ROWS(:ids; id TEXT) AS given CROSS JOIN approvals a
 WHERE a.workspace_id = :workspace_id AND a.id = given.id
 ORDER BY a.id;
 
+-- name: alike
+-- The inner count includes the request itself.
+SELECT a.id, (
+    SELECT count(*) FROM approvals b
+    WHERE (b.workspace_id, b.fingerprint) = (a.workspace_id, a.fingerprint)
+      AND b.status IN ('pending', 'approved') AND (b.status = 'pending' OR b.ended_at >= a.created_at)
+) - 1
+FROM ROWS(:ids; id TEXT) AS given CROSS JOIN approvals a
+WHERE a.workspace_id = :workspace_id AND a.id = given.id AND a.status = 'pending';
+
 -- name: overdue
 SELECT workspace_id, id, datastore FROM approvals
 WHERE due_at <= :now

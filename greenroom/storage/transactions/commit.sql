@@ -39,16 +39,16 @@ SELECT CASE WHEN EXISTS (
             = (given.workspace_id, given.person, given.key_id, given.key)), -1)
     UNION ALL
     SELECT 1
-    FROM ROWS(:approvals; workspace_id TEXT, kind TEXT, name TEXT, state TEXT) AS given
+    FROM ROWS(:approvals; workspace_id TEXT, kind TEXT, name TEXT, above TEXT, state TEXT) AS given
     WHERE coalesce(given.state, '') <> coalesce(CASE given.kind
         WHEN 'request' THEN (
             SELECT CAST(a.revision AS TEXT) FROM approvals a
             WHERE (a.workspace_id, a.id) = (given.workspace_id, given.name))
         WHEN 'pending' THEN (
-            SELECT a.id FROM approvals a
+            SELECT min(a.id) FROM approvals a
             WHERE (a.workspace_id, a.fingerprint, a.status)
                 = (given.workspace_id, given.name, 'pending')
-            ORDER BY a.due_at DESC LIMIT 1)
+              AND a.id > given.above)
         ELSE (
             SELECT CAST(count(*) AS TEXT) FROM approvals a
             WHERE (a.workspace_id, a.status) = (given.workspace_id, 'pending')

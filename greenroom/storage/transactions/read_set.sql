@@ -19,20 +19,20 @@ WHERE (r.workspace_id, r.person, r.key_id, r.key)
     = (given.workspace_id, given.person, given.key_id, given.key)
 UNION ALL
 SELECT given.place, a.status, a.revision, a.content, NULL, NULL
-FROM ROWS(:approvals; place INTEGER, workspace_id TEXT, kind TEXT, name TEXT) AS given
+FROM ROWS(:approvals; place INTEGER, workspace_id TEXT, kind TEXT, name TEXT, above TEXT) AS given
 CROSS JOIN approvals a
 WHERE given.kind = 'request' AND (a.workspace_id, a.id) = (given.workspace_id, given.name)
 UNION ALL
 SELECT given.place, CASE
     WHEN given.kind = 'pending' THEN (
-        SELECT a.id FROM approvals a
+        SELECT min(a.id) FROM approvals a
         WHERE (a.workspace_id, a.fingerprint, a.status) = (given.workspace_id, given.name, 'pending')
-        ORDER BY a.due_at DESC LIMIT 1)
+          AND a.id > given.above)
     ELSE (
         SELECT CAST(count(*) AS TEXT) FROM approvals a
         WHERE (a.workspace_id, a.status) = (given.workspace_id, 'pending')
           AND given.name IN ('', a.person)) END, NULL, NULL, NULL, NULL
-FROM ROWS(:approvals; place INTEGER, workspace_id TEXT, kind TEXT, name TEXT) AS given
+FROM ROWS(:approvals; place INTEGER, workspace_id TEXT, kind TEXT, name TEXT, above TEXT) AS given
 WHERE given.kind <> 'request'
 UNION ALL
 SELECT given.place,

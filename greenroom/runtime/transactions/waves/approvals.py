@@ -33,12 +33,13 @@ class Requests:
         return request
 
     def waiting(self, fingerprint: str) -> StoredApproval | None:
-        """The pending request that a call with this fingerprint has made."""
-        id = self._read(ApprovalKey("pending", fingerprint))
-        request = self.get(id) if id else None
-        if request and request.status == "pending" and not self._is_overdue(request):
-            return request
-        return None
+        """The oldest pending request that a call with this fingerprint has made."""
+        id = ""
+        while id := self._read(ApprovalKey("pending", fingerprint, after=id)):
+            request = self.get(id)  # An earlier job of this wave may have ended it.
+            if request and request.status == "pending" and not self._is_overdue(request):
+                return request
+        return self._added(fingerprint)
 
     def answer_under(self, binding: Binding) -> ToolCall:
         """A request is ended before it is called expired. Or an approval that another server has
@@ -66,7 +67,8 @@ class Requests:
     def add(self, request: StoredApproval) -> None:
         """After `require_room`."""
         changes = self._overlay.changes
-        changes[ApprovalKey("pending", request.fingerprint)] = request.id
+        if self._added(request.fingerprint) is None:
+            changes[ApprovalKey("added", request.fingerprint)] = request
         for count in _counts(request.person):
             changes[count] = self._overlay.get(count) + 1
         self._store(request, "approval.requested")
@@ -100,6 +102,12 @@ class Requests:
 
     def end_overdue(self, request: StoredApproval) -> StoredApproval:
         return self.end(request, "expired" if request.status == "pending" else request.status)
+
+    def _added(self, fingerprint: str) -> StoredApproval | None:
+        added: StoredApproval | None = self._overlay.left_by_others(
+            ApprovalKey("added", fingerprint)
+        )
+        return added
 
     def _is_overdue(self, request: StoredApproval) -> bool:
         return request.is_overdue(self._overlay.now)

@@ -58,7 +58,9 @@ class AskingCall(GuardedCall):
             return super()._attempt(overlay)
         requests, self._asked = Requests(self, overlay), None
         self._fingerprint = self._fingerprint or self._identify()
-        if request := requests.waiting(self._fingerprint):
+        # A caller who chose a new idempotency key means a new call, however like an earlier one.
+        request = None if self.context.has_chosen_key else requests.waiting(self._fingerprint)
+        if request:
             answer = answer_of(Binding.to(request), request)
             self._account(overlay, answer, 0, "already_pending")
         else:
