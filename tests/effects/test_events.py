@@ -249,7 +249,7 @@ async def test_an_export_carries_events_and_sequences(runtime, shop):
     await furnish(shop)
     await apply(shop, emit(n=1), emit(n=2), emit(n=3))
     content = await written(runtime.export_workspace, "default")
-    assert (lines_of(content, "header")[0]["version"], lines_of(content, "counter")) == (2, [])
+    assert lines_of(content, "counter") == []
     await load(runtime, content, "copy")
     copy = await runtime.workspace("copy")
     assert await copy.events.list("orders") == await shop.events.list("orders")

@@ -164,7 +164,7 @@ async def test_only_an_empty_workspace_takes_an_import(sample, runtime, shop):
 
 
 BAD_LINES = [
-    ("header", {"version": 3, "novelty": 1}, "format version 3, from a newer Greenroom"),
+    ("header", {"version": 4, "novelty": 1}, "format version 4, from a newer Greenroom"),
     ("header", {"format": "other"}, "not a Greenroom export"),
     ("module", {"content": "AAAA"}, "does not match its sha256"),
     ("function", {"live_version": 9}, "live_version is above"),

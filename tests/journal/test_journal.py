@@ -219,7 +219,6 @@ async def test_an_export_has_the_setting_and_no_calls(runtime, shop):
             yield piece
 
     await runtime.export_workspace("default", keep)
-    assert json.loads(pieces[0].splitlines()[0])["version"] == 2
     assert b"private" not in b"".join(pieces)
     await runtime.import_workspace("copy", given())
     copy = await runtime.workspace("copy")

@@ -13,7 +13,7 @@ from tests.queries.model import INDEXES, random_data
 from tests.queries.rig import keys_of, put, store, stored_entries, until_ready
 from tests.support.checkouts import until
 from tests.support.databases import sql
-from tests.support.furnishing import lines_of, load, written
+from tests.support.furnishing import load, written
 from tests.support.seams import open_in
 from tests.transactions.test_functions import refused
 
@@ -158,7 +158,6 @@ async def test_an_import_has_its_indexes_ready(runtime, shop, database_url, tmp_
         await store(handle, "d", {f"k{random.random()}": random_data(random) for _ in range(20)})
     exported = await written(runtime.export_workspace, "default")
     copy_url = f"sqlite:///{tmp_path}/copy.db"
-    assert lines_of(exported)[0]["version"] == 2
     async with open_in(copy_url) as other:
         await load(other, exported, "copy")
         assert (

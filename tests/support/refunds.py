@@ -16,6 +16,7 @@ FIELDS = {
     ],
     "writes": ["tills", "orders"],
     "runs_as": "backend",
+    "callers": ["backend", "persons"],
     "approval": APPROVAL,
 }
 PAY = {"datastore": "tills", "key": "main", "read": "till", "field": "refunds", "by": 1}

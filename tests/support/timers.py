@@ -12,7 +12,12 @@ QUICK = TimerTuning(look_seconds=0.01)
 START = 1_800_000_000_000  # 2027-01-15, 08:00 UTC.
 TALLY = {"kind": "record", "as": "tally", "datastore": "tallies", "key": "arguments.add.key"}
 TARGET = {"internal": True, "reads": [TALLY], "writes": ["tallies"], "context": ["subject"]}
-SCHEDULER = {"runs_as": "backend", "schedules": ["release"], "writes": ["holds", "tallies"]}
+SCHEDULER = {
+    "runs_as": "backend",
+    "callers": ["backend", "persons"],
+    "schedules": ["release"],
+    "writes": ["holds", "tallies"],
+}
 
 
 async def furnish(shop, **target):

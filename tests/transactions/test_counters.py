@@ -7,7 +7,7 @@ import pytest
 from tests.access.test_keys import Issuer
 from tests.access.test_policy import rule
 from tests.support.checkouts import together
-from tests.support.furnishing import lines_of, load, written
+from tests.support.furnishing import load, written
 from tests.support.seams import open_in
 from tests.transactions.test_datastores import count, fill, next_number
 from tests.transactions.test_functions import read, refused, register
@@ -136,6 +136,5 @@ async def test_a_read_of_a_counter_moves_with_an_export(runtime, shop):
     await register_numbering(shop)
     await shop.datastores.raise_counter("orders", "n", 7)
     export = await written(runtime.export_workspace, "default")
-    assert lines_of(export, "header")[0]["version"] == 2
     await load(runtime, export, "copy")
     assert await read_and_given(await runtime.workspace("copy")) == (8, 8)

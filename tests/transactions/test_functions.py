@@ -69,6 +69,7 @@ async def test_a_new_function_has_version_1_and_the_defaults(shop):
         "writes": [],
         "context": [],
         "runs_as": "caller",
+        "callers": None,
         "time_zone": "UTC",
         "check_formats": False,
         "show_operations": True,

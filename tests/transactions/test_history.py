@@ -9,7 +9,7 @@ from greenroom.runtime.ids import DAY_MS, now_ms
 from tests.access.test_keys import Issuer
 from tests.effects.test_events import SWEEPING, eventually
 from tests.support.databases import sql
-from tests.support.furnishing import lines_of, load, written
+from tests.support.furnishing import load, written
 from tests.support.seams import open_in
 from tests.transactions.test_functions import every_page, refused, register
 from tests.transactions.test_reads_and_writes import apply, relay
@@ -140,7 +140,6 @@ async def test_an_export_has_the_field_and_not_the_history(runtime, shop):
     await shop.datastores.create("stock", history_days=7)
     await shop.records.put("stock", "mug", {})
     content = await written(runtime.export_workspace, "default")
-    assert lines_of(content, "header")[0]["version"] == 2
     await load(runtime, content, "copy")
     copy = await runtime.workspace("copy")
     assert ((await copy.datastores.get("stock")).history_days, await history(copy)) == (7, [])

@@ -139,14 +139,14 @@ async def test_a_definition_from_before_languages_is_unchanged(shop, database_ur
     assert Function(*astuple(function)[:19]) == function
 
 
-async def test_an_export_holds_source_as_text_and_is_version_1_without_any(runtime, shop):
+async def test_an_export_holds_source_as_text_and_names_its_languages(runtime, shop):
     await register(shop, "module", MODULE)
     plain = await written(runtime.export_workspace, "default")
-    assert lines_of(plain, "header")[0]["version"] == 1 and b"language" not in plain
+    assert lines_of(plain, "header")[0]["languages"] == []
 
     function = await register_source(shop, "f", script("{n: 1}"))
     export = await written(runtime.export_workspace, "default")
-    assert lines_of(export, "header")[0]["version"] == 2
+    assert lines_of(export, "header")[0]["languages"] == ["javascript"]
     line = {"type": "source", "sha256": function.module_sha256} | script("{n: 1}")
     assert lines_of(export, "source") == [line]
     await load(runtime, export, "copy", size=7)

@@ -143,25 +143,18 @@ async def test_an_answer_over_http_has_its_result(api, shop):
 
 @sqlite_only
 @pytest.mark.parametrize("fields", [{}, {"context": ["today"]}, {"time_zone": "CET"}, OPTIONS])
-async def test_an_export_keeps_options_and_without_them_suits_the_last_release(
-    runtime, shop, fields
-):
+async def test_an_export_keeps_options(runtime, shop, fields):
     function = await register(shop, "f", echo(), **fields)
     export = await written(runtime.export_workspace, "default")
-    assert lines_of(export, "header")[0]["version"] == (2 if fields else 1)
-    assert lines_of(export, "function_version")[0].keys() & OPTIONS == fields.keys() & OPTIONS
+    assert lines_of(export, "header")[0]["version"] == 3
     await load(runtime, export, "copy")
     (copy,) = (await (await runtime.workspace("copy")).functions.list()).data
     assert copy.definition == function.definition
 
 
 async def test_an_export_keeps_a_datastores_check_of_formats(runtime, shop):
-    await shop.datastores.create("days", schema=DAY)
+    await shop.datastores.create("days", schema=DAY, check_formats=True)
     export = await written(runtime.export_workspace, "default")
-    assert lines_of(export, "header")[0]["version"] == 1 and b"check_formats" not in export
-    await shop.datastores.update("days", check_formats=True)
-    export = await written(runtime.export_workspace, "default")
-    assert lines_of(export, "header")[0]["version"] == 2
     await load(runtime, export, "copy")
     assert (await (await runtime.workspace("copy")).datastores.get("days")).check_formats is True
 

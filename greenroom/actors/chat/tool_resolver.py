@@ -22,7 +22,7 @@ from greenroom.runtime.chat.toolsets import MOST_ENTRIES, Entry, ToolEntry, Tool
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ranges import Range
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function
-from greenroom.runtime.transactions.privileged import may_run
+from greenroom.runtime.transactions.privileged import may_name, may_run
 from greenroom.runtime.transactions.tools import Tool, no_such_tool, require_may_pin
 from greenroom.runtime.weights import CHARACTERS_PER_VALUE
 from greenroom.storage.chat.toolsets import find_toolset
@@ -35,7 +35,11 @@ _CHUNK = 256
 
 
 class ToolResolver:
-    def __init__(self, database: Database, offloader: Offloader, caller: Caller) -> None:
+    def __init__(
+        self, database: Database, offloader: Offloader, caller: Caller, *, is_editing: bool = False
+    ) -> None:
+        """An admin who `is_editing` a list may name tools that are meant for other callers."""
+        self._may_have = may_name if is_editing else may_run
         self._database = database
         self._offloader = offloader
         self._caller = caller
@@ -164,7 +168,7 @@ class ToolResolver:
             built_in = find_built_in(self._caller, name, version)
             return built_in.shown_to(self._caller) if built_in else None
         found = await self._versions(name.removeprefix(TOOL_PREFIX), version)
-        if found and may_run(self._caller, *found):
+        if found and self._may_have(self._caller, *found):
             return Tool.of(found[0], pinned=version is not None)
         return None
 

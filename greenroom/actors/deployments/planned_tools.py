@@ -13,7 +13,7 @@ from greenroom.runtime.transactions.functions import Function
 
 class PlannedTools(ToolResolver):
     def __init__(self, core: Core, admin: Caller, after: Catalog) -> None:
-        super().__init__(core.database, core.offloader, admin)
+        super().__init__(core.database, core.offloader, admin, is_editing=True)
         self._after = after
 
     async def check(self, project: ProjectFields) -> None:

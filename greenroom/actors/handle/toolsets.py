@@ -51,7 +51,10 @@ class _StoredToolsets(Service, Generic[AnyToolset]):
         return replace(toolset, missing=await resolver.missing(toolset.tools))
 
     def _resolver(self) -> ToolResolver:
-        return ToolResolver(self._core.database, self._core.offloader, self._caller)
+        core, caller = self._core, self._caller
+        return ToolResolver(
+            core.database, core.offloader, caller, is_editing=caller.role == "admin"
+        )
 
     async def _save(self, name: str, fields: Any, *, is_new: bool) -> AnyToolset:
         kind, now = kind_of(self._type), now_ms()

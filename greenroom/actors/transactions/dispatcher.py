@@ -34,6 +34,7 @@ from greenroom.runtime.transactions.tools import (
     ToolCall,
     canonical_arguments,
     no_such_tool,
+    only_for_persons,
 )
 from greenroom.runtime.transactions.waves.asking import new_call
 from greenroom.runtime.transactions.waves.call import Call, replayed, request_identity
@@ -83,6 +84,8 @@ class Dispatcher:
             if found and may_run(caller, found.function, found.live, direct=direct, dry=dry):
                 return plan
             if await self._definitions.is_current(caller.workspace_id, plan):
+                if found and caller.is_full_admin and not found.live.admits(caller):
+                    raise only_for_persons(tool)
                 break
             plan.is_outdated = True
         raise no_such_tool(tool, version)

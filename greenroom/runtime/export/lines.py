@@ -1,8 +1,4 @@
-"""The lines of an export. A change that an older reader cannot take raises `VERSION`.
-
-A file states the lowest version that can hold it, so a workspace that uses nothing new can still
-go back to an older release.
-"""
+"""The lines of an export. A change that an older reader cannot take raises `VERSION`."""
 
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -27,8 +23,8 @@ from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
 from greenroom.runtime.source import Language
 from greenroom.runtime.transactions.datastores import HistoryDays
 from greenroom.runtime.transactions.functions import (
-    LATER_DEFAULTS,
     ContextField,
+    FunctionLanguage,
     JournalDays,
     Module,
     Read,
@@ -40,7 +36,7 @@ from greenroom.runtime.transactions.queries.fields import Indexes
 from greenroom.runtime.transactions.sources import SourceFields
 
 FORMAT = "greenroom-workspace"
-VERSION = 2
+VERSION = 3
 
 Natural = Annotated[int, Field(ge=0, lt=2**62)]
 Positive = Annotated[int, Field(ge=1)]
@@ -129,7 +125,7 @@ class FunctionVersionLine(VersionOptions):
     context: list[ContextField]
     runs_as: RunsAs
     module_sha256: str
-    language: NotRequired[Language]  # Absent for a module.
+    language: NotRequired[FunctionLanguage]
 
 
 class DatastoreLine(_Dated):
@@ -236,14 +232,6 @@ class ProcedureVersionLine(_Judged):
 class EndLine(TypedDict):
     counts: Counts
     left_out: Counts
-
-
-def version_for(function_version: JsonObject) -> int:
-    """The lowest version of the format that can hold this line."""
-    has_later_reads = {read["kind"] for read in function_version["reads"]} - {"record", "records"}
-    has_later_context = set(function_version["context"]) - {"subject", "now"}
-    has_later_fields = function_version.keys() & LATER_DEFAULTS
-    return 2 if has_later_fields or has_later_context or has_later_reads else 1
 
 
 # By the member `type`, in the order of a file. Versions come right after what they belong to.

@@ -41,6 +41,7 @@ FunctionLanguage = Literal["wasm", Language]
 Wasi = Literal["strict", "frozen"]
 ContextField = Literal["subject", "now", "today", "call_id"]
 RunsAs = Literal["caller", "backend"]
+CallerKind = Literal["backend", "persons"]
 
 # `as` is a keyword, so it cannot be declared in a class body.
 _Named = TypedDict("_Named", {"as": Label})
@@ -104,8 +105,19 @@ def _default(value: object) -> Any:
 
 
 class VersionOptions(TypedDict):
-    """Release 0.1.0 had none of these."""
+    """The fields that a stored or exported version may lack."""
 
+    callers: NotRequired[
+        Annotated[
+            list[CallerKind] | None,
+            Field(
+                min_length=1,
+                description="Who may call it. Without this everybody may, except that persons "
+                "may not call a version that runs as the backend, writes, and has no "
+                "context.subject",
+            ),
+        ]
+    ]
     approval: NotRequired[ApprovalFields | None]
     time_zone: NotRequired[Annotated[str, _default("UTC")]]
     check_formats: NotRequired[Annotated[bool, _default(False)]]
@@ -153,6 +165,7 @@ class _LaterFields(Struct, frozen=True, kw_only=True):
     """By keyword and with defaults, so that earlier programs and stored definitions still fit."""
 
     language: FunctionLanguage = "wasm"
+    callers: list[CallerKind] | None = None
     approval: JsonObject | None = None
     time_zone: str = "UTC"
     check_formats: bool = False
@@ -197,6 +210,17 @@ class Definition(_LaterFields, frozen=True):
     def datastores(self) -> set[str]:
         return {read["datastore"] for read in self.reads} | set(self.writes)
 
+    @property
+    def admitted(self) -> Collection[CallerKind]:
+        """`callers`, or its default. A version that changes shared records without asking who
+        calls was written for staff, so a visitor must not reach it by accident."""
+        if self.callers is not None:
+            return self.callers
+        return ["backend", "persons"]
+
+    def admits(self, caller: Caller) -> bool:
+        return ("backend" if caller.person is None else "persons") in self.admitted
+
 
 class Function(Definition, frozen=True):
     """A function at one of its versions."""
@@ -226,6 +250,10 @@ class Function(Definition, frozen=True):
 
     def offered_to(self, caller: Caller) -> bool:
         """Whether it is among the caller's tools."""
+        return self.admits(caller) and self.is_within_rights(caller)
+
+    def is_within_rights(self, caller: Caller) -> bool:
+        """Whether the caller's role, verbs and policy let it call this, whatever `callers` says."""
         return (
             self.enabled
             and not self.internal
@@ -333,6 +361,8 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
     _check_timers(fields)
     if options.get("approval"):
         options["approval"] = check_approval(dict(fields))
+    if callers := options.get("callers"):
+        options["callers"] = sorted(set(callers))
     return Definition(
         **options,
         description=fields["description"],

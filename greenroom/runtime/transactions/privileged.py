@@ -32,7 +32,16 @@ def may_run(
     caller: Caller, version: Function, live: Function, *, direct: bool = False, dry: bool = False
 ) -> bool:
     """A call is `direct` unless its tool was picked from a list, as a model picks one."""
+    # The live version has a say too, or a toolset that pins an old one would keep it open.
+    is_admitted = version.admits(caller) and live.admits(caller)
+    return is_admitted and may_name(caller, version, live, direct=direct, dry=dry)
+
+
+def may_name(
+    caller: Caller, version: Function, live: Function, *, direct: bool = False, dry: bool = False
+) -> bool:
+    """`may_run` without `callers`. An admin may put a tool for persons into a toolset."""
     is_trusted = direct and caller.is_full_admin
     if is_exclusive(live) and version.version != live.version and not (is_trusted and dry):
         return False
-    return version.enabled if is_trusted else version.offered_to(caller)
+    return version.enabled if is_trusted else version.is_within_rights(caller)

@@ -91,6 +91,12 @@ def no_such_tool(name: str, version: int | None) -> GreenroomError:
     return invalid("name", f"There is no tool {which} that this key may call. See GET /tools.")
 
 
+def only_for_persons(name: str) -> GreenroomError:
+    """For a full admin, who can see the function anyway. Others get `no_such_tool`."""
+    cure = "Call it with a subject token or through for_person, or add backend to its callers."
+    return invalid("name", f"The tool {name!r} is for persons only. {cure}")
+
+
 def require_may_pin(caller: Caller, version: int | None) -> None:
     if version is not None and caller.subject:
         raise forbidden("Only a key that is bound to nobody may choose a version.")

@@ -8,11 +8,10 @@ from msgspec import Raw, convert
 from msgspec.structs import asdict, replace
 
 from greenroom.runtime.documents import JsonObject, encode
-from greenroom.runtime.export.lines import FORMAT, Transfer, version_for
+from greenroom.runtime.export.lines import FORMAT, VERSION, Transfer
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.limits import KIB
-from greenroom.runtime.transactions.functions import LATER_DEFAULTS
 from greenroom.runtime.transactions.sources import is_source, unpack_source
 from greenroom.runtime.transactions.waves.read_set import StoredRecord
 from greenroom.storage.clearings import find_clearings
@@ -54,26 +53,9 @@ class _Rows:
         return row
 
 
-def _function_line(row: JsonObject) -> JsonObject:
-    line = row | {"enabled": bool(row["enabled"])}
-    if not line["journal_days"]:
-        del line["journal_days"]
-    return line
-
-
-def _version_line(row: JsonObject) -> JsonObject:
-    """A later field is left out where it has its default, for the sake of earlier readers."""
-    return {name: v for name, v in row.items() if (name, v) not in LATER_DEFAULTS.items()}
-
-
-def _datastore_line(row: JsonObject) -> JsonObject:
-    line = row | {"open_to_persons": bool(row["open_to_persons"])}
-    if line.pop("check_formats"):
-        line["check_formats"] = True
-    for name in ("indexes", "history_days"):
-        if not line[name]:
-            del line[name]
-    return line
+def _with_flags(row: JsonObject, *names: str) -> JsonObject:
+    """SQLite gives true and false as 1 and 0."""
+    return row | {name: bool(row[name]) for name in names}
 
 
 class Exporter:
@@ -104,15 +86,15 @@ class Exporter:
         erasures = await find_clearings(self._snapshot, self._workspace_id, "person")
         self._being_erased = {erasure.name for erasure in erasures}
         setting = MEMORIES.withholds_everything(workspace_id=self._workspace_id)
-        version, languages = await self._needs()
         header = {
             "format": FORMAT,
-            "version": version,
+            "version": VERSION,
             "workspace_id": self._workspace_id,
             "exported_at": now_ms(),
             "withhold_everything": bool(await self._snapshot.value(setting)),
+            "languages": await self._languages(),
         }
-        self._gather("header", header | ({"languages": sorted(languages)} if languages else {}))
+        self._gather("header", header)
         await self._functions()
         await self._datastores()
         await self._events()
@@ -123,21 +105,10 @@ class Exporter:
         await self._send(bytes(self._piece))
         return Transfer(self._workspace_id, dict(self._counts), dict(self._left_out))
 
-    async def _needs(self) -> tuple[int, set[str]]:
-        """What a reader must know: a version of the format, and languages."""
-        version, languages = 1, set()
-        async for row in self._rows(SQL.definitions, "function_id", "version"):
-            version = max(version, version_for(line := _version_line(row)))
-            if "language" in line:
-                languages.add(line["language"])
-        async for row in self._rows(SQL.functions, "name"):
-            version = max(version, 2 if row["journal_days"] else 1)
-        async for row in self._rows(SQL.datastores, "name"):
-            is_later = row["check_formats"] or row["indexes"] or row["history_days"]
-            version = max(version, 2 if is_later else 1)
-        async for _ in self._rows(SQL.event_sequences, "datastore"):
-            version = max(version, 2)
-        return version, languages
+    async def _languages(self) -> list[str]:
+        """Of its sources, so that a reader can prepare their interpreters first."""
+        rows = self._rows(SQL.definitions, "function_id", "version")
+        return sorted({row.get("language", "wasm") async for row in rows} - {"wasm"})
 
     async def _functions(self) -> None:
         async for row in self._rows(SQL.modules, "sha256", limit=4):
@@ -147,16 +118,16 @@ class Exporter:
             else:
                 await self._write("module", row)
         async for function in self._rows(SQL.functions, "name"):
-            await self._write("function", _function_line(function))
+            await self._write("function", _with_flags(function, "enabled"))
             async for version in self._rows(SQL.function_versions, "version", id=function["id"]):
-                await self._write("function_version", _version_line(version))
+                await self._write("function_version", version)
 
     async def _datastores(self) -> None:
         """Rows are found by their datastore, so those of a deleted one never are."""
         names = []
         async for row in self._rows(SQL.datastores, "name"):
             names.append(row["name"])
-            await self._write("datastore", _datastore_line(row))
+            await self._write("datastore", _with_flags(row, "open_to_persons", "check_formats"))
         for name in names:
             await self._records(name)
         for name in names:
