@@ -1,29 +1,39 @@
 """Random queries on random records, against `model`."""
 
+from contextlib import suppress
 from random import Random
 
 import pytest
 import trio
 
+from greenroom import GreenroomError
 from tests.access.test_keys import Issuer
 from tests.access.test_policy import rule
-from tests.queries.model import INDEXES, KEYS, expected, random_data, random_query
+from tests.queries.model import INDEXES, KEYS, Fails, expected, in_order, random_data, random_query
 from tests.queries.rig import keys_of, put, query, register_puppet, store, until_ready
 from tests.support.checkouts import together
 
 indexed_or_not = pytest.mark.parametrize("indexes", [[], INDEXES], ids=["plain", "indexed"])
 
 
-async def all_pages(handle, asked):
-    keys, totals, cursor = [], [], ""
-    while cursor is not None:
+async def check_pages(handle, records, asked, most=999):
+    """Gives the number of pages, which is 0 if the query fails as it should."""
+    rest, cursor = in_order(records, asked["order"]), None
+    for pages in range(1, most + 1):
+        try:
+            keys, has_more, totals = expected(records, asked, set(rest).__contains__)
+        except Fails as fails:
+            with pytest.raises(GreenroomError, match="The query cannot") as refusal:
+                await handle.records.query("things", **asked, cursor=cursor)
+            assert refusal.value.field.partition(".")[0] in fails.args[0], asked
+            return 0
         page = await handle.records.query("things", **asked, cursor=cursor)
-        assert len(page.data) == asked["limit"] or page.next_cursor is None
-        assert page.data or not cursor
-        keys, cursor = keys + keys_of(page), page.next_cursor
-        totals.append({"count": page.count, "sums": page.sums} if "count" in asked else {})
-    assert all(each == totals[0] for each in totals)
-    return keys, totals[0]
+        assert (keys_of(page), bool(page.next_cursor)) == (keys, has_more), asked
+        assert not totals or {"count": page.count, "sums": page.sums} == totals, asked
+        if not has_more:
+            return pages
+        rest, cursor = rest[rest.index(keys[-1]) + 1 :], page.next_cursor
+    return most
 
 
 @indexed_or_not
@@ -52,13 +62,8 @@ async def test_every_page_is_as_the_list_says_for_every_caller(runtime, keys, sh
         (await issuer.handle(policy=policy), {k: shared[k] for k in shared.keys() & allowed}),
         (await issuer.visitor("ann", policy=policy), {k: anns[k] for k in anns.keys() & allowed}),
     ]
-    with_matches = 0
-    for _ in range(120):
-        (handle, records), asked = random.choice(callers), random_query(random)
-        matches, totals = expected(records, asked)
-        assert await all_pages(handle, asked) == (matches if asked["limit"] else [], totals), asked
-        with_matches += len(matches) > asked["limit"] > 0
-    assert with_matches > 20
+    pages = [await check_pages(*random.choice(callers), random_query(random)) for _ in range(200)]
+    assert sum(each > 1 for each in pages) > 20 and pages.count(0) > 10
 
 
 async def test_so_is_a_page_that_takes_many_rounds_and_large_records(shop):
@@ -72,12 +77,7 @@ async def test_so_is_a_page_that_takes_many_rounds_and_large_records(shop):
         asked = random_query(random) | {"limit": random.choice([7, 200])}
         if random.random() < 0.2:  # In over a thousand entries, so that the order is tried first.
             asked["where"] = {"title": {"words": "mu"}}
-        (matches, totals), size, cursor = expected(records, asked), asked["limit"], None
-        for start in range(0, min(len(matches), 2 * size) or 1, size):
-            page = await shop.records.query("things", **asked, cursor=cursor)
-            assert keys_of(page) == matches[start : start + size], asked
-            assert not totals or {"count": page.count, "sums": page.sums} == totals
-            cursor = page.next_cursor
+        await check_pages(shop, records, asked, most=2)
 
 
 def as_read(asked):
@@ -106,7 +106,12 @@ async def test_a_call_sees_the_writes_of_the_calls_before_it(shop, indexes):
     questions = []
     while len(questions) < 16:
         asked = random_query(random)
-        if len(expected(records["ann"] | records[None], asked)[0]) > 2:
+        page = []
+        with suppress(Fails):
+            page, _, _ = expected(records["ann"] | records[None], asked | {"limit": 3})
+        if len(page) == 3 and all(
+            None not in each.values() or each["optional"] for each in asked["where"].values()
+        ):
             read, operands = as_read(asked)
             name = f"q{len(questions)}"
             await register_puppet(shop, name, read, turn, writes=["things", "turns"])
@@ -129,25 +134,25 @@ async def test_a_call_sees_the_writes_of_the_calls_before_it(shop, indexes):
         return {key: random.choice([None, random_data(random)]) for key in random.sample(KEYS, 2)}
 
     checked = 0
-    for _ in range(4):
+    for _ in range(6):
         answers = await together(
             *(
                 call(random.choice(questions), random.choice([None, "ann"]), some_changes())
                 for _ in range(80)
             )
         )
-        assert {answer.error_code for answer, *_ in answers} <= {None, "denied_by_policy"}
+        for answer, *_ in answers:
+            is_unfit = "The read 'found' cannot" in answer.text
+            assert answer.error_code in (None, "denied_by_policy") or is_unfit, answer.text
         done = [each for each in answers if each[0].result]
         done.sort(key=lambda each: each[0].result["reads"]["turn"]["next"])
         for answer, (name, asked, _, _, after), person, changes in done:
             found, seen = answer.result["reads"]["found"], records[person] | records[None]
-            matches, totals = expected(seen, asked)
-            if after:  # The record at which the cursor was made, as it then was.
-                order = {"order": asked["order"]}
-                matches = [key for key in matches if follows(key, seen[key], after, order)]
-            page = matches[: asked["limit"]]
+            # `after` is the record at which the cursor was made, as it then was.
+            rest = {k for k in seen if not after or follows(k, seen[k], after, asked["order"])}
+            page, has_more, totals = expected(seen, asked, rest.__contains__)
             assert [(r["key"], r["data"]) for r in found["records"]] == [(k, seen[k]) for k in page]
-            assert bool(found["next_cursor"]) == (0 < len(page) < len(matches))
+            assert bool(found["next_cursor"]) == has_more
             assert found.get("count") == totals.get("count")
             # The puppet rounds an integer of more than 64 bits.
             assert found.get("sums", {}) == pytest.approx(totals.get("sums", {}), rel=1e-15, abs=0)
@@ -161,7 +166,7 @@ async def test_a_call_sees_the_writes_of_the_calls_before_it(shop, indexes):
 def follows(key, data, earlier, order):
     """Whether a record comes after the `earlier` one, which may have had the same key."""
     if key != earlier[0]:
-        return expected({key: data, earlier[0]: earlier[1]}, order)[0][1] == key
+        return in_order({key: data, earlier[0]: earlier[1]}, order)[1] == key
     pairs = ({"1": data, "2": earlier[1]}, {"2": data, "1": earlier[1]})
-    is_later = [expected(pair, order)[0][1] for pair in pairs] == ["1", "2"]
-    return is_later and "$key" not in order["order"]
+    is_later = [in_order(pair, order)[1] for pair in pairs] == ["1", "2"]
+    return is_later and "$key" not in order

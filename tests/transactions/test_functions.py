@@ -2,26 +2,16 @@
 
 import base64
 import hashlib
-from contextlib import contextmanager
 
-import pytest
 from msgspec.structs import asdict
 
 import greenroom
 from tests.access.test_keys import function_tools
 from tests.support import guests
+from tests.support.refusals import refused
 
 MIB = 1024 * 1024
 ANYTHING = {"description": "A tool.", "parameters": {"type": "object"}}
-
-
-@contextmanager
-def refused(code, field=..., saying=""):
-    with pytest.raises(greenroom.GreenroomError) as caught:
-        yield
-    error = caught.value
-    assert (error.code, error.field if field is not ... else ...) == (code, field), error.message
-    assert saying in error.message
 
 
 async def register(shop, name, module, **fields):

@@ -1,7 +1,7 @@
 """Queries that come straight from a caller. They wait for no write, and hold up none."""
 
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.limits import KIB, Limits
 from greenroom.runtime.paging import PAGE_BYTES
 from greenroom.runtime.transactions.datastores import QueryPage
@@ -14,7 +14,7 @@ from greenroom.runtime.transactions.waves.scans import (
     datastores_shown,
     loaded_bytes,
 )
-from greenroom.runtime.transactions.waves.search import Search, TooBroad
+from greenroom.runtime.transactions.waves.search import Search, TooBroad, UnfitValue
 from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Outdated
 from greenroom.storage.engine.database import Database, Reader
@@ -53,7 +53,7 @@ class Querier:
     ) -> QueryPage:
         loaded: Loaded = {}
         search = Search(
-            query,
+            query.under(plan.datastore.schema),
             Visibility(caller.policy, caller.person),
             plan.indexes,
             loaded=loaded,
@@ -67,6 +67,9 @@ class Querier:
                 found = search.advance({})
             except TooBroad as refusal:
                 raise GreenroomError("query_too_broad", f"The query {refusal}") from None
+            except UnfitValue as unfit:
+                example = f" See the record {unfit.key!r}." if unfit.key else ""
+                raise invalid(unfit.field, f"The query {unfit}{example}") from None
             if isinstance(found, list):
                 return found
             records = [match.record.as_record(match.place.key) for match in found.matches]

@@ -8,12 +8,16 @@ fewer records. It cannot be told of a record, counter or query that the call did
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.documents import JsonObject, canonical, decode, encode, encode_sorted
 from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.limits import Limits
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE
 from greenroom.runtime.sandbox import Program
 from greenroom.runtime.transactions.journal import CallSummary, Difference, StoredCall
+from greenroom.runtime.transactions.queries.query import EVERY_MATCH, Query
 from greenroom.runtime.transactions.waves.invocation import input_without_reads, read_output
 from greenroom.runtime.transactions.waves.plans import FunctionPlan
 from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup, QueryLookup
@@ -52,7 +56,9 @@ def input_for(
     document = input_without_reads(plan, kept["arguments"], call.subject, call.at, call.id)
     if not plan.reads:
         return document
-    answers = dict(_answers_in(kept, first, call, limits))
+    answers = dict(
+        _answers_in(kept, first, call, limits, is_rerun=plan.function.reads == first.function.reads)
+    )
     reads = document["reads"] = {}
     for declared, read in zip(plan.function.reads, plan.reads, strict=True):
         lookup = read.look_up(document, _EVERYTHING, limits)
@@ -65,19 +71,42 @@ def input_for(
 
 
 def _answers_in(
-    kept: JsonObject, plan: FunctionPlan, call: CallSummary, limits: Limits
+    kept: JsonObject, plan: FunctionPlan, call: CallSummary, limits: Limits, *, is_rerun: bool
 ) -> Iterator[tuple[Hashable, Any]]:
+    """`is_rerun` says that the version which is to run has the same reads."""
     reads: JsonObject = {}  # Each expression sees only the reads before its own, as it did then.
     document = kept | {"reads": reads}
     for declared, read in zip(plan.function.reads, plan.reads, strict=True):
         if read.alias not in kept.get("reads", ()):
             return
-        questions = _questions(declared, read.look_up(document, _EVERYTHING, limits), plan, call)
+        try:
+            lookup = read.look_up(document, _EVERYTHING, limits)
+        except CallFailed:  # An earlier release let it pass. The other reads can still be used.
+            lookup = None
         entry = reads[read.alias] = kept["reads"][read.alias]
-        if questions:
+        if isinstance(lookup, QueryLookup):
+            for query in _answered_by(entry, lookup.query, is_rerun):
+                yield (_person_of(plan, call), query), entry
+        elif lookup and (questions := _questions(declared, lookup, plan, call)):
             yield from zip(
                 questions, entry if declared["kind"] == "records" else [entry], strict=True
             )
+
+
+def _answered_by(entry: JsonObject, query: Query, is_rerun: bool) -> Iterator[Query]:
+    """The queries that would have been given this entry, which may differ in their limit."""
+    size, is_whole = len(entry["records"]), query.limit and entry["next_cursor"] is None
+    # An earlier release gave a read without a limit one page, which is not every match.
+    if is_whole or is_rerun or query.limit != EVERY_MATCH:
+        yield query
+    if is_whole:
+        yield replace(query, limit=EVERY_MATCH)
+    if size == DEFAULT_PAGE_SIZE or (is_whole and size < DEFAULT_PAGE_SIZE):
+        yield replace(query, limit=DEFAULT_PAGE_SIZE)
+
+
+def _person_of(plan: FunctionPlan, call: CallSummary) -> str | None:
+    return call.subject if plan.function.runs_as == "caller" else None
 
 
 def _questions(
@@ -86,7 +115,7 @@ def _questions(
     """What the read asks for, in terms that all versions share. None if its key is null."""
     if isinstance(lookup, CounterLookup):
         return [lookup.key]
-    person = call.subject if plan.function.runs_as == "caller" else None
+    person = _person_of(plan, call)
     if isinstance(lookup, QueryLookup):
         return [(person, lookup.query)]
     keys = lookup.keys

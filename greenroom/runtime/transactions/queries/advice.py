@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.transactions.queries.declared import (
     is_undeclared,
@@ -10,8 +12,9 @@ from greenroom.runtime.transactions.queries.declared import (
 )
 from greenroom.runtime.transactions.queries.entries import Index, numbered
 from greenroom.runtime.transactions.queries.fields import INDEXED_FIELDS
+from greenroom.runtime.transactions.queries.numerals import is_numeral
 from greenroom.runtime.transactions.queries.planner import RANGE_TESTS, plans_for, plans_on
-from greenroom.runtime.transactions.queries.query import Query
+from greenroom.runtime.transactions.queries.query import COMPARISONS, EVERY_MATCH, Query
 from greenroom.runtime.transactions.queries.values import KEY
 
 
@@ -58,6 +61,14 @@ def advice_for(query: Query, indexes: Sequence[Index]) -> str:
             return f"The index {_spelt(index)} would serve it, but is still being built."
     if wanted := _index_to_add(query, indexes):
         return f"Add {_spelt(wanted)} to the indexes of {query.datastore!r}."
+    for each in query.conditions:
+        is_text = each.field in query.text_fields
+        if each.test in COMPARISONS and is_numeral(each.operand[1]) and not is_text:
+            return f"If {each.field!r} is text, call it a string in the datastore's schema."
+    if query.limit == EVERY_MATCH and not query.has_totals:
+        wanted = _index_to_add(replace(query, limit=1), indexes)
+        and_index = f" and the index {_spelt(wanted)}" if wanted else ""
+        return f"It reads every match, so give it narrower conditions, or a limit{and_index}."
     return "Another index would not help, so give it narrower conditions."
 
 

@@ -6,8 +6,15 @@ from typing import Any
 
 from greenroom.runtime.documents import JsonObject, field_name, printable
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.paging import DEFAULT_PAGE_SIZE
 from greenroom.runtime.transactions.expressions import Expression, explain_root
-from greenroom.runtime.transactions.queries.query import Query, checked_limit, condition, make_query
+from greenroom.runtime.transactions.queries.query import (
+    EVERY_MATCH,
+    Query,
+    checked_limit,
+    condition,
+    make_query,
+)
 
 Path = tuple[str, ...]
 
@@ -27,7 +34,11 @@ class DeclaredQuery:
             if path[0] == "where" and any(map(_is_fleeting, self._expressions[source].roots()))
         }
 
-    def bound(self, evaluate: Callable[[Expression], Any]) -> Query:
+    def bound(
+        self, evaluate: Callable[[Expression], Any], may_be_null: Callable[[Expression], bool]
+    ) -> Query:
+        """`may_be_null` is asked about each required operand that gives null."""
+
         def value_of(given: Any) -> Any:
             if type(given) is list:
                 return [value_of(each) for each in given]
@@ -39,13 +50,38 @@ class DeclaredQuery:
                 problem = f"`{printable(given)}` could not be evaluated: {error}."
                 raise invalid(None, problem) from None
 
+        def operand_of(field: str, test: str, given: Any) -> Any:
+            operand = value_of(given)
+            if read["where"][field].get("optional"):
+                return operand
+            pairs = zip(given, operand, strict=True) if type(given) is list else [(given, operand)]
+            for source, value in pairs:
+                has_null = value is None or (type(value) is list and None in value)
+                if has_null and not may_be_null(self._expressions[source]):
+                    raise _null_operand(("where", field, test), source)
+            return operand
+
         read = self._read
         where = {
-            field: {test: value_of(operand) for test, operand in conditions.items()}
+            field: {test: operand_of(field, test, given) for test, given in conditions.items()}
             for field, conditions in (read.get("where") or {}).items()
         }
         paging = {name: value_of(read.get(name)) for name in ("limit", "cursor")}
-        return make_query(read["datastore"], read | paging | {"where": where}, self._fleeting)
+        fields = read | paging | {"where": where}
+        return make_query(read["datastore"], fields, self._fleeting, _default_limit(read))
+
+
+def _null_operand(path: Path, source: str) -> GreenroomError:
+    return _fault(
+        path,
+        f"needs a value, but `{printable(source)}` gave null. That would match nothing, and a "
+        "write must not rest on it. Give the value, or make the condition optional",
+    )
+
+
+def _default_limit(read: JsonObject) -> int:
+    """A read without a cursor cannot ask for a second page, so its first must be whole."""
+    return EVERY_MATCH if read.get("cursor") is None else DEFAULT_PAGE_SIZE
 
 
 def sample_of(read: JsonObject) -> Query:
@@ -55,7 +91,9 @@ def sample_of(read: JsonObject) -> Query:
         field: {test: samples.get(test, "a") for test in conditions if test != "optional"}
         for field, conditions in (read.get("where") or {}).items()
     }
-    return make_query(read["datastore"], read | {"where": where, "limit": None, "cursor": None})
+    limit = _default_limit(read) if read.get("limit") is None else DEFAULT_PAGE_SIZE
+    fields = read | {"where": where, "limit": None, "cursor": None}
+    return make_query(read["datastore"], fields, default_limit=limit)
 
 
 def undeclared_arguments(read: JsonObject, parameters: JsonObject) -> Iterator[tuple[Path, str]]:

@@ -31,6 +31,7 @@ MANY_WORDS = "*"
 
 # From the first entry of each kind of value to the first beyond.
 KINDS = {BOOLEAN: ("1", "3"), NUMBER: ("3", "6"), TEXT: ("6", "7")}
+NUMERALS = ("6-", "6:")  # The same for the texts that begin with a minus sign or a digit.
 _ESCAPES = str.maketrans({"\x01": "\x03a", "\x02": "\x03b", "\x03": "\x03c"})
 _COMPLEMENTS = str.maketrans("0123456789abcdef", "fedcba9876543210")
 

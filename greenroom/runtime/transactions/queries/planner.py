@@ -1,4 +1,8 @@
-"""The ranges of an index that hold every match of a query, and perhaps other records too."""
+"""The ranges of an index that hold every match of a query, and perhaps other records too.
+
+They also hold every record for which a condition is unclear because of a numeral, so that a query
+fails for such a record with an index just as it does without.
+"""
 
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -8,32 +12,36 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from greenroom.runtime.limits import LONGEST_KEY
-from greenroom.runtime.ranges import EVERYTHING, Range, within
+from greenroom.runtime.ranges import EVERYTHING, Range, union, within, without
 from greenroom.runtime.transactions.queries.entries import (
     CUT,
     END,
     KEYS,
     KINDS,
     MANY_WORDS,
+    NUMERALS,
     Index,
     encoded,
     stem,
     text_stem,
     word_stem,
 )
-from greenroom.runtime.transactions.queries.query import Condition, Query
-from greenroom.runtime.transactions.queries.values import KEY, TEXT
+from greenroom.runtime.transactions.queries.numerals import is_numeral
+from greenroom.runtime.transactions.queries.query import COMPARISONS, Condition, Query
+from greenroom.runtime.transactions.queries.values import KEY, NUMBER, TEXT
 
-RANGE_TESTS = ("gt", "gte", "lt", "lte", "prefix")
+RANGE_TESTS = (*COMPARISONS, "prefix", "numeral")
 MOST_RANGES = 512  # Where several `in` would multiply to more, the later ones do not narrow.
 MOST_WORD_PLANS = 6
-_PAST_ALL = chr(sys.maxunicode) * (LONGEST_KEY + 1)
+PAST_ALL = chr(sys.maxunicode) * (LONGEST_KEY + 1)
 
 
 class Span(NamedTuple):
     low: str
     high: str  # The first that is not in it.
-    skip: int = 0  # How many characters of its entries come before the value that orders them.
+    # How many characters of its entries come before the value that orders them. None for a span
+    # that holds no match, and is only searched for numerals.
+    skip: int | None = 0
 
 
 class IndexPlan(Struct, frozen=True):
@@ -69,7 +77,7 @@ def plans_for(
         cut = (
             part for low, high, _ in of_keys.ranges for part in within(readable, Range(low, high))
         )
-        of_keys = replace(of_keys, ranges=[Span(low, high or _PAST_ALL) for low, high in cut])
+        of_keys = replace(of_keys, ranges=[Span(low, high or PAST_ALL) for low, high in cut])
     plans = [of_keys, *(plan for index in indexes for plan in plans_on(query, index))]
     plans.sort(key=lambda plan: (-len(plan.used), not plan.is_ordered, plan.has_ties))
     best: list[IndexPlan] = []
@@ -98,11 +106,14 @@ def plans_on(query: Query, index: Index) -> Iterator[IndexPlan]:
 def _plan_on_fields(query: Query, index: Index) -> IndexPlan:
     used: list[Condition] = []
     starts: list[tuple[str, ...]] = [()]  # The encoded values of the first fields, for each range.
+    ranges: list[Span] = []
     for field in index.fields:
         choices = _on(query, field, ["in"])
         if not choices or len(starts) * len(choices[0].operand) > MOST_RANGES:
             break
         used.append(choices[0])
+        for low, high in _numerals_beside(choices[0]):
+            ranges += (Span("".join((*at, low)), "".join((*at, high)), None) for at in starts)
         values = [encoded(value) for value in sorted(choices[0].operand)]
         starts = [(*start, value) for start in starts for value in values]
 
@@ -112,13 +123,12 @@ def _plan_on_fields(query: Query, index: Index) -> IndexPlan:
         spans = _key_spans(bounding, MOST_RANGES // len(starts))
     else:
         used += (bounding := _on(query, fields[pinned], RANGE_TESTS))
-        spans = [_within(map(_value_span, bounding), "0", "7")]
+        spans = _value_spans(query, bounding)
 
-    is_ordered = query.order in fields[: pinned + 1] and not query.has_totals
+    is_ordered = query.order in fields[: pinned + 1] and not query.needs_every_match
     place = fields.index(query.order) if is_ordered else 0
     by_key, has_ties = place == len(index.fields), place < len(index.fields) - 1
     rest = _span_after_cursor(query, by_key, has_ties) if is_ordered else None
-    ranges = []
     for start in starts:
         prefix, lead = "".join(start), "".join(start[:place])
         for low, high in spans:
@@ -140,7 +150,39 @@ def _within(spans: Iterable[tuple[str, str]], low: str, high: str) -> tuple[str,
     return low, high
 
 
+def _numerals_beside(choice: Condition) -> list[tuple[str, str]]:
+    """Where a numeral could spell one of the values of an `in`, without being one itself."""
+    if choice.field == KEY or all(rank != NUMBER for rank, _ in choice.operand):
+        return []
+    spans = [Range(*NUMERALS)]
+    for value in choice.operand:
+        if value[0] == TEXT:
+            spans = without(spans, Range.with_prefix(encoded(value)))
+    return _closed(spans)
+
+
+def _value_spans(query: Query, conditions: Sequence[Condition]) -> list[tuple[str, str]]:
+    spans = [Range("0", "7")]
+    for each in conditions:
+        allowed = [_value_span(each)]
+        if each.test in COMPARISONS and each.field != KEY:
+            rank, operand = each.operand
+            if rank == NUMBER:
+                allowed.append(NUMERALS)
+            elif is_numeral(operand) and each.field not in query.text_fields:
+                allowed += [KINDS[NUMBER], NUMERALS]
+        bounds = union(Range(low, high) for low, high in allowed if low < high)
+        spans = [part for bound in bounds for part in within(spans, bound)]
+    return _closed(spans)
+
+
+def _closed(ranges: Iterable[Range]) -> list[tuple[str, str]]:
+    return [(low, high or PAST_ALL) for low, high in ranges]
+
+
 def _value_span(condition: Condition) -> tuple[str, str]:
+    if condition.test == "numeral":
+        return NUMERALS
     if condition.test == "prefix":
         return (start := text_stem(condition.operand)), _past(start)
     (low, high), start = KINDS[condition.operand[0]], stem(condition.operand)
@@ -151,7 +193,7 @@ def _value_span(condition: Condition) -> tuple[str, str]:
 
 
 def _key_spans(conditions: Sequence[Condition], most: int) -> list[tuple[str, str]]:
-    low, high = _within((_key_span(c) for c in conditions if c.test != "in"), "", _PAST_ALL)
+    low, high = _within((_key_span(c) for c in conditions if c.test != "in"), "", PAST_ALL)
     for each in conditions:
         if each.test == "in" and len(each.operand) <= most:
             keys = sorted(key for rank, key in each.operand if rank == TEXT and low <= key < high)
@@ -166,8 +208,8 @@ def _key_span(condition: Condition) -> tuple[str, str]:
         return "", ""
     text = text[: LONGEST_KEY + 1]
     return {
-        "gt": (text + END, _PAST_ALL),
-        "gte": (text, _PAST_ALL),
+        "gt": (text + END, PAST_ALL),
+        "gte": (text, PAST_ALL),
         "lt": ("", text),
         "lte": ("", text + END),
         "prefix": (text, _past(text)),
@@ -180,9 +222,9 @@ def _span_after_cursor(query: Query, by_key: bool, has_ties: bool) -> tuple[str,
     value, key = query.after
     start = "" if by_key else stem(value)
     if has_ties or start.endswith(CUT):
-        return ("", _past(start)) if query.is_descending else (start, _PAST_ALL)
-    return ("", start + key) if query.is_descending else (start + key + END, _PAST_ALL)
+        return ("", _past(start)) if query.is_descending else (start, PAST_ALL)
+    return ("", start + key) if query.is_descending else (start + key + END, PAST_ALL)
 
 
 def _past(prefix: str) -> str:
-    return Range.with_prefix(prefix).end or _PAST_ALL
+    return Range.with_prefix(prefix).end or PAST_ALL

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import math
 import operator
+import sys
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
@@ -21,10 +22,21 @@ from greenroom.runtime.documents import (
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE
 from greenroom.runtime.transactions.queries.fields import MOST_OPERANDS, MOST_RECORDS, WORDS_CHARS
-from greenroom.runtime.transactions.queries.values import KEY, OTHER, Ranked, ranked, value_at
+from greenroom.runtime.transactions.queries.numerals import as_number, is_declared_text, is_numeral
+from greenroom.runtime.transactions.queries.values import (
+    KEY,
+    NUMBER,
+    OTHER,
+    Ranked,
+    ranked,
+    value_at,
+)
 from greenroom.runtime.transactions.queries.words import folded, words_in
 
 Position = tuple[Ranked, str]  # A record's place in the order: its value there, and its key.
+
+EVERY_MATCH = sys.maxsize  # The limit of a read that does not page.
+COMPARISONS = ("gt", "gte", "lt", "lte")
 
 
 def _compared(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Ranked], bool]:
@@ -48,6 +60,7 @@ _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "lte": _compared(operator.le),
     "prefix": lambda value, operand: type(value) is str and value.startswith(operand),
     "words": _has_words,
+    "numeral": lambda value, _: is_numeral(value),  # Only for `Query.of_numerals`.
 }
 
 
@@ -59,6 +72,27 @@ class Condition(Struct, frozen=True):
     operand: Any
     is_fleeting: bool = False  # Its operand is made of the call's time, and differs at each page.
 
+    def is_unclear_for(self, value: Any, text_fields: Container[str]) -> bool:
+        """Whether the test would take a numeral for text, where a number may have been meant."""
+        if self.field == KEY:
+            return False
+        if self.test in COMPARISONS:
+            rank, operand = self.operand
+            if rank == NUMBER:
+                return is_numeral(value)
+            is_number = is_numeral(value) or ranked(value)[0] == NUMBER
+            return is_number and is_numeral(operand) and self.field not in text_fields
+        if self.test == "in":
+            return _spells_one_of(value, self.operand) and ranked(value) not in self.operand
+        if self.test == "has" and type(value) is list and self.operand[0] == NUMBER:
+            is_spelt = any(_spells_one_of(item, [self.operand]) for item in value)
+            return is_spelt and self.operand not in map(ranked, value)
+        return self.test == "ne" and _spells_one_of(value, [self.operand])
+
+
+def _spells_one_of(value: Any, operands: Container[Ranked]) -> bool:
+    return is_numeral(value) and (NUMBER, as_number(value)) in operands
+
 
 class Query(Struct, frozen=True, cache_hash=True):
     datastore: str
@@ -69,16 +103,39 @@ class Query(Struct, frozen=True, cache_hash=True):
     count: bool
     summed: tuple[str, ...]
     after: Position | None = None
+    text_fields: frozenset[str] = frozenset([KEY])  # Those whose numerals are ordered as text.
 
     @property
     def has_totals(self) -> bool:
         return self.count or bool(self.summed)
 
-    def matches(self, key: str, data: JsonObject) -> bool:
+    @property
+    def needs_every_match(self) -> bool:
+        return self.has_totals or self.limit == EVERY_MATCH
+
+    def matches(self, key: str, data: JsonObject) -> bool | Condition:
+        """A condition, if only that one's being unclear keeps the answer open."""
+        answer: bool | Condition = True
         for each in self.conditions:
-            if not _TESTS[each.test](value_at(each.field, key, data), each.operand):
+            value = value_at(each.field, key, data)
+            if each.is_unclear_for(value, self.text_fields):
+                answer = each
+            elif not _TESTS[each.test](value, each.operand):
                 return False
-        return True
+        return answer
+
+    def under(self, schema: JsonObject | None) -> "Query":
+        """For a datastore with this schema."""
+        if schema is None:
+            return self
+        ordered = {self.order, *(c.field for c in self.conditions if c.test in COMPARISONS)}
+        texts = {field for field in ordered if field == KEY or is_declared_text(schema, field)}
+        return replace(self, text_fields=self.text_fields | texts)
+
+    def of_numerals(self) -> "Query":
+        """For the first match that has a numeral in the field of the order."""
+        conditions = (*self.conditions, Condition(self.order, "numeral", None))
+        return replace(self, conditions=conditions, limit=1, count=False, summed=(), after=None)
 
     def of_nothing(self) -> "Query":
         """For a datastore that the caller cannot tell from an empty one."""
@@ -120,7 +177,10 @@ _encode_sets_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
 def make_query(
-    datastore: str, fields: Mapping[str, Any], fleeting: Container[tuple[str, str]] = ()
+    datastore: str,
+    fields: Mapping[str, Any],
+    fleeting: Container[tuple[str, str]] = (),
+    default_limit: int = DEFAULT_PAGE_SIZE,
 ) -> Query:
     """From a request's `fields`, whose operands, `limit` and `cursor` are yet to be checked."""
     conditions = [
@@ -135,16 +195,16 @@ def make_query(
         tuple(conditions),
         order.removeprefix("-"),
         order.startswith("-"),
-        checked_limit(fields.get("limit")),
+        checked_limit(fields.get("limit"), default_limit),
         bool(fields.get("count")),
         tuple(sorted(set(fields.get("sum") or ()))),
     )
     return query if fields.get("cursor") in (None, "") else query.resumed(fields["cursor"])
 
 
-def checked_limit(limit: Any) -> int:
+def checked_limit(limit: Any, default: int = DEFAULT_PAGE_SIZE) -> int:
     if limit is None:
-        return DEFAULT_PAGE_SIZE
+        return default
     if type(limit) not in (int, float) or limit not in range(MOST_RECORDS + 1):
         raise invalid("limit", f"limit must be a whole number from 0 to {MOST_RECORDS}.")
     return int(limit)

@@ -1,10 +1,11 @@
 """The values of a record's fields: how they are found, compared and added up."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from decimal import MAX_PREC, Context, Decimal, localcontext
 from typing import Any
 
 from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.transactions.queries.numerals import Numeral, is_numeral
 
 KEY = "$key"
 
@@ -36,15 +37,20 @@ def value_at(field: str, key: str, data: JsonObject) -> Any:
     return value
 
 
-def summand(value: Any) -> Summand:
-    """A fraction counts as it is written, so that 0.1 and 0.2 give 0.3."""
+def summand(value: Any) -> Summand | None:
+    """None if it is no number. A fraction counts as it is written, so 0.1 and 0.2 give 0.3."""
     if type(value) is float:
         return Decimal(repr(value))
-    return value if type(value) is int else 0
+    if value is None or type(value) is int:
+        return value or 0
+    return Numeral(value) if is_numeral(value) else None
 
 
-def total(summands: Iterable[Summand]) -> int | float:
+def total(summands: Sequence[Summand]) -> int | float | None:
+    """None if there are numerals among them, and no JSON number holds their sum exactly."""
     with localcontext(_EXACT):
         exact = sum(summands)
         whole = round(exact)
-    return whole if whole == exact or abs(whole) >= 2**53 else float(exact)
+    nearest = whole if whole == exact or abs(whole) >= 2**53 else float(exact)
+    is_exact = whole.bit_length() <= 1023 and Decimal(repr(nearest)) == exact
+    return nearest if is_exact or Numeral not in map(type, summands) else None

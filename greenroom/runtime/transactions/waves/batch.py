@@ -104,8 +104,9 @@ class _DirectWrite(Job[A]):
             )
         # Without the caller's policy: a guard that could be blinded would fail open.
         person = self.context.caller.person if guard.function.runs_as == "caller" else None
+        visibility = Visibility(UNRESTRICTED, person, self.plan.missing, guards_write=True)
         try:
-            output = invocation.output(overlay, Visibility(UNRESTRICTED, person, self.plan.missing))
+            output = invocation.output(overlay, visibility)
         except CallFailed as failure:
             raise refusal(f"failed ({failure.code}): {failure.text}") from None
         # `"data": null` lets a delete pass. For a put it is a failed lookup, and must not.

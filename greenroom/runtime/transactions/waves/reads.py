@@ -13,9 +13,9 @@ from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.functions import expression_field
 from greenroom.runtime.transactions.queries.declared import DeclaredQuery
 from greenroom.runtime.transactions.queries.planner import could_reach
-from greenroom.runtime.transactions.queries.query import Query
+from greenroom.runtime.transactions.queries.query import EVERY_MATCH, Query
 from greenroom.runtime.transactions.waves.read_set import CounterKey, RecordKey, StoredRecord
-from greenroom.runtime.transactions.waves.search import Found, TooBroad
+from greenroom.runtime.transactions.waves.search import Found, TooBroad, UnfitValue
 from greenroom.runtime.transactions.waves.visibility import Visibility
 
 
@@ -32,8 +32,9 @@ class Stored(Protocol):
 
 
 class DeclaredRead(ABC):
-    def __init__(self, read: JsonObject, zone: tzinfo) -> None:
+    def __init__(self, read: JsonObject, zone: tzinfo, has_writes: bool) -> None:
         self._zone = zone
+        self._has_writes = has_writes
         self.alias: str = read["as"]
         self.datastore: str = read["datastore"]
         self._kind: str = read["kind"]
@@ -57,6 +58,7 @@ class DeclaredRead(ABC):
 
 class _ReadOfRecords(DeclaredRead):
     def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        _require_datastore(self.alias, self.datastore, visibility, self._has_writes)
         single = self._kind == "record"
         if (keys := self._evaluate(document)) is not None:
             keys = self._checked([keys] if single else keys, limits)
@@ -76,6 +78,7 @@ class _ReadOfRecords(DeclaredRead):
 
 class _ReadOfCounter(DeclaredRead):
     def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        _require_datastore(self.alias, self.datastore, visibility, self._has_writes)
         name = self._evaluate(document)
         if not isinstance(name, str) or not name:
             raise self._failure("must give a counter's name, as text; a fixed one goes in 'quotes'")
@@ -98,8 +101,13 @@ class QueryRead:
         self._has_writes = has_writes
 
     def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        def may_be_null(operand: Expression) -> bool:
+            if visibility.guards_write:
+                return _is_null_by_design(operand, document["arguments"])
+            return not self._has_writes
+
         try:
-            query = self._declared.bound(lambda expression: expression.search(document, self._zone))
+            query = self._declared.bound(lambda e: e.search(document, self._zone), may_be_null)
         except GreenroomError as error:
             text = f"In the read {self.alias!r}, {error}"
             reason = f"the read {self.alias!r} has an unusable {error.field or 'expression'}"
@@ -113,14 +121,30 @@ class QueryRead:
                 f"{self.alias!r} of {name!r}.",
                 f"the key's policy could hide records from the read {self.alias!r}",
             )
+        _require_datastore(self.alias, name, visibility, self._has_writes)
         is_there = name not in visibility.missing and policy.allows("read", "datastore", name)
         return QueryLookup(self.alias, query if is_there else query.of_nothing(), visibility)
+
+
+def _is_null_by_design(operand: Expression, arguments: JsonObject) -> bool:
+    """A new record has no `previous`. And a record must stay deletable, whatever it lacks."""
+    reads_previous = any(root[:2] == ("arguments", "previous") for root in operand.roots())
+    return arguments["data"] is None or (reads_previous and arguments["previous"] is None)
+
+
+def _require_datastore(alias: str, name: str, visibility: Visibility, has_writes: bool) -> None:
+    """A misspelt datastore reads as empty, and "nobody has claimed it" must not rest on that."""
+    is_missing = name in visibility.missing and visibility.policy.allows("read", "datastore", name)
+    if is_missing and (has_writes or visibility.guards_write):
+        problem = f"read {alias!r} is of the datastore {name!r}, which does not exist"
+        text = f"The {problem}. Create it, or correct the name."
+        raise CallFailed("executor_failed", text, f"the {problem}")
 
 
 def declared_read(read: JsonObject, zone: tzinfo, *, has_writes: bool) -> DeclaredRead | QueryRead:
     if read["kind"] == "query":
         return QueryRead(read, zone, has_writes)
-    return (_ReadOfCounter if read["kind"] == "counter" else _ReadOfRecords)(read, zone)
+    return (_ReadOfCounter if read["kind"] == "counter" else _ReadOfRecords)(read, zone, has_writes)
 
 
 class CounterLookup:
@@ -202,6 +226,18 @@ class QueryLookup:
             text = f"The read {self._alias!r} {refusal}"
             reason = f"the read {self._alias!r} is past the limit scanned_records"
             raise CallFailed("query_too_broad", text, reason) from None
+        except UnfitValue as unfit:
+            reason = f"the read {self._alias!r} met a value that does not fit its {unfit.field}"
+            text = f"The read {self._alias!r} {unfit}"
+            raise CallFailed("executor_failed", text, reason) from None
+        if found.next_cursor and self.query.limit == EVERY_MATCH:
+            raise CallFailed(
+                "query_too_broad",
+                f"The matches of the read {self._alias!r} come to more than "
+                f"{stored.limits.input_bytes} bytes (the limit input_bytes). Give it narrower "
+                "conditions, or a limit and a cursor.",
+                f"the read {self._alias!r} is past the limit input_bytes",
+            )
         if found.next_cursor and len(found.matches) < self.query.limit:
             raise input_too_large(stored.limits)
         if found == self._found:

@@ -11,6 +11,7 @@ class Visibility(Struct, frozen=True):
     person: str | None
     # Datastores that do not exist. They read as empty, though a deleted one may still have rows.
     missing: frozenset[str] = frozenset()
+    guards_write: bool = False  # The reader is a write function.
 
     @property
     def owners(self) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.transactions.queries.entries import END
-from greenroom.runtime.transactions.queries.planner import IndexPlan
+from greenroom.runtime.transactions.queries.planner import PAST_ALL, IndexPlan
 from greenroom.runtime.transactions.queries.query import Query
 from greenroom.runtime.transactions.waves.read_set import RecordKey, StoredRecord
 from greenroom.runtime.transactions.waves.scans import (
@@ -53,7 +53,7 @@ class _Lane:
     owner: str
     low: str
     high: str
-    skip: int
+    skip: int | None
     reached: str | None = None  # The ordered part of its last loaded entry, while more follow.
     waiting: int = 0  # Rows that are loaded, and held back until the other lanes have caught up.
 
@@ -192,7 +192,10 @@ class Walk:
 
 
 def _advance(lane: _Lane, scanned: Scanned, is_backwards: bool) -> list[_Row]:
-    rows = [(row.entry[lane.skip :], lane, row) for row in scanned.rows]
+    if lane.skip is None:  # It is not in order, so its rows go before those of every other lane.
+        rows = [(PAST_ALL if is_backwards else "", lane, row) for row in scanned.rows]
+    else:
+        rows = [(row.entry[lane.skip :], lane, row) for row in scanned.rows]
     lane.waiting += len(rows)
     lane.reached = None if scanned.is_all else rows[-1][0]
     if not scanned.is_all and is_backwards:

@@ -278,6 +278,8 @@ class Overlay:
     def query(self, query: Query, visibility: Visibility) -> Found:
         wave, plan = self._wave, self._job.plan
         indexes = plan.indexes.get(query.datastore, ())
+        if datastore := plan.datastores[query.datastore]:
+            query = query.under(datastore.datastore.schema)
         found = wave.searches.advance(query, visibility, indexes, self.changes)
         if isinstance(found, list):
             raise Missing(found)
