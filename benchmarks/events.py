@@ -65,7 +65,7 @@ async def dead(place, scale):
             await add_webhook_from_the_start(shop, url, receiver_url)
             summary = await race()
             assert was_tried((await shop.webhooks.deliveries("hook", limit=1)).data[0])
-            await shop.webhooks.delete("hook")
+            await shop.webhooks.delete("hook", discard_pending=True)
             await until(lambda: not silent.at_once)
             return summary
 

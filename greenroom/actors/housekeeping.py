@@ -24,6 +24,7 @@ from greenroom.storage.knowledge.memories import TASKS
 from greenroom.storage.transactions.history import expire_all_history
 from greenroom.storage.transactions.journal import expiring_calls
 from greenroom.storage.transactions.schedules import remove_failed
+from greenroom.storage.transactions.watches import SQL as WATCHES
 
 log = logging.getLogger("greenroom.housekeeping")
 SQL = Statements("engine/server")
@@ -33,6 +34,7 @@ _EXPIRING = (
     SQL.sweep_logins,
     SQL.sweep_login_attempts,
     TASKS.sweep,
+    WATCHES.sweep,
 )
 _RETAINED = (
     (AUDIT.sweep_audit, AUDIT_PREFIX),
@@ -67,6 +69,7 @@ class Sweeper:
             try:
                 for statement in _EXPIRING:
                     await self._sweep(Removal(statement, now=self.clock.now_ms()))
+                await self._sweep(Removal(WATCHES.sweep_writes))
                 for removal in await expiring_calls(self.database, self.clock.now_ms()):
                     await self._sweep(removal)
                 await expire_all_history(self.database, self.clock.now_ms(), self.tuning.rows)

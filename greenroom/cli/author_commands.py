@@ -11,6 +11,12 @@ from greenroom.cli.authoring.projects import INTERPRETED, LANGUAGES
 from greenroom.cli.options import DEFAULT_URL, json_option, key_option, limit_option, option
 
 url_option = option("--url", default=DEFAULT_URL, help="The server.")
+# Not from the environment, where it would stay set for every later deploy.
+discard_option = click.option(
+    "--discard-pending",
+    is_flag=True,
+    help="Go ahead even if pending timers or webhook deliveries are dropped or broken.",
+)
 
 
 @click.command()
@@ -86,9 +92,16 @@ def run(
 @option("--no-activate", is_flag=True, help="Leave the live version as it is.")
 @click.option("--plan", is_flag=True, help="Only print what a project would change.")
 @click.option("--prune", is_flag=True, help="Remove what the project does not name.")
+@discard_option
 @json_option
 def deploy(
-    target: Path, url: str, key: str | None, no_activate: bool, as_json: bool, **flags: bool
+    target: Path,
+    url: str,
+    key: str | None,
+    no_activate: bool,
+    discard_pending: bool,
+    as_json: bool,
+    **flags: bool,
 ) -> None:
     """Make a project live, whole or not at all. Or register one function, or its next version."""
     import trio
@@ -105,13 +118,15 @@ def deploy(
         source = click.get_current_context().get_parameter_source("as_json")
         if any(flags.values()) or source == ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--plan, --prune and --json are for a project's {PROJECT}.")
-        return click.echo(trio.run(deploy_function, fields, url, key, not no_activate))
+        said = trio.run(deploy_function, fields, url, key, not no_activate, discard_pending)
+        return click.echo(said)
     if no_activate:
         raise click.UsageError("--no-activate is for one function. A project goes live whole.")
     project = read_project(file)
     for manifest, fields in zip(project.manifests, project.fields["functions"], strict=True):
         if "module" in fields and (module := fields_and_module(manifest)[1]):
             warn_if_stale(module)
+    flags["discard_pending"] = discard_pending
     deployment = trio.run(partial(deploy_project, project, url, key, **flags))
     return click.echo(as_text(deployment) if as_json else account_of(deployment))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from greenroom.cli.author_commands import discard_option
 from greenroom.cli.options import limit_option, model_options, webhook_allow_option
 
 
@@ -15,11 +16,14 @@ from greenroom.cli.options import limit_option, model_options, webhook_allow_opt
     "--bind", metavar="HOST:PORT", help="Where to listen.  [default: 127.0.0.1:8400, if it is free]"
 )
 @click.option("--prune", is_flag=True, help="Remove what the project does not name.")
+@discard_option
 @limit_option
 @model_options
 @webhook_allow_option
-def dev(project: Path, bind: str | None, prune: bool, **settings: Any) -> None:
+def dev(
+    project: Path, bind: str | None, prune: bool, discard_pending: bool, **settings: Any
+) -> None:
     """Serve a project from its folder, and deploy it again whenever a file is saved."""
     from greenroom.cli.dev.serving import run_dev
 
-    run_dev(project, bind, prune, settings)
+    run_dev(project, bind, {"prune": prune, "discard_pending": discard_pending}, settings)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from greenroom.cli.author_commands import url_option
+from greenroom.cli.author_commands import discard_option, url_option
 from greenroom.cli.options import F, json_option, key_option, option
 
 
@@ -90,13 +90,14 @@ def replay(function: str, url: str, key: str | None, as_json: bool, **fields: An
 @click.argument("version", type=click.IntRange(1))
 @url_option
 @key_option
-def activate(function: str, version: int, url: str, key: str | None) -> None:
+@discard_option
+def activate(function: str, version: int, url: str, key: str | None, discard_pending: bool) -> None:
     """Make a version the live one, whether it is newer or older."""
     import trio
 
     from greenroom.cli.authoring.deploying import activate_version
 
-    click.echo(trio.run(activate_version, function, version, url, key))
+    click.echo(trio.run(activate_version, function, version, url, key, discard_pending))
 
 
 COMMANDS = [calls, replay, activate]

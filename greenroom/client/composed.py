@@ -24,7 +24,9 @@ async def call(
     return answer
 
 
-async def deploy(part: Part[Any], /, name: str, **fields: Any) -> Function:
+async def deploy(
+    part: Part[Any], /, name: str, *, discard_pending: bool = False, **fields: Any
+) -> Function:
     functions = awaited(part)
     try:
         deployed: Function = await functions.create(name, **fields)
@@ -33,6 +35,7 @@ async def deploy(part: Part[Any], /, name: str, **fields: Any) -> Function:
             raise
         if (found := await function_named(functions, name)) is None:
             raise not_found("function") from None
+        fields["discard_pending"] = discard_pending
         deployed = await functions.create_version(found.id, **fields)
     return deployed
 

@@ -166,18 +166,28 @@ class Route(Endpoint):
 
     @cached_property
     def _numeric_fields(self) -> set[str]:
+        return self._fields_of(_NUMERIC)
+
+    @cached_property
+    def _boolean_fields(self) -> set[str]:
+        return self._fields_of(("boolean",))
+
+    def _fields_of(self, types: tuple[str, ...]) -> set[str]:
         properties = self.operation.signature.adapter.json_schema()["properties"]
         return {
             name
             for name, schema in properties.items()
-            if any(option.get("type") in _NUMERIC for option in schema.get("anyOf", [schema]))
+            if any(option.get("type") in types for option in schema.get("anyOf", [schema]))
         }
 
     def _typed(self, query: Mapping[str, str]) -> JsonObject:
-        return {
-            name: _as_number(text) if name in self._numeric_fields else text
-            for name, text in query.items()
-        }
+        typed: JsonObject = dict(query)
+        for name, text in query.items():
+            if name in self._numeric_fields:
+                typed[name] = _as_number(text)
+            elif name in self._boolean_fields and text in ("true", "false"):
+                typed[name] = text == "true"
+        return typed
 
     def _with_headers(self, given: JsonObject, exchange: Exchange) -> JsonObject:
         for name, header in self.headers.items():

@@ -6,7 +6,7 @@ import pytest
 
 from greenroom import GreenroomError
 from greenroom.manifests.projects import read_project
-from tests.support import guests
+from tests.support import guests, timers
 
 PROJECT = """\
 functions = ["functions/*"]
@@ -81,6 +81,25 @@ async def test_deploy_plans_applies_and_prunes(folder, remote, shop):
     pruned = await remote("deploy", folder / "staging.toml", "--prune", "--json")
     deleted = {"kind": "datastore", "name": "old", "action": "delete", "fields": []}
     assert json.loads(pruned.stdout)["changes"] == [deleted]
+
+
+async def test_commands_lose_pending_timers_only_with_the_flag(folder, remote, shop):
+    async def needs_the_flag(*arguments):
+        refused = await remote(*arguments)
+        assert refused.exit_code == 1 and "1 pending timer of the function" in refused.stderr
+        done = await remote(*arguments, "--discard-pending")
+        assert done.exit_code == 0
+        return done.stdout
+
+    await timers.furnish(shop)
+    await timers.hold(shop, timers.schedule("a", after_ms=3_600_000))
+    edit(folder / "functions/ping/function.toml", '"ping"', '"release"\nmodule = "ping.wasm"')
+    await needs_the_flag("deploy", folder / "functions/ping")
+    await remote("activate", "release", 1)
+    await needs_the_flag("activate", "release", 2)
+    edit(folder / "functions/ping/function.toml", '"release"', '"ping"')
+    assert "would be dropped" in await needs_the_flag("deploy", folder, "--prune", "--plan")
+    assert "will be dropped" in await needs_the_flag("deploy", folder, "--prune")
 
 
 async def test_a_flag_for_the_other_kind_of_target_is_refused(folder, remote, shop):

@@ -27,7 +27,7 @@ def function(name, result=None, *operations, **fields):
 
 
 def release(number):
-    """`sell` writes what only this release's schema takes, and queries by its index alone."""
+    """`sell` writes what no earlier release's schema takes, and queries by its index alone."""
     field, name = f"f{number % 2}", f"sell-{number}"
     fields = {
         "reads": [query("stock", where={field: {"eq": "`-1`"}})],
@@ -39,7 +39,7 @@ def release(number):
             function(each, {"release": number}, sale, **fields) for each in ("sell", name)
         ],
         "datastores": {
-            "sales": {"schema": {"properties": {"release": {"const": number}}}},
+            "sales": {"schema": {"properties": {"release": {"maximum": number}}}},
             "stock": {"indexes": [{"fields": [field]}]},
             f"log-{number}": {},
         },

@@ -110,7 +110,7 @@ async def test_prune_removes_the_unnamed_but_no_content_and_nothing_that_is_need
 
     gentle = await shop.deployments.apply(**project)
     assert (done(gentle), len(gentle.left_alone)) == (["create function reader"], 15)
-    pruned = await shop.deployments.apply(**project, prune=True)
+    pruned = await shop.deployments.apply(**project, prune=True, discard_pending=True)
     assert len(pruned.changes) == 9
     assert {each.name: each.reason for each in pruned.left_alone} == {
         "full": "it has records",

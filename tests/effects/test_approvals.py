@@ -131,7 +131,7 @@ async def test_a_changed_or_failed_run_writes_nothing_and_is_shown_anew(shop, ow
     with refused("version_conflict", saying="has changed"):
         await owner.approvals.approve(id, 1)
 
-    await shop.datastores.update("tills", schema={"required": ["signed"]})
+    await shop.datastores.update("tills", schema={"properties": {"refunds": {"const": 0}}})
     with refused("version_conflict", saying="does not fit the schema"):
         await owner.approvals.approve(id, 2)
     now = await shop.approvals.get(id)

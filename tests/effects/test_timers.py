@@ -179,7 +179,7 @@ async def test_a_failure_is_retried_for_an_hour_and_then_waits(shop, clock, data
     assert (failing.status, failing.attempts, failing.at) == ("pending", 1, START + 11_000)
     assert "disabled" in failing.last_error
     await shop.functions.update(release.id, enabled=True)
-    await new_version(shop, release, **TARGET | {"internal": False})
+    await new_version(shop, release, **TARGET | {"internal": False}, discard_pending=True)
     await fail_for_good(shop, clock)
     (failed,) = await listed(shop, status="failed", function="release")
     assert (failed.id, failed.attempts) == (failing.id, 6) and "not internal" in failed.last_error
@@ -375,11 +375,11 @@ async def test_schedules_go_with_their_function_or_datastore(shop, clock, databa
     release = await furnish(shop)
     await hold(shop, *map(schedule, "abcdefg"))
     if deleted == "function":
-        await shop.functions.delete(release.id)
+        await shop.functions.delete(release.id, discard_pending=True)
         await register(shop, "release", guests.puppet(), **TARGET)
     else:
         await shop.functions.delete((await shop.functions.list()).data[0].id)
-        await shop.datastores.delete("holds")
+        await shop.datastores.delete("holds", discard_pending=True)
     clock.at_ms += 1000
     assert await listed(shop) == lines_of(await written(shop.export.write), "schedule") == []
     await until(lambda: not sql(database_url, "SELECT 1 FROM clearings"))

@@ -121,6 +121,7 @@ async def test_a_changed_definition_holds_at_once_in_another_process(database_ur
 
         assert (await called(), await written()) == ('{"version": 1}', 201)
         await shop.functions.create_version(function.id, **version(2))
+        await shop.records.put("notes", "k", {"text": "It fits the next schema."})
         await shop.datastores.update("notes", schema={"required": ["text"]})
         assert (await called(), await written()) == ('{"version": 2}', 422)
         await shop.functions.update(function.id, live_version=1)

@@ -63,13 +63,13 @@ async def test_an_update_changes_the_fields_given_and_null_clears(shop):
         await shop.datastores.update("d", schema={"$ref": "#"})
 
 
-async def test_a_schema_applies_to_later_writes_only(shop):
-    await fill(shop, stock={"old": {}})
+async def test_a_new_schema_applies_to_later_writes(shop):
+    await fill(shop, stock={"old": {"left": 0}})
     await shop.datastores.update("stock", schema=NEEDS_LEFT)
     with refused("validation_error", "data", "left"):
         await shop.records.put("stock", "old", {})
     await shop.records.put("stock", "new", {"left": 1})
-    assert await contents(shop, "stock") == {"new": {"left": 1}, "old": {}}
+    assert await contents(shop, "stock") == {"new": {"left": 1}, "old": {"left": 0}}
 
 
 async def test_a_datastore_goes_with_its_records_and_counters_unless_in_live_use(shop):

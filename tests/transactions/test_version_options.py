@@ -89,6 +89,7 @@ async def test_a_datastore_checks_formats_only_if_it_asks(shop):
     await register(shop, "f", answering({"result": {}, "operations": [put]}), writes=["days"])
     assert (await shop.datastores.create("days", schema=DAY)).check_formats is False
     await shop.datastores.batch([put])
+    await shop.records.delete("days", "k")
     await shop.datastores.update("days", check_formats=True)
     assert (await shop.datastores.update("days", description="d")).check_formats is True
     with refused("validation_error", "data", "not a valid date"):

@@ -3,6 +3,9 @@
 It plans without locks, from a catalog whose stamps it notes. The switch takes the locks, and
 writes only if those stamps still stand. Otherwise it plans again.
 
+What the plan does to stored records and to pending work is checked twice: before the slow work, so
+that a refusal comes early, and under the switch's locks, where only what is new is left to check.
+
 A new index must be ready when the function that needs it goes live. So it is first *staged*: it is
 built and kept up like any other, but the datastore's definition does not list it until the switch.
 A deploy that dies leaves it there, for the next one to adopt or to drop.
@@ -15,14 +18,24 @@ from msgspec.structs import replace
 
 from greenroom.actors.core import Core
 from greenroom.actors.deployments.planned_tools import PlannedTools
+from greenroom.actors.effects.pending import PendingWork
+from greenroom.actors.transactions.checks import Checks
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.deployments.planning import Catalog, Compiled, Plan, plan_deployment
-from greenroom.runtime.deployments.projects import DeployedChange, Deployment, ProjectFields
+from greenroom.runtime.deployments.projects import (
+    DeployedChange,
+    Deployment,
+    ProjectFields,
+    blaming,
+)
 from greenroom.runtime.errors import overloaded
+from greenroom.runtime.transactions.demands import record_demand
 from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.deployments.catalog import Stamps, catalog_stamps, contents_of, load_catalog
 from greenroom.storage.deployments.switch import Switch, switch_locks
+from greenroom.storage.effects.webhooks import find_webhook
+from greenroom.storage.engine.database import Reader
 from greenroom.storage.engine.steps import first_rows
 from greenroom.storage.transactions.commit import writing_locks
 from greenroom.storage.transactions.definitions import stamped_datastore
@@ -38,8 +51,10 @@ class Deployer:
         admin: Caller,
         project: ProjectFields,
         compiled: Mapping[str, Compiled],
+        checks: Checks,
         *,
         prune: bool,
+        discard_pending: bool,
     ) -> None:
         self._core = core
         self._database = core.database
@@ -47,7 +62,9 @@ class Deployer:
         self._workspace_id = admin.workspace_id
         self._project = project
         self._compiled = compiled
+        self._checks = checks
         self._prune = prune
+        self._discard_pending = discard_pending
 
     async def deploy(self, *, only_plan: bool) -> Deployment:
         for attempt in range(PLANS):
@@ -56,18 +73,20 @@ class Deployer:
             if stamps != await catalog_stamps(self._database, self._workspace_id):
                 continue
             plan = await self._plan(before)
+            pending = await self._check_data(self._database, plan)
+            pending.settle(self._discard_pending)
             if only_plan:
-                return Deployment(False, plan.changes, plan.left_alone, plan.warnings)
+                return _account(False, plan, plan.changes, pending)
             if await self._build_indexes(before, plan, tidy=attempt == 0):
                 continue
             await self._free_names(plan)
             clearer, shifts = self._core.clearer, _history_shifts(plan)
             for name in (name for name, days in shifts.items() if days > 0):
                 await clearer.settle_history(self._workspace_id, name)
-            if (changes := await self._switch(stamps, before, plan)) is not None:
+            if deployment := await self._checks.run(partial(self._switch, stamps, before, plan)):
                 for name in (name for name, days in shifts.items() if days < 0):
                     await clearer.trim_history(self._workspace_id, name)
-                return Deployment(True, changes, plan.left_alone, plan.warnings)
+                return deployment
         raise overloaded("The workspace's definitions keep changing.")
 
     async def _load(self, stamps: Stamps) -> Catalog:
@@ -86,6 +105,21 @@ class Deployer:
         )
         await PlannedTools(core, self._admin, plan.after).check(self._project)
         return plan
+
+    async def _check_data(self, reader: Reader, plan: Plan) -> PendingWork:
+        """Refuses a schema that stored records do not fit, and finds what work would be lost."""
+        for store in plan.datastores:
+            old, new = store.before, store.after
+            if old and new and (demand := record_demand(old, new, self._admin)):
+                with blaming("datastore", store.name):
+                    demand.require_none(await self._checks.misfits(reader, demand))
+        pending = PendingWork(reader, self._admin)
+        for function in plan.functions:
+            await pending.change_function(self._checks, function.before, function.after)
+        for webhook in plan.webhooks:
+            if stored := await find_webhook(reader, self._workspace_id, webhook.name):
+                await pending.change_webhook(stored, webhook.after)
+        return pending
 
     async def _build_indexes(self, before: Catalog, plan: Plan, *, tidy: bool) -> bool:
         """True if there was work, which has replaced stamps.
@@ -116,12 +150,10 @@ class Deployer:
             if clearing.name in new:
                 await self._core.clearer.free_name(clearing)
 
-    async def _switch(
-        self, stamps: Stamps, before: Catalog, plan: Plan
-    ) -> list[DeployedChange] | None:
+    async def _switch(self, stamps: Stamps, before: Catalog, plan: Plan) -> Deployment | None:
         """None if the plan has proved out of date, and nothing was written."""
         if not plan.changes:
-            return []
+            return Deployment(True, [], plan.left_alone, plan.warnings)
         core, workspace_id = self._core, self._workspace_id
         new = {step.name for step in plan.datastores if step.before is None}
         pruned = [step.name for step in plan.datastores if step.after is None]
@@ -134,16 +166,19 @@ class Deployer:
                 or any(clearing.name in new for clearing in clearings)
             ):
                 return None
+            pending = await self._check_data(transaction, plan)
+            await transaction.execute(*pending.settle(self._discard_pending))
             rows = first_rows(core.environment.sweep.rows)
             switch = Switch(transaction, self._admin, core.clock, rows)
             await switch.write(before, plan, self._compiled)
         self._announce(plan)
-        return [
+        changes = [
             replace(change, secret=switch.secrets[change.name])
             if (change.kind, change.action) == ("webhook", "create")
             else change
             for change in plan.changes
         ]
+        return _account(True, plan, changes, pending)
 
     def _announce(self, plan: Plan) -> None:
         """To this process's caches and background tasks. Others find out by the stamps."""
@@ -155,6 +190,13 @@ class Deployer:
         core.couriers.wake()
         for kind in ("datastore", "timers", "calls"):
             core.clearer.wake(kind)
+
+
+def _account(
+    applied: bool, plan: Plan, changes: list[DeployedChange], pending: PendingWork
+) -> Deployment:
+    losses = [loss.told(is_done=applied) for loss in pending.losses]
+    return Deployment(applied, changes, plan.left_alone, [*plan.warnings, *losses])
 
 
 def _history_shifts(plan: Plan) -> dict[str, int]:

@@ -5,9 +5,12 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.handle.service import Service, operation
+from greenroom.actors.transactions.checks import Checks, open_checks
 from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.effects.losses import DiscardPending
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
@@ -20,6 +23,7 @@ from greenroom.runtime.transactions.datastores import (
     Datastore,
     DatastoreFields,
 )
+from greenroom.runtime.transactions.demands import record_demand
 from greenroom.runtime.transactions.waves.batch import Batch
 from greenroom.runtime.transactions.waves.read_set import CounterKey, DefinitionKey
 from greenroom.storage.clearings import find_clearings
@@ -76,19 +80,14 @@ class Datastores(Service):
 
     @operation(ADMIN)
     async def update(self, name: str, **fields: Unpack[DatastoreFields]) -> Datastore:
-        """Changes the fields given; null clears one. A schema applies to later writes."""
+        """Changes the fields given; null clears one. A new schema must fit the stored records."""
         await self._check_schema(fields)
         if days := fields.get("history_days"):
             stored = await require_datastore(self._core.database, self._caller, name)
             if days > stored.history_days:
                 await self._core.clearer.settle_history(self._workspace_id, name)
-        async with self._redefining(DefinitionKey("datastore", name)) as transaction:
-            found = await require_datastore(transaction, self._caller, name)
-            current = replace(found, updated_at=now_ms())
-            self._caller.policy.require_change("datastore", name)
-            saved = await save_datastore(
-                transaction, self._caller, current, fields, "datastore.updated"
-            )
+        async with open_checks(self._core, self._workspace_id) as checks:
+            found, saved = await checks.run(partial(self._update, checks, name, fields))
         if "indexes" in fields:
             self._core.indexer.wake()
         if saved.history_days < found.history_days:
@@ -96,14 +95,20 @@ class Datastores(Service):
         return saved
 
     @operation(ADMIN)
-    async def delete(self, name: str) -> None:
-        """Deletes a datastore with its records, history, counters, events and webhooks."""
+    async def delete(self, name: str, *, discard_pending: DiscardPending = False) -> None:
+        """Deletes a datastore with its records, history, counters, events and webhooks.
+
+        While timers or deliveries of it are pending, that takes `discard_pending`.
+        """
         rows = first_rows(self._core.environment.sweep.rows)
         wanted = writing_locks(self._workspace_id, name)
         async with self._redefining(DefinitionKey("datastore", name), wanted) as transaction:
             await require_datastore(transaction, self._caller, name)
             self._caller.policy.require_change("datastore", name)
             await delete_datastore(transaction, self._caller, name)
+            pending = PendingWork(transaction, self._caller)
+            await pending.delete_datastore(name)
+            await transaction.execute(*pending.settle(discard_pending))
             await delete_webhooks(transaction, self._caller, datastore=name)
             await begin_clearing(transaction, self._workspace_id, name, rows)
         self._core.clearer.wake("datastore")
@@ -123,6 +128,20 @@ class Datastores(Service):
         """Applies operations in order, across datastores, in one transaction or not at all."""
         context = CallContext(self._caller, idempotency_key)
         return await self._core.dispatcher.write(Batch, context, operations)
+
+    async def _update(
+        self, checks: Checks, name: str, fields: DatastoreFields
+    ) -> tuple[Datastore, Datastore]:
+        """Returns the datastore as it was, and as it is."""
+        admin = self._caller
+        async with self._redefining(DefinitionKey("datastore", name)) as transaction:
+            found = await require_datastore(transaction, admin, name)
+            admin.policy.require_change("datastore", name)
+            current = replace(found, updated_at=now_ms())
+            saved = await save_datastore(transaction, admin, current, fields, "datastore.updated")
+            if demand := record_demand(found, saved, admin):
+                demand.require_none(await checks.misfits(transaction, demand))
+        return found, saved
 
     async def _check_schema(self, fields: DatastoreFields) -> None:
         if (schema := fields.get("schema")) is not None:

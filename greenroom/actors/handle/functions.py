@@ -1,17 +1,20 @@
 """Registering functions and managing their versions."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Annotated, Unpack
+from typing import Annotated, TypeVar, Unpack
 
 from msgspec import convert
 from msgspec.structs import asdict, replace
 from pydantic import Field
 
 from greenroom.actors.core import Core
+from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.handle.service import Service, operation
+from greenroom.actors.transactions.checks import open_checks
 from greenroom.runtime.access.callers import FULL_ADMIN, Caller, Needs
+from greenroom.runtime.effects.losses import DiscardPending
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name, Ordinal, Timestamp
 from greenroom.runtime.ids import new_id, now_ms
@@ -50,7 +53,9 @@ from greenroom.storage.transactions.definitions import (
 )
 from greenroom.storage.transactions.files import FILES
 from greenroom.storage.transactions.journal import begin_clearing_calls
-from greenroom.storage.transactions.schedules import keeping_timers
+from greenroom.storage.transactions.schedules import keeping_timers, live_function
+
+T = TypeVar("T")
 
 READER = Needs("reader", "tooling", no_persons=True)  # Persons have the list of tools.
 ADMIN = Needs("admin", "tooling")
@@ -80,6 +85,7 @@ class Functions(Service):
         *,
         name: Annotated[Name | None, Field(description="If given, the function's own")] = None,
         activate: bool = True,
+        discard_pending: DiscardPending = False,
         **fields: Unpack[FunctionFields],
     ) -> Function:
         """Adds the next version, unless it differs in nothing from the latest."""
@@ -88,19 +94,28 @@ class Functions(Service):
             message = f"This function is named {function.name!r}, and a version cannot rename it."
             raise invalid("name", message)
         definition, code = await compile_function(self._core, self._caller, fields)
-        async with self._changing(function) as transaction:
+
+        async def add(transaction: Transaction) -> Function:
             latest = await require_function(transaction, self._caller, id)
             if (days := fields.get("journal_days")) not in (None, latest.journal_days):
                 FULL_ADMIN.check(self._caller)
                 latest = await update_function(transaction, self._caller, id, None, None, days)
             if latest.has_definition(definition):
                 return convert(asdict(latest), UnchangedFunction)
-            function = next_version(latest, definition, now_ms(), activate=activate)
-            await add_version(transaction, self._caller, function, code)
-            return function
+            added = next_version(latest, definition, now_ms(), activate=activate)
+            await add_version(transaction, self._caller, added, code)
+            return added
+
+        return await self._change(function, add, discard_pending)
 
     @operation(ADMIN)
-    async def deploy(self, name: Name, **fields: Unpack[FunctionFields]) -> Function:
+    async def deploy(
+        self,
+        name: Name,
+        *,
+        discard_pending: DiscardPending = False,
+        **fields: Unpack[FunctionFields],
+    ) -> Function:
         """`create`, or else `create_version`: for a program that does so at every start."""
         try:
             return await self.create(name, **fields)
@@ -109,7 +124,7 @@ class Functions(Service):
                 raise
         if (found := await stamped_function(self._core.database, self._workspace_id, name)) is None:
             raise not_found("function")
-        return await self.create_version(found[0].id, **fields)
+        return await self.create_version(found[0].id, discard_pending=discard_pending, **fields)
 
     @operation(READER)
     async def get(self, id: str) -> Function:
@@ -171,14 +186,18 @@ class Functions(Service):
         live_version: Ordinal | None = None,
         enabled: bool | None = None,
         journal_days: JournalDays | None = None,
+        discard_pending: DiscardPending = False,
     ) -> Function:
         """Rolls forward or back, takes the tool out of service and back, or sets its journal."""
         if journal_days is not None:
             FULL_ADMIN.check(self._caller)
-        async with self._changing(await self._changeable(id)) as transaction:
+
+        async def save(transaction: Transaction) -> Function:
             return await update_function(
                 transaction, self._caller, id, live_version, enabled, journal_days
             )
+
+        return await self._change(await self._changeable(id), save, discard_pending)
 
     @operation(ADMIN)
     async def update_as_seen(
@@ -188,14 +207,18 @@ class Functions(Service):
         *,
         live_version: Ordinal | None = None,
         enabled: bool | None = None,
+        discard_pending: DiscardPending = False,
     ) -> Function:
         """`update`, unless another version has been made live since the caller looked."""
-        async with self._changing(await self._changeable(id)) as transaction:
+
+        async def save(transaction: Transaction) -> Function:
             live = (await require_function(transaction, self._caller, id)).live_version
             if live != seen_live_version:
                 message = f"Version {live} has been made live meanwhile. Nothing was done."
                 raise GreenroomError("version_conflict", message)
             return await update_function(transaction, self._caller, id, live_version, enabled, None)
+
+        return await self._change(await self._changeable(id), save, discard_pending)
 
     @operation(FULL_ADMIN)
     async def replay(
@@ -215,10 +238,13 @@ class Functions(Service):
         return await self._core.replayer.replay(self._caller, function, limit, since)
 
     @operation(ADMIN)
-    async def delete(self, id: str) -> None:
-        """Deletes a function with all its versions, and its journal."""
-        async with self._changing(await self._changeable(id)) as transaction:
-            await delete_function(transaction, self._caller, id)
+    async def delete(self, id: str, *, discard_pending: DiscardPending = False) -> None:
+        """Deletes a function with all its versions, and its journal.
+
+        While timers of it are pending, that takes `discard_pending`.
+        """
+        remove = partial(delete_function, admin=self._caller, id=id)
+        await self._change(await self._changeable(id), remove, discard_pending)
         self._core.clearer.wake("timers")
 
     async def _by_name(self, limit: int, cursor: str | None, *, live: bool) -> Page[Function]:
@@ -243,6 +269,27 @@ class Functions(Service):
         function = await require_function(self._core.database, self._caller, id)
         self._caller.policy.require_change("tool", function.tool_name)
         return function
+
+    async def _change(
+        self,
+        function: Function,
+        write: Callable[[Transaction], Awaitable[T]],
+        discard_pending: bool,
+    ) -> T:
+        """Commits what `write` does, unless that would drop or break the function's timers."""
+
+        async def attempt() -> T:
+            async with self._changing(function) as transaction:
+                before = await live_function(transaction, self._workspace_id, function.name)
+                result = await write(transaction)
+                after = await live_function(transaction, self._workspace_id, function.name)
+                pending = PendingWork(transaction, self._caller)
+                await pending.change_function(checks, before, after)
+                await transaction.execute(*pending.settle(discard_pending))
+                return result
+
+        async with open_checks(self._core, self._workspace_id) as checks:
+            return await checks.run(attempt)
 
     @asynccontextmanager
     async def _changing(self, function: Function) -> AsyncIterator[Transaction]:

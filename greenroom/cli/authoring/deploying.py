@@ -21,7 +21,11 @@ SMALL_MODULE_BYTES = 700 * KIB  # As base64, it fits in a body with its definiti
 
 
 async def deploy_function(
-    manifest: JsonObject, url: str, key: str | None, activate: bool = True
+    manifest: JsonObject,
+    url: str,
+    key: str | None,
+    activate: bool = True,
+    discard_pending: bool = False,
 ) -> str:
     """Says what happened."""
     fields = dict(manifest)
@@ -31,7 +35,7 @@ async def deploy_function(
         if before is None:
             function = await _explained(client.functions.create, name, fields)
         elif not _is_large_and_same(before, fields):
-            fields["activate"] = activate
+            fields |= {"activate": activate, "discard_pending": discard_pending}
             function = await _explained(client.functions.create_version, before.id, fields)
         elif _changes_journal(before, fields):
             function = await client.functions.update(before.id, journal_days=fields["journal_days"])
@@ -51,10 +55,14 @@ async def deploy_function(
     return "\n".join(lines)
 
 
-async def activate_version(name: str, version: int, url: str, key: str | None) -> str:
+async def activate_version(
+    name: str, version: int, url: str, key: str | None, discard_pending: bool
+) -> str:
     async with connect(url, key) as client:
         before = await require_function(client, name)
-        await client.functions.update(before.id, live_version=version)
+        await client.functions.update(
+            before.id, live_version=version, discard_pending=discard_pending
+        )
     was = "already" if version == before.live_version else f"now, in place of {before.live_version}"
     disabled = "" if before.enabled else "\nThe function is disabled."
     return f"Version {version} of {name} is live {was}.{disabled}"

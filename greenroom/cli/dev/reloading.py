@@ -28,12 +28,12 @@ _UNWATCHED = DefaultFilter(ignore_dirs=[*DefaultFilter.ignore_dirs, ".greenroom"
 
 
 class Reloader:
-    def __init__(self, file: Path, admin: Handle, console: Console, *, prune: bool) -> None:
+    def __init__(self, file: Path, admin: Handle, console: Console, flags: JsonObject) -> None:
         self.has_tried = trio.Event()
         self._file = file
         self._admin = admin
         self._console = console
-        self._prune = prune
+        self._flags = flags
         self._paths = {file.parent.resolve()}
         self._live: JsonObject | None = None
         self._mistake: str | None = None
@@ -102,7 +102,7 @@ class Reloader:
 
     async def _deploy(self, project: Project) -> None:
         with project.placing_refusals():
-            done = await self._admin.deployments.apply(**project.fields, prune=self._prune)
+            done = await self._admin.deployments.apply(**project.fields | self._flags)
         if done.changes or self._live is None:
             self._console.say(account_of(done, is_brief=True))
         self._live = project.fields

@@ -27,12 +27,15 @@ from greenroom.storage.engine.waiting import background
 LOOPBACK = ("127.0.0.0/8", "::1")  # A webhook's receiver is likely to be on this machine.
 
 
-def run_dev(target: Path, bind: str | None, prune: bool, settings: dict[str, Any]) -> None:
+def run_dev(
+    target: Path, bind: str | None, flags: dict[str, bool], settings: dict[str, Any]
+) -> None:
+    """`flags` are those of each deploy."""
     folder = DevFolder((file := require_project(target)).parent)
     folder.make()
     settings["webhook_allow"] = (*LOOPBACK, *settings["webhook_allow"])
     with _alone_in(folder), _listen(bind) as listening:
-        trio.run(_serve, file, folder, listening, prune, settings)
+        trio.run(_serve, file, folder, listening, flags, settings)
 
 
 @contextmanager
@@ -54,7 +57,11 @@ def _listen(bind: str | None) -> socket.socket:
 
 
 async def _serve(
-    file: Path, folder: DevFolder, listening: socket.socket, prune: bool, settings: dict[str, Any]
+    file: Path,
+    folder: DevFolder,
+    listening: socket.socket,
+    flags: dict[str, bool],
+    settings: dict[str, Any],
 ) -> None:
     console = Console()
     logging.basicConfig(handlers=[console], format="%(message)s")
@@ -65,7 +72,7 @@ async def _serve(
         printing.start_soon(console.run)
         async with opener.open_runtime(folder.database, **settings) as runtime:
             account = await dev_account(runtime, folder)
-            reloader = Reloader(file, await runtime.workspace(), console, prune=prune)
+            reloader = Reloader(file, await runtime.workspace(), console, flags)
             with folder.announcing(url, account["key"]):
                 _greet(console, url, account, listening)
                 async with background() as nursery:

@@ -56,6 +56,7 @@ async def change(visit: Visit) -> Reply:
         visit.typed_number("live_version") or 0,
         live_version=version,
         enabled=enabled == "yes" if enabled else None,
+        discard_pending=bool(visit.typed("discard_pending")),
     )
     done = "activated" if version else "enabled" if enabled == "yes" else "disabled"
     return visit.go_to(f"functions/{visit.path['id']}", done=done)

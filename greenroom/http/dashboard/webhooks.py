@@ -76,7 +76,8 @@ async def rotate(visit: Visit) -> Reply:
 
 
 async def delete(visit: Visit) -> Reply:
-    await visit.admin.webhooks.delete(await _as_shown(visit))
+    """The button's question has said that pending deliveries are not sent."""
+    await visit.admin.webhooks.delete(await _as_shown(visit), discard_pending=True)
     return visit.go_to("webhooks", done="deleted")
 
 

@@ -36,6 +36,9 @@ from greenroom.storage.transactions.schedules import keeping_timers
 def switch_locks(workspace_id: str, plan: Plan) -> Locks:
     """They wait for the waves that rest on what changes, and keep new ones out."""
     wanted = {locks.catalog(workspace_id): True}
+    for webhook in plan.webhooks:
+        if webhook.before:  # No event may be emitted after its pending deliveries were counted.
+            wanted[locks.definition(workspace_id, "datastore", webhook.before.datastore)] = False
     for datastore in plan.datastores:
         wanted |= writing_locks(workspace_id, datastore.name)
     for function in plan.functions:

@@ -135,6 +135,7 @@ class Erasure:
             part(SQL.approvals, None, {locks.approvals(workspace_id): True} | unswept),
             part(SQL.idempotent_answers, "idempotent_answers", unswept),
             part(SQL.journal, None, unswept),
+            part(SQL.watched_writes, None, unswept),
             *(
                 in_datastore(SQL.schedule_links, None, name)
                 for (name,) in await reader.rows(SQL.schedule_datastores(**whose))

@@ -93,6 +93,14 @@ WHERE (workspace_id, id) IN (
 )
 RETURNING status, at;
 
+-- name: watched_writes
+DELETE FROM watched_writes
+WHERE (workspace_id, watch_id, round, scope, key) IN (
+    SELECT workspace_id, watch_id, round, scope, key FROM watched_writes
+    WHERE workspace_id = :workspace_id AND kind = 'datastore' AND scope = :person LIMIT :most
+)
+RETURNING workspace_id;
+
 -- name: records
 DELETE FROM records
 WHERE (workspace_id, datastore, owner, key) IN (

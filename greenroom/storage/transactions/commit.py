@@ -31,6 +31,7 @@ from greenroom.storage.transactions.indexes import SQL as INDEXES
 from greenroom.storage.transactions.indexes import entry_rows
 from greenroom.storage.transactions.journal import SQL as JOURNAL
 from greenroom.storage.transactions.read_set import PARAMETERS
+from greenroom.storage.transactions.watches import SQL as WATCHES
 
 SQL = Statements("transactions/commit")
 HISTORY = Statements("transactions/history")
@@ -48,6 +49,7 @@ COMMIT = Routine(
         SQL.put_counters,
         EVENTS.insert,
         *schedules.STEPS,
+        WATCHES.note,
         ANSWERS.delete_expired,
         ANSWERS.insert,
         JOURNAL.put,
@@ -168,12 +170,16 @@ def _writes(workspace_id: str, wave: Wave) -> dict[Statement, Rows]:
             rows[EVENTS.insert].append(identity + astuple(value))
         elif type(key) is ScheduleKey:
             timers.append((key, wave.read_set[key], value))
+            if value:
+                target = (workspace_id, "function", value.function_id)
+                rows[WATCHES.note].append((*target, key.datastore, key.key))
         elif type(key) is AddedKey:
             continue
         elif value is None:
             rows[SQL.delete_records].append(identity)
         else:
             rows[SQL.put_records].append(identity + astuple(value))
+            rows[WATCHES.note].append((workspace_id, "datastore", *identity[1:]))
     rows[HISTORY.insert] = [(n, workspace_id, *each) for n, each in enumerate(wave.history, 1)]
     rows[INDEXES.remove_entries] = entry_rows(workspace_id, wave.entries.removed())
     rows[INDEXES.add_entries] = entry_rows(workspace_id, wave.entries.added())

@@ -64,9 +64,9 @@ async def keeping_timers(
     transaction: Transaction, workspace_id: str, name: str, clock: Clock
 ) -> AsyncIterator[None]:
     """Around a change to a function, under its lock, which keeps its timers' waves out."""
-    before = await _live(transaction, workspace_id, name)
+    before = await live_function(transaction, workspace_id, name)
     yield
-    after = await _live(transaction, workspace_id, name)
+    after = await live_function(transaction, workspace_id, name)
     if _rhythm(before) != _rhythm(after):  # Or a new version would lose a tick that is due.
         await transaction.execute(*cron_queries(workspace_id, name, after, clock.now_ms()))
     deleted = before.id if before and not after else None
@@ -121,7 +121,7 @@ def _of_function(workspace_id: str, function_id: str, *, most: int) -> Query:
     return SQL.of_function(workspace_id=workspace_id, function_id=function_id, most=most)
 
 
-async def _live(transaction: Transaction, workspace_id: str, name: str) -> Function | None:
+async def live_function(transaction: Transaction, workspace_id: str, name: str) -> Function | None:
     found = await stamped_function(transaction, workspace_id, name)
     return found[0] if found else None
 

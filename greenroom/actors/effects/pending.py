@@ -1,0 +1,119 @@
+"""Finding the pending timers and deliveries that one change would drop or break."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from greenroom.actors.transactions.checks import Checks
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.effects.losses import Loss, Tally, refusal_of
+from greenroom.runtime.effects.webhooks import StoredWebhook, Webhook
+from greenroom.runtime.transactions.demands import timer_demand
+from greenroom.runtime.transactions.functions import Function
+from greenroom.storage.access.audit import audit_query
+from greenroom.storage.effects.webhooks import SQL as WEBHOOKS
+from greenroom.storage.engine.database import Reader
+from greenroom.storage.engine.statements import Query, Statement, Statements
+
+SQL = Statements("effects/pending")
+
+COUNTED = 10_000  # Counting stops here, since it happens under a lock.
+
+
+class PendingWork:
+    """Tell it each part of the change, and then call `settle`.
+
+    The result is final if `reader` is a transaction with the locks of the functions and of the
+    datastores concerned, a webhook's datastore included.
+    """
+
+    def __init__(self, reader: Reader, admin: Caller) -> None:
+        self.losses: list[Loss] = []
+        self._reader = reader
+        self._admin = admin
+        self._workspace_id = admin.workspace_id
+
+    async def change_function(
+        self, checks: Checks, before: Function | None, after: Function | None
+    ) -> None:
+        """Both are live versions. None means that there is no such function."""
+        if before is None:
+            return
+        whose = f"the function {before.name!r}"
+        if after is None:
+            tally = await self._count(SQL.timers, function_id=before.id)
+            way_on = "Keep the function until they have run."
+            self._add(Loss("timers", tally, whose, "be dropped", way_on))
+        elif before.internal and not after.internal:
+            tally = await self._count(SQL.timers, function_id=before.id)
+            way_on = "Keep the function internal until they have run."
+            self._add(Loss("timers", tally, whose, "fail", way_on))
+        elif before.internal and (demand := timer_demand(before, after)):
+            found = await checks.misfits(self._reader, demand)
+            way_on = "Let its parameters take the old arguments too, until they have run."
+            tally = Tally(found.count)
+            self._add(Loss("timers", tally, whose, "fail", way_on, found.listed()))
+
+    async def change_webhook(self, before: StoredWebhook, after: Webhook | None) -> None:
+        whose = f"the webhook {before.name!r}"
+        way_on = "Keep the webhook as it is until they are delivered."
+        if after is None or after.datastore != before.datastore:
+            tally = await self._deliveries(before, before.wants, with_begun=True)
+            self._add(Loss("deliveries", tally, whose, "be dropped", way_on))
+        elif "*" not in after.types and not {*before.types} <= {*after.types}:
+            narrowed = replace(before, types=after.types)
+            tally = await self._deliveries(
+                before, lambda type: before.wants(type) and not narrowed.wants(type)
+            )
+            self._add(Loss("deliveries", tally, whose, "be dropped", way_on))
+
+    async def delete_datastore(self, name: str) -> None:
+        """It names no webhook, since only a full admin may see those."""
+        whose = f"the datastore {name!r}"
+        timers = await self._count(SQL.timers_in_datastore, datastore=name)
+        way_on = "Keep the datastore until they have run."
+        self._add(Loss("timers", timers, whose, "be dropped", way_on))
+        query = WEBHOOKS.find(workspace_id=self._workspace_id, datastore=name)
+        tallies = [
+            await self._deliveries(webhook, webhook.wants, with_begun=True)
+            for webhook in await self._reader.all(query, StoredWebhook)
+        ]
+        total = Tally(sum(each.number for each in tallies), all(each.is_exact for each in tallies))
+        way_on = "Keep the datastore until they are delivered."
+        self._add(Loss("deliveries", total, whose, "be dropped", way_on))
+
+    def settle(self, discard_pending: bool) -> list[Query]:
+        """Refuses a loss that is not meant. For one that is, returns the audit entry to write."""
+        if not self.losses:
+            return []
+        if not discard_pending:
+            raise refusal_of(self.losses)
+        detail = {"timers": 0, "deliveries": 0}
+        for loss in self.losses:
+            detail[loss.kind] += loss.tally.number
+        return [audit_query(self._admin, "pending.discarded", detail)]
+
+    def _add(self, loss: Loss) -> None:
+        if loss.tally:
+            self.losses.append(loss)
+
+    async def _count(self, statement: Statement, **where: str) -> Tally:
+        query = statement(workspace_id=self._workspace_id, **where, limit=COUNTED)
+        number = await self._reader.value(query)
+        return Tally(number, is_exact=number < COUNTED)
+
+    async def _deliveries(
+        self, webhook: StoredWebhook, is_lost: Callable[[str], bool], *, with_begun: bool = False
+    ) -> Tally:
+        """`is_lost` is asked about the types of the events whose delivery has not begun."""
+        query = SQL.deliveries(
+            workspace_id=self._workspace_id,
+            datastore=webhook.datastore,
+            name=webhook.name,
+            id=webhook.id,
+            limit=COUNTED,
+        )
+        unread = {row[0]: row[1] for row in await self._reader.rows(query)}
+        begun = unread.pop("") * with_begun
+        lost = begun + sum(number for type, number in unread.items() if is_lost(type))
+        return Tally(lost, is_exact=max(begun, sum(unread.values())) < COUNTED)

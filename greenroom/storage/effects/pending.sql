@@ -1,0 +1,34 @@
+-- name: timers
+-- Not a cron's ticks, which follow the live version, nor those of a deleted datastore.
+SELECT count(*) FROM (
+    SELECT 1 FROM schedules
+    WHERE function_id = :function_id AND status = 'pending' AND workspace_id = :workspace_id
+      AND datastore <> '(crons)' AND datastore NOT IN (
+          SELECT name FROM clearings WHERE workspace_id = :workspace_id AND kind = 'datastore')
+    LIMIT :limit
+) AS counted;
+
+-- name: timers_in_datastore
+-- Not those of a deleted function.
+SELECT count(*) FROM (
+    SELECT 1 FROM schedules
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND status = 'pending'
+      AND function_id IN (SELECT id FROM functions WHERE workspace_id = :workspace_id)
+    LIMIT :limit
+) AS counted;
+
+-- name: deliveries
+-- By type, the events past the webhook's position. Under the empty type, its pending deliveries.
+-- It is one statement because a courier turns the first into the second at any time.
+SELECT type, count(*) FROM (
+    SELECT type FROM events
+    WHERE workspace_id = :workspace_id AND datastore = :datastore AND sequence > (
+        SELECT position FROM webhooks WHERE workspace_id = :workspace_id AND name = :name)
+    ORDER BY sequence LIMIT :limit
+) AS unread
+GROUP BY type
+UNION ALL
+SELECT '', count(*) FROM (
+    SELECT 1 FROM deliveries
+    WHERE (workspace_id, webhook_id, status) = (:workspace_id, :id, 'pending') LIMIT :limit
+) AS begun;
