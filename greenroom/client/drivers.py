@@ -16,6 +16,7 @@ import anyio
 import httpx
 
 from greenroom.client.deadlines import PASSED, ending_at
+from greenroom.client.forks import PerProcess
 
 T = TypeVar("T")
 
@@ -35,17 +36,18 @@ def _pool() -> dict[str, Any]:
 
 class AwaitingDriver:
     def __init__(self) -> None:
-        self.http = httpx.AsyncClient(**_pool())
+        self._http = PerProcess(lambda: httpx.AsyncClient(**_pool()))
+        self.is_closed = False
 
     async def send(self, request: httpx.Request, ends: float) -> httpx.Response:
         """Gives the whole answer by `ends`, a time of the monotonic clock, or raises."""
         with anyio.move_on_after(ends - time.monotonic() + GRACE_SECONDS):
-            return await self.http.send(request)
+            return await self._http.get().send(request)
         raise httpx.TimeoutException(PASSED)
 
     async def stream(self, request: httpx.Request, receive: Receive) -> httpx.Response:
         """The body of a success goes to `receive` piece by piece, for as long as pieces come."""
-        async with aclosing(await self.http.send(request, stream=True)) as response:
+        async with aclosing(await self._http.get().send(request, stream=True)) as response:
             if not response.is_success:
                 await response.aread()
                 return response
@@ -57,22 +59,24 @@ class AwaitingDriver:
         await anyio.sleep(seconds)
 
     async def aclose(self) -> None:
+        self.is_closed = True
         with anyio.CancelScope(shield=True):
-            await self.http.aclose()
+            await self._http.get().aclose()
 
 
 class BlockingDriver:
     def __init__(self) -> None:
-        self.http = httpx.Client(**_pool())
+        self._http = PerProcess(lambda: httpx.Client(**_pool()))
+        self.is_closed = False
 
     async def send(self, request: httpx.Request, ends: float) -> httpx.Response:
         with ending_at(ends, request):
-            return self.http.send(request)
+            return self._http.get().send(request)
 
     async def stream(self, request: httpx.Request, receive: Receive) -> httpx.Response:
         with (
             ending_at(math.inf, request),  # Its connection may go on to serve other requests.
-            closing(self.http.send(request, stream=True)) as response,
+            closing(self._http.get().send(request, stream=True)) as response,
         ):
             if not response.is_success:
                 response.read()
@@ -85,7 +89,8 @@ class BlockingDriver:
         time.sleep(seconds)  # noqa: ASYNC251
 
     async def aclose(self) -> None:
-        self.http.close()
+        self.is_closed = True
+        self._http.get().close()
 
 
 Driver = AwaitingDriver | BlockingDriver

@@ -129,7 +129,7 @@ class Session:
         ends = time.monotonic() + (patience.deadline or DEADLINE_SECONDS) + request.held_seconds
         doubt: GreenroomError | None = None
         for retries in itertools.count():
-            if self.driver.http.is_closed:
+            if self.driver.is_closed:
                 error = GreenroomError("unavailable", "The client has been closed.")
                 break
             try:

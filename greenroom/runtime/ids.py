@@ -17,8 +17,6 @@ _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 # Ids must differ, and need not be secret. Asking the system for each would hand the interpreter's
 # lock back and forth between the loop and the thread that plays a wave.
 _random = random.Random()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_random.seed)
 
 # Set by whichever door a request came through.
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
@@ -49,6 +47,11 @@ def earliest_id(prefix: str, at_ms: int) -> str:
 @lru_cache(maxsize=2)
 def _millisecond(at_ms: int) -> tuple[str, Iterator[int]]:
     return earliest_id("", at_ms), itertools.count(_random.getrandbits(63))
+
+
+if sys.platform != "win32":  # A forked process would go on with the same ids as its parent.
+    os.register_at_fork(after_in_child=_random.seed)
+    os.register_at_fork(after_in_child=_millisecond.cache_clear)
 
 
 def dated_id(prefix: str) -> tuple[str, int]:
