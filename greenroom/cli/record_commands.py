@@ -81,7 +81,7 @@ def load(
 def dump(datastore: str, file: Path, format: str | None, url: str, key: str | None) -> None:
     """Write a datastore's records to FILE or standard output.
 
-    JSON Lines load again unchanged. CSV is for reading.
+    Either format loads again unchanged. CSV is safe to open in a spreadsheet.
     """
     from greenroom.cli.client import connect_for_long
     from greenroom.cli.records.dumping import dump_file

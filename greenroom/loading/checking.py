@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path, PurePath
 from typing import IO
 
+from greenroom.loading.dump_rows import DumpRows, is_dump
 from greenroom.loading.faults import Faults, FaultyFile, Unreadable
 from greenroom.loading.fields import Fields
 from greenroom.loading.json_rows import keyed, read_lines, read_list
@@ -96,6 +97,9 @@ class _Check:
         table = Table(text, options.key, tabs=format == "tsv", longest_row=self._longest)
         if table.header.row > 1:
             self.notes.append(f"The header is row {table.header.row}. What is above was skipped.")
+        if is_dump(table):
+            dumped = DumpRows(table, self._fields, options, self.faults)
+            return keyed(iter(dumped), self._fields, options, self.faults)
         rows = TableRows(table, self._fields, options, self.faults)
         if rows.undeclared:
             listed = ", ".join(f'"{printable(header)}"' for header in rows.undeclared)

@@ -71,7 +71,7 @@ class TableRows:
             is_header_again = cells == names and len(names) > 1  # As where files were joined.
             if not is_header_again and self._fits_header(number, cells):
                 yield self._row(number, cells)
-        if _is_total(cells):
+        if is_total(cells):
             problem = "The last row looks like a total. Delete it, or move it up if it is a record."
             self._faults.add(number, None, problem)
         marks = {mark for column in self._columns for mark in column.numbers.marks}
@@ -104,7 +104,7 @@ class TableRows:
         elif any(column.field == field for column in self._columns):
             problem = f"An earlier column is the field {quote(field)} too. Rename it, {by_number}"
             self._faults.add(self._header.row, header, problem)
-        elif position == self._key_position and (not types or header == "$key"):
+        elif position == self._key_position and not types:
             pass
         elif not types:
             advice = f"Rename it, or leave it out with --skip-column {quote(header)}."
@@ -165,6 +165,6 @@ class TableRows:
         return Row(number, key, data, header, self._headers, self._is_flat, unread)
 
 
-def _is_total(cells: list[str]) -> bool:
+def is_total(cells: list[str]) -> bool:
     worded = [cell for cell in cells if any(map(str.isalpha, cell))]
     return "" in cells and len(worded) == 1 and bool(_TOTAL.fullmatch(worded[0]))

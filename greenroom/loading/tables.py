@@ -43,25 +43,32 @@ class Table:
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """The rows that hold anything. Spaces around a cell are dropped, unless they are quoted."""
+        for number, cells, raw in self._rows(skips_spaces=True):
+            bare = [cell.strip() for cell in cells]
+            if bare != cells and '"' in raw:
+                bare = [
+                    cell if short and '"' + cell.replace('"', '""') + '"' in raw else short
+                    for cell, short in zip(cells, bare, strict=True)
+                ]
+            yield number, bare
+
+    def verbatim(self) -> Iterator[tuple[int, list[str]]]:
+        """The same rows, with all their spaces."""
+        return ((number, cells) for number, cells, _ in self._rows(skips_spaces=False))
+
+    def _rows(self, *, skips_spaces: bool) -> Iterator[tuple[int, list[str], str]]:
         number = self.header.row
         try:
             for cells in csv.reader(
                 self._remembered(),
                 delimiter=self.header.delimiter,
-                skipinitialspace=True,
+                skipinitialspace=skips_spaces,
                 strict=True,
             ):
                 number += 1
                 raw, self._raw = self._raw, ""
-                bare = [cell.strip() for cell in cells]
-                if not any(bare):
-                    continue
-                if bare != cells and '"' in raw:
-                    bare = [
-                        cell if short and '"' + cell.replace('"', '""') + '"' in raw else short
-                        for cell, short in zip(cells, bare, strict=True)
-                    ]
-                yield number, bare
+                if any(map(str.strip, cells)):
+                    yield number, cells, raw
         except csv.Error:
             raise Unreadable(
                 number + 1,
@@ -88,7 +95,7 @@ def _find_header(head: list[str], key: str | None, delimiters: str) -> Header:
     rows = [row for delimiter in delimiters for row in _rows(head, delimiter) if row.width]
     if not rows:
         raise Unreadable(None, "It is empty. A table begins with a row that names its columns.")
-    named = [row for row in rows if key and folded(key) in map(folded, row.names)]
+    named = [row for row in rows if folded(key or "$key") in map(folded, row.names)]
     if not named:
         columns = ", ".join(map(printable, max(rows, key=lambda row: row.width).names[:30]))
         lack = f'No header names a column "{printable(key)}". ' if key else ""

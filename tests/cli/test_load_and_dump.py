@@ -180,9 +180,9 @@ async def test_dumped_csv_has_every_field_and_no_formula(shop, remote, tmp_path)
     await remote("dump", "products", path := tmp_path / "saved.CSV")
     text = path.read_bytes().decode("utf-8-sig")
     header, first, *rest = csv.reader(io.StringIO(text, newline=""))
-    assert header == ["$key", "n", "on", "tags", "no", "'=name"]
-    assert first == ["1", "-1.5", "true", '["é"]', "", ""]
-    assert sorted(row[-1].replace("'", "") for row in rest) == sorted(texts)
+    assert header == ["$key", "n", "on", "tags", "no", "'=name", "$exact"]
+    assert first == ["1", "-1.5", "true", '["é"]', "", "", '{"$key":"1","no":null}']
+    assert sorted(row[-2].replace("'", "") for row in rest) == sorted(texts)
     assert not re.search(r'[,;\t\r\n][ "]*[-=+@＝](?!1\.5)', text)
     assert (await remote("dump", "products", "--format", "csv")).stdout_bytes == text.encode()
 

@@ -1,8 +1,7 @@
-"""`greenroom dump`: a datastore's records as JSON Lines, or as CSV for reading."""
+"""`greenroom dump`: a datastore's records as JSON Lines or CSV."""
 
 import codecs
 import csv
-import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -14,16 +13,13 @@ import click
 from greenroom.cli.destination import destination
 from greenroom.cli.records.showing import named_datastore, progress_bar, records
 from greenroom.client import Client
-from greenroom.runtime.documents import as_text, decode, encode
+from greenroom.loading.dump_cells import header_cells, row_cells
+from greenroom.runtime.documents import decode, encode
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.transactions.datastores import Record
 
 _PAGE_SIZE = 200  # The most that a list gives.
 _MOST_COLUMNS = 16_384  # As in a spreadsheet.
-# Where a formula could begin. A spreadsheet that expects semicolons or tabs begins a cell after
-# each of those, and a row at each line end, whatever quotes stand around them.
-_SIGN = r'(?:[^\S\t\r\n]|")*+[-=+@－＝＋＠]'
-_FORMULA = re.compile(rf"^(?=[\t\r\n]|{_SIGN})|(?<=[;\t\r\n])(?={_SIGN})")
 
 
 def dump_file(shop: Client, name: str, file: Path, *, as_csv: bool) -> None:
@@ -64,19 +60,11 @@ def _write_csv(found: Iterable[Record], output: IO[bytes]) -> None:
     with tempfile.TemporaryFile() as waiting:
         for record in found:
             fields |= dict.fromkeys(record.data)
-            if len(fields) >= _MOST_COLUMNS:
+            if len(fields) + 2 > _MOST_COLUMNS:  # With $key and $exact.
                 raise invalid("format", "There are too many fields for a table. Dump JSON Lines.")
             waiting.write(_line(record))
         waiting.seek(0)
         table = csv.writer(codecs.getwriter("utf-8")(output))
-        table.writerow(map(_cell, ["$key", *fields]))
+        table.writerow(header_cells(fields))
         for row in map(decode, waiting):
-            table.writerow(map(_cell, [row["$key"], *map(row["$data"].get, fields)]))
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, int | float):
-        return as_text(value)
-    return _FORMULA.sub("'", value if isinstance(value, str) else as_text(value))
+            table.writerow(row_cells(row["$key"], row["$data"], fields))

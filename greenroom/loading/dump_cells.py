@@ -1,0 +1,135 @@
+"""The cells of a CSV dump: how a record is spelt in them, and how it is read back.
+
+    $key,phone,left,zip,note,$exact
+    '-k,'+4930,4,150,,"{""phone"":""+4930"",""zip"":""150"",""note"":null}"
+
+An empty cell is an absent field, a cell that is JSON is that value, and any other cell is text. The
+last column holds each value for which that rule would be wrong, or which a spreadsheet may spell
+differently when it saves the file. Such a value counts for as long as its own cell still shows it.
+So the file says all about its types, and a person can still edit its cells.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from greenroom.loading.faults import BadCell
+from greenroom.loading.json_rows import parse_json
+from greenroom.loading.numbers import ROUNDED
+from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.schemas.messages import quote
+
+KEY, EXACT = "$key", "$exact"
+
+# Where a formula could begin. A spreadsheet that expects semicolons or tabs begins a cell after
+# each of those, and a row at each line end, whatever quotes stand around them. Text that has
+# apostrophes there already gets one more, so that taking one away always gives the text back.
+_SIGN = r'(?:[^\S\t\r\n]|")*+[-=+@－＝＋＠]'
+_AFTER_START, _AFTER_BREAK = rf"(?='*+(?:[\t\r\n]|{_SIGN}))", rf"(?='*+{_SIGN})"
+_FORMULA = re.compile(rf"^{_AFTER_START}|(?<=[;\t\r\n]){_AFTER_BREAK}")
+_GUARD = re.compile(rf"^'{_AFTER_START}|(?<=[;\t\r\n])'{_AFTER_BREAK}")
+
+_JSON = re.compile(r"(?s:[\[{].*)|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|null")
+_TRUTHS = {"true": True, "false": False}
+_LIKE_NUMBER_OR_DATE = re.compile(r"(?=\D*+\d)[-−+\d.,．/:%$€£()'Ee\s]++")
+_DAY = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_PLAIN_NAME = re.compile(r'(?!["$])\S++(?: \S++)*+')
+_LOST_IN_READING = re.compile("[\r\ufeff]")
+
+
+def header_cells(fields: Iterable[str]) -> list[str]:
+    return [KEY, *(_guarded(_heading(field)) for field in fields), EXACT]
+
+
+def row_cells(key: str, data: JsonObject, fields: Iterable[str]) -> list[str]:
+    values = {KEY: key} | {_heading(field): value for field, value in data.items()}
+    exact = {heading: value for heading, value in values.items() if _needs_exact(heading, value)}
+    return [*map(_cell, (key, *map(data.get, fields), exact))]
+
+
+def _heading(field: str) -> str:
+    """A name that a header would change, or that could be taken for `$key`, is written as JSON."""
+    if _PLAIN_NAME.fullmatch(field) and field.isprintable():
+        return field
+    return re.sub(r"[\s\ufeff]", lambda space: f"\\u{ord(space[0]):04x}", as_text(field))
+
+
+def heading_in(cell: str) -> str:
+    return _GUARD.sub("", cell)
+
+
+def field_of(heading: str) -> str:
+    field: str = parse_json(heading) if heading.startswith('"') else heading
+    return field
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, int | float):
+        return as_text(value)
+    return _guarded(value if isinstance(value, str) else as_text(value))
+
+
+def _guarded(text: str) -> str:
+    return _FORMULA.sub("'", text)
+
+
+def _needs_exact(heading: str, value: object) -> bool:
+    if not isinstance(value, str):
+        return value is None
+    is_altered = not value or value != value.strip() or _LOST_IN_READING.search(value)
+    is_typed = heading != KEY and (_JSON.fullmatch(value) or value.lower() in _TRUTHS)
+    return bool(is_altered or is_typed or _LIKE_NUMBER_OR_DATE.fullmatch(value))
+
+
+def exact_values(cell: str) -> JsonObject:
+    values = parse_json(_GUARD.sub("", cell)) if cell.strip() else {}
+    if not (isinstance(values, dict) and all(isinstance(v, str | None) for v in values.values())):
+        raise BadCell("is not as `greenroom dump` wrote it")
+    return values
+
+
+def shows(cell: str, exact: str | None) -> bool:
+    """Reading a file unifies its line ends, and drops byte-order marks that begin a line."""
+
+    def as_read(text: str) -> str:
+        return re.sub("\r\n?", "\n", text).replace("\ufeff", "")
+
+    return as_read(_cell(exact)) in (as_read(cell), as_read(cell.strip()))
+
+
+def text_in(cell: str, earlier: str | None = None) -> str:
+    """`earlier` is the text that was dumped in this cell, if the cell has changed since."""
+    text = _GUARD.sub("", cell.strip())
+    if earlier and _is_respelling(text, earlier):
+        raise BadCell(
+            f"may be a spreadsheet's spelling of {quote(earlier)}. Open the column as text or, if "
+            f"the change is meant, make it in {EXACT} too"
+        )
+    return text
+
+
+def _is_respelling(text: str, earlier: str) -> bool:
+    if _DAY.fullmatch(earlier):
+        return not _DAY.fullmatch(text) and any(map(str.isdigit, text))
+    if text == earlier.strip() or not all(map(_LIKE_NUMBER_OR_DATE.fullmatch, (text, earlier))):
+        return False
+    with suppress(ValueError):
+        if float(text) == float(earlier):
+            return True
+    return re.sub("[0-9]+", "0", text) != re.sub("[0-9]+", "0", earlier)
+
+
+def value_in(text: str) -> Any:
+    if ROUNDED.fullmatch(text.lstrip("-")):
+        raise BadCell("has been rounded by a spreadsheet. Format the column to show all digits")
+    if _JSON.fullmatch(text):
+        return parse_json(text)
+    if _LIKE_NUMBER_OR_DATE.fullmatch(text):
+        raise BadCell(
+            "could be a number or text. Write a number as in 1234.5, or add the text to "
+            f"the row's {EXACT}"
+        )
+    return _TRUTHS.get(text.lower(), text)
