@@ -7,8 +7,10 @@ import re
 import pytest
 
 from greenroom.cli.loadtest.books import check_books
-from greenroom.cli.loadtest.race import Race, run_race, stocked
+from greenroom.cli.loadtest.race import Attempt, Race, run_race, stocked
+from greenroom.cli.loadtest.report import report_page
 from greenroom.cli.loadtest.shops import Shop
+from greenroom.cli.loadtest.summary import summarise
 from tests.support.servers import run_command
 
 SHAPE = ["--checkouts", 120, "--concurrency", 8, "--skus", 2, "--stock", 45, "--json"]
@@ -67,6 +69,27 @@ async def test_calls_that_are_shed_are_counted_by_their_code():
     assert figures["failed"].keys() == {"overloaded"}
     assert figures["placed"] + figures["sold_out"] + figures["failed"]["overloaded"] == 120
     assert figures["books_balance"] is True
+
+
+def test_latency_is_that_of_served_calls_and_failures_head_the_report():
+    refused = [Attempt(n, "overloaded", None, 0, 0, 0.008) for n in range(284)]
+    attempts = refused + [Attempt(n, "placed", f"O-{n}", 1, 0, 0.9) for n in range(284, 300)]
+    assert set(summarise(attempts, {}).latency_ms.values()) == {900}
+    page = report_page(Race(300, 1, 1, 300), "embedded", attempts, {})
+    assert page.index("284 of 300 calls failed") < page.index("Orders placed")
+    assert re.search(r'<polyline class="p50" points="[^ "]+"', page)  # Of 37 slices, the last.
+
+
+async def test_a_run_in_which_no_call_is_served_fails(tmp_path):
+    flags = ["--checkouts", 20, "--limit", "output_bytes=8"]
+    done = await run_command("loadtest", *flags, "--report", report := tmp_path / "report.html")
+    assert done.returncode == 1
+    for shown in (done.stdout, report.read_text()):
+        assert "All 20 calls failed" in shown
+        assert not re.search(r"✓|\bok +[A-Z]|books balance|p50 \d", shown)
+    done = await run_command("loadtest", *flags, "--json")
+    assert (done.returncode, json.loads(done.stdout)["latency_ms"]) == (1, None)
+    assert "All 20 calls failed" in done.stderr
 
 
 async def test_every_rule_of_the_books_can_be_broken(local_shop):

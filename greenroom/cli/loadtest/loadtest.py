@@ -17,7 +17,7 @@ from greenroom.cli.loadtest.books import check_books
 from greenroom.cli.loadtest.race import Race, run_race, stocked
 from greenroom.cli.loadtest.report import report_page
 from greenroom.cli.loadtest.shops import Shop, remote_shop
-from greenroom.cli.loadtest.summary import show, summarise
+from greenroom.cli.loadtest.summary import show, show_warning, summarise
 from greenroom.runtime.documents import as_text
 
 
@@ -51,12 +51,13 @@ async def run_loadtest(
     summary = summarise(attempts, books)
     if as_json:
         click.echo(as_text(summary))
+        show_warning(console, summary)
     else:
         show(Console(highlight=False), summary, books)
     if report:
         place = "over HTTP" if url else "embedded"
         await trio.Path(report).write_text(report_page(race, place, attempts, books), "utf-8")
-    return summary.books_balance
+    return summary.books_balance and summary.served > 0
 
 
 @asynccontextmanager

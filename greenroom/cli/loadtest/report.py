@@ -8,7 +8,14 @@ from typing import NamedTuple
 from jinja2 import Environment, StrictUndefined
 
 from greenroom.cli.loadtest.race import Attempt, Race
-from greenroom.cli.loadtest.summary import figures, is_answered, latencies_ms, summarise
+from greenroom.cli.loadtest.summary import (
+    figures,
+    is_served,
+    latencies_ms,
+    shows_books,
+    summarise,
+    warning,
+)
 
 WIDTH, HEIGHT = 760, 200
 
@@ -34,13 +41,16 @@ def report_page(
         slices[min(count - 1, int(attempt.ended / width))].append(attempt)
     timed = [((index + 0.5) * width, part) for index, part in enumerate(slices)]
 
-    throughput = {"answered": [(at, sum(map(is_answered, part)) / width) for at, part in timed]}
-    if not all(map(is_answered, attempts)):
+    throughput = {"served": [(at, sum(map(is_served, part)) / width) for at, part in timed]}
+    if not all(map(is_served, attempts)):
         throughput["failed"] = [
-            (at, sum(not is_answered(attempt) for attempt in part) / width) for at, part in timed
+            (at, sum(not is_served(attempt) for attempt in part) / width) for at, part in timed
         ]
-    percentiles = [(at, latencies_ms(part)) for at, part in timed if part]
+    percentiles = [(at, ms) for at, part in timed if (ms := latencies_ms(part))]
     latency = {name: [(at, ms[name]) for at, ms in percentiles] for name in ("p50", "p95", "p99")}
+    charts = [_chart("Checkouts a second", throughput, seconds)]
+    if percentiles:
+        charts.append(_chart("Latency of served calls in milliseconds", latency, seconds))
 
     source = files(__package__).joinpath("report.html").read_text("utf-8")
     summary = summarise(attempts, books)
@@ -52,13 +62,11 @@ def report_page(
             place=place,
             summary=summary,
             figures=figures(summary),
-            books=books,
+            warning=warning(summary),
+            books=books if shows_books(summary) else None,
             width=WIDTH,
             height=HEIGHT,
-            charts=[
-                _chart("Checkouts a second", throughput, seconds),
-                _chart("Latency in milliseconds", latency, seconds),
-            ],
+            charts=charts,
         )
     )
 
