@@ -39,6 +39,9 @@ class Metrics:
         self.timer_runs = Counter(
             "greenroom_timer_runs", "Runs of timers, by outcome", ["outcome"], registry=registry
         )
+        self.timer_rests = Counter(
+            "greenroom_timer_rests", "Timers that were put off in a long chain", registry=registry
+        )
         self.timer_lateness = histogram(
             "timer_lateness_seconds", "From due to commit", (0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
         )

@@ -75,31 +75,45 @@ class GreenroomError(Exception):
 class CallFailed(Exception):
     """A call that ran its course and failed. It becomes the answer's `error_code` and `text`.
 
-    `text` may quote the caller's data. `reason` goes to the audit, and so holds only fixed words,
-    limits and names from definitions: never an argument, key, record or exception's message.
+    It is told in three ways, for three readers:
+
+    details  for a full admin and the journal. It may quote anything that the function read or made.
+    text     for any caller. It may quote the caller's own arguments, and no stored value.
+    reason   for the audit. It holds only fixed words, limits and names from definitions.
     """
 
-    def __init__(self, code: FailureCode, text: str, reason: str | None = None) -> None:
+    def __init__(
+        self, code: FailureCode, text: str, reason: str | None = None, *, details: str | None = None
+    ) -> None:
         super().__init__(code, text)
         self.code = code
         self.text = text
         self.reason = reason or code.replace("_", " ")
+        self.details = details or text
 
     def fresh(self) -> "CallFailed":
         """A copy without a traceback, which would keep the run's input alive."""
-        return CallFailed(self.code, self.text, self.reason)
+        return CallFailed(self.code, self.text, self.reason, details=self.details)
 
 
 class Problem(str):
-    """What is wrong, in words that may quote data. `rule` says it as a failure's `reason` must."""
+    """What is wrong, as a failure's `details` say it. `public` is fit for its `text`, and `rule`
+    for its `reason`."""
 
     rule: str
+    public: str
 
-    def __new__(cls, text: str, rule: str | None = None) -> "Problem":
-        """Without `rule`, the text itself is fit to be one."""
+    def __new__(cls, text: str, rule: str | None = None, *, public: str | None = None) -> "Problem":
+        """Where `rule` or `public` is left out, the text itself is fit to be that."""
         problem = super().__new__(cls, text)
         problem.rule = rule or text.removesuffix(".")
+        problem.public = public or text
         return problem
+
+    def in_value(self, what: str) -> "Problem":
+        """For a schema's violation by a value that a function made, perhaps from stored ones."""
+        rule = f"{what}: {self.rule}"
+        return Problem(f"{what}: {self}.", rule, public=f"{rule}.")
 
 
 def invalid(field: str | None, message: str) -> GreenroomError:

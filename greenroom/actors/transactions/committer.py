@@ -7,6 +7,8 @@
    is clean. Any other verdict, and any error, drops it and all that is remembered.
 4. The jobs of a wave that lost stay in the mailbox, and are played again. Only those whose input
    has changed run their modules again. After a lost race they lock first, and so cannot lose.
+5. Modules get one second under locks. A job that needs more tries once more without them. If it
+   loses again, it gets the locks to itself for longer, so that busy data cannot starve it.
 
 So every job takes effect at one instant between its arrival and its answer.
 """
@@ -14,6 +16,7 @@ So every job takes effect at one instant between its arrival and its answer.
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import trio
@@ -27,11 +30,14 @@ from greenroom.runtime.transactions.waves.read_set import Verdict, datastore_of
 from greenroom.runtime.transactions.waves.snapshot import SNAPSHOT_BYTES, Snapshot
 from greenroom.runtime.transactions.waves.strategy import Strategy
 from greenroom.runtime.transactions.waves.wave import Again, Terms, Wave
-from greenroom.storage.engine.database import Collision
+from greenroom.storage.engine.database import IDLE_SECONDS, PATIENCE_SECONDS, Collision
 from greenroom.storage.transactions.commit import commit_wave, locks_for, write_wave
 
 # How long modules may run, in all, while their wave holds locks.
 LOCKED_SECONDS = 1.0
+# The same for the last try of a job that has overrun that. It is half of the time for which other
+# writers wait for a lock, so they are delayed and not refused.
+LAST_TRY_SECONDS = PATIENCE_SECONDS / 2
 
 
 class Played(NamedTuple):
@@ -117,7 +123,13 @@ class Committer:
         return None
 
     async def _commit_locked(self, envelopes: Sequence[Envelope]) -> None:
+        seconds, idle_seconds = LOCKED_SECONDS, IDLE_SECONDS
         jobs: list[Job[Any]] = [envelope.message for envelope in envelopes]
+        if jobs[0].has_overrun:
+            jobs, seconds = jobs[:1], LAST_TRY_SECONDS
+            idle_seconds += int(seconds)
+        else:
+            jobs = list(takewhile(lambda job: not job.has_overrun, jobs))
         plans = {job.plan for job in jobs}
         written = {name for plan in plans for name in plan.written}
         wanted = locks_for(
@@ -127,12 +139,12 @@ class Committer:
             has_persons=any(job.context.erasure_key for job in jobs),
             has_approvals=any(job.uses_approvals for job in jobs),
         )
-        player = self._player
+        player, database = self._player, self._resources.database
         with suppress(Collision):  # The rival's answer is there now, for the next wave to find.
             async with (
                 self._turns_at(written),
-                self._resources.database.transaction(wanted) as transaction,
-                self._time_under_locks() as terms,
+                database.transaction(wanted, idle_seconds=idle_seconds) as transaction,
+                self._time_under_locks(seconds) as terms,
             ):
                 wave = await player.play(Wave(jobs, Snapshot(), terms), transaction)
                 # Under the locks only a guess can be wrong, or what no datastore's lock covers.
@@ -145,11 +157,11 @@ class Committer:
             self._remember(wave.snapshot_after())
 
     @asynccontextmanager
-    async def _time_under_locks(self) -> AsyncIterator[Terms]:
+    async def _time_under_locks(self, seconds: float) -> AsyncIterator[Terms]:
         clock = self._resources.clock
         began = clock.monotonic()
         try:
-            yield replace(self._terms, deadline=began + LOCKED_SECONDS)
+            yield replace(self._terms, deadline=began + seconds)
         finally:  # Also if PostgreSQL has ended it for idling, or each retry would end so too.
             if clock.monotonic() > began + LOCKED_SECONDS / 2:
                 self.strategy.ran_long_under_locks()

@@ -18,6 +18,12 @@ CRONS = "(crons)"
 RETRY_SECONDS = (10, 60, 300, 900, 2400)  # After each failure in turn: 61 minutes in all.
 ERROR_CHARS = 2000
 
+# A timer that schedules the next for at once is how a function pages through records. It is also
+# how a mistake runs for ever. So such a chain rests now and then, more often the longer it gets.
+AT_ONCE_MS = 100
+REST_MS = 1000
+_RUNS_BETWEEN_RESTS = {10_000: 1, 5000: 10, 1000: 100}  # By the length from which each applies.
+
 Status = Literal["pending", "failed"]
 
 
@@ -90,15 +96,16 @@ class ScheduleState(Struct, frozen=True, gc=False):
     revision: int  # Every change raises it.
     status: Status
     person: str | None  # Who caused it, directly or through earlier timers.
+    function_id: str
 
 
 class StoredSchedule(ScheduleState, frozen=True, gc=False):
     is_unlinked: bool  # A person caused it who has been erased since.
-    function_id: str
     arguments: str
     at: int
     attempts: int = 0
     last_error: str | None = None
+    chain: int = 0  # How many timers' runs led to it, each of which scheduled the next for at once.
 
     def after_failure(self, error: str, now: int) -> "StoredSchedule":
         is_last = self.attempts >= len(RETRY_SECONDS)
@@ -142,7 +149,15 @@ class Timer(Struct, frozen=True, gc=False):
 
 
 def tick_schedule(function_id: str, at: int) -> StoredSchedule:
-    return StoredSchedule(new_id("sch"), 1, "pending", None, False, function_id, "{}", at)
+    return StoredSchedule(new_id("sch"), 1, "pending", None, function_id, False, "{}", at)
+
+
+def must_rest(chain: int) -> bool:
+    """Whether the timer at this place in a chain is put off by `REST_MS`."""
+    for length, runs in _RUNS_BETWEEN_RESTS.items():
+        if chain >= length:
+            return chain % runs == 0
+    return False
 
 
 def backlog_share(place: ScheduleKey, state: ScheduleState | None) -> int:

@@ -88,6 +88,6 @@ async def list_timers(
 
 
 def _timer(row: Row) -> Timer:
-    datastore, key, function, id, revision, status, person, is_unlinked, *rest = row
-    schedule = StoredSchedule(id, revision, status, person, bool(is_unlinked), *rest)
+    datastore, key, function, id, revision, status, person, function_id, is_unlinked, *rest = row
+    schedule = StoredSchedule(id, revision, status, person, function_id, bool(is_unlinked), *rest)
     return Timer(ScheduleKey(datastore, key), function, schedule)

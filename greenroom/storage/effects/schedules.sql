@@ -1,17 +1,28 @@
 -- The schedules of a deleted datastore or function stay until they are cleared, and are passed over.
 
 -- name: put
-INSERT INTO schedules (workspace_id, datastore, key, id, revision, status, person, is_unlinked,
-                       function_id, arguments, at, attempts, last_error)
+INSERT INTO schedules (workspace_id, datastore, key, id, revision, status, person, function_id,
+                       is_unlinked, arguments, at, attempts, last_error, chain)
 SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, key TEXT, id TEXT, revision BIGINT,
-                   status TEXT, person TEXT, is_unlinked BOOLEAN, function_id TEXT, arguments TEXT,
-                   at BIGINT, attempts INTEGER, last_error TEXT) AS given
+                   status TEXT, person TEXT, function_id TEXT, is_unlinked BOOLEAN, arguments TEXT,
+                   at BIGINT, attempts INTEGER, last_error TEXT, chain BIGINT) AS given
 WHERE true
 ON CONFLICT (workspace_id, datastore, key) DO UPDATE
 SET id = excluded.id, revision = excluded.revision, status = excluded.status,
     person = excluded.person, is_unlinked = excluded.is_unlinked,
     function_id = excluded.function_id, arguments = excluded.arguments, at = excluded.at,
-    attempts = excluded.attempts, last_error = excluded.last_error;
+    attempts = excluded.attempts, last_error = excluded.last_error, chain = excluded.chain;
+
+-- name: insert_new
+-- For an import. It returns the keys that were new.
+INSERT INTO schedules (workspace_id, datastore, key, id, revision, status, person, function_id,
+                       is_unlinked, arguments, at, attempts, last_error, chain)
+SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, key TEXT, id TEXT, revision BIGINT,
+                   status TEXT, person TEXT, function_id TEXT, is_unlinked BOOLEAN, arguments TEXT,
+                   at BIGINT, attempts INTEGER, last_error TEXT, chain BIGINT) AS given
+WHERE true
+ON CONFLICT DO NOTHING
+RETURNING workspace_id, datastore, key;
 
 -- name: delete
 DELETE FROM schedules
@@ -45,8 +56,8 @@ WHERE at <= :now ORDER BY at, id;
 
 -- name: due
 -- A `Timer` each, oldest first, as far as their arguments fit in :most_chars. The first always does.
-SELECT datastore, key, function, id, revision, status, person, is_unlinked, function_id, arguments,
-       at, attempts, last_error
+SELECT datastore, key, function, id, revision, status, person, function_id, is_unlinked, arguments,
+       at, attempts, last_error, chain
 FROM (
     SELECT *, sum(length(arguments)) OVER (ORDER BY at, id) - length(arguments) AS chars_before
     FROM (
@@ -71,7 +82,8 @@ ORDER BY at, id;
 SELECT datastore, key, (
            SELECT name FROM functions f
            WHERE (f.workspace_id, f.id) = (s.workspace_id, s.function_id)) AS function,
-       id, revision, status, person, is_unlinked, function_id, arguments, at, attempts, last_error
+       id, revision, status, person, function_id, is_unlinked, arguments, at, attempts, last_error,
+       chain
 FROM schedules s
 WHERE workspace_id = :workspace_id
   AND id = :id -- optional
@@ -95,12 +107,12 @@ FROM (
 
 -- name: of_function
 -- This and the next select what is to be removed.
-SELECT workspace_id, datastore, key, id, revision, status, person FROM schedules
+SELECT workspace_id, datastore, key, id, revision, status, person, function_id FROM schedules
 WHERE function_id = :function_id AND workspace_id = :workspace_id
 ORDER BY status, at, id LIMIT :most;
 
 -- name: failed_before
-SELECT s.workspace_id, datastore, key, s.id, revision, status, person
+SELECT s.workspace_id, datastore, key, s.id, revision, status, person, function_id
 FROM workspaces w CROSS JOIN schedules s
 WHERE s.workspace_id = w.id AND status = 'failed' AND at < :before
 LIMIT :most;

@@ -14,6 +14,7 @@ from greenroom.runtime.transactions.waves.read_set import RecordKey
 from greenroom.storage.chat.toolsets import toolset_query
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.effects.events import SQL as EVENTS
+from greenroom.storage.effects.schedules import SQL as SCHEDULES
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Query, Statement
 from greenroom.storage.export.writing import SQL
@@ -69,7 +70,7 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
         await transaction.execute(EVENTS.insert(rows=events))
     await _insert_new(
         transaction,
-        SQL.insert_schedules,
+        SCHEDULES.insert_new,
         many["schedule"],
         lambda value: placed(astuple(value[0]) + astuple(value[1])),
     )

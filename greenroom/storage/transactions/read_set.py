@@ -68,7 +68,7 @@ def value_in(key: ReadKey, row: Row) -> Any:
         case DefinitionKey() | RevisionKey():
             return text
         case ScheduleKey():
-            _, id, revision, person, is_failed, _ = row
-            return ScheduleState(id, revision, "failed" if is_failed else "pending", person)
+            id, status, function_id = text.split()
+            return ScheduleState(id, number, status, document, function_id)
         case CounterKey() | ErasureKey() | BacklogKey():
             return number

@@ -52,7 +52,7 @@ FROM ROWS(:revisions; place INTEGER, workspace_id TEXT, name TEXT) AS given
 CROSS JOIN datastores d
 WHERE (d.workspace_id, d.name) = (given.workspace_id, given.name)
 UNION ALL
-SELECT given.place, s.id, s.revision, s.person, CASE s.status WHEN 'failed' THEN 1 END, NULL
+SELECT given.place, s.id || ' ' || s.status || ' ' || s.function_id, s.revision, s.person, NULL, NULL
 FROM ROWS(:schedules; place INTEGER, workspace_id TEXT, datastore TEXT, key TEXT) AS given
 CROSS JOIN schedules s
 WHERE (s.workspace_id, s.datastore, s.key) = (given.workspace_id, given.datastore, given.key)

@@ -63,6 +63,7 @@ class Call(Job[ToolCall]):
         # The person behind it. A timer's run is for nobody, but keeps who caused its schedule.
         self.caused_by = context.caller.person
         self.is_unlinked = False  # That person has been erased, so nothing may be kept of the run.
+        self.chain = 0  # For a timer's run: see `StoredSchedule.chain`.
         self._retries = 0
         self._writable: dict[str, DatastorePlan] | None = None
         person = context.caller.person if self.function.runs_as == "caller" else None
@@ -102,11 +103,12 @@ class Call(Job[ToolCall]):
         return answer
 
     def _attempt(self, overlay: Overlay) -> ToolCall:
-        error_code = reason = None
+        error_code = reason = details = None
         try:
             text, operations = self._transact(overlay)
         except CallFailed as failure:
-            text, operations, error_code, reason = failure.text, 0, failure.code, failure.reason
+            error_code, reason, details = failure.code, failure.reason, failure.details
+            text, operations = details if self._may_see_details() else failure.text, 0
         if error_code or self.dry_run:
             overlay.discard()
         runs, last = self.invocation.runs, self.invocation.last
@@ -125,10 +127,16 @@ class Call(Job[ToolCall]):
         remark = "dry_run" if self.dry_run else "cached" if answer.cached else None
         self._account(overlay, answer, operations, remark, reason)
         if self.function.journal_days and not (self.dry_run or self.is_unlinked):
+            kept = replace(answer, text=details) if details else answer
             overlay.journal.keep(
-                journal_row(self.context, self.function.id, self.caused_by, self.invocation, answer)
+                journal_row(self.context, self.function.id, self.caused_by, self.invocation, kept)
             )
         return answer
+
+    def _may_see_details(self) -> bool:
+        """A full admin may, unless it passes on the call of a model, which will read the answer."""
+        is_for_a_model = self._request.get("listed_only")
+        return self.debug or (self.context.caller.is_full_admin and not is_for_a_model)
 
     def _transact(self, overlay: Overlay) -> tuple[str, int]:
         """The answer's text and the number of operations applied."""
@@ -152,6 +160,7 @@ class Call(Job[ToolCall]):
                 self.context.accepted_at,
                 self.caused_by,
                 self.is_unlinked,
+                self.chain,
             ),
         )
         try:
@@ -159,9 +168,10 @@ class Call(Job[ToolCall]):
         except Refused as refusal:
             if refusal.reason == "condition" and self._retries < CONDITION_RETRIES:
                 raise Again(Refused) from None
-            text = f"{refusal} Nothing was written."
+            text = f"{refusal.explained(in_detail=False)} Nothing was written."
+            details = f"{refusal.explained(in_detail=True)} Nothing was written."
             reason = f"operations[{refusal.operation}]: {refusal.problem.rule}"
-            raise CallFailed(_FAILURES[refusal.reason], text, reason) from None
+            raise CallFailed(_FAILURES[refusal.reason], text, reason, details=details) from None
         self._admit(overlay, output)
         shown = {"operations": results} if is_shown else {}
         return as_text({"result": output.result, **shown}), len(results)

@@ -20,9 +20,10 @@ from greenroom.runtime.effects.schedules import (
 from greenroom.runtime.errors import CallFailed, not_found
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.transactions.waves.call import Call
+from greenroom.runtime.transactions.waves.job import STARVED
 from greenroom.runtime.transactions.waves.plans import Plan
 from greenroom.runtime.transactions.waves.scheduling import put_schedule
-from greenroom.runtime.transactions.waves.wave import Overlay
+from greenroom.runtime.transactions.waves.wave import Overlay, Overtime
 
 
 class Firing(Call):
@@ -32,6 +33,7 @@ class Firing(Call):
         """The plan writes the schedule's datastore, whether or not the function does."""
         super().__init__(context, plan, canonical(timer.schedule.arguments), {"name": ""})
         self.timer = timer
+        self.chain = timer.schedule.chain + 1
 
     def _play(self, overlay: Overlay) -> ToolCall:
         place, schedule = self.timer.place, self._claim(overlay)
@@ -49,7 +51,9 @@ class Firing(Call):
 
     def _claim(self, overlay: Overlay) -> StoredSchedule:
         place, found = self.timer.place, self.timer.schedule
-        guess = ScheduleState(found.id, found.revision, found.status, found.person)
+        guess = ScheduleState(
+            found.id, found.revision, found.status, found.person, found.function_id
+        )
         state = overlay.get(place, guess)
         has_datastore = place.datastore == CRONS or self.plan.datastores[place.datastore]
         if not (
@@ -76,7 +80,13 @@ class Firing(Call):
         if not self.function.internal:
             text = "The function's live version is not internal."
             raise CallFailed("executor_failed", text, "its live version is not internal")
-        return super()._transact(overlay)
+        try:
+            return super()._transact(overlay)
+        except Overtime:
+            if not self.has_overrun:
+                raise
+            # No caller is there to see an error, so this uses up an attempt like any failure.
+            raise CallFailed("timeout", STARVED, "its reads changed during every run") from None
 
     def _occasion(self) -> JsonObject:
         return {"schedule_id": self.timer.schedule.id}

@@ -157,10 +157,10 @@ def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | C
                 return _malformed_operation(error)
             return _invalid_output('must be {"result", "operations"}', str(error))
         result, operations = envelope["result"], envelope.get("operations") or []
-    if plan.output and (problem := plan.output.violation(result)):
-        text = f"The function's output does not fit output_schema: {problem}."
-        reason = f"its output does not fit output_schema: {problem.rule}"
-        return CallFailed("invalid_output", text, reason)
+    if plan.output and (violation := plan.output.violation(result)):
+        problem = violation.in_value("output does not fit output_schema")
+        text, details = f"The function's {problem.public}", f"The function's {problem}"
+        return CallFailed("invalid_output", text, f"its {problem.rule}", details=details)
     return Output(text, result, operations)
 
 
@@ -173,10 +173,12 @@ def _has_result(document: Any, plan: FunctionPlan) -> bool:
 def _malformed_operation(error: GreenroomError) -> CallFailed:
     index = re.match(r"operations\[\d+\]", error.field or "")  # The rest may be the run's words.
     reason = f"{index[0]} is malformed" if index else "it has too many operations"
-    return CallFailed("executor_failed", f"An operation was refused: {error}", reason)
+    text, details = f"An operation was refused: {reason}.", f"An operation was refused: {error}"
+    return CallFailed("executor_failed", text, reason, details=details)
 
 
 def _invalid_output(problem: str, detail: str = "") -> CallFailed:
     """Only `detail` may quote data."""
-    text = f"The function's output {problem}{detail and ': '}{detail.rstrip('.')}."
-    return CallFailed("invalid_output", text, f"its output {problem}")
+    text = f"The function's output {problem}"
+    details = f"{text}{detail and ': '}{detail.rstrip('.')}."
+    return CallFailed("invalid_output", f"{text}.", f"its output {problem}", details=details)

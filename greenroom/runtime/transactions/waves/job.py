@@ -18,6 +18,11 @@ from greenroom.runtime.transactions.waves.wave import Again, Overlay, Overtime, 
 
 A = TypeVar("A")
 
+STARVED = (
+    "What this function reads changes before each run ends, and it runs too long to hold up the "
+    "writers. Make it quicker, or let it read less at a time."
+)
+
 
 class Job(ABC, Generic[A]):
     uses_approvals = False  # Whether it may change a request for one.
@@ -27,7 +32,7 @@ class Job(ABC, Generic[A]):
         self.plan = plan
         self.programs: Programs = {}  # Loaded before it joins a wave, which then waits for none.
         self._record_ids: dict[int, str] = {}
-        self._was_too_slow = False
+        self.has_overrun = False  # Whether it has needed more time than a wave has under locks.
 
     @abstractmethod
     def _play(self, overlay: Overlay) -> A: ...
@@ -39,15 +44,13 @@ class Job(ABC, Generic[A]):
         try:
             return self._play(overlay)
         except Overtime:
-            if self._was_too_slow:
-                raise overloaded(
-                    "The records keep changing faster than this function can run on them."
-                ) from None
+            if self.has_overrun:
+                raise overloaded(STARVED) from None
             raise Again(Overtime) from None
 
     def prepare_retry(self, reason: Again) -> None:
         """Called once a committed wave has confirmed the reason."""
-        self._was_too_slow |= Overtime in reason.args
+        self.has_overrun |= Overtime in reason.args
 
     def author(self) -> Author:
         return Author(self.context.caller.key_id, None)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from greenroom.runtime.effects.schedules import (
+    AT_ONCE_MS,
+    REST_MS,
     AddedKey,
     BacklogKey,
     ScheduleKey,
@@ -12,6 +14,7 @@ from greenroom.runtime.effects.schedules import (
     StoredSchedule,
     Unschedule,
     backlog_share,
+    must_rest,
 )
 from greenroom.runtime.errors import Problem
 from greenroom.runtime.ids import new_id
@@ -43,8 +46,9 @@ class Scheduler(NamedTuple):
     now: int
     person: str | None
     is_unlinked: bool
+    chain: int
 
-    def problem(self, operation: SetSchedule | Unschedule) -> Problem | None:
+    def problem(self, overlay: Overlay, operation: SetSchedule | Unschedule) -> Problem | None:
         if self.function.runs_as != "backend":
             return Problem(f"{operation['op']} needs a version with runs_as: backend.")
         if operation["op"] == "unschedule":
@@ -58,8 +62,12 @@ class Scheduler(NamedTuple):
         if not target.function.internal:
             return Problem(f"{name!r} cannot be scheduled, since its live version is not internal.")
         if violation := target.parameters.violation(operation.get("arguments") or {}):
-            unfit = f"the arguments do not fit the parameters of {name!r}"
-            return Problem(f"{unfit}: {violation}.", f"{unfit}: {violation.rule}")
+            return violation.in_value(f"the arguments do not fit the parameters of {name!r}")
+        previous = overlay.get(ScheduleKey(operation["datastore"], operation["key"]))
+        if previous and previous.function_id != target.function.id:
+            rule = f"its key has a timer of another function than {name!r}"
+            cure = "Give each function's timers keys of their own, or unschedule that one first."
+            return Problem(f"{rule}. {cure}", rule)
         return None
 
     def set(self, overlay: Overlay, operation: SetSchedule, arguments: str) -> OperationResult:
@@ -67,15 +75,19 @@ class Scheduler(NamedTuple):
         target = self.targets[operation["function"]]
         assert target
         at = operation.get("at") or self.now + (operation.get("after_ms") or 0)
+        chain = self.chain if at < self.now + AT_ONCE_MS else 0
+        if must_rest(chain):
+            at = self.now + REST_MS
         schedule = StoredSchedule(
             new_id("sch"),
             1,
             "pending",
             self.person,
-            self.is_unlinked,
             target.function.id,
+            self.is_unlinked,
             arguments,
             at,
+            chain=chain,
         )
         previous = put_schedule(overlay, place, schedule)
         overlay.audited.append(("schedule.set", place.datastore, schedule.id, 1))

@@ -44,7 +44,11 @@ class Refused(Exception):
         self.problem = problem
 
     def __str__(self) -> str:
-        return f"operations[{self.operation}] was refused: {self.problem}"
+        return self.explained(in_detail=True)
+
+    def explained(self, *, in_detail: bool) -> str:
+        problem = self.problem if in_detail else self.problem.public
+        return f"operations[{self.operation}] was refused: {problem}"
 
 
 class Writer:
@@ -152,7 +156,7 @@ class Writer:
         datastore, key = operation["datastore"], operation["key"]
         if not self._visibility.policy.allows_record("write", datastore, key):
             raise Refused("denied", index, self._about(datastore, key, "this key may not write {}"))
-        if problem := self._scheduler.problem(operation):
+        if problem := self._scheduler.problem(self._overlay, operation):
             raise Refused("invalid", index, problem)
         if operation["op"] == "unschedule":
             return self._scheduler.remove(self._overlay, operation)
@@ -204,8 +208,7 @@ class Writer:
         schema = self._datastores[place.datastore].schema
         if schema and (violation := schema.violation(data)):
             unfit = f"the data does not fit the schema of {place.datastore!r}"
-            problem = Problem(f"{unfit}: {violation}.", f"{unfit}: {violation.rule}")
-            raise Refused("invalid", index, problem)
+            raise Refused("invalid", index, violation.in_value(unfit))
         if previous:
             identity, created_at = (previous.id, previous.revision + 1), previous.created_at
         else:
