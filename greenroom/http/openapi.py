@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from greenroom.http.examples import Example, all_examples
 from greenroom.http.mcp.route import MCP_ROUTE
 from greenroom.http.replies import STATUSES
-from greenroom.http.route import Endpoint, Plain, Route
+from greenroom.http.route import IDEMPOTENT, Endpoint, Plain, Route
 from greenroom.http.routes.chat import ChatRoute
 from greenroom.http.routes.export import ExportRoute
 from greenroom.http.site import CSRF_HEADER, LOGIN_COOKIE
@@ -98,7 +98,8 @@ class _Describer:
             "responses": self._successes(endpoint) | self._errors(endpoint),
         }
         if endpoint is MCP_ROUTE:
-            return self._with_mcp(described)
+            header = _parameter(IDEMPOTENT["idempotency_key"], "header", {"type": "string"})
+            return self._with_mcp(described) | {"parameters": [header]}
         return described | self._request(endpoint) if isinstance(endpoint, Route) else described
 
     def _with_mcp(self, described: JsonObject) -> JsonObject:

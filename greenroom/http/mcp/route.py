@@ -38,6 +38,7 @@ async def speak_mcp(site: Site, exchange: Exchange) -> Reply:
         partial(caller.tools.list, toolset=toolset),
         partial(bypass.call, toolset=toolset),
         site.in_thread,
+        exchange.header("idempotency-key"),
     )
     request = bypass.lightened(body.removeprefix(BOM_UTF8))
     return bypass.completed(await answer_request(server, exchange.scope, request))

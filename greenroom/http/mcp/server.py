@@ -15,7 +15,7 @@ from greenroom.http.exchange import Message
 from greenroom.http.replies import Reply
 from greenroom.runtime.chat.tool_formats import mcp_definition_of
 from greenroom.runtime.documents import JsonObject, decode
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import GreenroomError, idempotency_conflict, invalid
 from greenroom.runtime.paging import Page
 from greenroom.runtime.transactions.tools import Tool, ToolCall
 
@@ -23,14 +23,25 @@ IDEMPOTENCY_KEY = "greenroom/idempotency-key"
 PAGE_SIZE = 200
 
 _VERSION = version("greenroom")
+# Most clients can only set headers that go with every request. Such a client's next call has to
+# learn why it was refused, or was not carried out.
+_NEW_HEADER = (
+    "Each new call needs a new Idempotency-Key. A client that sends the same header with every "
+    "request must leave it out."
+)
+_REPEAT = "This is the answer of an earlier call with this key. The tool did not run again."
 
 
 def tool_server(
     list_tools: Callable[..., Awaitable[Page[Tool]]],
     call_tool: Callable[..., Awaitable[ToolCall]],
     in_thread: Callable[[Callable[[], Any]], Awaitable[Any]] = trio.to_thread.run_sync,
+    header_key: str | None = None,
 ) -> Server[Any]:
-    """The first two take the fields of `GET /tools` and of a call, and check all of them."""
+    """The first two take the fields of `GET /tools` and of a call, and check all of them.
+
+    `header_key` is the Idempotency-Key of the one HTTP request that this server answers.
+    """
 
     async def on_list_tools(
         _: Any, params: mcp.PaginatedRequestParams | None
@@ -49,17 +60,21 @@ def tool_server(
             call = await call_tool(
                 name=params.name,
                 arguments=params.arguments,
-                idempotency_key=meta.get(IDEMPOTENCY_KEY),
+                idempotency_key=_agreed_key(meta.get(IDEMPOTENCY_KEY), header_key),
                 listed_only=True,
             )
         except GreenroomError as error:
             if error.field in ("name", "toolset"):
                 raise MCPError(mcp.INVALID_PARAMS, error.message) from None
+            if header_key and error.code == "idempotency_conflict":
+                error = idempotency_conflict(f"was used for a different request. {_NEW_HEADER}")
             call = ToolCall.refused(params.name, 0, error)
-        text = mcp.TextContent(text=call.text_for_model)
+        content: list[mcp.ContentBlock] = [mcp.TextContent(text=call.text_for_model)]
         if call.error_code:
-            return mcp.CallToolResult(content=[text], is_error=True)
-        return mcp.CallToolResult(content=[text], structured_content=decode(call.text))
+            return mcp.CallToolResult(content=content, is_error=True)
+        if header_key and call.idempotent_replay:
+            content.append(mcp.TextContent(text=f"{_REPEAT} {_NEW_HEADER}"))
+        return mcp.CallToolResult(content=content, structured_content=decode(call.text))
 
     return Server(
         "greenroom",
@@ -68,6 +83,15 @@ def tool_server(
         on_call_tool=on_call_tool,
         get_tool_input_schema=lambda _: None,  # Or the SDK lists every tool before each call.
     )
+
+
+def _agreed_key(in_meta: object, in_header: str | None) -> object:
+    if in_header is None:
+        return in_meta
+    if in_meta not in (None, in_header):
+        message = f"{IDEMPOTENCY_KEY} in _meta differs from the header Idempotency-Key."
+        raise invalid("idempotency_key", message)
+    return in_header
 
 
 async def answer_request(server: Server[Any], scope: Any, body: bytes) -> Reply:

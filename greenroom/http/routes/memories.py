@@ -2,10 +2,16 @@
 
 from greenroom.actors.handle.memories import Memories
 from greenroom.actors.handle.tasks import Tasks
-from greenroom.http.route import Endpoint, Route
+from greenroom.http.route import IDEMPOTENT, Endpoint, Route
 
 MEMORY_ROUTES: list[Endpoint] = [
-    Route("POST", "/api/v2/memories/add", Memories.add, errors=("idempotency_conflict",)),
+    Route(
+        "POST",
+        "/api/v2/memories/add",
+        Memories.add,
+        headers=IDEMPOTENT,
+        errors=("idempotency_conflict",),
+    ),
     Route(
         "POST",
         "/api/v2/memories/search",
