@@ -69,3 +69,21 @@ async def test_role_and_policy_apply_and_the_defaults_stay(runtime, keys, shop):
     admin = await issuer.handle("admin")
     assert (await admin.whoami()).verbs == VERBS
     await admin.export.authorize()
+
+
+async def test_it_has_the_built_in_tools_that_its_policy_names_and_not_their_routes(runtime, keys):
+    issuer = Issuer(runtime, keys)
+    named = [rule("allow", "tool", name) for name in ("memory__add", "memory__recall", "proc*")]
+    key = await issuer.handle(verbs=["call"], policy=named)
+    assert [tool.name for tool in (await key.tools.list()).data] == [
+        "memory__add",
+        "memory__recall",
+    ]
+    ann = key.for_person("ann")
+    await ann.call("memory__add", {"content": "I drink tea."})
+    assert "tea" in (await ann.call("memory__recall", {"query": "tea"})).result["context"]
+    assert await refusal(key.call("memory__search", {"query": "tea"})) == "validation_error"
+    assert await refusal(key.memories.list(memory_type="user")) == "forbidden"
+    for rights in ({"verbs": ["tooling"]}, {"verbs": ["call"], "role": "reader"}):
+        other = await issuer.handle(policy=named[:1], **rights)
+        assert (await other.tools.list()).data == []

@@ -10,6 +10,7 @@ from greenroom.actors.access.key_uses import SAVE_SECONDS
 from greenroom.http.dashboard.rights import Catalog
 from tests.support import guests
 from tests.support.browsing import Agent
+from tests.support.checkouts import ANY
 
 
 def row(owner, text):
@@ -36,8 +37,70 @@ def test_ticked_tools_and_datastores_become_rules_that_are_put_in_words(owner):
 
     till = Agent(owner.address, owner.page.inner_text("#secret")).http
     assert [tool["name"] for tool in till.get("/tools").json()["data"]] == ["function__tier-price"]
-    assert [each["name"] for each in till.get("/datastores").json()["data"]] == ["stock"]
     owner.sees("Only these tools: function__tier-price. Not these datastores: payroll.")
+
+    open_form(owner)
+    owner.page.get_by_label("stock").check()
+    owner.submit("Create key", name="clerk")
+    clerk = Agent(owner.address, owner.page.inner_text("#secret"))
+    assert [each["name"] for each in clerk.listed("/datastores")] == ["stock"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("function__tier-price", {"quantity": 1}),
+        ("memory__add", {"content": "I drink tea.", "user_id": "ann"}),
+        ("procedure__search", {"query": "refunds"}),
+    ],
+)
+def test_a_key_for_a_ticked_tool_can_call_it_and_do_nothing_else(owner, tool, arguments):
+    admin = owner.new_agent("builder", role="admin")
+    admin.register("tier-price")
+    admin.send("POST", "/datastores", name="prices")
+    open_form(owner)
+    owner.page.get_by_label(tool).check()
+    owner.submit("Create key", name="till")
+    till = Agent(owner.address, owner.page.inner_text("#secret"))
+    assert [each["name"] for each in till.listed("/tools")] == [tool]
+    assert till.send("POST", f"/tools/{tool}/call", arguments=arguments)["status"] == "succeeded"
+    for refused in (
+        till.http.put("/datastores/prices/records/mug", json={"data": {"cents": 1}}),
+        till.http.post("/api/v2/memories/list", json={"memory_type": "user"}),
+        till.http.post("/api/v2/procedures/list", json={}),
+        till.http.get("/files"),
+    ):
+        assert refused.status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("role", "ticks", "complaint"),
+    [
+        ("reader", ["memory__add"], "could not call memory__add"),
+        ("member", ["function__sell", "payroll"], "could not call function__sell"),
+        ("admin", ["memory__add"], "An admin can do more than call tools"),
+    ],
+)
+def test_a_key_that_would_not_do_just_what_was_ticked_is_stopped(owner, role, ticks, complaint):
+    admin = owner.new_agent("builder", role="admin")
+    for name in ("stock", "payroll"):
+        admin.send("POST", "/datastores", name=name)
+    admin.deploy("/functions", name="sell", module=guests.puppet(), writes=["stock"], **ANY)
+    open_form(owner)
+    owner.page.select_option("[name=role]", role)
+    for label in ticks:
+        owner.page.get_by_label(label).check()
+    owner.submit("Create key", name="till")
+    owner.sees(complaint)
+    expect(row(owner, "till")).to_have_count(0)
+
+
+def test_a_key_with_more_than_its_tools_is_not_listed_as_having_only_those(owner):
+    open_form(owner)
+    rule = {"effect": "allow", "resource": "tool", "pattern": "memory__*"}
+    owner.submit("Create key", name="till", policy=json.dumps([rule]))
+    expect(row(owner, "till")).to_contain_text("Rules on tools do not limit its other rights.")
+    expect(row(owner, "till")).not_to_contain_text("Only these tools")
 
 
 def test_a_key_that_only_calls(owner):

@@ -1,7 +1,7 @@
 """What the built-in tools need of the handle.
 
-The handle passes in its own operations, as the caller. So a tool can do only what its caller could
-do directly, and leaves the same audit and usage rows.
+The handle passes in its own operations, as the caller. So a tool reaches only the memories and
+procedures that its caller may reach, and leaves the same audit and usage rows as a route.
 """
 
 from collections.abc import Callable

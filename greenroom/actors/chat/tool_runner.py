@@ -1,6 +1,6 @@
 """Running one caller's tool calls: a function by the dispatcher, a built-in tool on the spot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import trio
@@ -30,7 +30,7 @@ class ToolRunner:
     caller: Caller
     resolver: ToolResolver
     dispatcher: Dispatcher
-    operations: KnowledgeOperations
+    operations: Callable[[], KnowledgeOperations]
     offloader: Offloader
     limits: Limits
 
@@ -76,7 +76,7 @@ class ToolRunner:
         """Makes a call that is resolved already, and so has the tool's real name."""
         if is_built_in(request["name"]):
             return await call_built_in(
-                self.operations, self.offloader, self.caller, request, self.limits
+                self.operations(), self.offloader, self.caller, request, self.limits
             )
         return await self.dispatcher.call(self.caller, request)
 

@@ -1,6 +1,7 @@
 """Listing and calling tools."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Unpack
 
@@ -35,18 +36,26 @@ CallRequests = Annotated[list[CallRequest], Field(description="At most calls_per
 
 
 def tool_runner(core: Core, caller: Caller) -> ToolRunner:
-    """Its built-in tools come back through the handle, so the caller's checks apply to them."""
+    resolver = ToolResolver(core.database, core.offloader, caller)
+    operations = partial(_knowledge_operations, core, caller)
+    return ToolRunner(caller, resolver, core.dispatcher, operations, core.offloader, core.limits)
+
+
+def _knowledge_operations(core: Core, caller: Caller) -> KnowledgeOperations:
+    """Built-in tools come back through the handle, so the caller's role and subject apply.
+
+    The verbs do not, since a tool is checked before it runs and can be granted without its verb.
+    """
+    caller = replace(caller, verbs=("memory", "procedures"))
 
     def procedures(write: IdempotentWrite | None) -> Procedures:
         service = Procedures(core, caller)
         service._idempotent = write
         return service
 
-    operations = KnowledgeOperations(
+    return KnowledgeOperations(
         Memories(core, caller), Tasks(core, caller), procedures, core.knowledge.screeners
     )
-    resolver = ToolResolver(core.database, core.offloader, caller)
-    return ToolRunner(caller, resolver, core.dispatcher, operations, core.offloader, core.limits)
 
 
 class Tools(Service):

@@ -11,8 +11,8 @@ from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.rights import VERBS, Catalog, in_words
 from greenroom.http.dashboard.visit import Visit, first_pages
 from greenroom.http.replies import Reply
-from greenroom.runtime.access.callers import DEFAULT_VERBS
-from greenroom.runtime.access.policy import MOST_RULES, Rule
+from greenroom.runtime.access.callers import DEFAULT_VERBS, Caller
+from greenroom.runtime.access.policy import MOST_RULES, Policy, Rule
 from greenroom.runtime.documents import parse
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import now_ms
@@ -54,6 +54,11 @@ async def create_key(visit: Visit) -> Reply:
     if last_day := visit.typed("last_day"):
         rights["expires_at"] = _end_of(last_day)
     rights["policy"] = await visit.site.in_thread(_policy, visit, await _catalog(visit))
+    if (tools := visit.form.getlist("tool")) and visit.typed("tool_effect") == "allow":
+        rights["verbs"] = [
+            "call"
+        ]  # Every other verb opens routes, which rules on tools leave open.
+        await _require_just_these(visit, tools, rights)
     created = await visit.account.keys.create(visit.path["workspace"], name, **rights)
     return await keys(visit, created.secret)
 
@@ -61,6 +66,28 @@ async def create_key(visit: Visit) -> Reply:
 async def revoke_key(visit: Visit) -> Reply:
     await visit.account.keys.revoke(visit.path["id"])
     return visit.go_to("keys", revoked=visit.path["id"])
+
+
+async def _require_just_these(visit: Visit, tools: list[str], rights: dict[str, Any]) -> None:
+    """Refuses a key that could do more than call the ticked tools, or could not call one."""
+    if rights["role"] == "admin":
+        problem = "An admin can do more than call tools: it reads the audit and erases persons."
+        raise invalid(None, f"{problem} Choose another role, or tick no tool.")
+    policy, subject = Policy(rights["policy"]), rights.get("subject")
+    caller = Caller("", rights["role"], verbs=("call",), subject=subject, policy=policy)
+    offered = {name for name, tool in BUILT_INS.items() if tool.is_allowed(caller)} | {
+        function.tool_name
+        for function in await first_pages(visit.admin.functions.list_live)
+        if function.offered_to(caller)
+        and all(policy.allows("write", "datastore", name) for name in function.writes)
+    }
+    if closed := [name for name in tools if name not in offered]:
+        raise invalid(
+            None,
+            f"This key could not call {', '.join(closed)}, so it was not made. A tool must be "
+            "enabled, not internal, and open to whom the key is bound. One that writes needs the "
+            "role Member, and rules that allow the datastores that it writes.",
+        )
 
 
 async def _catalog(visit: Visit) -> Catalog:

@@ -28,19 +28,27 @@ _ACTIONS = {"read": "reading", "write": "writing"}
 def in_words(rights: Rights) -> Iterator[str]:
     verbs = [VERBS[verb] for verb in DEFAULT_VERBS if verb in rights.verbs]
     may_call = "call" in rights.verbs
-    if verbs or not may_call or rights.role == "admin":
+    has_routes = bool(verbs) or rights.role == "admin"
+    kinds = {(rule["effect"], rule["resource"]) for rule in rights.policy}
+    if has_routes or not may_call:
         yield _ROLES[rights.role].format(", ".join(verbs) or "nothing")
     if may_call:
+        what = "tools" if ("allow", "tool") in kinds else "functions"
         which = " that change nothing" if rights.role == "reader" else ", also those that write"
-        yield f"May call functions{which}."
+        yield f"May call {what}{which}."
     if subject := rights.subject:
         memories = "its own memories" if rights.reads == "own" else "the whole workspace's memories"
         yield f"Acts as the {subject['type']} {subject['id']}, and reads {memories}."
     for effect, sentence in (("allow", "Only these {}s: {}."), ("deny", "Not these {}s: {}.")):
         for resource in ("tool", "datastore", "record"):
             rules = [r for r in rights.policy if (r["effect"], r["resource"]) == (effect, resource)]
-            if rules:
-                yield sentence.format(resource, ", ".join(map(_pattern, rules)))
+            patterns = ", ".join(map(_pattern, rules))
+            if rules and has_routes and (effect, resource) == ("allow", "tool"):
+                yield f"Its tools are {patterns}."
+            elif rules:
+                yield sentence.format(resource, patterns)
+    if has_routes and any(resource == "tool" for _, resource in kinds):
+        yield "Rules on tools do not limit its other rights."
 
 
 def _pattern(rule: Rule) -> str:

@@ -56,7 +56,15 @@ class BuiltIn:
     def is_allowed(self, caller: Caller) -> bool:
         if caller.is_visitor and not self.for_visitors:
             return False
-        return self.verb in caller.verbs and may_use_tool(caller, self.name, writes=self.writes)
+        is_granted = self.verb in caller.verbs or self._is_named_for(caller)
+        return is_granted and may_use_tool(caller, self.name, writes=self.writes)
+
+    def _is_named_for(self, caller: Caller) -> bool:
+        """The verb `call` gives the tool, without its routes, if a rule allows it by name."""
+        return "call" in caller.verbs and any(
+            (rule["effect"], rule["resource"], rule["pattern"]) == ("allow", "tool", self.name)
+            for rule in caller.policy.rules
+        )
 
     def shown_to(self, caller: Caller) -> Tool:
         return _describe(self, is_person=caller.person is not None)
