@@ -256,6 +256,7 @@ class Memories(Part[Mode]):
 
 class ProcedureReview(Part[Mode]):
     approve = composed.owner_only
+    history = composed.owner_only
     list = composed.owner_only
     reject = composed.owner_only
 
@@ -362,6 +363,7 @@ class Review(Part[Mode]):
     list = composed.owner_only
     reject = composed.owner_only
     settings = composed.owner_only
+    unapprove = composed.owner_only
 
 
 class Schedules(Part[Mode]):

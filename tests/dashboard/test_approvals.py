@@ -1,44 +1,10 @@
 """A call is carried out exactly when, and as, the person agreed to it in Review."""
 
-import base64
-
 import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.test_review import answer, second_tab
-from tests.support import guests
-from tests.support.browsing import MARKUP
-from tests.support.checkouts import ANY
-from tests.support.refunds import FIELDS, TOOL, arguments
-
-
-class Till:
-    def __init__(self, owner):
-        self.agent = owner.new_agent(role="admin")
-        self.http = http = self.agent.http
-        for name in ("orders", "tills"):
-            http.post("/datastores", json={"name": name}).raise_for_status()
-        fields = ANY | FIELDS | {"approval": {"show": "reads.order.data"}}
-        module = base64.b64encode(guests.puppet()).decode()
-        created = http.post("/functions", json=fields | {"name": "refund", "module": module})
-        self.function = created.raise_for_status().json()["id"]
-
-    def order(self, key, **data):
-        self.http.put(f"/datastores/orders/records/{key}", json={"data": data}).raise_for_status()
-
-    def ask(self, key="o1", **data):
-        self.order(key, **data or {"cents": 50_000})
-        call = self.http.post(f"/tools/{TOOL}/call", json={"arguments": arguments(key)})
-        return call.json()["approval_id"]
-
-    def requests(self):
-        return self.http.get("/approvals?limit=200").json()["data"]
-
-    def statuses(self):
-        return [request["status"] for request in self.requests()]
-
-    def paid(self):
-        return self.http.get("/datastores/tills/records/main").json().get("data", {}).get("refunds")
+from tests.support.browsing import MARKUP, Till
 
 
 @pytest.fixture

@@ -166,3 +166,35 @@ def test_a_name_of_two_lines_is_not_changed_by_saving(owner):
     procedure.edit()
     owner.submit("Save and approve")
     owner.sees("Nothing was changed.")
+
+
+@pytest.mark.parametrize("arrive_while_editing", [True, False])
+def test_the_editor_shows_all_that_every_proposal_changes(owner, arrive_while_editing):
+    procedure, other_agent = Procedure(owner), owner.new_agent("other")
+    fields = {"name": "greeting", "description": "", "content": "Say hello."}
+    included = procedure.agent.ask("procedures/create", **fields)["procedure"]["procedure_id"]
+    procedure.edit()
+    procedure.propose(description="For mugs", includes=[included], reason="Polite")
+    other_agent.ask("procedures/update", procedure_id=procedure.id, content="Refund twice.")
+    if arrive_while_editing:
+        owner.submit("Save and approve", name="returns")
+    else:
+        procedure.edit()
+
+    first, second = (owner.page.get_by_role("region", name=f"version {n}") for n in (2, 3))
+    for shown in ("the description and what it builds on", "mugs", "greeting", "Polite"):
+        expect(first).to_contain_text(shown)
+    for shown in ("changes the steps", "twice"):
+        expect(second).to_contain_text(shown)
+    owner.page.get_by_text("Builds on other procedures").click()
+    owner.page.get_by_label("greeting").check()
+    owner.submit("Save and approve")
+    assert procedure.served()["includes"] == [included]
+
+
+def test_a_conflict_says_that_the_visibility_has_changed(owner):
+    procedure = Procedure(owner)
+    procedure.edit()
+    procedure.propose(content="Refund always.", visibility="private")
+    owner.submit("Save and approve", name="returns")
+    owner.sees("Changed elsewhere meanwhile: who sees it.")

@@ -246,3 +246,21 @@ async def test_a_rejected_edit_is_exported_as_such_and_erased(sqlite_url, tmp_pa
         copy = await runtime.workspace()
         assert not await remember(copy, "I like walrus")
         assert await listed(copy) == ["I like tea"]
+
+
+async def test_an_approval_that_is_taken_back_withholds_the_text_until_it_is_decided(database_url):
+    async with staffed(database_url) as (shop, owner, _):
+        [id] = await remember(shop, "I like tea")
+        assert await refusal(owner.review.unapprove([version(id)])) == "version_conflict"
+        await owner.review.approve([version(id)])
+        await shop.memories.update(id, "I like gin")
+        await owner.review.approve([version(id, 2)])
+        assert await refusal(shop.review.unapprove([version(id, 2)])) == "forbidden"
+        assert await refusal(owner.review.unapprove([version(id)])) == "version_conflict"
+
+        [memory] = await owner.review.unapprove([version(id, 2)])
+        assert (memory.verification, memory.availability) == ("unverified", "withheld")
+        assert not (await shop.memories.search(**ANN, query="gin")).hits
+        assert len((await owner.audit.list(event="memory.unapproved")).data) == 1
+        await owner.review.reject([version(id, 2)], restore_approved=True)
+        assert await contents_everywhere(shop, id, "tea") == {"I like tea"}

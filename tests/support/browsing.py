@@ -8,6 +8,8 @@ import httpx
 from playwright.sync_api import expect
 
 from tests.support import guests
+from tests.support.checkouts import ANY
+from tests.support.refunds import FIELDS, TOOL, arguments
 
 MARKUP = "<img src=x onerror=alert(1)><mark>\"'</textarea><script>alert(2)</script>{{7*7}}"
 PASSWORD = "a long password"
@@ -20,6 +22,7 @@ class Owner:
         self.address, self.email = address, f"{secrets.token_hex(4)}@example.com"
         self.page = page = browser.new_context().new_page()
         self.alerts, self.complaints = [], []
+        self.questions, self.agrees = [], True
         page.on("dialog", self._answer)
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
         page.on("console", lambda said: "Policy" in said.text and self.complaints.append(said.text))
@@ -28,9 +31,8 @@ class Owner:
         self.home = page.url.removesuffix("/review")
 
     def _answer(self, dialog):
-        if dialog.type != "confirm":
-            self.alerts.append(dialog.message)
-        dialog.accept()
+        (self.questions if dialog.type == "confirm" else self.alerts).append(dialog.message)
+        (dialog.accept if self.agrees else dialog.dismiss)()
 
     def slow_down(self, page=None, delay_ms=300):
         """From now on every request of the page takes this much longer."""
@@ -117,3 +119,34 @@ class Agent:
 
     def listed(self, route):
         return self.send("GET", route)["data"]
+
+
+class Till:
+    """A refund function whose calls wait for approval."""
+
+    def __init__(self, owner):
+        self.agent = owner.new_agent(role="admin")
+        self.http = http = self.agent.http
+        for name in ("orders", "tills"):
+            http.post("/datastores", json={"name": name}).raise_for_status()
+        fields = ANY | FIELDS | {"approval": {"show": "reads.order.data"}}
+        module = base64.b64encode(guests.puppet()).decode()
+        created = http.post("/functions", json=fields | {"name": "refund", "module": module})
+        self.function = created.raise_for_status().json()["id"]
+
+    def order(self, key, **data):
+        self.http.put(f"/datastores/orders/records/{key}", json={"data": data}).raise_for_status()
+
+    def ask(self, key="o1", **data):
+        self.order(key, **data or {"cents": 50_000})
+        call = self.http.post(f"/tools/{TOOL}/call", json={"arguments": arguments(key)})
+        return call.json()["approval_id"]
+
+    def requests(self):
+        return self.http.get("/approvals?limit=200").json()["data"]
+
+    def statuses(self):
+        return [request["status"] for request in self.requests()]
+
+    def paid(self):
+        return self.http.get("/datastores/tills/records/main").json().get("data", {}).get("refunds")

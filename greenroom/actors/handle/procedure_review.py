@@ -1,5 +1,6 @@
 """Deciding which versions of procedures are trusted. Only the account's owner gets here."""
 
+import builtins
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,7 +12,8 @@ from greenroom.actors.knowledge.review_queues import (
     version_to_review,
     versions_rejected_earlier,
 )
-from greenroom.runtime.knowledge.procedures import StoredProcedure
+from greenroom.runtime.errors import not_found
+from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersion
 from greenroom.runtime.knowledge.review import (
     Queue,
     ShownVersions,
@@ -20,7 +22,7 @@ from greenroom.runtime.knowledge.review import (
     shown_batch,
 )
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.storage.knowledge.procedures import load_procedures
+from greenroom.storage.knowledge.procedures import load_procedure, load_procedures, load_versions
 from greenroom.storage.paging import paged
 
 
@@ -55,6 +57,14 @@ class ProcedureReview(Service):
 
         page = await paged(fetch, lambda p: p.id, limit, cursor, lambda p: p.id in items)
         return Page([items[procedure.id] for procedure in page.data], page.next_cursor)
+
+    @operation(OWNER)
+    async def history(self, procedure_id: str) -> builtins.list[StoredVersion]:
+        """Lists a procedure's versions with all their fields, oldest first."""
+        database = self._core.database
+        if not (procedure := await load_procedure(database, self._workspace_id, procedure_id)):
+            raise not_found("procedure")
+        return await load_versions(database, procedure)
 
     @operation(OWNER)
     async def approve(self, procedures: ShownVersions) -> None:

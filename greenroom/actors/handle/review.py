@@ -10,6 +10,7 @@ from greenroom.actors.knowledge.review import (
     correct_memory,
     delete_memories,
     reject_memories,
+    unapprove_memories,
 )
 from greenroom.actors.knowledge.review_queues import (
     memories_rejected_earlier,
@@ -81,6 +82,13 @@ class Review(Service):
         batch = shown_batch("memory", memories)
         decided = await approve_memories(self._core.knowledge, self._caller, batch)
         return [memory.as_stored() for memory in decided]
+
+    @operation(OWNER)
+    async def unapprove(self, memories: ShownMemories) -> builtins.list[Memory]:
+        """Takes back the approval of these versions, and withholds them until they are decided."""
+        batch = shown_batch("memory", memories)
+        undecided = await unapprove_memories(self._core.knowledge, self._caller, batch)
+        return [memory.as_stored() for memory in undecided]
 
     @operation(OWNER)
     async def reject(

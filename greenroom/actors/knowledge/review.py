@@ -15,6 +15,7 @@ from greenroom.runtime.knowledge.review import (
     Shown,
     Verdict,
     approval,
+    approval_taken_back,
     decided_versions,
     late_approval,
     match_keys,
@@ -46,6 +47,17 @@ async def approve_memories(
                 await _require_current(reader, shown, memory)
                 changes[memory.id] = approval(memory)
         return list(changes.values())
+
+    return await knowledge.change_memories(owner, decide)
+
+
+async def unapprove_memories(
+    knowledge: Knowledge, owner: Caller, batch: Sequence[Shown]
+) -> list[StoredMemory]:
+    approved = [shown._replace(verification="verified") for shown in batch]
+
+    async def decide(reader: Reader) -> list[Change]:
+        return [approval_taken_back(memory) for memory in await _as_shown(reader, owner, approved)]
 
     return await knowledge.change_memories(owner, decide)
 

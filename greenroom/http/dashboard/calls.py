@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from greenroom.http.dashboard.functions import version_of
 from greenroom.http.dashboard.page import WORKSPACE, Page
+from greenroom.http.dashboard.retention import days_to_keep
 from greenroom.http.dashboard.shown import changed_meanwhile
 from greenroom.http.dashboard.visit import Visit, first_pages
 from greenroom.http.replies import Reply
@@ -60,7 +61,8 @@ async def keep(visit: Visit) -> Reply:
     function = await visit.admin.functions.get(visit.typed("function_id"))
     if visit.typed_number("shown_days") != function.journal_days:
         raise changed_meanwhile("function's journal")
-    await visit.admin.functions.update(function.id, journal_days=visit.typed_number("journal_days"))
+    days = days_to_keep(visit, "journal_days", function.journal_days)
+    await visit.admin.functions.update(function.id, journal_days=days)
     return visit.go_to("calls", function=function.name, done="saved")
 
 

@@ -6,6 +6,7 @@ from greenroom.http.dashboard.documents import as_document, parse_object
 from greenroom.http.dashboard.drafts import Draft
 from greenroom.http.dashboard.filters import TESTS, conditions_in, query_in
 from greenroom.http.dashboard.page import WORKSPACE, Page
+from greenroom.http.dashboard.retention import days_to_keep
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.documents import as_text, parse
@@ -91,7 +92,7 @@ def _changes(visit: Visit, datastore: Datastore) -> dict[str, Any]:
                 lines = enumerate(filter(str.strip, text.split("\n")), 1)
                 return [parse(line.encode(), f"Index {number}") for number, line in lines]
             case "history_days":
-                return visit.typed_number(name)
+                return days_to_keep(visit, name, datastore.history_days)
         return bool(text)
 
     typed = _draft(visit, datastore).to_save("definition")

@@ -14,12 +14,17 @@ class Draft:
         self.stored = stored
         self.changes = {name: visit.typed(name) for name in stored if shown and visit.changed(name)}
         self.values = {**stored, **self.changes}
+        self.fingerprints = fingerprints(stored)
+        now = dict(zip(stored, self.fingerprints, strict=True))
+        elsewhere = visit.changed_elsewhere(stored)
         # The fields that were changed both here and elsewhere, and not to the same.
         self.contested = [
             name
-            for name, now in zip(stored, fingerprints(stored), strict=True)
-            if name in self.changes and now not in (*shown, fingerprint(name, [self.changes[name]]))
+            for name in elsewhere
+            if name in self.changes and now[name] != fingerprint(name, [self.changes[name]])
         ]
+        # The fields that were changed only elsewhere. The form takes their new values.
+        self.updated = [name for name in elsewhere if name not in self.changes]
 
     def to_save(self, what: str) -> dict[str, str]:
         if self.contested:

@@ -81,7 +81,9 @@ class Page(Endpoint):
 
 def _fields(body: bytes) -> MultiDict[str, str]:
     try:
-        fields = parse_qsl(body.decode(), errors="strict", max_num_fields=MOST_FIELDS)
+        fields = parse_qsl(
+            body.decode(), keep_blank_values=True, errors="strict", max_num_fields=MOST_FIELDS
+        )
     except ValueError:
         raise invalid(None, "The form did not arrive as a browser sends it.") from None
     return MultiDict((name, with_line_feeds(value)) for name, value in fields)

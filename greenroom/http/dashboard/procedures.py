@@ -1,19 +1,21 @@
 """Browsing, searching and writing procedures. Saving here is the person's approval."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
+from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.knowledge.procedures import (
     Procedure,
     ProcedureHit,
-    Revision,
     Seen,
+    StoredVersion,
     has_moved_on,
 )
 
-HISTORY_PAGE = 50
+HISTORY_PAGE = 50  # Versions on one page, in the history or as proposals above the editor.
 # The editor's fields, as a new procedure has them.
 BLANK: dict[str, Any] = {
     "name": "",
@@ -21,6 +23,13 @@ BLANK: dict[str, Any] = {
     "content": "",
     "visibility": "team",
     "includes": [],
+}
+_LABELS = {
+    "name": "the name",
+    "description": "the description",
+    "content": "the steps",
+    "visibility": "who sees it",
+    "includes": "what it builds on",
 }
 
 
@@ -42,7 +51,7 @@ async def browse(visit: Visit) -> Reply:
 async def one(visit: Visit) -> Reply:
     procedures = visit.admin.procedures
     procedure = await procedures.get(visit.path["id"])
-    versions = await procedures.history(procedure.procedure_id)
+    versions = await visit.admin.procedure_review.history(procedure.procedure_id)
     numbers = [str(version.version) for version in versions]
     end = numbers.index(before) if (before := visit.asked("before")) in numbers else len(versions)
     start = max(end - HISTORY_PAGE, 0)
@@ -52,6 +61,7 @@ async def one(visit: Visit) -> Reply:
         procedure=procedure,
         included=[await procedures.get(id) for id in procedure.includes],
         history=with_previous[start:end][::-1],
+        names=await names_of_included(visit, versions[max(start - 1, 0) : end]),
         has_older=start > 0,
         has_newer=end < len(versions),
         key_names=await visit.key_names(),
@@ -59,20 +69,32 @@ async def one(visit: Visit) -> Reply:
 
 
 async def editor(visit: Visit) -> Reply:
-    procedures = visit.admin.procedures
-    procedure = await procedures.get(visit.path["id"]) if "id" in visit.path else None
+    procedures, id = visit.admin.procedures, visit.path.get("id")
+    # The history is read second, so it has every proposal that the form will say it has seen.
+    procedure = await procedures.get(id) if id else None
+    versions = await visit.admin.procedure_review.history(id) if id else []
+    current = next((v for v in versions if procedure and v.version == procedure.version), None)
+    proposals = _proposals(visit, procedure, versions) if procedure else []
+    shown_proposals = proposals[-HISTORY_PAGE:]
     includable = {p.procedure_id: p.name for p in (await procedures.list(limit=200)).procedures}
-    for id in procedure.includes if procedure else ():
-        includable[id] = (await procedures.get(id)).name
-    includable.pop(visit.path.get("id", ""), None)
+    includable |= await names_of_included(visit, [current, *shown_proposals])
+    includable.pop(id or "", None)
     stored = _fields_of(procedure)
+    if visit.is_conflict:
+        draft = stored | _changes(visit, stored)
+    else:
+        draft = _sent(visit, stored) if visit.form else stored
     return await visit.show(
         "procedure_editor.html",
         procedure=procedure,
         includable=includable,
         stored=stored,
-        draft=stored | _changes(visit, stored),
-        rivals=await _rivals(visit, procedure) if procedure and visit.form else [],
+        draft=draft,
+        current=current,
+        changed_fields=_changed_fields,
+        changed_elsewhere=[_LABELS[name] for name in visit.changed_elsewhere(stored)],
+        proposals=shown_proposals,
+        earlier_count=len(proposals) - len(shown_proposals),
         key_names=await visit.key_names(),
     )
 
@@ -102,15 +124,18 @@ def _fields_of(procedure: Procedure | None) -> dict[str, Any]:
     return {name: getattr(procedure, name) for name in BLANK} if procedure else BLANK
 
 
-def _changes(visit: Visit, stored: dict[str, Any]) -> dict[str, Any]:
-    sent = {
+def _sent(visit: Visit, stored: dict[str, Any]) -> dict[str, Any]:
+    return {
         "name": visit.typed("name"),
         "description": visit.edited("description", stored["description"]),
         "content": visit.edited("content", stored["content"]),
         "visibility": visit.typed("visibility") or stored["visibility"],
         "includes": visit.form.getlist("includes"),
     }
-    return {name: value for name, value in sent.items() if visit.changed(name)}
+
+
+def _changes(visit: Visit, stored: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in _sent(visit, stored).items() if visit.changed(name)}
 
 
 def _seen(visit: Visit) -> Seen:
@@ -121,12 +146,40 @@ def _seen(visit: Visit) -> Seen:
     )
 
 
-async def _rivals(visit: Visit, procedure: Procedure) -> list[Revision]:
-    """The versions that the draft would replace, if they are not as the editor showed them."""
-    if not has_moved_on(procedure, _seen(visit)):
+def _proposals(
+    visit: Visit, procedure: Procedure, versions: Sequence[StoredVersion]
+) -> list[StoredVersion]:
+    """The undecided versions that saving would pass over, apart from the one in the editor."""
+    if procedure.status == "retired":
         return []
-    versions = await visit.admin.procedures.history(procedure.procedure_id)
-    return [v for v in versions if v.version in (procedure.version, procedure.pending_version)]
+    opened = procedure.version
+    if visit.is_conflict:  # While no version is approved, each new one becomes the current one.
+        opened = min(opened, visit.typed_number("version") or opened)
+    approved = max((v.version for v in versions if v.verification == "verified"), default=0)
+    return [
+        each
+        for each in versions
+        if each.verification == "unverified"
+        and max(opened, approved) < each.version != procedure.version
+    ]
+
+
+def _changed_fields(new: StoredVersion, old: StoredVersion) -> list[str]:
+    fields = ("name", "description", "content", "includes")
+    return [_LABELS[name] for name in fields if getattr(new, name) != getattr(old, name)]
+
+
+async def names_of_included(
+    visit: Visit, versions: Iterable[StoredVersion | None]
+) -> dict[str, str]:
+    names = {}
+    for id in sorted({id for version in versions if version for id in version.includes}):
+        try:
+            names[id] = (await visit.admin.procedures.get(id)).name
+        except GreenroomError as error:
+            if error.code != "not_found":  # It may have been erased with its user.
+                raise
+    return names
 
 
 async def _unambiguous_excerpt(visit: Visit, hit: ProcedureHit) -> str | None:

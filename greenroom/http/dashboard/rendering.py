@@ -9,8 +9,7 @@ from markupsafe import Markup, escape
 
 from greenroom.http.dashboard.differences import compared_with, revealed
 from greenroom.http.dashboard.documents import as_document, changed_from, in_brief
-from greenroom.http.dashboard.edits import fingerprints
-from greenroom.http.dashboard.wording import in_plain_notation, in_plain_words
+from greenroom.http.dashboard.wording import field_in_words, in_plain_notation, in_plain_words
 from greenroom.runtime.documents import as_text, decode
 
 
@@ -56,7 +55,7 @@ _TEMPLATES.filters |= {
     "as_json": as_text,
     "from_json": decode,
     "operation_lines": operation_lines,
-    "fingerprints": fingerprints,
+    "field_in_words": field_in_words,
     "in_plain_notation": in_plain_notation,
     "in_plain_words": in_plain_words,
     "as_document": as_document,

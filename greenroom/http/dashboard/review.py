@@ -3,12 +3,15 @@
 from typing import Any, NamedTuple
 
 from greenroom.actors.handle.approvals import REASON_CHARS
+from greenroom.http.dashboard.decisions import quotes_of_last_answer
 from greenroom.http.dashboard.page import WORKSPACE, Page
+from greenroom.http.dashboard.procedures import names_of_included
 from greenroom.http.dashboard.shown import deletion_as_conflict, shown, ticked
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
-from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.knowledge.review import Queue, VersionToReview
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.knowledge.memories import Memory
+from greenroom.runtime.knowledge.review import Queue
 
 PAGE_SIZE = 25
 
@@ -47,68 +50,74 @@ async def review(visit: Visit) -> Reply:
             )
             if page.data:
                 sections.append((name, section, page))
-    proposals = [
-        item for _, section, page in sections if section.kind == "procedures" for item in page.data
+    versions = [
+        version
+        for _, section, page in sections
+        if section.kind == "procedures"
+        for item in page.data
+        for version in (item.version, item.approved, *item.earlier_proposals)
     ]
     return await visit.show(
         "review.html",
         calls=calls if calls and calls.data else None,
         reason_chars=REASON_CHARS,
         sections=sections,
+        quotes=await quotes_of_last_answer(visit),
         key_names=await visit.key_names(),
-        procedure_names=await _names_of_included(visit, proposals),
+        procedure_names=await names_of_included(visit, versions),
     )
 
 
 async def answer(visit: Visit) -> Reply:
     """A button names its verdict and, unless it is for all that are ticked, its one item."""
     verdict, _, one = visit.typed("answer").partition(" ")
-    place = {name: visit.asked(name) for name in ("only", "rejected", "cursor")}
-    if "approval" in visit.form:
-        with deletion_as_conflict():
-            await _decide_call(visit, verdict)
-        return visit.go_to("review", **place, **{verdict + "_count": 1})
     kind = visit.typed("kind")
-    id_field = "procedure_id" if kind == "procedures" else "memory_id"
-    items = [shown(id_field, one)] if one else ticked(visit, id_field)
     with deletion_as_conflict():
-        await _decide(visit, kind, verdict, items)
-    return visit.go_to("review", **place, **{verdict + "_count": len(items)})
+        if "approved_memory" in visit.form:
+            verdict, decided = "unapproved", await _take_back(visit)
+        elif verdict not in ("approved", "rejected"):
+            raise invalid(None, "Choose Approve or Reject.")
+        elif "approval" in visit.form:
+            kind, decided = "calls", await _decide_call(visit, verdict)
+        else:
+            decided = await _decide(visit, kind, verdict, one)
+    place = {name: visit.asked(name) for name in ("only", "rejected", "cursor")}
+    return visit.go_to("review", **place, verdict=verdict, kind=kind, items=",".join(decided))
 
 
-async def _decide_call(visit: Visit, verdict: str) -> None:
-    if verdict not in ("approved", "rejected"):
-        raise invalid(None, "Choose Approve or Reject.")
-    await visit.account.approvals.decide(
+async def _decide_call(visit: Visit, verdict: str) -> list[str]:
+    request = await visit.account.approvals.decide(
         visit.path["workspace"],
         visit.typed("approval"),
         visit.typed_number("revision") or 0,
         verdict == "approved",
         visit.typed("reason").strip(),
     )
+    return [request.id]
 
 
-async def _decide(visit: Visit, kind: str, verdict: str, items: list[Any]) -> None:
-    if verdict == "approved":
-        await _reviewer(visit, kind).approve(items)
-    elif verdict != "rejected":
-        raise invalid(None, "Choose Approve or Reject.")
-    elif kind == "procedures":
-        await visit.admin.procedure_review.reject(items)
+async def _decide(visit: Visit, kind: str, verdict: str, one: str) -> list[str]:
+    """Gives the versions that have the verdict, as `id@version`."""
+    id_field = "procedure_id" if kind == "procedures" else "memory_id"
+    items = [shown(id_field, one)] if one else ticked(visit, id_field)
+    if kind == "procedures":
+        reviewer = visit.admin.procedure_review
+        await (reviewer.approve if verdict == "approved" else reviewer.reject)(items)
+    elif verdict == "approved":
+        # Approving a rejected edit appends its text as a new version.
+        return _versions(await visit.admin.review.approve(items))
     else:
         await visit.admin.review.reject(items, restore_approved=True)
+    return [f"{item[id_field]}@{item['version']}" for item in items]
 
 
-async def _names_of_included(visit: Visit, items: list[VersionToReview]) -> dict[str, str]:
-    versions = (v for i in items for v in (i.version, i.approved, *i.earlier_proposals) if v)
-    names = {}
-    for id in {id for version in versions for id in version.includes}:
-        try:
-            names[id] = (await visit.admin.procedures.get(id)).name
-        except GreenroomError as error:
-            if error.code != "not_found":  # It may have been erased with its user.
-                raise
-    return names
+async def _take_back(visit: Visit) -> list[str]:
+    items = [shown("memory_id", item) for item in visit.form.getlist("approved_memory")]
+    return _versions(await visit.admin.review.unapprove(items))
+
+
+def _versions(memories: list[Memory]) -> list[str]:
+    return [f"{memory.id}@{memory.version}" for memory in memories]
 
 
 def _reviewer(visit: Visit, kind: str) -> Any:

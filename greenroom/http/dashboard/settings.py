@@ -1,9 +1,11 @@
 """Workspaces and their settings."""
 
+from greenroom.http.dashboard.drafts import Draft
 from greenroom.http.dashboard.page import HEADERS, WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.access.accounts import WorkspaceFields
+from greenroom.runtime.errors import not_found
 
 
 async def workspaces(visit: Visit, secret: str | None = None) -> Reply:
@@ -21,20 +23,32 @@ async def create_master_key(visit: Visit) -> Reply:
 
 
 async def settings(visit: Visit) -> Reply:
-    return await visit.show("settings.html", review=await visit.admin.review.settings())
+    return await visit.show("settings.html", draft=await _draft(visit))
 
 
 async def save_settings(visit: Visit) -> Reply:
-    changes = WorkspaceFields()
-    if visit.changed("name"):
-        changes["name"] = visit.typed("name")
-    if visit.changed("search_quota_per_day"):
+    typed, changes = (await _draft(visit)).to_save("workspace"), WorkspaceFields()
+    if "name" in typed:
+        changes["name"] = typed["name"]
+    if "search_quota_per_day" in typed:
         changes["search_quota_per_day"] = visit.typed_number("search_quota_per_day")
     if changes:
         await visit.account.workspaces.update(visit.path["workspace"], **changes)
-    if visit.changed("withhold_everything"):
-        await visit.admin.review.configure(withhold_everything="withhold_everything" in visit.form)
+    if "withhold_everything" in typed:
+        await visit.admin.review.configure(withhold_everything=bool(typed["withhold_everything"]))
     return visit.go_to("settings", done="saved")
+
+
+async def _draft(visit: Visit) -> Draft:
+    if not (workspace := visit.workspace):
+        raise not_found("workspace")
+    quota = workspace.search_quota_per_day
+    stored: dict[str, str | bool] = {
+        "name": workspace.name,
+        "search_quota_per_day": "" if quota is None else str(quota),
+        "withhold_everything": (await visit.admin.review.settings()).withhold_everything,
+    }
+    return Draft(visit, stored)
 
 
 async def export(visit: Visit) -> Reply:

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from werkzeug.datastructures import MultiDict
 
 from greenroom.actors.handle import Handle
-from greenroom.http.dashboard.edits import fingerprint, with_line_ends_of
+from greenroom.http.dashboard.edits import fingerprint, fingerprints, with_line_ends_of
 from greenroom.http.dashboard.rendering import render
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import STATUSES, Reply
@@ -43,6 +43,24 @@ class Visit:
     def workspace(self) -> Workspace | None:
         return next((w for w in self.workspaces if w.id == self.path.get("workspace")), None)
 
+    @property
+    def is_conflict(self) -> bool:
+        """Whether the form was refused because what it showed has changed. Its page says how."""
+        return self.error is not None and self.error.code == "version_conflict"
+
+    def state(self, name: str, current: object) -> str:
+        """The value for a hidden field that says which stored state a form acts on.
+
+        A form that is shown again keeps the state that it came with. Only a conflict moves it on
+        to the current one, since only then is the person told of the change.
+        """
+        return self.typed(name) if name in self.form and not self.is_conflict else str(current)
+
+    def shown_fingerprints(self, current: Mapping[str, object]) -> list[str]:
+        """The same as `state`, for the fingerprints of what an editor was filled with."""
+        kept = [] if self.is_conflict else self.form.getlist("shown")
+        return kept or fingerprints(current)
+
     def asked(self, name: str) -> str | None:
         return self.exchange.query().get(name) or None
 
@@ -57,6 +75,12 @@ class Visit:
         """Whether a form was sent in which this field is not as `parts.shown` recorded it."""
         sent = fingerprint(name, self.form.getlist(name))
         return bool(self.form) and sent not in self.form.getlist("shown")
+
+    def changed_elsewhere(self, current: Mapping[str, object]) -> list[str]:
+        """The fields whose stored value differs from the one that the sent form showed."""
+        shown = self.form.getlist("shown")
+        pairs = zip(current, fingerprints(current), strict=True)
+        return [name for name, now in pairs if shown and now not in shown]
 
     def typed_number(self, name: str) -> int | None:
         return _number(name, self.typed(name).strip())

@@ -37,18 +37,18 @@ def in_plain_words(error: GreenroomError) -> str:
         return "This link to a further page is not valid. Start from the first page."
     message = error.message
     if error.field and message.startswith(f"{error.field} "):
-        message = f"The {_field(error.field)}{message.removeprefix(error.field)}"
+        message = f"The {field_in_words(error.field)}{message.removeprefix(error.field)}"
     for complaint, plain in _COMPLAINTS.items():
         message = re.sub(complaint, plain, message)
     return (message[0].upper() + message[1:]).replace("`", "")
 
 
-def _field(path: str) -> str:
+def field_in_words(path: str) -> str:
     """`policy[0].effect` is the effect of rule 1."""
     if item := re.fullmatch(r"(\w+)\[(\d+)\](?:\.(\w+).*)?", path):
         listed, index, member = item.groups()
         which = f"{'rule' if listed == 'policy' else 'item'} {int(index) + 1}"
-        return f"{_field(member)} of {which}" if member else f"{listed}'s {which}"
+        return f"{field_in_words(member)} of {which}" if member else f"{listed}'s {which}"
     return _FIELDS.get(path) or re.sub(r"[_.]", " ", path)
 
 

@@ -47,6 +47,7 @@ class Change(NamedTuple):
             "memory.created",
             "memory.updated",
             "memory.approved",
+            "memory.unapproved",
             "memory.rejected",
             "memory.restored",
         ]

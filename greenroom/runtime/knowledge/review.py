@@ -27,6 +27,7 @@ Queue = Literal["pending", "withheld", "served", "rejected", "rejected_earlier"]
 Verdict = Literal["approved", "rejected"]
 
 REJECTED_IN_REVIEW = "It was rejected in review."
+APPROVAL_TAKEN_BACK = "Its approval was taken back."
 
 # The current memories in each queue. For procedures, see `is_in_queue`.
 QUEUES: dict[Queue, dict[str, str]] = {
@@ -164,6 +165,12 @@ def approval(memory: StoredMemory) -> Change:
 def late_approval(memory: StoredMemory, rejected: StoredMemory, now: int) -> Change:
     """Of a version that was rejected and replaced."""
     return Change("memory.approved", _reinstated(rejected, memory, now), memory)
+
+
+def approval_taken_back(memory: StoredMemory) -> Change:
+    """The text is withheld, since it may have been withheld or rejected before its approval."""
+    undecided = replace(memory, verification="unverified", availability="withheld")
+    return Change("memory.unapproved", replace(undecided, reason=APPROVAL_TAKEN_BACK))
 
 
 def rejection(memory: StoredMemory, approved: StoredMemory | None, now: int) -> Change:

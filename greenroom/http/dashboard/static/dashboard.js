@@ -10,6 +10,19 @@ for (const form of all("form[data-confirm], form:has([data-confirm])")) {
   });
 }
 
+// Lowering a retention removes data, so the server wants consent to the new number.
+for (const consent of all("[data-lowers]")) {
+  consent.form.addEventListener("submit", (event) => {
+    const { lowers, kept, what } = consent.dataset;
+    const days = consent.form.elements[lowers].value.trim();
+    const hasConsent = consent.checked && consent.value === days;
+    if (!/^\d+$/.test(days) || Number(days) >= Number(kept) || hasConsent) return;
+    consent.value = days;
+    consent.checked = confirm(`Go from ${kept} to ${days} days, and remove the older ${what} for good?`);
+    if (!consent.checked) event.preventDefault();
+  });
+}
+
 for (const button of all("[data-copy]")) {
   button.addEventListener("click", async () => {
     const source = document.getElementById(button.dataset.copy);
@@ -43,9 +56,16 @@ for (const form of all("[data-draft]")) {
   }
 }
 
-const items = all(".item");
-const itemAt = (place) => items[Math.max(0, Math.min(place, items.length - 1))];
-const focusOn = (place) => itemAt(place)?.focus();
+let items = all(".item");
+const focusOn = (place) => items[Math.max(0, Math.min(place, items.length - 1))]?.focus();
+const focusedItem = () => document.activeElement.closest(".item");
+
+// An item's id and version, as its form sends them. Its place in the list says nothing about it,
+// since agents add and change items between one page and the next.
+function stateOf(item) {
+  const fields = all("[name=item], [name=approval], [name=revision]", item);
+  return fields.map((field) => field.value).join("@");
+}
 
 // An answer loads a new page, which opens where this one was, with the ticks that still hold.
 const left = JSON.parse(sessionStorage.getItem("queue"));
@@ -55,23 +75,38 @@ if (left?.path === location.pathname) {
   const refused = document.querySelector(".problem");
   if (refused || !left.bulk) scrollTo(0, left.scroll); // A new batch is read from its start.
   // After a refusal no item has the focus, so that a key in flight cannot answer unread text.
-  // Nor has a call, whose approval cannot be taken back.
-  if (left.place >= 0 && !refused && !itemAt(left.place)?.matches(".call")) focusOn(left.place);
+  if (left.focus && !refused) items.find((item) => stateOf(item) === left.focus)?.focus();
 }
 
 // One answer at a time. The wait has an end, for a person who stopped the page from loading.
 const ANSWER_WAIT_MS = 10_000;
-let answeredAt = -Infinity;
-let keyedPlace = -1;
+let sent = null;
+const isAnswering = (event) => sent && event.timeStamp - sent.at < ANSWER_WAIT_MS;
 
 function answer(event) {
-  if (event.timeStamp - answeredAt < ANSWER_WAIT_MS) event.preventDefault();
+  if (isAnswering(event)) event.preventDefault();
   if (event.defaultPrevented) return;
-  answeredAt = event.timeStamp;
+  sent = { at: event.timeStamp, bulk: event.submitter?.matches("[data-bulk]") };
+  notePosition();
+}
+
+// The person can go on moving and ticking until the next page arrives, so each step is noted.
+function notePosition() {
+  if (!sent) return;
   const ticks = all(".item :checked").map((box) => box.value);
-  const bulk = event.submitter?.matches("[data-bulk]");
-  const here = { path: location.pathname, scroll: scrollY, place: keyedPlace, ticks, bulk };
+  const focus = focusedItem() && stateOf(focusedItem());
+  const here = { path: location.pathname, scroll: scrollY, focus, ticks, bulk: sent.bulk };
   sessionStorage.setItem("queue", JSON.stringify(here));
+}
+document.addEventListener("change", notePosition);
+
+// The focus moves at once, so further keys mean the same however long the answer takes. A call is
+// never given the focus unasked, because its approval cannot be taken back.
+function moveOnFrom(item) {
+  const next = items[items.indexOf(item) + 1];
+  items = items.filter((each) => each !== item);
+  if (next && !next.matches(".call")) next.focus();
+  else document.activeElement.blur();
 }
 
 for (const queue of all(".queue")) {
@@ -101,15 +136,17 @@ for (const queue of all(".queue")) {
 document.addEventListener("keydown", (event) => {
   if (!items.length || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.closest(".filters, textarea")) return;
-  const item = document.activeElement.closest(".item");
+  const item = focusedItem();
   const place = items.indexOf(item);
   if (event.key === "j") focusOn(place + 1);
   if (event.key === "k") focusOn(place - 1);
-  if (!item || event.repeat) return;
-  if (event.key === "x") item.querySelector("[name=item]")?.click();
-  const button = all("[data-key]", item).find((each) => each.dataset.key === event.key);
-  if (button) {
-    keyedPlace = place;
-    button.click();
+  if (item && !event.repeat) {
+    if (event.key === "x") item.querySelector("[name=item]")?.click();
+    const button = all("[data-key]", item).find((each) => each.dataset.key === event.key);
+    if (button && !isAnswering(event)) {
+      button.click();
+      moveOnFrom(item);
+    }
   }
+  notePosition();
 });
