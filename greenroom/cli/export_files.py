@@ -9,6 +9,7 @@ import click
 import trio
 
 from greenroom.actors.runtime import open_without_models
+from greenroom.cli.terminal import harmless
 from greenroom.runtime.export.lines import Transfer
 from greenroom.storage.export.writing import PIECE_BYTES
 
@@ -82,6 +83,17 @@ def report(done: str, transfer: Transfer) -> None:
     if transfer.left_out:
         left_out = _listed(transfer.left_out)
         click.echo(f"The file was made with a key, and so lacks: {left_out}.", err=True)
+    if transfer.not_brought:
+        in_words = {kind.replace("_", " "): n for kind, n in transfer.not_brought.items()}
+        click.echo(f"Not brought along: {harmless(_listed(in_words))}.", err=True)
+    if any(kind.startswith("approval_of_") for kind in transfer.not_brought):
+        advice = "If you trust the file, import it into a new workspace with --keep-approvals."
+        click.echo(f"What a person had approved is unverified again. {advice}", err=True)
+    if transfer.for_review:
+        click.echo(f"These now wait for review: {_listed(transfer.for_review)}.", err=True)
+    if transfer.withheld:
+        click.echo(f"Until then, agents are not served: {_listed(transfer.withheld)}.", err=True)
+    click.echo("No export holds keys, tokens, the audit, usage or idempotent answers.", err=True)
 
 
 def _listed(counts: Mapping[str, int]) -> str:

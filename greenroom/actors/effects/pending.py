@@ -1,7 +1,5 @@
 """Finding the pending timers and deliveries that one change would drop or break."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from greenroom.actors.transactions.checks import Checks
@@ -11,11 +9,10 @@ from greenroom.runtime.effects.webhooks import StoredWebhook, Webhook
 from greenroom.runtime.transactions.demands import timer_demand
 from greenroom.runtime.transactions.functions import Function
 from greenroom.storage.access.audit import audit_query
+from greenroom.storage.effects.pending import SQL, count_deliveries
 from greenroom.storage.effects.webhooks import SQL as WEBHOOKS
 from greenroom.storage.engine.database import Reader
-from greenroom.storage.engine.statements import Query, Statement, Statements
-
-SQL = Statements("effects/pending")
+from greenroom.storage.engine.statements import Query, Statement
 
 COUNTED = 10_000  # Counting stops here, since it happens under a lock.
 
@@ -58,13 +55,15 @@ class PendingWork:
         whose = f"the webhook {before.name!r}"
         way_on = "Keep the webhook as it is until they are delivered."
         if after is None or after.datastore != before.datastore:
-            tally = await self._deliveries(before, before.wants, with_begun=True)
+            tally = await count_deliveries(self._reader, before, COUNTED)
             self._add(Loss("deliveries", tally, whose, "be dropped", way_on))
         elif "*" not in after.types and not {*before.types} <= {*after.types}:
             narrowed = replace(before, types=after.types)
-            tally = await self._deliveries(
-                before, lambda type: before.wants(type) and not narrowed.wants(type)
-            )
+
+            def is_dropped(type: str) -> bool:
+                return before.wants(type) and not narrowed.wants(type)
+
+            tally = await count_deliveries(self._reader, before, COUNTED, only=is_dropped)
             self._add(Loss("deliveries", tally, whose, "be dropped", way_on))
 
     async def delete_datastore(self, name: str) -> None:
@@ -75,7 +74,7 @@ class PendingWork:
         self._add(Loss("timers", timers, whose, "be dropped", way_on))
         query = WEBHOOKS.find(workspace_id=self._workspace_id, datastore=name)
         tallies = [
-            await self._deliveries(webhook, webhook.wants, with_begun=True)
+            await count_deliveries(self._reader, webhook, COUNTED)
             for webhook in await self._reader.all(query, StoredWebhook)
         ]
         total = Tally(sum(each.number for each in tallies), all(each.is_exact for each in tallies))
@@ -101,19 +100,3 @@ class PendingWork:
         query = statement(workspace_id=self._workspace_id, **where, limit=COUNTED)
         number = await self._reader.value(query)
         return Tally(number, is_exact=number < COUNTED)
-
-    async def _deliveries(
-        self, webhook: StoredWebhook, is_lost: Callable[[str], bool], *, with_begun: bool = False
-    ) -> Tally:
-        """`is_lost` is asked about the types of the events whose delivery has not begun."""
-        query = SQL.deliveries(
-            workspace_id=self._workspace_id,
-            datastore=webhook.datastore,
-            name=webhook.name,
-            id=webhook.id,
-            limit=COUNTED,
-        )
-        unread = {row[0]: row[1] for row in await self._reader.rows(query)}
-        begun = unread.pop("") * with_begun
-        lost = begun + sum(number for type, number in unread.items() if is_lost(type))
-        return Tally(lost, is_exact=max(begun, sum(unread.values())) < COUNTED)

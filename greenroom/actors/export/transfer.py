@@ -22,7 +22,7 @@ from greenroom.storage.engine.database import Database, Transaction
 from greenroom.storage.engine.waiting import Threads
 from greenroom.storage.export.loading import require_empty, store_items
 from greenroom.storage.export.timers import ImportedTimers
-from greenroom.storage.export.writing import Exporter, Send
+from greenroom.storage.export.writing import SQL, Exporter, Send
 from greenroom.storage.transactions.definitions import FUNCTIONS
 
 Write = Callable[[Send], Awaitable[Transfer]]
@@ -131,10 +131,19 @@ async def load_export(
     running = await timers.finish(transaction, resources.environment.clock.now_ms())
     detail: JsonObject = {"keep_approvals": keep_approvals, "counts": reader.counts}
     if without_timers:
-        reader.counts.pop("schedule", None)
+        reader.not_brought.update(schedule=reader.counts.pop("schedule", 0), cron=timers.crons)
         detail["without_timers"] = True
     await transaction.execute(audit_query(caller, "workspace.imported", detail))
-    return Transfer(workspace_id, dict(reader.counts), reader.left_out, running)
+    waiting = await transaction.rows(SQL.for_review(workspace_id=workspace_id))
+    return Transfer(
+        workspace_id,
+        dict(reader.counts),
+        reader.left_out,
+        running,
+        not_brought={kind: count for kind, count in reader.not_brought.items() if count},
+        for_review={kind: count for kind, count, _ in waiting if count},
+        withheld={kind: count for kind, _, count in waiting if count},
+    )
 
 
 async def _require_runnable(

@@ -50,6 +50,10 @@ class Transfer(Struct, frozen=True):
     counts: dict[str, int]
     left_out: dict[str, int]
     timers: dict[str, int] = {}  # After an import: how many `schedules` and `crons` will now run.
+    # What the original has and a copy lacks. An import adds what it was told to drop.
+    not_brought: dict[str, int] = {}
+    for_review: dict[str, int] = {}  # After an import: memories and procedures that await review.
+    withheld: dict[str, int] = {}  # Those of them that agents are not served meanwhile.
 
 
 def _id(prefix: str) -> Any:
@@ -232,6 +236,7 @@ class ProcedureVersionLine(_Judged):
 class EndLine(TypedDict):
     counts: Counts
     left_out: Counts
+    not_brought: NotRequired[Counts]
 
 
 # By the member `type`, in the order of a file. Versions come right after what they belong to.

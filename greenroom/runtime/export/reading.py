@@ -56,6 +56,9 @@ class ExportReader:
     def __init__(self, workspace_id: str, limits: Limits, *, keep_approvals: bool) -> None:
         self.counts: Counter[str] = Counter()
         self.left_out: dict[str, int] = {}
+        self.not_brought: Counter[str] = Counter()
+        self._keep_approvals = keep_approvals
+        self._last_approved: str | None = None
         self._limits = limits
         self._splitter = LineSplitter(limits)
         self._order = VersionOrder()
@@ -90,6 +93,7 @@ class ExportReader:
                 self._end(line)
                 return None
             self._count(type)
+            self._count_lost_approval(type, line)
             value = self._values.build(type, line, self._order.parent)
         return None if value is None else Item(self._splitter.number, type, value)
 
@@ -109,12 +113,21 @@ class ExportReader:
         else:
             self._has_header = True
 
+    def _count_lost_approval(self, type: str, line: JsonObject) -> None:
+        """A procedure counts once, however many of its versions were approved."""
+        if self._keep_approvals or type not in ("memory", "procedure_version"):
+            return
+        if line["verification"] == "verified" and line["id"] != self._last_approved:
+            self._last_approved = line["id"]
+            self.not_brought[f"approval_of_{type.removesuffix('_version')}"] += 1
+
     def _end(self, line: JsonObject) -> None:
         for type in sorted({*line["counts"], *self.counts}):
             if (stated := line["counts"].get(type, 0)) != self.counts[type]:
                 found = f"{stated} of the type {printable(type)}, but the file has"
                 raise invalid("counts", f"The end line counts {found} {self.counts[type]}.")
         self.left_out = line["left_out"]
+        self.not_brought.update(line.get("not_brought", {}))
         self._has_end = True
 
 

@@ -92,6 +92,31 @@ WHERE workspace_id = :workspace_id AND procedure_id = :id
   AND version > :version -- optional
 ORDER BY version LIMIT :limit;
 
+-- name: not_brought
+-- How much the workspace has of what no export holds.
+SELECT 'approval_request', count(*) FROM approvals
+WHERE workspace_id = :workspace_id AND status = 'pending'
+UNION ALL
+SELECT 'memory_task', count(*) FROM task_queue WHERE workspace_id = :workspace_id
+UNION ALL
+SELECT 'history_entry', count(*) FROM history
+WHERE workspace_id = :workspace_id
+  AND datastore IN (SELECT name FROM datastores WHERE workspace_id = :workspace_id)
+UNION ALL
+SELECT 'journal_entry', count(*) FROM journal
+WHERE workspace_id = :workspace_id
+  AND function_id IN (SELECT id FROM functions WHERE workspace_id = :workspace_id)
+UNION ALL
+SELECT 'file', count(*) FROM files WHERE workspace_id = :workspace_id;
+
+-- name: for_review
+-- How many wait for review, and how many of those are not served.
+SELECT 'memory', count(*), count(CASE WHEN availability = 'withheld' THEN 1 END) FROM memories
+WHERE workspace_id = :workspace_id AND verification = 'unverified'
+UNION ALL
+SELECT 'procedure', count(*), count(*) - count(served_version) FROM procedures
+WHERE workspace_id = :workspace_id AND status = 'active' AND review_version IS NOT NULL;
+
 -- name: contents
 SELECT 'functions' WHERE EXISTS (SELECT 1 FROM functions WHERE workspace_id = :workspace_id)
 UNION ALL

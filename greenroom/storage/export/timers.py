@@ -22,6 +22,11 @@ class ImportedTimers:
         self._pending: Counter[str] = Counter()  # By datastore.
         self._crons: list[Function] = []
 
+    @property
+    def crons(self) -> int:
+        """How many the file has, whether or not they are wanted."""
+        return len(self._crons)
+
     def sift(self, items: Sequence[Item]) -> list[Item]:
         """Returns those that are to be stored."""
         kept = [item for item in items if self._are_wanted or item.type != "schedule"]
@@ -49,5 +54,5 @@ class ImportedTimers:
             await transaction.execute(*queries)
         counts = [(workspace_id, name, count) for name, count in self._pending.items()]
         await transaction.execute(SCHEDULES.add_to_counts(rows=counts))
-        crons = len(self._crons) if self._are_wanted else 0
+        crons = self.crons if self._are_wanted else 0
         return {"schedules": self._pending.total(), "crons": crons}

@@ -8,6 +8,7 @@ from msgspec import Raw, convert
 from msgspec.structs import asdict, replace
 
 from greenroom.runtime.documents import JsonObject, encode
+from greenroom.runtime.effects.webhooks import StoredWebhook
 from greenroom.runtime.export.lines import FORMAT, VERSION, Transfer
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.memories import StoredMemory
@@ -15,6 +16,8 @@ from greenroom.runtime.limits import KIB
 from greenroom.runtime.transactions.sources import is_source, unpack_source
 from greenroom.runtime.transactions.waves.read_set import StoredRecord
 from greenroom.storage.clearings import find_clearings
+from greenroom.storage.effects.pending import count_deliveries
+from greenroom.storage.effects.webhooks import SQL as WEBHOOKS
 from greenroom.storage.engine.database import Reader, Row, members
 from greenroom.storage.engine.statements import Statement, Statements
 from greenroom.storage.knowledge.memories import MEMORIES
@@ -101,9 +104,22 @@ class Exporter:
         await self._toolsets_and_agents()
         await self._memories()
         await self._procedures()
-        self._gather("end", {"counts": self._counts, "left_out": self._left_out})
+        counts, left_out = dict(self._counts), dict(self._left_out)
+        not_brought = await self._not_brought()
+        self._gather("end", {"counts": counts, "left_out": left_out, "not_brought": not_brought})
         await self._send(bytes(self._piece))
-        return Transfer(self._workspace_id, dict(self._counts), dict(self._left_out))
+        return Transfer(self._workspace_id, counts, left_out, not_brought=not_brought)
+
+    async def _not_brought(self) -> dict[str, int]:
+        """Only the export can count these, and the import then reports them."""
+        snapshot, where = self._snapshot, {"workspace_id": self._workspace_id}
+        counts: Counter[str] = Counter()
+        for webhook in await snapshot.all(WEBHOOKS.find(**where), StoredWebhook):
+            pending = await count_deliveries(snapshot, webhook, most=2**31 - 1)
+            counts.update(webhook=1, pending_delivery=pending.number)
+        for kind, count in await snapshot.rows(SQL.not_brought(**where)):
+            counts[kind] = count
+        return {kind: count for kind, count in counts.items() if count}
 
     async def _languages(self) -> list[str]:
         """Of its sources, so that a reader can prepare their interpreters first."""
