@@ -121,7 +121,7 @@ class Datastores(Part[Mode]):
     )
     update = Method(
         lambda: handle.datastores.Datastores.update,
-        Endpoint("PATCH /datastores/{name}", Datastore, "name"),
+        Endpoint("PATCH /datastores/{name}", Datastore, "name", slow=True),
     )
 
 
@@ -186,7 +186,8 @@ class Functions(Part[Mode]):
         Endpoint("GET /functions/{id}/source", FunctionSource, "id"),
     )
     update = Method(
-        lambda: handle.functions.Functions.update, Endpoint("PATCH /functions/{id}", Function, "id")
+        lambda: handle.functions.Functions.update,
+        Endpoint("PATCH /functions/{id}", Function, "id", slow=True),
     )
     update_as_seen = composed.embedded_only
     versions = Method(

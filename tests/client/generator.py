@@ -32,13 +32,16 @@ IRREGULAR = {
     "Tools.call_many": "Calls",
     "Tools.list": "Tools",
 }
-# They may wait for an interpreter or a model. Such a request is not given up on and repeated.
+# They may wait for an interpreter, a model or a check of stored data. Such a request is not given
+# up on and repeated.
 SLOW = {
     "Chat.complete",
+    "Datastores.update",
     "Deployments.apply",
     "Functions.create",
     "Functions.create_version",
     "Functions.replay",
+    "Functions.update",
 }
 COMPOSED = {"Functions.deploy", "Handle.call", "Tasks.wait"}
 SPELT_OUT = {
