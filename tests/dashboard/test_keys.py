@@ -78,6 +78,7 @@ def test_a_key_for_a_ticked_tool_can_call_it_and_do_nothing_else(owner, tool, ar
     [
         ("reader", ["memory__add"], "could not call memory__add"),
         ("member", ["function__sell", "payroll"], "could not call function__sell"),
+        ("member", ["function__sell", "stock"], "could not call function__sell"),
         ("admin", ["memory__add"], "An admin can do more than call tools"),
     ],
 )
@@ -85,7 +86,9 @@ def test_a_key_that_would_not_do_just_what_was_ticked_is_stopped(owner, role, ti
     admin = owner.new_agent("builder", role="admin")
     for name in ("stock", "payroll"):
         admin.send("POST", "/datastores", name=name)
-    admin.deploy("/functions", name="sell", module=guests.puppet(), writes=["stock"], **ANY)
+    reads = [{"kind": "record", "as": "clerk", "datastore": "payroll", "key": "'ann'"}]
+    uses = {"reads": reads, "writes": ["stock"]}
+    admin.deploy("/functions", name="sell", module=guests.puppet(), **ANY | uses)
     open_form(owner)
     owner.page.select_option("[name=role]", role)
     for label in ticks:

@@ -80,13 +80,14 @@ async def _require_just_these(visit: Visit, tools: list[str], rights: dict[str, 
         for function in await first_pages(visit.admin.functions.list_live)
         if function.offered_to(caller)
         and all(policy.allows("write", "datastore", name) for name in function.writes)
+        and all(policy.allows("read", "datastore", read["datastore"]) for read in function.reads)
     }
     if closed := [name for name in tools if name not in offered]:
         raise invalid(
             None,
             f"This key could not call {', '.join(closed)}, so it was not made. A tool must be "
-            "enabled, not internal, and open to whom the key is bound. One that writes needs the "
-            "role Member, and rules that allow the datastores that it writes.",
+            "enabled, not internal, and open to whom the key is bound. The key must be allowed the "
+            "datastores that it reads and writes, and a reader cannot call one that writes.",
         )
 
 
