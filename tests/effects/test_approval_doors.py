@@ -104,7 +104,7 @@ async def test_a_timer(local_shop, clock):
 
     await add_version(shop, function, module, **UNGUARDED, internal=True)
     assert (await shop.call("function__later", {"operations": [timer]})).error_code is None
-    await shop.functions.update(function.id, live_version=1)
+    await shop.functions.update(function.id, live_version=1, discard_pending=True)
     clock.at_ms = now_ms() + 60_000
     with trio.fail_after(30):
         while not (await shop.schedules.list()).data[0].attempts:

@@ -108,10 +108,10 @@ async def test_it_expires(shop, owner, clock, database_url, noticed_by):
 
 
 @pytest.mark.parametrize("change", ["disabled", "replaced", "rolled back"])
-async def test_it_is_cancelled_for_good_when_its_version_stops_being_live(
+async def test_it_is_cancelled_for_good_when_no_live_version_can_run_it(
     shop, owner, database_url, change
 ):
-    function = await set_up(shop, fuel_limit=10**6)
+    function = await set_up(shop, callers=["persons"])
     await add_version(shop, function, guests.puppet(), **FIELDS)
     id = await ask(shop, idempotency_key="k")
     await add_version(shop, function, guests.puppet(), **FIELDS, fuel_limit=10**7, activate=False)

@@ -72,6 +72,21 @@ async def test_a_released_database_opens_whole(release, database_url, clock):
             await application.assert_goes_on(admin, clock)
 
 
+async def test_a_request_that_0_2_0_stored_is_found_again_and_carries_over(database_url, clock):
+    stored = restore(RELEASES[1], database_url)
+    clock.at_ms = stored["at_ms"]
+    async with open_in(database_url, clock=clock) as runtime:
+        shop, owner = await runtime.workspace(), await log_in(runtime, FirstKeys(**stored["keys"]))
+        [request] = (await shop.approvals.list()).data
+        assert (await shop.call("function__refund")).approval_id == request.id
+        text = application.REFUND + "// A comment."
+        await shop.functions.deploy(
+            **application.function("refund", "javascript", text, approval={"show": "result"})
+        )
+        assert (await shop.call("function__refund")).approval_id == request.id
+        assert (await owner.approvals.approve(request.id, request.revision)).call.version == 2
+
+
 @each_release
 async def test_a_released_export_imports_whole(release, runtime, clock):
     stored = json.loads(unpacked(release, "sqlite.json"))

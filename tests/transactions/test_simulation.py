@@ -16,7 +16,7 @@ from tests.support.histories.transactions import Post
 
 
 def test_histories_are_strictly_serializable_under_every_kind_of_fault():
-    tally = sum((simulate(seed).tally for seed in range(32)), Counter())
+    tally = sum((simulate(seed).tally for seed in range(56)), Counter())
     assert tally.keys() >= {*Faults.RATES, "runtime is cancelled", "runtime stops"}
     assert tally["answered"] > 500
     assert tally["paid hold"] > 5 and tally["released hold"] > 5

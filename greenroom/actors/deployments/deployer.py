@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from greenroom.actors.core import Core
 from greenroom.actors.deployments.planned_tools import PlannedTools
+from greenroom.actors.effects.handover import Handover
 from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.transactions.checks import Checks
 from greenroom.runtime.access.callers import Caller
@@ -63,6 +64,7 @@ class Deployer:
         self._project = project
         self._compiled = compiled
         self._checks = checks
+        self._handover = Handover(core, admin)
         self._prune = prune
         self._discard_pending = discard_pending
 
@@ -75,8 +77,9 @@ class Deployer:
             plan = await self._plan(before)
             pending = await self._check_data(self._database, plan)
             pending.settle(self._discard_pending)
+            cancelled = await self._cancellations(self._database, plan)
             if only_plan:
-                return _account(False, plan, plan.changes, pending)
+                return _account(False, plan, plan.changes, pending, cancelled)
             if await self._build_indexes(before, plan, tidy=attempt == 0):
                 continue
             await self._free_names(plan)
@@ -120,6 +123,15 @@ class Deployer:
             if stored := await find_webhook(reader, self._workspace_id, webhook.name):
                 await pending.change_webhook(stored, webhook.after)
         return pending
+
+    async def _cancellations(self, reader: Reader, plan: Plan) -> list[str]:
+        """Warnings about the requests for approval that the plan ends."""
+        warnings = [
+            await self._handover.warning(reader, step.before, step.after)
+            for step in plan.functions
+            if step.before
+        ]
+        return [warning for warning in warnings if warning]
 
     async def _build_indexes(self, before: Catalog, plan: Plan, *, tidy: bool) -> bool:
         """True if there was work, which has replaced stamps.
@@ -168,9 +180,13 @@ class Deployer:
                 return None
             pending = await self._check_data(transaction, plan)
             await transaction.execute(*pending.settle(self._discard_pending))
+            cancelled = await self._cancellations(transaction, plan)
             rows = first_rows(core.environment.sweep.rows)
             switch = Switch(transaction, self._admin, core.clock, rows)
             await switch.write(before, plan, self._compiled)
+            for step in plan.functions:
+                if step.before and step.after:
+                    await self._handover.write(transaction, step.after)
         self._announce(plan)
         changes = [
             replace(change, secret=switch.secrets[change.name])
@@ -178,7 +194,7 @@ class Deployer:
             else change
             for change in plan.changes
         ]
-        return _account(True, plan, changes, pending)
+        return _account(True, plan, changes, pending, cancelled)
 
     def _announce(self, plan: Plan) -> None:
         """To this process's caches and background tasks. Others find out by the stamps."""
@@ -193,10 +209,14 @@ class Deployer:
 
 
 def _account(
-    applied: bool, plan: Plan, changes: list[DeployedChange], pending: PendingWork
+    applied: bool,
+    plan: Plan,
+    changes: list[DeployedChange],
+    pending: PendingWork,
+    cancelled: list[str],
 ) -> Deployment:
     losses = [loss.told(is_done=applied) for loss in pending.losses]
-    return Deployment(applied, changes, plan.left_alone, [*plan.warnings, *losses])
+    return Deployment(applied, changes, plan.left_alone, [*plan.warnings, *losses, *cancelled])
 
 
 def _history_shifts(plan: Plan) -> dict[str, int]:

@@ -70,10 +70,11 @@ class Approver:
         started = time.perf_counter()
         for _ in range(REPLANS):
             request = await self._as_shown(owner, id, revision)
-            name, version = request.function, request.version
-            plan = await self._definitions.for_call(owner.workspace_id, name, version)
-            # A plan can be from before the function was deleted and made again.
-            if (found := plan.functions[name]) and found.function.id == request.function_id:
+            name, datastore = request.function, request.datastore
+            plan = await self._definitions.for_stored_call(owner.workspace_id, name, datastore)
+            # A cached plan can be of a version without a rule, or of a deleted function's.
+            found = plan.functions[name]
+            if found and found.approval and found.function.id == request.function_id:
                 call = ApprovedCall(self._context(owner), plan, request, reason)
                 with suppress(Outdated):
                     answer = await self._dispatcher.submit(call)

@@ -155,7 +155,7 @@ class Timers:
     async def _prepare(self, workspace_id: str, timer: Timer) -> _Ready | None:
         with suppress(GreenroomError):
             for _ in range(2):
-                plan = await self._definitions.for_timer(
+                plan = await self._definitions.for_stored_call(
                     workspace_id, timer.function, timer.place.datastore
                 )
                 target = plan.functions[timer.function]

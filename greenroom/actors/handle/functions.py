@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from pydantic import Field
 
 from greenroom.actors.core import Core
+from greenroom.actors.effects.handover import Handover
 from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.transactions.checks import open_checks
@@ -286,8 +287,11 @@ class Functions(Service):
                 pending = PendingWork(transaction, self._caller)
                 await pending.change_function(checks, before, after)
                 await transaction.execute(*pending.settle(discard_pending))
+                if after:
+                    await handover.write(transaction, after)
                 return result
 
+        handover = Handover(self._core, self._caller)
         async with open_checks(self._core, self._workspace_id) as checks:
             return await checks.run(attempt)
 

@@ -15,6 +15,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import trio
@@ -60,11 +61,12 @@ class _Progress:
     found: Misfits
 
 
-class _Behind(Exception):
+class Behind(Exception):
     """More is unchecked than can be checked under a lock. It rolls the transaction back."""
 
-    def __init__(self, demand: Demand) -> None:
-        self.demand = demand
+    def __init__(self, whose: str, catch_up: Callable[[], Awaitable[object]]) -> None:
+        self.whose = whose
+        self.catch_up = catch_up  # To be awaited without the lock, before the next try.
 
 
 class Checks:
@@ -79,15 +81,14 @@ class Checks:
         self._progress: dict[tuple[Watched, bytes], _Progress] = {}
 
     async def run(self, change: Callable[[], Awaitable[T]]) -> T:
-        """Runs a change whose transaction calls `misfits`, again and again until that keeps up."""
+        """Runs a change whose transaction can fall `Behind`, again and again until it keeps up."""
         for _ in range(TRIES):
             try:
                 return await change()
-            except _Behind as behind:
-                demand = behind.demand
-            await self._catch_up(demand)
-        kind, name, _ = demand.watched
-        raise overloaded(f"The data of the {kind} {name!r} is written faster than it is checked.")
+            except Behind as behind:
+                whose, catch_up = behind.whose, behind.catch_up
+            await catch_up()
+        raise overloaded(f"The data of {whose} is written faster than it is checked.")
 
     async def misfits(self, reader: Reader, demand: Demand) -> Misfits:
         """In a transaction that has the definition's lock, finding none holds until the commit.
@@ -111,7 +112,8 @@ class Checks:
             if last.is_complete:
                 return last.found
         if is_locked:
-            raise _Behind(demand)
+            kind, name, _ = demand.watched
+            raise Behind(f"the {kind} {name!r}", partial(self._catch_up, demand))
         return await self._catch_up(demand)
 
     async def keep_watching(self) -> None:

@@ -35,8 +35,9 @@ class DefinitionCache:
         make = partial(self._call_plan, workspace_id, name, version)
         return await self._cached((workspace_id, (name, version)), make)
 
-    async def for_timer(self, workspace_id: str, name: str, datastore: str) -> Plan:
-        """The live version, as if it also wrote the datastore that holds its schedule."""
+    async def for_stored_call(self, workspace_id: str, name: str, datastore: str) -> Plan:
+        """The live version, as if it also wrote the datastore that holds its schedule, or that
+        gets the events of its request for approval."""
         make = partial(self._call_plan, workspace_id, name, None, datastore)
         return await self._cached((workspace_id, (name, None, datastore)), make)
 

@@ -3,6 +3,7 @@
 A request is pending until a commit ends it. That commit also tells everyone: it emits the event,
 and puts the final answer under each idempotency key that got the request. Only a cancellation
 comes in two parts. The change that causes it sets the status, and a commit of its own follows.
+A pending request outlives the version that made it, if the next live version can run its call.
 
 No datastore's lock or revision covers a request, since the limits span datastores, and since a
 revocation ends requests wherever they are. They have one lock in each workspace instead, and what
@@ -16,6 +17,7 @@ from msgspec import Struct
 
 from greenroom.runtime.access.callers import Caller, Reads, Role, Subject, Verb
 from greenroom.runtime.access.policy import Policy, Rule
+from greenroom.runtime.documents import encode
 from greenroom.runtime.errors import GreenroomError, not_found
 
 Status = Literal["pending", "approved", "rejected", "expired", "cancelled"]
@@ -72,12 +74,12 @@ class StoredApproval(Struct, frozen=True, kw_only=True):
     status: Status = "pending"
     function: str
     function_id: str
-    version: int
-    datastore: str  # Where its events go.
+    version: int  # The one that asked. Approving runs the live one.
+    datastore: str  # Where its events go, even if the live version does not write it.
     call_id: str
     asker: Asker
     person: str | None
-    fingerprint: str  # Of the key, the person, the version and the arguments.
+    fingerprint: str  # Under the version that asked. Its row has the one under the live version.
     arguments: str
     shown: str
     operations: str
@@ -107,6 +109,12 @@ class Binding(Struct, frozen=True):
     @staticmethod
     def to(request: StoredApproval) -> "Binding":
         return Binding(request.id, request.call_id, request.function, request.version)
+
+
+def call_fingerprint(caller: Caller, function_id: str, version: int, arguments: bytes) -> str:
+    """The same for equal calls. `arguments` is canonical JSON."""
+    who = encode([caller.key_id, caller.person, function_id, version])
+    return caller.fingerprint(who + arguments)
 
 
 def no_such_approval() -> GreenroomError:

@@ -25,7 +25,7 @@ STEPS = (SQL.put, SQL.answer_bound_keys, SQL.cancel_if_revoked)
 def value_of(key: ApprovalKey, text: Any, number: Any, content: Any) -> Any:
     """From the columns that a wave's load gives it."""
     if key.kind == "request":
-        return _request(text, number, content)
+        return request_in(text, number, content)
     return text if key.kind == "pending" else int(text)
 
 
@@ -67,7 +67,7 @@ def _columns(request: StoredApproval) -> tuple[Any, ...]:
     )
 
 
-def _request(status: Status, revision: int, content: str) -> StoredApproval:
+def request_in(status: Status, revision: int, content: str) -> StoredApproval:
     return replace(json.decode(content, type=StoredApproval), status=status, revision=revision)
 
 
@@ -76,7 +76,7 @@ async def load_approvals(
 ) -> list[StoredApproval]:
     """Those that exist, oldest first."""
     rows = await reader.rows(SQL.load(workspace_id=workspace_id, ids=[(id,) for id in ids]))
-    return [_request(*row) for row in rows]
+    return [request_in(*row) for row in rows]
 
 
 async def count_alike(

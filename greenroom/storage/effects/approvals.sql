@@ -29,6 +29,18 @@ WHERE (workspace_id, id) IN (
       AND (a.workspace_id, a.status, a.key_id) = (given.workspace_id, 'pending', given.key_id)
 );
 
+-- name: left_behind
+SELECT id, size FROM approvals
+WHERE workspace_id = :workspace_id AND status = 'pending' AND function_id = :id
+  AND version <> :version
+ORDER BY id;
+
+-- name: carry_over
+-- The revision stays, since what the owner was shown has not changed.
+UPDATE approvals SET version = given.version, fingerprint = given.fingerprint
+FROM ROWS(:rows; workspace_id TEXT, id TEXT, version INTEGER, fingerprint TEXT) AS given
+WHERE (approvals.workspace_id, approvals.id) = (given.workspace_id, given.id);
+
 -- name: cancel_unless_live
 UPDATE approvals SET status = 'cancelled', revision = revision + 1, due_at = 0
 WHERE workspace_id = :workspace_id AND status = 'pending' AND function_id = :id

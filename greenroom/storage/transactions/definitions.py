@@ -1,7 +1,8 @@
 """Functions and datastores as rows.
 
 Whoever changes one holds its definition's lock. A change writes its audit entry with it, and a
-new stamp, by which a commit finds that the definition that it rests on has changed.
+new stamp, by which a commit finds that the definition that it rests on has changed. Whoever changes
+a function also hands over its requests for approval (`actors/effects/handover.py`).
 """
 
 from msgspec import convert
@@ -165,9 +166,6 @@ async def add_version(
         FUNCTIONS.insert_module(workspace_id=workspace_id, sha256=sha256, content=code),
         audit_query(admin, "function.created" if is_first else "function.version_created", detail),
     )
-    await transaction.execute(
-        APPROVALS.cancel_unless_live(workspace_id=workspace_id, id=function.id)
-    )
 
 
 async def update_function(
@@ -196,7 +194,6 @@ async def update_function(
         function_query(admin.workspace_id, function),
         audit_query(admin, "function.updated", {"name": function.name} | state),
     )
-    await transaction.execute(APPROVALS.cancel_unless_live(workspace_id=admin.workspace_id, id=id))
     return function
 
 

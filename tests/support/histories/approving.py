@@ -1,18 +1,20 @@
 """Callers whose large entries need approval, and an owner who decides in two tabs at once.
 
 All entries go into one list. The owner is shown the latest small entry, so the list itself tells
-afterwards what each approval should have shown.
+afterwards what each approval should have shown. Some entries are equal but for their idempotency
+keys, and the function's two versions take turns at being live.
 """
 
 import itertools
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
 import trio
 
 from greenroom import GreenroomError, Handle
-from tests.support.checkouts import register
+from tests.support.checkouts import ANY, register
 from tests.support.histories.checker import REFUSED, UNKNOWN, Violation
 
 TOOL, SMALL, LARGE = "function__refund", 1, 9
@@ -25,7 +27,21 @@ APPROVAL = {
 async def set_up_refunds(shop, ledger):
     await shop.datastores.create("refunds")
     reads = [{"kind": "records", "as": "refunds", "datastore": "refunds", "keys": "['all']"}]
-    await register(shop, "refund", ledger, reads=reads, writes=["refunds"], approval=APPROVAL)
+    fields = {"reads": reads, "writes": ["refunds"], "approval": APPROVAL}
+    function = await register(shop, "refund", ledger, **fields)
+    await shop.functions.create_version(
+        function.id, module=ledger, **ANY | fields | {"description": "Its second version."}
+    )
+
+
+async def switch_versions(random, doors):
+    """No request may be lost to this, since either version can run them all."""
+    for _ in range(random.randint(0, 4)):
+        await trio.sleep(random.expovariate(4))
+        with suppress(GreenroomError):
+            functions = random.choice(doors).functions
+            (refund,) = [each for each in (await functions.list()).data if each.tool_name == TOOL]
+            await functions.update(refund.id, live_version=3 - refund.live_version)
 
 
 def as_owner(door):
@@ -39,9 +55,10 @@ class Refunds:
         self.tally = Counter()
         self._workload, self._random = workload, workload.random
         self._ids = itertools.count()
-        self._endings = {}  # By entry: its amount, and the error code that its caller ended on.
+        self._latest = None  # The id and the amount of the latest entry.
+        self._endings = {}  # By key: its entry, and the error code that its caller ended on.
         self._agreed = defaultdict(set)  # By entry: all that an approval was sent for.
-        self._requests = {}  # By entry: the id of the request that its idempotency key got.
+        self._requests = {}  # By key: the id of the request that it got.
         self._callers = 0
 
     async def run(self, goes_on):
@@ -55,7 +72,7 @@ class Refunds:
     async def judge(self, shop):
         record = await shop.records.get("refunds", "all")
         entries, latest_small = record.data["entries"] if record else [], None
-        paid = [[id, amount] for id, (amount, code) in self._endings.items() if code is None]
+        paid = [entry for entry, code in self._endings.values() if code is None]
         if sorted(entries) != sorted(paid):
             raise Violation(f"The refunds are {entries}, and their callers heard {self._endings}")
         for id, amount in entries:
@@ -65,25 +82,28 @@ class Refunds:
                 raise Violation(f"{id} of {entries} was approved only after {self._agreed[id]}")
 
     async def _call(self, goes_on):
-        while goes_on(id := next(self._ids)):
-            amount = self._random.choice([SMALL, LARGE])
+        while goes_on(number := next(self._ids)):
+            if self._latest is None or self._random.random() < 0.7:
+                self._latest = number, self._random.choice([SMALL, LARGE])
+            id, amount = self._latest
             arguments = {"id": id, "refunds": ["all"], "post": [["refunds", "all", amount]]}
 
-            async def send(door, key, id=id, arguments=arguments):
+            async def send(door, key, arguments=arguments):
                 call = await door.call(TOOL, arguments, idempotency_key=key)
-                if self._requests.setdefault(id, call.approval_id) == call.approval_id:
+                if self._requests.setdefault(key, call.approval_id) == call.approval_id:
                     return call.error_code
                 self._workload.violations.append(f"The idempotency key {key} got two requests")
                 return None
 
-            while (code := await self._attempt(send, f"refund-{id}")) in (
+            while (code := await self._attempt(send, f"refund-{number}")) in (
                 UNKNOWN,
                 REFUSED,
                 "approval_required",
             ):
                 await trio.sleep(0.2)
-            assert code in (None, "approval_rejected"), code
-            self._endings[id] = amount, code
+            if code not in (None, "approval_rejected"):
+                self._workload.violations.append(f"The refund {number} ended as {code}")
+            self._endings[number] = [id, amount], code
         self._callers -= 1
 
     async def _decide(self):

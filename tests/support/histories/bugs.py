@@ -2,7 +2,9 @@
 
 from greenroom.actors import supervisor
 from greenroom.actors.effects import courier
+from greenroom.actors.effects.handover import Handover
 from greenroom.actors.transactions.committer import Committer
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.effects.deliveries import Outcome
 from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.errors import unavailable
@@ -158,6 +160,16 @@ def bind_no_idempotency_key_to_a_request(patch):
         return since or Job._keep_answer(call, *arguments)
 
     patch.setattr(AskingCall, "_keep_answer", keep)
+
+
+@caught_among("approvals")
+def give_two_idempotency_keys_one_request(patch):
+    patch.setattr(CallContext, "has_chosen_key", False)
+
+
+@caught_among("approvals")
+def cancel_requests_at_every_new_version(patch):
+    patch.setattr(Handover, "_verdict", lambda *_: None)
 
 
 @caught_among("keys")

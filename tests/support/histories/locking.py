@@ -7,10 +7,11 @@ import trio
 
 from greenroom.storage.effects import approvals
 from greenroom.storage.engine import locks
-from greenroom.storage.transactions.commit import ANSWERS, AUDIT, COMMIT, JOURNAL
+from greenroom.storage.transactions.commit import ANSWERS, AUDIT, COMMIT, JOURNAL, WATCHES
 
 OF_NO_DATASTORE = (ANSWERS.insert, ANSWERS.delete_expired, AUDIT.insert_audit, AUDIT.insert_usage)
 OF_NO_DATASTORE += (AUDIT.insert_late, JOURNAL.put, *approvals.STEPS)
+OF_NO_DATASTORE += (WATCHES.note,)  # Each repeats a record's or a schedule's row, which counts.
 
 
 class LockWatch:

@@ -15,6 +15,7 @@ import trio
 import trio.testing
 
 from greenroom import GreenroomError
+from tests.support.histories.approving import switch_versions
 from tests.support.histories.bookings import INDEXES, check_indexes
 from tests.support.histories.checker import Violation
 from tests.support.histories.faults import Faults, environment_of, seeded
@@ -117,6 +118,7 @@ def _start_callers(callers, workload, scenario):
             callers.start_soon(workload.holds.take_a_turn)
     if scenario in ("approvals", "everything"):
         callers.start_soon(workload.refunds.run, lambda made: made < 6)
+        callers.start_soon(switch_versions, random, doors)
     if scenario in ("events", "everything"):
         for _ in range(2):
             callers.start_soon(_announce, workload, 4)

@@ -45,7 +45,10 @@ class Requests:
         """A request is ended before it is called expired. Or an approval that another server has
         under way could still commit, after this caller has asked anew."""
         request = self.get(binding.approval_id)
-        if request and request.status == "pending" and self._is_overdue(request):
+        # A job that does not write the request's datastore cannot emit its event. It leaves the
+        # ending to the background task, and answers that the request waits.
+        can_end = request and request.datastore in self._plan.written
+        if request and can_end and request.status == "pending" and self._is_overdue(request):
             request = self.end_overdue(request)
         return answer_of(binding, request)
 

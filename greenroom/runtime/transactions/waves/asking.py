@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.documents import as_text, encode
-from greenroom.runtime.effects.approvals import Asker, Binding, StoredApproval
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.effects.approvals import Asker, Binding, StoredApproval, call_fingerprint
 from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.approval_answers import answer_of
@@ -106,5 +106,4 @@ class AskingCall(GuardedCall):
 
     def _identify(self) -> str:
         caller, function = self.context.caller, self.function
-        who = encode([caller.key_id, caller.person, function.id, function.version])
-        return caller.fingerprint(who + self.invocation.arguments)
+        return call_fingerprint(caller, function.id, function.version, self.invocation.arguments)
