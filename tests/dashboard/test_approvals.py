@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.test_review import answer, second_tab
 from tests.support.browsing import MARKUP, Till
+from tests.support.refunds import TOOL, arguments
 
 
 @pytest.fixture
@@ -31,6 +32,17 @@ def test_calls_come_first_and_users_text_stays_text(owner, till):
     owner.submit("Approve")
     owner.sees("1 approved.")
     assert (till.statuses(), till.paid()) == (["approved"], 1)
+
+
+def test_equal_calls_under_two_idempotency_keys_are_said_to_be_alike(owner, till):
+    till.ask("other")
+    till.order("o1", cents=50_000)
+    for key in ("invoice-1", "invoice-2"):
+        body = {"arguments": arguments("o1"), "idempotency_key": key}
+        till.http.post(f"/tools/{TOOL}/call", json=body).raise_for_status()
+    owner.open("review")
+    cards = owner.page.locator(".call").all_inner_texts()
+    assert ["are alike" in card for card in cards] == [False, True, True]
 
 
 def test_a_reason_is_typed_without_answering(owner, till):
