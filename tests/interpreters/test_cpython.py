@@ -14,6 +14,7 @@ import pytest
 
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.sandbox import Budget
+from greenroom.runtime.sandbox.world import FROZEN
 from tests.interpreters import long_run
 from tests.support.source_programs import in_sandbox
 from tests.support.sources import source_in
@@ -64,7 +65,7 @@ def source_of(package, tests, helpers):
 
 
 def answer(program, **arguments):
-    done = program.run(json.dumps({"arguments": arguments}).encode(), BUDGET)
+    done = program.run(json.dumps({"arguments": arguments}).encode(), BUDGET, FROZEN)
     if done.failure:
         return {"outcome": "failed", "why": done.failure.text}
     return json.loads(done.output)

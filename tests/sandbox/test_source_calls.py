@@ -316,21 +316,23 @@ WORLD = {
     "python": "import os, random, secrets, time, uuid\nfrom datetime import UTC, date, datetime",
     "javascript": "",
 }
-FROZEN = {"python": "2000-01-01T00:00:00+00:00", "javascript": "2000-01-01T00:00:00.000Z"}
+NOW = {"python": "2027-01-15T08:00:00+00:00", "javascript": "2027-01-15T08:00:00.000Z"}
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
-async def test_time_and_randomness_are_errors_unless_frozen(local_shop, language):
+async def test_time_and_randomness_are_errors_unless_declared(local_shop, clock, language):
+    clock.at_ms = 1_800_000_000_000
     clocks, dice = ([f"return {{'v': {v}}}" for v in kind[language]] for kind in (CLOCKS, DICE))
     cases = language, [*clocks, *dice], WORLD[language]
     for case, call in (await outcomes(local_shop, *cases)).items():
-        way = '"context": ["now"]' if case in clocks else "pass a seed as an argument"
+        way = '"context": ["now"]' if case in clocks else '"context": ["random"]'
         assert call.error_code == "executor_failed" and way in call.text, case
     first, second = [
         [result_of(call)["v"] for call in (await outcomes(local_shop, *cases, **fields)).values()]
-        for fields in ({"wasi": "frozen"}, {"wasi": "frozen", "memory_limit_bytes": 2**26})
+        for fields in ({"wasi": "frozen"}, {"wasi": "frozen", "context": ["now"]})
     ]
-    assert first == second and FROZEN[language] in first
+    assert first[: len(clocks)] == second[: len(clocks)] and NOW[language] in first
+    assert first[-1] != second[-1]
 
 
 STANDARD_LIBRARY = {

@@ -117,9 +117,9 @@ def sandbox_that(before):
         def __init__(self, real):
             self._real, self.size_bytes = real, real.size_bytes
 
-        def run(self, stdin, budget):
+        def run(self, stdin, budget, world):
             before(stdin)
-            return self._real.run(stdin, budget)
+            return self._real.run(stdin, budget, world)
 
     class Watched(Sandbox):
         def compile(self, *arguments, **named):

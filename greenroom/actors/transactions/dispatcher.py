@@ -169,7 +169,8 @@ class Dispatcher:
             Address("function", caller.workspace_id, function.name),
         )
         run = invocation.last
-        if is_cacheable and run and answer.runs and not answer.error_code and _weight(run) < MIB:
+        is_new_success = answer.runs and not answer.error_code
+        if is_cacheable and is_new_success and run and not run.used_world and _weight(run) < MIB:
             self._results[cache_key] = run
         return answer
 

@@ -44,7 +44,7 @@ source = "{entry}" # The other files of its language in this folder go with it, 
 # include = ["../common"] # Adds a folder or a file from elsewhere, such as a library."""
 _MODULE = """\
 module = "{name}.wasm" # What `make` builds.
-wasi = "{wasi}" # "frozen" adds a constant clock and fixed random bytes, which Go needs to start."""
+wasi = "{wasi}" # "frozen" adds a constant clock and random bytes, which Go needs to start."""
 _SOURCE_RECORDS = "The function finds them in `call.reads`, and writes with `call.put`."
 _MODULE_RECORDS = "The function is given `reads` beside `arguments`, and answers with `operations`."
 

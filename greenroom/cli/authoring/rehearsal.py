@@ -22,7 +22,7 @@ from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.errors import CallFailed, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox
+from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox, World
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
@@ -50,6 +50,7 @@ from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup, Qu
 from greenroom.runtime.transactions.waves.scans import Fetch, Scanned, ScannedRow, SearchKey, Tally
 from greenroom.runtime.transactions.waves.snapshot import Snapshot
 from greenroom.runtime.transactions.waves.wave import Again, Terms, Wave
+from greenroom.runtime.transactions.worlds import new_seed, world_of
 
 STAMP = "rehearsal"
 
@@ -100,17 +101,22 @@ class Rehearsal:
     def close(self) -> None:
         self._sandbox.close()
 
-    def run(self, stdin: bytes, budget: Budget) -> Run:
+    def run(self, stdin: bytes, budget: Budget, world: World) -> Run:
         """Stands in for the program, to keep what the server discards of a run."""
-        self._last = self._program.run(stdin, budget)
+        self._last = self._program.run(stdin, budget, world)
         return self._last
 
     def on_document(self, document: JsonObject) -> Report:
         """The function alone, on an input with its reads and context filled in by hand."""
-        return self._on_input(canonical(encode(document)))
+        match document:
+            case {"context": {"now": int(given)}}:
+                now = given
+            case _:
+                now = Clock().now_ms()
+        return self._on_input(canonical(encode(document)), now, new_seed(self._plan.function))
 
-    def _on_input(self, stdin: bytes) -> Report:
-        run = self.run(stdin, self._plan.budget)
+    def _on_input(self, stdin: bytes, now: int, seed: str | None) -> Report:
+        run = self.run(stdin, self._plan.budget, world_of(self._plan.function, now, seed))
         output = run.failure or read_output(run.output, self._plan, self._limits)
         if isinstance(output, Exception):
             return self._failure(output.code, output.text)
@@ -127,7 +133,7 @@ class Rehearsal:
         self._reads = [
             f"{name}: {as_text(read)}" for name, read in document.get("reads", {}).items()
         ]
-        return self._on_input(encode_sorted(document))
+        return self._on_input(encode_sorted(document), call.at, call.seed or None)
 
     def on_arguments(
         self, arguments: JsonObject, records: JsonObject, person: str | None

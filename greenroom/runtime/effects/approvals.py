@@ -88,6 +88,7 @@ class StoredApproval(Struct, frozen=True, kw_only=True):
     ended_at: int | None = None
     reason: str | None = None  # The owner's or, while it is pending, why its last run failed.
     answer: str | None = None  # The committed one.
+    seed: str | None = None  # Of the call's randomness, which its approved run draws on again.
 
     def is_overdue(self, now: int) -> bool:
         """Whether it has expired or been cancelled, and no commit has ended it yet."""

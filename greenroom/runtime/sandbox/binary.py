@@ -10,7 +10,7 @@ from greenroom.runtime.sandbox.settings import PAGE_BYTES
 HEADER = b"\0asm\x01\0\0\0"
 DEFERRED_START = b"greenroom:start"
 
-_MEMORY, _EXPORT, _START, CODE = 5, 7, 8, 10
+_MEMORY, _EXPORT, _START, _CODE = 5, 7, 8, 10
 _FUNCTION_KIND = b"\0"
 
 
@@ -77,6 +77,16 @@ def defer_start(sections: dict[int, bytes]) -> bool:
     export = sized(DEFERRED_START) + _FUNCTION_KIND + function
     sections[_EXPORT] = number(count + 1) + sections[_EXPORT][reader.at :] + export
     return True
+
+
+def with_code_replaced(module: bytes, old: bytes, new: bytes) -> bytes:
+    """Replaces instructions wherever a function has them, and leaves out the custom sections."""
+    sections = essential_sections(module)
+    if old in module:
+        reader = Reader(sections[_CODE])
+        bodies = [sized(reader.sized().replace(old, new)) for _ in reader.items()]
+        sections[_CODE] = number(len(bodies)) + b"".join(bodies)
+    return assemble(sections)
 
 
 def assemble(sections: dict[int, bytes]) -> bytes:

@@ -18,8 +18,9 @@ from greenroom.runtime.limits import MIB
 from greenroom.runtime.sandbox import native, outcome
 from greenroom.runtime.sandbox.admission import Admitted
 from greenroom.runtime.sandbox.outcome import Budget, Run
-from greenroom.runtime.sandbox.wasi import Exit, Process, WasiMode
+from greenroom.runtime.sandbox.wasi import Exit, Process
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.sandbox.world import EMPTY, World
 
 # Well under a millisecond of ordinary code, and several checkouts.
 _SPRINT_FUEL = 1_000_000
@@ -34,31 +35,32 @@ class ModuleProgram:
     """A compiled module. It keeps nothing of one run that could change the result of another."""
 
     def __init__(
-        self, module: Admitted, mode: WasiMode, watchdog: Watchdog, slots: queue.SimpleQueue[None]
+        self, module: Admitted, watchdog: Watchdog, slots: queue.SimpleQueue[None]
     ) -> None:
         self.size_bytes = module.size_bytes
         self._module = module
-        self._mode: WasiMode = mode
         self._watchdog = watchdog
         self._slots = slots
         # Hints only, so threads may race to set them.
         self._was_brief = False
         self._always_small = module.initial_memory_bytes <= _SPRINT_MEMORY_BYTES
 
-    def run(self, stdin: bytes, budget: Budget) -> Run:
+    def run(self, stdin: bytes, budget: Budget, world: World = EMPTY) -> Run:
         """Whatever the guest does is a result, never an exception."""
         if self._module.initial_memory_bytes > budget.memory_bytes:
             return Run(b"", b"", 0, 0, outcome.out_of_memory(budget))
         deadline = time.monotonic() + budget.seconds
         if self._was_brief and self._always_small:
-            run = self._attempt(stdin, budget, deadline, sprint=True)
+            run = self._attempt(stdin, budget, world, deadline, sprint=True)
             if run.fuel_used < _SPRINT_FUEL:
                 return run
         with self._watchdog.watching(deadline):
-            return self._attempt(stdin, budget, deadline, sprint=False)
+            return self._attempt(stdin, budget, world, deadline, sprint=False)
 
-    def _attempt(self, stdin: bytes, budget: Budget, deadline: float, *, sprint: bool) -> Run:
-        process = Process(stdin, self._mode, budget, deadline, self._watchdog)
+    def _attempt(
+        self, stdin: bytes, budget: Budget, world: World, deadline: float, *, sprint: bool
+    ) -> Run:
+        process = Process(stdin, world, budget, deadline, self._watchdog)
         fuel = min(budget.fuel, _SPRINT_FUEL) if sprint else budget.fuel
         started = time.thread_time()
         self._slots.get()

@@ -27,6 +27,7 @@ class Run:
     fuel_used: int
     peak_memory_bytes: int
     failure: CallFailed | None
+    used_world: bool = False  # Whether a source asked for its time or its randomness.
 
 
 _TRAPS: dict[TrapCode | None, str] = {

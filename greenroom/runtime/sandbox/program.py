@@ -11,6 +11,7 @@ from greenroom.runtime.sandbox.modules import ModuleProgram
 from greenroom.runtime.sandbox.outcome import Budget, Run
 from greenroom.runtime.sandbox.wasi import WasiMode
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.sandbox.world import EMPTY, World
 from greenroom.runtime.source import Declarations, Language, Source
 
 
@@ -19,7 +20,7 @@ class Program(Protocol):
 
     size_bytes: int
 
-    def run(self, stdin: bytes, budget: Budget) -> Run:
+    def run(self, stdin: bytes, budget: Budget, world: World = EMPTY) -> Run:
         """Whatever the guest does is a result, never an exception."""
 
 
@@ -57,7 +58,7 @@ class Sandbox:
             admitted = admit(self._engine, module, wasi, min(memory_bytes, self._max_memory_bytes))
         finally:
             self._slots.put(None)
-        return ModuleProgram(admitted, wasi, self._watchdog, self._slots)
+        return ModuleProgram(admitted, self._watchdog, self._slots)
 
     def is_prepared(self, language: Language) -> bool:
         return self._interpreters.is_prepared(language)

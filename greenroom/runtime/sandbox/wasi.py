@@ -1,6 +1,5 @@
-"""The world as a guest sees it: three streams, and nothing that differs between two runs."""
+"""The world as a guest sees it: three streams, and the time and randomness that it is given."""
 
-import hashlib
 import struct
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from greenroom.runtime.limits import KIB
 from greenroom.runtime.sandbox import outcome
 from greenroom.runtime.sandbox.outcome import Budget
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.sandbox.world import Streams, World
 
 WasiMode = Literal["strict", "frozen"]
 
@@ -69,10 +69,7 @@ FILES = {
 HOST_STEPS = 500_000
 STDERR_BYTES = 64 * KIB
 STDERR_END_BYTES = 8 * KIB
-_RANDOM_BYTES_PER_STEP = 16
-
-# 2000-01-01T00:00:00Z. Go refuses to start at zero.
-FROZEN_NANOSECONDS = 946_684_800 * 10**9
+RANDOM_BYTES_PER_STEP = 16
 
 _OK, _EBADF, _EINVAL, _ESPIPE = 0, 8, 28, 70
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
@@ -96,18 +93,18 @@ class Process:
     """One run's side of WASI. A method ends the run by raising `Exit` or `CallFailed`."""
 
     def __init__(
-        self, stdin: bytes, mode: WasiMode, budget: Budget, deadline: float, watchdog: Watchdog
+        self, stdin: bytes, world: World, budget: Budget, deadline: float, watchdog: Watchdog
     ) -> None:
         self.stdout = bytearray()
         self.stderr = bytearray()
         self._stdin = stdin
         self._position = 0
-        self._frozen = mode == "frozen"
+        self._now = world.now
+        self._streams = None if world.seed is None else Streams(world.seed)
         self._budget = budget
         self._deadline = deadline
         self._watchdog = watchdog
         self._steps = 0
-        self._draws = 0
 
     def serve(self, name: str, memory: memoryview, arguments: list[int]) -> int:
         self.check_deadline()
@@ -172,21 +169,21 @@ class Process:
         return _store(memory, size, _U32.pack(0))
 
     def clock_time_get(self, memory: memoryview, clock: int, _precision: int, result: int) -> int:
-        return self._clock(memory, clock, result, FROZEN_NANOSECONDS)
+        return self._clock(memory, clock, result, (self._now or 0) * 10**6)
 
     def clock_res_get(self, memory: memoryview, clock: int, result: int) -> int:
         return self._clock(memory, clock, result, 1)
 
     def random_get(self, memory: memoryview, at: int, length: int) -> int:
-        if not self._frozen:
+        if self._streams is None:
             raise outcome.trapped(
                 "it asked for random bytes, as Rust's default HashMap does (BTreeMap does not). "
-                'Pass a seed as an argument, or register it with "wasi": "frozen" for fixed bytes'
+                'Declare "context": ["random"], pass a seed as an argument, '
+                'or register it with "wasi": "frozen"'
             )
         check_bounds(memory, at, length)
-        self.spend(length // _RANDOM_BYTES_PER_STEP)
-        self._draws += 1
-        return _store(memory, at, hashlib.shake_128(_U64.pack(self._draws)).digest(length))
+        self.spend(length // RANDOM_BYTES_PER_STEP)
+        return _store(memory, at, self._streams.draw(0, length))
 
     def poll_oneoff(self, _memory: memoryview, *_arguments: int) -> int:
         # Go sleeps on its way down from any fatal error, so this is as far as it gets.
@@ -203,7 +200,7 @@ class Process:
         raise Exit(status)
 
     def _clock(self, memory: memoryview, clock: int, result: int, nanoseconds: int) -> int:
-        if not self._frozen:
+        if self._now is None:
             raise outcome.trapped(
                 'it asked the clock for the time. Pass the time as an argument, declare "context": '
                 '["now"], or register it with "wasi": "frozen" for a constant time'

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, get_args
 
-from msgspec import DecodeError, Struct
+from msgspec import UNSET, DecodeError, Struct, UnsetType
 
 from greenroom.runtime.documents import JsonObject, decode, decode_clean
 from greenroom.runtime.errors import GreenroomError
@@ -30,13 +30,17 @@ class CallSummary(Struct, frozen=True):
 
 
 class KeptCall(CallSummary, frozen=True):
-    """`input` and `output` are null if the function did not run, or if either was too large."""
+    """`input` and `output` are null if the function did not run, or if either was too large.
+
+    `seed` is there if the call had one for its randomness. It is in hex, and is a secret.
+    """
 
     arguments: JsonObject
     input: JsonObject | None
     output: Any
     logs: str
     text: str
+    seed: str | UnsetType = UNSET
 
 
 class StoredCall(CallSummary, frozen=True):
@@ -48,6 +52,7 @@ class StoredCall(CallSummary, frozen=True):
     output: str | None
     logs: str
     text: str | None
+    seed: str | None
 
     def shown(self, limits: Limits) -> KeptCall:
         input: Any = self.input and decode(self.input)
@@ -58,6 +63,7 @@ class StoredCall(CallSummary, frozen=True):
             output=as_document(self.output, limits),
             logs=self.logs,
             text=self.text or self.output or "",
+            seed=self.seed or UNSET,
         )
 
 
@@ -83,6 +89,7 @@ class JournalRow(NamedTuple):
     output: str | None
     logs: str
     text: str | None  # None where it is the output.
+    seed: str | None
 
 
 class JournalBuffer:

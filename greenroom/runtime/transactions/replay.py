@@ -22,6 +22,7 @@ from greenroom.runtime.transactions.waves.invocation import input_without_reads,
 from greenroom.runtime.transactions.waves.plans import FunctionPlan
 from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup, QueryLookup
 from greenroom.runtime.transactions.waves.visibility import Visibility
+from greenroom.runtime.transactions.worlds import world_of
 
 # What a policy hid from the call is null in its input already.
 _EVERYTHING = Visibility(UNRESTRICTED, None)
@@ -40,7 +41,8 @@ def difference_in(
     after: JsonObject | str
     try:
         input = input_for(plan, call, decode(call.input), first, limits)
-        run = program.run(encode_sorted(input), plan.budget)
+        world = world_of(plan.function, call.at, call.seed)
+        run = program.run(encode_sorted(input), plan.budget, world)
         outcome = run.failure or read_output(run.output, plan, limits)
         after = outcome.code if isinstance(outcome, CallFailed) else decode(outcome.text)
     except CallFailed as failure:

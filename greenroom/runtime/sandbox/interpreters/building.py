@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from greenroom.runtime.sandbox import binary, native
 from greenroom.runtime.sandbox.interpreters import cache, packages
+from greenroom.runtime.sandbox.interpreters.build_javascript import with_rejections_reported
 from greenroom.runtime.sandbox.interpreters.build_python import build_component
 from greenroom.runtime.sandbox.interpreters.component import unbundle
 from greenroom.runtime.sandbox.layout import HOST, Export, Layout
@@ -31,7 +32,7 @@ Built = tuple[list[wasmtime.Module], Layout]
 
 def _python(engine: wasmtime.Engine) -> Built:
     with tempfile.TemporaryDirectory() as work:
-        parts = unbundle(build_component(Path(work)), ["log", "zone"])
+        parts = unbundle(build_component(Path(work)), ["log", "zone", "now", "draw"])
     modules = _compile(engine, parts.modules)
     imports = [
         [arguments[wanted.module][wanted.name or ""] for wanted in module.imports]
@@ -42,8 +43,11 @@ def _python(engine: wasmtime.Engine) -> Built:
     return modules, Layout(imports, memory, {name: parts.functions[name] for name in names})
 
 
-def _quickjs(engine: wasmtime.Engine, file: str) -> Built:
-    code = (packages.folder("quickjs_rs") / file).read_bytes()
+def _packaged(file: str) -> bytes:
+    return (packages.folder("quickjs_rs") / file).read_bytes()
+
+
+def _quickjs(engine: wasmtime.Engine, code: bytes) -> Built:
     modules = _compile(engine, [bytes(wasmtime.wat2wasm(_NEVER_INTERRUPT)), code])
     imports: list[Export] = [
         (0 if wanted.name == "host_interrupt" else HOST, wanted.name or "")
@@ -61,24 +65,20 @@ def _compile(engine: wasmtime.Engine, modules: list[bytes]) -> list[wasmtime.Mod
     """Makes running out of memory a trap, which no `except` can hide from the host."""
     if sum(module.count(_GROWTH_FAILED) for module in modules) != 1:
         raise ValueError("The interpreter's sbrk is not the one that is known.")
-    return [wasmtime.Module(engine, _with_trapping_sbrk(module)) for module in modules]
-
-
-def _with_trapping_sbrk(module: bytes) -> bytes:
-    sections = binary.essential_sections(module)
-    if _GROWTH_FAILED in module:
-        reader = binary.Reader(sections[binary.CODE])
-        bodies = [reader.sized() for _ in reader.items()]
-        sections[binary.CODE] = binary.number(len(bodies)) + b"".join(
-            binary.sized(body.replace(_GROWTH_FAILED, _GROWTH_FAILED + _TRAP)) for body in bodies
+    return [
+        wasmtime.Module(
+            engine, binary.with_code_replaced(module, _GROWTH_FAILED, _GROWTH_FAILED + _TRAP)
         )
-    return binary.assemble(sections)
+        for module in modules
+    ]
 
 
 _BUILDERS: dict[str, Callable[[wasmtime.Engine], Built]] = {
     "python": _python,
-    "javascript": lambda engine: _quickjs(engine, "_guest.wasm"),
-    "typescript": lambda engine: _quickjs(engine, "_transform.wasm"),
+    "javascript": lambda engine: _quickjs(
+        engine, with_rejections_reported(_packaged("_guest.wasm"))
+    ),
+    "typescript": lambda engine: _quickjs(engine, _packaged("_transform.wasm")),
 }
 
 

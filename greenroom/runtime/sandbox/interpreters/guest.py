@@ -10,6 +10,7 @@ from greenroom.runtime.sandbox import native, outcome, wasi
 from greenroom.runtime.sandbox.native import Machine
 from greenroom.runtime.sandbox.outcome import Budget
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.sandbox.world import EMPTY, FROZEN, Streams, World
 
 _WORD = struct.Struct("<I")
 # Room in a reply for what describes an exception, however small the limit on output is.
@@ -21,10 +22,18 @@ class Guest:
     """A subclass has a method for each function that its interpreter imports, apart from WASI."""
 
     def __init__(
-        self, machine: Machine, budget: Budget, deadline: float, watchdog: Watchdog
+        self,
+        machine: Machine,
+        budget: Budget,
+        deadline: float,
+        watchdog: Watchdog,
+        world: World = EMPTY,
     ) -> None:
-        # The code in the guest decides who may see the constant clock and random bytes.
-        self.process = wasi.Process(b"", "frozen", budget, deadline, watchdog)
+        # An interpreter's own use of WASI gets constants. A function's code gets `world`.
+        self.process = wasi.Process(b"", FROZEN, budget, deadline, watchdog)
+        self.used_world = False
+        self._now = world.now
+        self._streams = None if world.seed is None else Streams(world.seed)
         self.check_deadline = self.process.check_deadline
         self._machine = machine
         self._budget = budget
@@ -65,6 +74,21 @@ class Guest:
         self.process.spend(4)
         result: int = getattr(self, name)(*arguments) or 0
         return result
+
+    def _time(self) -> bytes:
+        """Unix milliseconds in decimal, or nothing if the function has no clock."""
+        if self._now is None:
+            return b""
+        self.used_world = True
+        return b"%d" % self._now
+
+    def _random_bytes(self, stream: int, count: int) -> bytes:
+        """Nothing if the function has no randomness."""
+        if self._streams is None:
+            return b""
+        self.used_world = True
+        self.process.spend(count // wasi.RANDOM_BYTES_PER_STEP)
+        return self._streams.draw(stream, count)
 
     def _call(self, name: str, *arguments: int) -> int:
         """For a function that is done at once."""

@@ -7,7 +7,7 @@ the guest are known here by their handles. None is freed, since the memory is ab
 import posixpath
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -17,11 +17,18 @@ from greenroom.runtime.sandbox.interpreters.guest import Guest
 from greenroom.runtime.sandbox.native import Machine
 from greenroom.runtime.sandbox.outcome import Budget
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.sandbox.world import World
 
-_PRELUDE = Path(__file__).with_name("prelude.js").read_bytes()
+_PRELUDE = b"".join(
+    Path(__file__).with_name(f"{n}.js").read_bytes() for n in ("locales", "prelude")
+)
 _JOBS_PER_CALL = 100_000  # Where `execute_pending_jobs` stops.
 _PENDING, _FULFILLED = 0, 1
 _STEPS_PER_IMPORT = 20
+_RANDOM_BLOCK_BYTES = 7 * 32  # For 32 calls of `Math.random`.
+# A value is an address and a tag. A handle points at one, and an object starts with its count of
+# references.
+_VALUE, _OBJECT_TAG = struct.Struct("<Ii"), -1
 _LONGEST_PATH = 1024
 # A run that grows the memory costs a new machine, so ordinary ones should find room.
 _SPARE_HEAP_BYTES = 1 << 20
@@ -38,25 +45,29 @@ class JavaScriptGuest(Guest):
         budget: Budget,
         deadline: float,
         watchdog: Watchdog,
+        world: World,
         *,
         scripts: Mapping[str, str] | None = None,
         slots: int = 0,
+        rejected: Iterable[int] = (),
     ) -> None:
-        """A run is given the `scripts` and `slots` that the load ended with."""
-        super().__init__(machine, budget, deadline, watchdog)
+        """A run is given the `scripts`, `slots` and `rejected` that the load ended with."""
+        super().__init__(machine, budget, deadline, watchdog, world)
         self.scripts = scripts or {}
-        # The address of four words: a result, two arguments, and the prelude's `enter`.
+        # The address of three words: a result, an argument, and the prelude's `enter`.
         self.slots = slots
         # QuickJS's error for a missing import does not say which file asked.
         self.failed_importer: str | None = None
+        # The addresses of the promises that are rejected and have no handler, oldest first.
+        self.rejected = dict.fromkeys(rejected)
         self._has_late_operation = False
 
     def load(self, files: Mapping[str, str], settings: dict[str, object]) -> bytes:
-        self.scripts, self.slots = files, self._allocate(16)
+        self.scripts, self.slots = files, self._allocate(12)
         prelude = self._handle("eval_code", *self._put(_PRELUDE))
-        functions = [self._call("new_function", *self._put(name)) for name in (b"log", b"tooLate")]
-        self._write_word(self.slots + 12, self._apply(prelude, *functions))
-        reply = self._enter(msgspec.json.encode(settings))
+        host = self._call("new_function", *self._put(b"host"))
+        self._write_word(self.slots + 8, self._apply(prelude, host))
+        reply = self._enter(self._string(msgspec.json.encode(settings)))
         self._work("run_gc")
         self._call("qjs_free", self._allocate(_SPARE_HEAP_BYTES), _SPARE_HEAP_BYTES)
         return reply
@@ -64,15 +75,26 @@ class JavaScriptGuest(Guest):
     def run(self, stdin: bytes) -> bytes:
         if _LONG_DIGITS.search(stdin):
             stdin = b" " + _STRING_OR_NUMBER.sub(_mark_if_inexact, stdin)
-        reply = self._enter(stdin)
+        reply = self._enter(self._string(stdin))
+        if self.rejected and reply[:1] in (b"R", b"P"):
+            return self._enter(self._handle_of(next(iter(self.rejected))))
         return b"L" if self._has_late_operation and reply.startswith(b"R") else reply
 
-    def host_call(self, name: int, size: int, _this: int, _count: int, arguments: int) -> int:
-        """The two functions that the prelude is given."""
-        if self._path(name, size) == "log":
-            self.process.log(self._text(self._read_word(arguments)))
-        else:
-            self._has_late_operation = True
+    def host_call(self, name: int, size: int, this: int, _count: int, arguments: int) -> int:
+        """The prelude's `host(request)`. Without a name it comes from `build_javascript.py`."""
+        if not name:
+            self._track(this, is_handled=bool(size))
+            return 0
+        request = self._text(self._read_word(arguments))
+        match request[:1]:
+            case b"P":
+                self.process.log(request[1:])
+            case b"L":
+                self._has_late_operation = True
+            case b"T":
+                return self._string(self._time())
+            case b"R":
+                return self._string(self._random_bytes(0, _RANDOM_BLOCK_BYTES).hex().encode())
         return self._call("new_undefined")
 
     def host_module_normalize(
@@ -91,20 +113,35 @@ class JavaScriptGuest(Guest):
             text = f"export default JSON.parse({msgspec.json.encode(text).decode()})"
         return self._give(text, size_at)
 
-    def _enter(self, request: bytes) -> bytes:
-        text = self._call("new_string", *self._put(request))
-        promise = self._apply(self._read_word(self.slots + 12), text)
+    def _enter(self, request: int) -> bytes:
+        promise = self._apply(self._read_word(self.slots + 8), request)
         while self._work("execute_pending_jobs") == _JOBS_PER_CALL:
             pass
         if (state := self._handle("promise_state", promise)) != _FULFILLED:
             return b"P" if state == _PENDING else b""
         return self._text(self._handle("promise_result", promise))
 
-    def _apply(self, function: int, *arguments: int) -> int:
-        at, count = self.slots + 4, len(arguments)
-        self._write(at, struct.pack(f"<{count}I", *arguments))
-        self._check(self._work("call_function", function, function, at, count, self.slots))
+    def _apply(self, function: int, argument: int) -> int:
+        self._write_word(at := self.slots + 4, argument)
+        self._check(self._work("call_function", function, function, at, 1, self.slots))
         return self._read_word(self.slots)
+
+    def _track(self, promise: int, *, is_handled: bool) -> None:
+        """Holds a reference to each promise in `rejected`, so that its error can be reported."""
+        if not is_handled:
+            self.rejected[promise] = None
+            self._write_word(promise, self._read_word(promise) + 1)
+        elif promise in self.rejected:
+            del self.rejected[promise]
+            self._write_word(promise, max(self._read_word(promise) - 1, 1))
+
+    def _handle_of(self, address: int) -> int:
+        handle = self._call("new_undefined")
+        self._write(handle, _VALUE.pack(address, _OBJECT_TAG))
+        return handle
+
+    def _string(self, text: bytes) -> int:
+        return self._call("new_string", *self._put(text))
 
     def _handle(self, name: str, *arguments: int) -> int:
         self._check(self._call(name, *arguments, self.slots))

@@ -20,6 +20,7 @@ from greenroom.runtime.sandbox.interpreters.snapshots import FindWritten, Snapsh
 from greenroom.runtime.sandbox.outcome import Budget
 from greenroom.runtime.sandbox.wasi import WasiMode
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.sandbox.world import EMPTY, FROZEN, World
 from greenroom.runtime.source import Declarations, Language, Source
 
 # A load compiles every file, so its fuel grows with them. The version's own limit is for its runs.
@@ -68,18 +69,24 @@ class Interpreters:
         budget = Budget(fuel, memory_bytes, _SCRIPT_BYTES, _SECONDS)
         settings: dict[str, object] = {
             "entry": source.entry,
-            "frozen": wasi == "frozen",
             "transactional": declarations.transactional,
             "counters": dict(declarations.counters),
         }
         # One order, whichever the files were sent in, for one layout of the memory.
         files = {path: text.removeprefix("\ufeff") for path, text in sorted(source.files.items())}
         deadline = time.monotonic() + _SECONDS
+        # The top level belongs to no call, and must leave the same memory on every server.
+        world = FROZEN if wasi == "frozen" else EMPTY
         with self._watchdog.watching(deadline):
-            return self._load(replace(source, files=files), settings, budget, deadline)
+            return self._load(replace(source, files=files), settings, budget, world, deadline)
 
     def _load(
-        self, source: Source, settings: dict[str, object], budget: Budget, deadline: float
+        self,
+        source: Source,
+        settings: dict[str, object],
+        budget: Budget,
+        world: World,
+        deadline: float,
     ) -> SourceProgram:
         is_python = source.language == "python"
         interpreter = self._ready["python" if is_python else "javascript"]
@@ -93,7 +100,7 @@ class Interpreters:
         machine = interpreter.new_machine()
         try:
             kind = PythonGuest if is_python else JavaScriptGuest
-            guest = kind(machine, budget, deadline, self._watchdog)
+            guest = kind(machine, budget, deadline, self._watchdog, world)
             with guest.entered(budget.fuel):
                 reply = guest.load(source.files if is_python else scripts, settings)
             if reply.startswith(b"E"):
@@ -110,7 +117,9 @@ class Interpreters:
             machine.close(release_gil=True)
         new_guest: NewGuest = PythonGuest
         if isinstance(guest, JavaScriptGuest):
-            new_guest = partial(JavaScriptGuest, scripts=scripts, slots=guest.slots)
+            new_guest = partial(
+                JavaScriptGuest, scripts=scripts, slots=guest.slots, rejected=tuple(guest.rejected)
+            )
         return SourceProgram(
             source, scripts, snapshot, interpreter, new_guest, self._idle, self._watchdog
         )

@@ -46,4 +46,6 @@ def _build_files(language: Language) -> list[Path]:
     if language == "python":
         files += [_HERE / "build_python.py", _HERE / "component.py"]
         files += sorted(_HERE.glob("python_guest/*.*"))
+    elif language == "javascript":
+        files.append(_HERE / "build_javascript.py")
     return files

@@ -1,6 +1,9 @@
 // What runs inside QuickJS, around a function's own code. `replies.py` describes what it returns.
 // Nothing here guards the host: a function can undo all of it, and is still in the sandbox.
-(function prelude(log, tooLate) {
+//
+// The first letter of what `host` is given says what is wanted: to Print the rest, to note a Late
+// operation, the Time, or Random bytes in hex. The last two are empty if the function has none.
+(function prelude(host) {
   "use strict";
   const { parse, stringify } = JSON;
   const { isFinite } = Number;
@@ -74,15 +77,31 @@
 
   class CounterNotRead extends ReferenceError {}
 
+  class EmptyCondition extends TypeError {}
+
+  // An undefined or null is most often a lookup that failed. JSON would drop the one, under a
+  // misspelt name too, and the host would take the other for no condition. Of the alternatives
+  // listed here, the host itself insists on one.
+  const MAY_BE_EMPTY = new Set(["key", "key_from", "at", "after_ms", "arguments", "data"]);
+
+  function checkConditions(operation) {
+    for (const name in operation) {
+      if ((operation[name] ?? null) === null && !MAY_BE_EMPTY.has(name)) {
+        throw new EmptyCondition(`${name} is ${operation[name]}. Give it a value, or leave it out.`);
+      }
+    }
+  }
+
   function pushCopies(...operations) {
-    // Throwing would only reject a promise that nobody awaits, and the call would succeed.
-    if (hasReturned) tooLate();
+    // The code that was left running could catch an exception, and the call would succeed.
+    if (hasReturned) host("L");
+    operations.forEach(checkConditions);
     return push.apply(this, operations.map(copy));
   }
 
-  // Spreading `true` gives nothing, so a condition passed that way would be dropped unseen.
+  // Spreading `true` or a promise gives nothing, so a condition passed that way would be dropped unseen.
   function optionsOf([options, ...more]) {
-    if (more.length || typeof (options ?? {}) !== "object") {
+    if (more.length || toString.call(options ?? {}) !== "[object Object]") {
       throw new TypeError("Give the options as one object, such as { if_match: etag }.");
     }
     return options;
@@ -139,25 +158,55 @@
   class NoClock extends Error {}
   class NoRandomness extends Error {}
 
-  function noClock() {
-    throw new NoClock(
-      'A function has no clock. Declare "context": ["now"] and use call.context.now, ' +
-        "or pass the time as an argument.",
-    );
+  let callTime;
+  let randomDigits = "";
+
+  function refusal(what, field) {
+    const declaration = `"context": ["${field}"]`;
+    return main
+      ? `This function has no ${what}. Declare ${declaration}.`
+      : `The top level has no ${what}. Ask inside run, with ${declaration}. ` +
+          'For a library that asks as it loads, set "wasi": "frozen".';
   }
 
-  function removeClockAndRandomness() {
-    globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
-      apply: noClock,
-      construct: (target, parts, kind) =>
-        parts.length ? Reflect.construct(target, parts, kind) : noClock(),
-    });
-    Date.now = noClock;
-    globalThis.performance = { now: noClock };
-    Math.random = () => {
-      throw new NoRandomness("A function has no randomness. Pass a random value as an argument.");
-    };
+  function now() {
+    const time = callTime ?? host("T");
+    if (time === "") throw new NoClock(refusal("clock", "now"));
+    if (main) callTime = time;
+    return +time;
   }
+
+  // Each number has 53 bits of a cryptographic stream, since people make keys and tokens of them.
+  function random() {
+    randomDigits ||= host("R");
+    if (!randomDigits) throw new NoRandomness(refusal("randomness", "random"));
+    const high = parseInt(randomDigits.slice(0, 7), 16);
+    const low = parseInt(randomDigits.slice(7, 14), 16) >>> 3;
+    randomDigits = randomDigits.slice(14);
+    return (high * 2 ** 25 + low) / 2 ** 53;
+  }
+
+  // The top level's constants are QuickJS's own sequence. Stored data may depend on their values.
+  const constantRandom = Math.random;
+  Math.random = () => (main ? random() : (random(), constantRandom()));
+
+  globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
+    apply: (target) => new target(now()).toString(),
+    construct: (target, parts, kind) => Reflect.construct(target, parts.length ? parts : [now()], kind),
+  });
+  Date.now = now;
+  globalThis.performance = {
+    now: () => now() - performance.timeOrigin,
+    get timeOrigin() {
+      return now();
+    },
+  };
+
+  // As a promise's job, whose exception is a rejection like any other.
+  globalThis.queueMicrotask = (job) => {
+    if (typeof job !== "function") throw new TypeError("queueMicrotask needs a function.");
+    Promise.resolve().then(() => void job());
+  };
 
   // Lines go to the host at once, so that they outlast a trap. The host allows only so many calls,
   // and so a flood, of which it keeps the start and the end, goes on in blocks.
@@ -185,7 +234,7 @@
   }
 
   function sendLogs() {
-    if (unsent) log(unsent.toWellFormed());
+    if (unsent) host("P" + unsent.toWellFormed());
     unsent = "";
   }
 
@@ -198,11 +247,13 @@
     if (error instanceof NotJson) return "json";
     if (error instanceof NoClock) return "clock";
     if (error instanceof NoRandomness) return "randomness";
+    if (error instanceof Error && String(error.message).startsWith("Intl is not defined")) return "locale";
+    if (error instanceof EmptyCondition) return "condition";
     return error instanceof CounterNotRead ? "counter" : null;
   }
 
   // The host finds the file and the line in the stack.
-  function report(error) {
+  function report(error, otherHint = null) {
     if (error instanceof InternalError && /^(out of memory|string too long)$/.test(error.message)) {
       return "M";
     }
@@ -212,31 +263,34 @@
     const message = text(isError ? error.message : shown(error), 1000);
     const traceback = `${type ?? "Thrown"}: ${message}\n`;
     const stack = text(isError ? (error.stack ?? "") : "", 16000);
-    return "E" + stringify({ type, message, hint: hint(error), traceback, stack });
+    return "E" + stringify({ type, message, hint: hint(error) ?? otherHint, traceback, stack });
   }
 
   async function load(request) {
     settings = parse(request);
-    if (!settings.frozen) removeClockAndRandomness();
     const exported = await import(settings.entry);
     const found = exported.default ?? exported.run;
     if (typeof found !== "function") {
       throw new SyntaxError("it must have `export default function run(call)`");
     }
     main = found;
+    randomDigits = "";
     return "R";
   }
 
+  // The request is text, or else a promise that the host knows to be rejected and not handled.
   return async function enter(request) {
     try {
+      if (typeof request !== "string") await request;
       if (!main) return await load(request);
       const call = newCall(request[0] === " " ? parse(request, revived) : parse(request));
       const result = await main(call);
       hasReturned = true;
-      if (settings.transactional) return "R" + asJson({ result, operations: call.operations });
-      return call.operations.length ? "W" : "R" + asJson(result);
+      if (!settings.transactional) return call.operations.length ? "W" : "R" + asJson(result);
+      call.operations?.forEach?.(checkConditions); // The list may have been replaced, or an item changed.
+      return "R" + asJson({ result, operations: call.operations });
     } catch (error) {
-      return report(error);
+      return report(error, typeof request === "string" ? null : "rejection");
     } finally {
       sendLogs();
     }

@@ -33,7 +33,16 @@ class PythonGuest(Guest):
             found = resources.files("tzdata").joinpath(f"zoneinfo/{name}").read_bytes()
         else:
             found = b""
-        at, size = self._put(found)
+        self._give(found, result)
+
+    def now(self, result: int) -> None:
+        self._give(self._time(), result)
+
+    def draw(self, stream: int, count: int, result: int) -> None:
+        self._give(self._random_bytes(stream, count), result)
+
+    def _give(self, data: bytes, result: int) -> None:
+        at, size = self._put(data)
         self._write_word(result, at)
         self._write_word(result + 4, size)
 

@@ -31,7 +31,15 @@ _STACK_CHARACTERS = 16_000
 
 _HINTS = {
     "clock": 'It asked for the time: declare "context": ["now"], or pass the time as an argument.',
-    "randomness": "It asked for randomness: pass a seed as an argument.",
+    "randomness": (
+        'It asked for randomness: declare "context": ["random"], or pass a seed as an argument.'
+    ),
+    "condition": "It gave an option such as if_match no value: give it one, or leave it out.",
+    "locale": (
+        "It asked for a locale or a time zone, and JavaScript here has no Intl: "
+        "format and compare without one, or use Python's zoneinfo."
+    ),
+    "rejection": "That rejected a promise which nothing handled. An await is missing.",
 }
 _LOAD_ADVICE = {
     "ModuleNotFoundError|ReferenceError: Error resolving module": (
@@ -45,7 +53,9 @@ class Report(Struct):
     type: str | None  # None where JavaScript threw something other than an Error.
     message: str
     traceback: str
-    hint: Literal["clock", "randomness", "counter", "json"] | None
+    hint: (
+        Literal["clock", "randomness", "counter", "json", "condition", "locale", "rejection"] | None
+    )
     file: str | None = None
     line: int | None = None
     stack: str = ""  # From JavaScript, in place of the file, the line and the traceback's frames.

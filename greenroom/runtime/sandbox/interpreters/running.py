@@ -21,6 +21,7 @@ from greenroom.runtime.sandbox.native import Machine
 from greenroom.runtime.sandbox.outcome import Budget, Run
 from greenroom.runtime.sandbox.wasi import STDERR_BYTES
 from greenroom.runtime.sandbox.watchdog import Watchdog
+from greenroom.runtime.sandbox.world import EMPTY, World
 from greenroom.runtime.source import Source
 
 _SPRINT_FUEL = 8_000_000  # About two milliseconds.
@@ -34,7 +35,7 @@ _BUSY_SECONDS = 60
 _BUSY_BYTES, _OTHER_BYTES = 256 * MIB, 32 * MIB
 _MACHINES = 64  # Of either kind.
 
-NewGuest = Callable[[Machine, Budget, float, Watchdog], PythonGuest | JavaScriptGuest]
+NewGuest = Callable[[Machine, Budget, float, Watchdog, World], PythonGuest | JavaScriptGuest]
 
 
 class IdleMachines:
@@ -92,23 +93,25 @@ class SourceProgram:
         self._brief_runs = 0
         self._ran_at = -math.inf
 
-    def run(self, stdin: bytes, budget: Budget) -> Run:
+    def run(self, stdin: bytes, budget: Budget, world: World = EMPTY) -> Run:
         if self._snapshot.memory_bytes > budget.memory_bytes:
             return Run(b"", b"", 0, 0, outcome.out_of_memory(budget))
         deadline = time.monotonic() + budget.seconds
         if self._brief_runs >= _BRIEF_RUNS_BEFORE_SPRINT:
-            run = self._attempt(stdin, budget, deadline, sprint=True)
+            run = self._attempt(stdin, budget, world, deadline, sprint=True)
             if run.fuel_used < _SPRINT_FUEL:
                 return run
         with self._watchdog.watching(deadline):
-            return self._attempt(stdin, budget, deadline, sprint=False)
+            return self._attempt(stdin, budget, world, deadline, sprint=False)
 
-    def _attempt(self, stdin: bytes, budget: Budget, deadline: float, *, sprint: bool) -> Run:
+    def _attempt(
+        self, stdin: bytes, budget: Budget, world: World, deadline: float, *, sprint: bool
+    ) -> Run:
         resettable = self._idle.take(self._snapshot) or Resettable(
             self._interpreter.new_machine(), self._snapshot
         )
         machine = resettable.machine
-        guest = self._new_guest(machine, budget, deadline, self._watchdog)
+        guest = self._new_guest(machine, budget, deadline, self._watchdog, world)
         fuel = min(budget.fuel, _SPRINT_FUEL) if sprint else budget.fuel
         started = time.thread_time()
         reply, failure = b"", None
@@ -128,9 +131,9 @@ class SourceProgram:
             machine.close(release_gil=True)
         logs = bytes(guest.process.stderr)
         if failure:
-            return Run(b"", logs, fuel_used, peak_bytes, failure)
+            return Run(b"", logs, fuel_used, peak_bytes, failure, guest.used_world)
         output, logs, failure = self._read(reply, logs, budget)
-        return Run(output, logs, fuel_used, peak_bytes, failure)
+        return Run(output, logs, fuel_used, peak_bytes, failure, guest.used_world)
 
     def _read(
         self, reply: bytes, logs: bytes, budget: Budget

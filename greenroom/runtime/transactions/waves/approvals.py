@@ -98,6 +98,7 @@ class Requests:
             ended_at=min(self._overlay.now, request.expires_at),
             arguments="{}",  # It will not run again, so nobody's data is kept for that.
             operations="[]",
+            seed=None,
         )
         self._store(ended, "approval.decided")
         self._emit(ended, DECIDED)

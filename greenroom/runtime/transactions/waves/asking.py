@@ -101,6 +101,7 @@ class AskingCall(GuardedCall):
             operations=as_text(output.operations),
             created_at=overlay.now,
             expires_at=overlay.now + self._rule.lifetime_ms,
+            seed=self.invocation.seed,
         )
         raise CallFailed("approval_required", answer_of(Binding.to(request), request).text)
 

@@ -31,6 +31,8 @@ class ApprovedCall(GuardedCall):
         tool = TOOL_PREFIX + request.function
         super().__init__(context, plan, request.arguments.encode(), {"name": tool}, request.call_id)
         self.decided = self._agreed = request  # The first is as its latest play left it.
+        # A request has none if the version that made it used none.
+        self.invocation.seed = request.seed or self.invocation.seed
         self._owner = owner
         self._reason = reason
         self._differences: dict[str, str] = {}
@@ -44,7 +46,9 @@ class ApprovedCall(GuardedCall):
             self.decided = requests.end(request, "approved", self._reason, answer)
         else:
             failure = None if self._differences else f"{answer.error_code}: {answer.text}"
-            self.decided = requests.revise(request, reason=failure, **self._differences)
+            self.decided = requests.revise(
+                request, reason=failure, seed=self.invocation.seed, **self._differences
+            )
         return answer
 
     def _admit(self, overlay: Overlay, output: Output) -> None:

@@ -21,6 +21,7 @@ from greenroom.runtime.transactions.waves.plans import FunctionPlan
 from greenroom.runtime.transactions.waves.reads import Lookup, input_too_large
 from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Overlay
+from greenroom.runtime.transactions.worlds import new_seed, world_of
 
 
 class Output(Struct, frozen=True):
@@ -35,6 +36,7 @@ class LastRun(Struct, frozen=True):
     outcome: Output | CallFailed
     logs: bytes
     refused_output: bytes  # What a run that failed had written.
+    used_world: bool
 
     @property
     def output_text(self) -> str:
@@ -60,6 +62,7 @@ class Invocation:
     ) -> None:
         """`arguments` is canonical JSON."""
         self.arguments = arguments
+        self.seed = new_seed(plan.function)  # Its owner may replace it before the first run.
         self.runs = 0
         self.last: LastRun | None = None
         self.used: LastRun | None = None  # By its latest play, which may have failed before a run.
@@ -86,11 +89,13 @@ class Invocation:
         if len(stdin) > overlay.limits.input_bytes:
             raise input_too_large(overlay.limits)
         if self.last is None or self.last.stdin != stdin:
-            run = overlay.run(self._plan.module, stdin, self._plan.budget)
+            world = world_of(self._plan.function, self._context.accepted_at, self.seed)
+            run = overlay.run(self._plan.module, stdin, self._plan.budget, world)
             self.runs += 1
             outcome = run.failure or read_output(run.output, self._plan, overlay.limits)
             refused = run.output if isinstance(outcome, CallFailed) else b""
-            self.last = LastRun(stdin, run.fuel_used, outcome, run.stderr[-LOG_BYTES:], refused)
+            logs = run.stderr[-LOG_BYTES:]
+            self.last = LastRun(stdin, run.fuel_used, outcome, logs, refused, run.used_world)
         self.used = self.last
         if isinstance(self.last.outcome, CallFailed):
             raise self.last.outcome.fresh()
@@ -130,6 +135,7 @@ def input_without_reads(
     context = {
         name: day_at(now, plan.zone) if name == "today" else known[name]
         for name in sorted(plan.function.context)
+        if name == "today" or name in known  # The seed is secret, and travels beside the input.
     }
     return {"arguments": arguments, "context": context}
 

@@ -52,4 +52,5 @@ def journal_row(
         output=output,
         logs=as_storable(run.logs) if run else "",
         text=None if text == output else text,
+        seed=invocation.seed,
     )

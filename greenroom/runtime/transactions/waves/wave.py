@@ -11,7 +11,7 @@ from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.ids import new_token
 from greenroom.runtime.limits import MIB, Limits
-from greenroom.runtime.sandbox import Budget, Program, Run
+from greenroom.runtime.sandbox import Budget, Program, Run, World
 from greenroom.runtime.transactions.journal import JournalBuffer
 from greenroom.runtime.transactions.programs import ModuleRef
 from greenroom.runtime.transactions.queries.query import Query
@@ -294,7 +294,7 @@ class Overlay:
                 raise Outdated
             self._wave.plans.add(plan)
 
-    def run(self, module: ModuleRef, stdin: bytes, budget: Budget) -> Run:
+    def run(self, module: ModuleRef, stdin: bytes, budget: Budget, world: World) -> Run:
         program, terms = self._job.programs[module], self._wave.terms
         if isinstance(program, CallFailed):
             raise program.fresh()
@@ -305,7 +305,7 @@ class Overlay:
         if left <= 0:
             raise Overtime
         run = program.run(
-            stdin, Budget(fuel, budget.memory_bytes, budget.output_bytes, min(seconds, left))
+            stdin, Budget(fuel, budget.memory_bytes, budget.output_bytes, min(seconds, left)), world
         )
         code = run.failure and run.failure.code
         if code == "timeout" and left < seconds:

@@ -18,7 +18,25 @@ class CounterNotRead(LookupError):
     pass
 
 
+class EmptyCondition(TypeError):
+    pass
+
+
+_NOT_GIVEN: Any = object()
+
+
+def check_conditions(operation: Any) -> None:
+    """A None is most often a lookup that failed, and the host would take it for no condition."""
+    for name in "if_match", "if_absent":
+        if isinstance(operation, dict) and operation.get(name, _NOT_GIVEN) is None:
+            raise EmptyCondition(
+                f"{name} is None. Give it a value, or leave it out to write unconditionally."
+            )
+
+
 def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal) and not value.is_finite():
+        raise NotJson("a Decimal that is NaN or infinite")
     if isinstance(value, Decimal | UUID):
         return str(value)
     if isinstance(value, date):
@@ -46,17 +64,23 @@ def as_json(value: Any) -> str:
         raise NotJson("NaN, infinity, an overlong integer or a circular reference") from None
 
 
+def _copy(operation: dict[str, Any]) -> dict[str, Any]:
+    check_conditions(operation)
+    copied: dict[str, Any] = json.loads(as_json(operation))
+    return copied
+
+
 class _Operations(list[dict[str, Any]]):
     """Keeps a copy of what is added, so that a later change to the original has no effect."""
 
     def append(self, operation: dict[str, Any]) -> None:
-        super().append(json.loads(as_json(operation)))
+        super().append(_copy(operation))
 
     def extend(self, operations: Iterable[dict[str, Any]]) -> None:
-        super().extend(json.loads(as_json(list(operations))))
+        super().extend([_copy(operation) for operation in operations])
 
     def insert(self, index: SupportsIndex, operation: dict[str, Any]) -> None:
-        super().insert(index, json.loads(as_json(operation)))
+        super().insert(index, _copy(operation))
 
     def __iadd__(self, operations: Iterable[dict[str, Any]]) -> Self:  # type: ignore[override,misc]
         self.extend(operations)
@@ -85,21 +109,22 @@ class Call:
         key: str,
         data: Any,
         *,
-        if_match: str | None = None,
+        if_match: str = _NOT_GIVEN,
         if_absent: bool = False,
     ) -> None:
         """Stores `data`, as it is now, if the call succeeds."""
         operation = {"op": "put", "datastore": datastore, "key": key, "data": data}
-        if if_match is not None:
+        if if_match is not _NOT_GIVEN:
             operation["if_match"] = if_match
+        check_conditions({"if_absent": if_absent})
         if if_absent:
             operation["if_absent"] = True
         self.operations.append(operation)
 
-    def delete(self, datastore: str, key: str, *, if_match: str | None = None) -> None:
+    def delete(self, datastore: str, key: str, *, if_match: str = _NOT_GIVEN) -> None:
         """Removes the record, if the call succeeds."""
         operation = {"op": "delete", "datastore": datastore, "key": key}
-        if if_match is not None:
+        if if_match is not _NOT_GIVEN:
             operation["if_match"] = if_match
         self.operations.append(operation)
 

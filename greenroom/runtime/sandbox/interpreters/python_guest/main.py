@@ -16,7 +16,7 @@ from typing import Any
 import wit_world
 
 from . import world
-from .call import Call, CounterNotRead, NotJson, as_json
+from .call import Call, CounterNotRead, EmptyCondition, NotJson, as_json, check_conditions
 from .importing import FunctionFiles, StandardLibrary
 
 # Loaded ahead, so that importing them costs a function nothing, even inside `run`.
@@ -30,6 +30,7 @@ _HINTS: dict[type, str] = {
     world.NoClock: "clock",
     world.NoRandomness: "randomness",
     CounterNotRead: "counter",
+    EmptyCondition: "condition",
     NotJson: "json",
 }
 _TRACEBACK_FRAMES = 30
@@ -51,7 +52,6 @@ class WitWorld(wit_world.WitWorld):  # type: ignore[misc]
 def _load(request: bytes) -> bytes:
     global _run
     _settings.update(json.loads(request))
-    world.is_frozen = _settings["frozen"]
     for path, text in _settings.pop("files").items():
         _files.add(path, text)
     entry = _settings["entry"]
@@ -59,6 +59,7 @@ def _load(request: bytes) -> bytes:
     _run = getattr(module, "run", None)  # type: ignore[assignment]
     if not callable(_run):
         raise SyntaxError("it must define a function run(call)", (entry, None, None, None))
+    world.end_loading()
     gc.collect()
     gc.freeze()  # So that no run's collector walks over, and so writes to, what is already here.
     return b"R"
@@ -70,6 +71,8 @@ def _call(input: bytes) -> bytes:
     if isinstance(result, CoroutineType):
         raise NotJson("a coroutine (run must not be async)")
     if _settings["transactional"]:
+        for operation in call.operations:  # The list may have been replaced, or an item changed.
+            check_conditions(operation)
         result = {"result": result, "operations": call.operations}
     elif call.operations:
         return b"W"

@@ -1,14 +1,14 @@
 """The clock, randomness, files, the network and time zones, as a function meets them.
 
-Whatever reaches WASI ends the run with a bare trap. These stand-ins answer first, with a constant
-or with an error that says what to do instead.
+Whatever reaches WASI ends the run with a bare trap. These stand-ins answer first, with what the
+host gives the function or with an error that says what to do instead.
 """
 
 import datetime
 import errno
 import gc
-import hashlib
 import io
+import operator
 import os
 import random
 import select
@@ -20,12 +20,21 @@ from typing import Any, NoReturn
 
 import wit_world
 
-_FROZEN_SECONDS = 946_684_800  # As for modules: 2000-01-01T00:00:00Z.
+_LOG_TIME_MS = 946_684_800_000  # 2000-01-01T00:00:00Z, for a function without a clock.
 _LOG_CHARACTERS = 64 * 1024  # The host keeps no more, so printing more would only waste time.
 _LEAST_LOG_COST = 4  # Each write is a call to the host, however short.
 _FILE_FUNCTIONS = "stat lstat readlink mkdir rmdir remove unlink rename replace chdir"
 
-is_frozen = False
+# The host's streams of random bytes. The output of `random` betrays its state, so secrets have
+# a stream of their own.
+_SECRETS, _GENERATORS = 0, 1
+
+_is_loading = True
+_call_time_ms: int | None = None  # Once the call has asked for it.
+# Generators by id: those that will seed themselves at their next draw, and those that the top
+# level has seeded from constants, which every call would otherwise repeat.
+_unseeded: dict[int, random.Random] = {}
+_seeded_at_load: dict[int, random.Random] = {}
 
 
 class NoClock(RuntimeError):
@@ -44,17 +53,36 @@ def seal() -> None:
     sys.stderr = sys.__stdout__ = sys.__stderr__ = sys.stdout  # type: ignore[misc,assignment]
 
 
+def end_loading() -> None:
+    global _is_loading
+    _is_loading = False
+    _unseeded.update(_seeded_at_load)
+
+
 def _now(*_: object) -> float:
+    return _now_ms() / 1000
+
+
+def _now_ms() -> int:
+    global _call_time_ms
+    if _call_time_ms is not None:
+        return _call_time_ms
+    if given := wit_world.now():
+        if not _is_loading:
+            _call_time_ms = int(given)
+        return int(given)
     asker = sys._getframe()
     while asker.f_globals is globals() and asker.f_back:
         asker = asker.f_back
     # `logging` reads the clock as it loads and for each line, though it seldom shows the time.
-    if is_frozen or asker.f_globals.get("__name__") == "logging":
-        return float(_FROZEN_SECONDS)
-    raise NoClock(
-        'A function has no clock. Declare "context": ["now"] and use call.context["now"], '
-        "or pass the time as an argument."
-    )
+    if asker.f_globals.get("__name__") == "logging":
+        return _LOG_TIME_MS
+    if _is_loading:
+        raise NoClock(
+            'The top level has no clock. Ask inside run, with "context": ["now"]. '
+            'For a library that asks as it loads, set "wasi": "frozen".'
+        )
+    raise NoClock('This function has no clock. Declare "context": ["now"].')
 
 
 def _sleep(_seconds: float) -> NoReturn:
@@ -72,7 +100,7 @@ def _replace_clocks() -> None:
         "strftime": lambda form, at=None: strftime(form, at or gmtime(_now())),
     }
     for name in "time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime":
-        stand_ins |= {name: _now, f"{name}_ns": lambda *_: int(_now()) * 10**9}
+        stand_ins |= {name: _now, f"{name}_ns": lambda *_: _now_ms() * 10**6}
     # Like the originals, they must not become methods in a class such as `logging.Formatter`.
     vars(time).update({name: staticmethod(stand_in) for name, stand_in in stand_ins.items()})
     # These types are written in C and refuse `setattr`, so their own dictionaries are changed.
@@ -85,46 +113,69 @@ def _replace_clocks() -> None:
     )
 
 
-_draws = 0
-
-
-def _random_bytes(count: int) -> bytes:
-    global _draws
-    if not is_frozen:
+def _draw(stream: int, count: int) -> bytes:
+    if (count := operator.index(count)) < 0:
+        raise ValueError("negative argument not allowed")
+    drawn: bytes = wit_world.draw(stream, count)
+    if len(drawn) == count:
+        return drawn
+    if _is_loading:
         raise NoRandomness(
-            "A function has no randomness. Pass a seed as an argument, and use random.Random(seed)."
+            'The top level has no randomness. Ask inside run, with "context": ["random"]. '
+            'For a library that asks as it loads, set "wasi": "frozen".'
         )
-    _draws += 1
-    return hashlib.shake_128(_draws.to_bytes(8, "little")).digest(count)
+    raise NoRandomness('This function has no randomness. Declare "context": ["random"].')
+
+
+def _urandom(count: int) -> bytes:
+    return _draw(_SECRETS, count)
+
+
+_shared: random.Random = vars(random)["_inst"]  # Behind the functions of the module.
+_seed_with, _set_state_to = random.Random.seed, random.Random.setstate
+
+
+def _seed(self: random.Random, a: Any = None, version: int = 2) -> None:
+    _seed_with(self, _draw(_GENERATORS, 16) if a is None else a, version)
+    _unseeded.pop(id(self), None)
+    _seeded_at_load.pop(id(self), None)
+    if a is None and _is_loading:
+        _seeded_at_load[id(self)] = self
+        # Its other methods draw through these.
+        for name in "random", "getrandbits", "gauss", "getstate":
+            if name not in vars(self):
+                setattr(self, name, _once_seeded(self, getattr(self, name)))
+
+
+def _setstate(self: random.Random, state: Any) -> None:
+    _set_state_to(self, state)
+    _unseeded.pop(id(self), None)
+    _seeded_at_load.pop(id(self), None)
+    if _is_loading and self is _shared:  # A library is putting back the state that it found.
+        _seeded_at_load[id(self)] = self
+
+
+def _once_seeded(generator: random.Random, draw: Callable[..., Any]) -> Callable[..., Any]:
+    def drawing(*arguments: Any, **keywords: Any) -> Any:
+        if id(generator) in _unseeded:
+            _seed(generator)
+        return draw(*arguments, **keywords)
+
+    return drawing
 
 
 def _replace_randomness() -> None:
-    vars(os)["urandom"] = vars(sys.modules["posix"])["urandom"] = _random_bytes
-    vars(random)["_urandom"] = _random_bytes
-    seed = random.Random.seed
-    shared: random.Random = vars(random)["_inst"]
-    shared.seed(0)
-    is_seeded = False
-
-    def seed_or_refuse(self: random.Random, a: Any = None, version: int = 2) -> None:
-        nonlocal is_seeded
-        seed(self, _random_bytes(16) if a is None else a, version)
-        is_seeded |= self is shared
-
-    def once_seeded(draw: Callable[..., Any]) -> Callable[..., Any]:
-        def drawing(*arguments: Any, **keywords: Any) -> Any:
-            if not is_seeded:
-                shared.seed()
-            return draw(*arguments, **keywords)
-
-        return drawing
-
-    random.Random.seed = seed_or_refuse  # type: ignore[method-assign]
+    vars(os)["urandom"] = vars(sys.modules["posix"])["urandom"] = _urandom
+    vars(random)["_urandom"] = _urandom
+    _shared.seed(0)
+    _unseeded[id(_shared)] = _shared
+    random.Random.seed = _seed  # type: ignore[method-assign]
+    random.Random.setstate = _setstate  # type: ignore[method-assign]
     for name in random.__all__:
-        if getattr(vars(random)[name], "__self__", None) is shared:
-            setattr(
-                random, name, shared.seed if name == "seed" else once_seeded(vars(random)[name])
-            )
+        if getattr(vars(random)[name], "__self__", None) is _shared:
+            method = getattr(_shared, name)
+            is_draw = name not in ("seed", "setstate")
+            setattr(random, name, _once_seeded(_shared, method) if is_draw else method)
 
 
 def _no_files(*_: object, **__: object) -> NoReturn:

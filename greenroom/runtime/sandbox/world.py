@@ -1,0 +1,36 @@
+"""The time and the randomness that one run is given, apart from its input."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+FROZEN_MS = 946_684_800_000  # 2000-01-01T00:00:00Z. Go refuses to start at zero.
+CONSTANT_SEED = b""
+
+
+@dataclass(frozen=True, slots=True)
+class World:
+    """A guest that asks for a part which is None gets an error. `now` is in Unix milliseconds."""
+
+    now: int | None = None
+    seed: bytes | None = field(default=None, repr=False)
+
+
+EMPTY = World()
+FROZEN = World(FROZEN_MS, CONSTANT_SEED)
+
+
+class Streams:
+    """Random bytes, in numbered streams. No draw tells anything of another, or of the seed.
+
+    Each stream counts its own draws, so that drawing from one does not change what another gives.
+    """
+
+    def __init__(self, seed: bytes) -> None:
+        self._seed = seed
+        self._draws: dict[bytes, int] = {}
+
+    def draw(self, stream: int, length: int) -> bytes:
+        # The constants are one sequence for all streams. Stored data may depend on their values.
+        key = b"" if self._seed == CONSTANT_SEED else self._seed + bytes([stream % 256])
+        count = self._draws[key] = self._draws.get(key, 0) + 1
+        return hashlib.shake_128(key + count.to_bytes(8, "little")).digest(length)
