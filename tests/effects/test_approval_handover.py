@@ -62,7 +62,7 @@ async def test_it_carries_over_and_the_new_version_pays_once(shop, owner, issuer
     assert (await ask(ann, idempotency_key="k"), await paid(shop)) == (first.approval_id, 0)
 
     done = (await owner.approvals.approve(first.approval_id, 1)).call
-    assert (done.id, done.version) == (first.id, 2)
+    assert (done.id, done.version, (await shop.calls.get(done.id)).version) == (first.id, 2, 2)
     retried = await refund(ann, idempotency_key="k")
     assert (retried.result, retried.version, await paid(shop)) == (done.result, 2, 1)
 

@@ -10,7 +10,8 @@ SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, function_id TEXT, version 
 WHERE true
 -- A later run of a call that needed approval.
 ON CONFLICT (workspace_id, id) DO UPDATE
-SET at = excluded.at, status = excluded.status, error_code = excluded.error_code,
+SET version = excluded.version, at = excluded.at,
+    status = excluded.status, error_code = excluded.error_code,
     run_error = excluded.run_error, request_id = excluded.request_id,
     duration_ms = excluded.duration_ms, fuel_used = excluded.fuel_used,
     arguments = excluded.arguments, input = excluded.input, output = excluded.output,
