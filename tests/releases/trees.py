@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
-RELEASE_COMMIT = "79088d0"  # 0.1.0
+COMMITS = {"0.1.0": "79088d0", "0.2.0": "f83ee52"}
+RELEASE_COMMIT = COMMITS["0.1.0"]  # What the benchmarks compare with.
 
 
 def settings_for(root):

@@ -1,4 +1,4 @@
-"""Beside a server that is frozen, and one of the last release that was left running."""
+"""Beside a server that is frozen, and one of an earlier release that was left running."""
 
 import json
 import signal
@@ -13,7 +13,7 @@ import trio
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.sqlite import SqliteSettings
 from tests.conftest import unavailable
-from tests.releases.trees import released
+from tests.releases.trees import COMMITS, released
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.seams import open_in
 from tests.support.servers import client, run_command, server_process
@@ -67,19 +67,20 @@ async def test_on_sqlite_a_frozen_server_means_a_503_and_reads_go_on(sqlite_url)
         assert await keys_in(shop, "tally") == ["N-1", "N-2"]
 
 
-@pytest.fixture(scope="module")
-def release():
+@pytest.fixture(scope="module", params=COMMITS)
+def release(request):
     try:
-        with released() as tree:
+        with released(COMMITS[request.param]) as tree:
             yield tree
     except LookupError as error:
         unavailable(str(error))
 
 
-async def test_a_server_of_the_last_release_can_no_longer_write(release, database_url):
+async def test_a_server_of_an_earlier_release_can_no_longer_write(release, database_url):
     made = await run_command("init", "--json", "--database", database_url, **release)
     key = json.loads(made.stdout)["api_key"]
     count = {"op": "counter", "datastore": "stock", "counter": "n"}
+    said = {"user_id": "ann", "messages": [{"role": "user", "content": "I like tea."}]}
     async with server_process(database_url, **release) as old, client(old.url, key) as api:
         await api.post("/datastores", json={"name": "stock"})
         mug = "/datastores/stock/records/MUG"
@@ -92,6 +93,8 @@ async def test_a_server_of_the_last_release_can_no_longer_write(release, databas
                 await api.delete(mug),
                 await api.post("/datastores/batch", json={"operations": [count]}),
                 await api.delete("/datastores/stock"),
+                await api.post("/subject-tokens", json={"subject": "ann"}),
+                await api.post("/api/v2/memories/add", json=said),
             ]
             assert {answer.status_code for answer in refused} <= {500, 503}
             shop = await runtime.authenticate(key)

@@ -55,8 +55,10 @@ WHERE t.secret_hash = :secret_hash AND k.revoked_at IS NULL AND (
     WHERE (c.workspace_id, c.kind, c.name) = (t.workspace_id, 'person', t.person)) IS NULL;
 
 -- name: insert_token
-INSERT INTO subject_tokens (workspace_id, person, secret_hash, parent_id, issued_at_us, expires_at)
-VALUES (:workspace_id, :person, :secret_hash, :parent_id, :issued_at_us, :expires_at);
+INSERT INTO subject_tokens (workspace_id, person, secret_hash, parent_id, issued_at_us, expires_at,
+                            written_by)
+VALUES (:workspace_id, :person, :secret_hash, :parent_id, :issued_at_us, :expires_at,
+        SCHEMA_VERSION);
 
 -- name: erased_at
 SELECT erased_at_us FROM erasures

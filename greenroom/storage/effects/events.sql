@@ -47,7 +47,7 @@ WHERE (d.workspace_id, d.name) = (given.workspace_id, given.name);
 -- name: raise_newest
 -- Returns no row if the datastore's sequence is already higher.
 INSERT INTO counters (workspace_id, datastore, name, value, written_by)
-VALUES (:workspace_id, :datastore, '', :newest, 8)
+VALUES (:workspace_id, :datastore, '', :newest, SCHEMA_VERSION)
 ON CONFLICT (workspace_id, datastore, name) DO UPDATE SET value = excluded.value
 WHERE counters.value <= excluded.value
 RETURNING value;

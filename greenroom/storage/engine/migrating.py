@@ -8,7 +8,8 @@ from typing import NamedTuple
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.ids import now_ms
 from greenroom.storage.engine.database import Database, Transaction
-from greenroom.storage.engine.statements import Statements
+from greenroom.storage.engine.fence import raise_fence
+from greenroom.storage.engine.statements import SCHEMA_VERSION, Statements
 
 SQL = Statements("engine/server")
 
@@ -29,9 +30,12 @@ async def migrate(database: Database) -> None:
     if is_ready:
         return
     async with database.transaction({"migrations": True}) as transaction:
-        for version, script in await pending_migrations(transaction):
+        pending = await pending_migrations(transaction)
+        for version, script in pending:
             await transaction.connection.define(script)
             await transaction.execute(SQL.record_migration(version=version, at=now_ms()))
+        if pending:
+            await raise_fence(transaction)
         await transaction.connection.make_private()
 
 
@@ -40,11 +44,11 @@ async def pending_migrations(transaction: Transaction) -> list[Migration]:
     names = await transaction.connection.names()
     is_new = "greenroom_migrations" not in names
     applied: int = 0 if is_new else await transaction.value(SQL.schema_version())
-    if applied > len(_migrations()):
+    if applied > SCHEMA_VERSION:
         raise invalid(
             "database",
             f"The database has schema version {applied}, from a newer Greenroom; this one knows "
-            f"up to {len(_migrations())}. Nothing was changed. Upgrade Greenroom.",
+            f"up to {SCHEMA_VERSION}. Nothing was changed. Upgrade Greenroom.",
         )
     if taken := names & own_names(after=applied):
         cure = (

@@ -5,6 +5,7 @@
     AND id < :after -- optional        a line that is left out when a parameter in it is None
                                        or not given
     ROWS(:keys; name TEXT, n BIGINT)   a table made from a parameter that is a list of tuples
+    SCHEMA_VERSION                     the number of this release's last migration
 
 A selected column whose name ends in `_json` is decoded, and loses that ending.
 In a migration, `-- only: postgres` or `-- only: sqlite` starts a part for that database alone.
@@ -18,6 +19,8 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from greenroom.runtime.documents import as_text
+
+SCHEMA_VERSION = len(list(files("greenroom.storage").joinpath("migrations").iterdir()))
 
 _HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
 _DIALECT = re.compile(r"^-- only: (\w+)\n", re.MULTILINE)
@@ -137,7 +140,7 @@ class Statements:
     def __init__(self, path: str) -> None:
         """`path` is from `storage/`, without the suffix."""
         source = files("greenroom.storage").joinpath(f"{path}.sql").read_text("utf-8")
-        _, *parts = _HEADING.split(source)
+        _, *parts = _HEADING.split(source.replace("SCHEMA_VERSION", str(SCHEMA_VERSION)))
         for name, text in zip(parts[::2], parts[1::2], strict=True):
             setattr(self, name, Statement(f"{path}.{name}", text))
 

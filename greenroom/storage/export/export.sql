@@ -139,7 +139,8 @@ RETURNING workspace_id, datastore, owner, key;
 
 -- name: insert_counters
 INSERT INTO counters (workspace_id, datastore, name, value, written_by)
-SELECT *, 8 FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
+SELECT *, SCHEMA_VERSION
+FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
 WHERE true
 ON CONFLICT DO NOTHING
 RETURNING workspace_id, datastore, name;
@@ -176,17 +177,6 @@ FROM schedules s
 WHERE workspace_id = :workspace_id AND datastore = :datastore
   AND key > :key -- optional
 ORDER BY key LIMIT :limit;
-
--- name: insert_schedules
--- It returns the keys that were new.
-INSERT INTO schedules (workspace_id, datastore, key, id, revision, status, person, is_unlinked,
-                       function_id, arguments, at, attempts, last_error)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, key TEXT, id TEXT, revision BIGINT,
-                   status TEXT, person TEXT, is_unlinked BOOLEAN, function_id TEXT, arguments TEXT,
-                   at BIGINT, attempts INTEGER, last_error TEXT) AS given
-WHERE true
-ON CONFLICT DO NOTHING
-RETURNING workspace_id, datastore, key;
 
 -- name: disable_function
 UPDATE functions SET enabled = false WHERE workspace_id = :workspace_id AND name = :name;

@@ -1,8 +1,8 @@
 -- name: insert
 INSERT INTO tasks (workspace_id, id, memory_type, subject_id, author_agent, status, memory_ids,
-                   idempotency_fingerprint, request_fingerprint, created_at)
+                   idempotency_fingerprint, request_fingerprint, created_at, written_by)
 VALUES (:workspace_id, :task_id, :memory_type, :subject_id, :author_agent, 'queued', '[]',
-        :idempotency_fingerprint, :request_fingerprint, :created_at);
+        :idempotency_fingerprint, :request_fingerprint, :created_at, SCHEMA_VERSION);
 
 -- name: enqueue
 INSERT INTO task_queue (workspace_id, memory_type, subject_id, place, task_id, needs_model,

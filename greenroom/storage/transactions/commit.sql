@@ -114,6 +114,7 @@ WHERE (workspace_id, datastore, owner, key) IN (
 
 -- name: put_counters
 INSERT INTO counters (workspace_id, datastore, name, value, written_by)
-SELECT *, 8 FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
+SELECT *, SCHEMA_VERSION
+FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
 WHERE true
 ON CONFLICT (workspace_id, datastore, name) DO UPDATE SET value = excluded.value;
