@@ -19,6 +19,7 @@ from rig import Cluster, fresh_database, medians, server_process, show_ratio, sq
 
 from greenroom.cli.collector import tune_collector
 from greenroom.cli.loadtest.shops import Shop
+from greenroom.storage.engine.statements import SCHEMA_VERSION
 from tests.effects.test_emit import emit, furnish
 from tests.support.checkouts import until
 from tests.support.receivers import accept, dead_url, hang, receiving
@@ -47,7 +48,8 @@ def store_events(url, count):
         f"INSERT INTO events SELECT w.id, 'orders', n, 'evt_' || n, 'order.placed', "
         f"{int(time.time() * 1000)}, 'relay', 'call_1', '{data}' FROM up, workspaces w",
     )
-    sql(url, f"INSERT INTO counters SELECT id, 'orders', '', {count}, 8 FROM workspaces")
+    counter = f"id, 'orders', '', {count}, {SCHEMA_VERSION}"
+    sql(url, f"INSERT INTO counters SELECT {counter} FROM workspaces")
 
 
 async def add_webhook_from_the_start(shop, url, receiver_url):
@@ -65,7 +67,7 @@ async def dead(place, scale):
             await add_webhook_from_the_start(shop, url, receiver_url)
             summary = await race()
             assert was_tried((await shop.webhooks.deliveries("hook", limit=1)).data[0])
-            await shop.webhooks.delete("hook", discard_pending=True)
+            await shop.webhooks.delete("hook")
             await until(lambda: not silent.at_once)
             return summary
 

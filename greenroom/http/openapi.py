@@ -98,8 +98,7 @@ class _Describer:
             "responses": self._successes(endpoint) | self._errors(endpoint),
         }
         if endpoint is MCP_ROUTE:
-            header = _parameter(IDEMPOTENT["idempotency_key"], "header", {"type": "string"})
-            return self._with_mcp(described) | {"parameters": [header]}
+            return self._with_mcp(described)
         return described | self._request(endpoint) if isinstance(endpoint, Route) else described
 
     def _with_mcp(self, described: JsonObject) -> JsonObject:
@@ -114,7 +113,10 @@ class _Describer:
             "415": {"description": "The body is not declared as JSON", "content": answer},
         }
         return described | {
-            "parameters": [_parameter("toolset", "query", {"type": "string"})],
+            "parameters": [
+                _parameter("toolset", "query", {"type": "string"}),
+                _parameter(IDEMPOTENT["idempotency_key"], "header", {"type": "string"}),
+            ],
             "requestBody": {"required": True, "content": request},
             "responses": dict(sorted((described["responses"] | own).items())),
         }

@@ -180,10 +180,6 @@ class Route(Endpoint):
             if any(option.get("type") in types for option in schema.get("anyOf", [schema]))
         }
 
-    @cached_property
-    def _is_unkeyed_write(self) -> bool:
-        return not (self.method == "GET" or self.repeatable or "idempotency_key" in self.headers)
-
     def _typed(self, query: Mapping[str, str]) -> JsonObject:
         typed: JsonObject = dict(query)
         for name, text in query.items():
@@ -194,12 +190,6 @@ class Route(Endpoint):
         return typed
 
     def _with_headers(self, given: JsonObject, exchange: Exchange) -> JsonObject:
-        if self._is_unkeyed_write and exchange.header("idempotency-key") is not None:
-            raise invalid(
-                "idempotency_key",
-                "This route takes no Idempotency-Key, so a repeat would be carried out again. "
-                "Leave the header out, or write records with POST /datastores/batch.",
-            )
         for name, header in self.headers.items():
             if (text := exchange.header(header.lower())) is not None:
                 value = self.read_header(header, text)

@@ -136,20 +136,12 @@ async def test_deliveries_that_wait_for_a_retry_count_too(local_shop):
         while not all(d.attempts for d in (await local_shop.webhooks.deliveries("mail")).data):
             await trio.sleep(0.02)
     with refused("2 pending deliveries"):
-        await local_shop.webhooks.delete("mail")
+        await local_shop.deployments.apply(**project(hook={"datastore": "tallies"}))
 
 
-@pytest.mark.parametrize(
-    "path, count",
-    [
-        ("/functions/{release}", "2 pending timers of the function"),
-        ("/webhooks/mail", "1 pending delivery of the webhook"),
-        ("/datastores/holds", "2 pending timers of the datastore"),
-        ("/datastores/holds", "1 pending delivery of the datastore"),
-    ],
-)
-async def test_a_deletion_by_route_needs_the_flag(shop, api, path, count):
-    path = path.format(release=(await furnish(shop, timers=2, events=["placed"])).id)
+async def test_deleting_a_function_by_its_route_needs_the_flag(shop, api):
+    path = f"/functions/{(await furnish(shop, timers=2)).id}"
+    count = "2 pending timers of the function"
     await shop.functions.delete((await shop.functions.list()).data[0].id)
     for query in ("", "?discard_pending=false"):
         answer = await api.delete(path + query)

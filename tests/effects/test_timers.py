@@ -379,7 +379,7 @@ async def test_schedules_go_with_their_function_or_datastore(shop, clock, databa
         await register(shop, "release", guests.puppet(), **TARGET)
     else:
         await shop.functions.delete((await shop.functions.list()).data[0].id)
-        await shop.datastores.delete("holds", discard_pending=True)
+        await shop.datastores.delete("holds")
     clock.at_ms += 1000
     assert await listed(shop) == lines_of(await written(shop.export.write), "schedule") == []
     await until(lambda: not sql(database_url, "SELECT 1 FROM clearings"))

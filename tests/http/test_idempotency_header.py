@@ -1,4 +1,4 @@
-"""The header Idempotency-Key, which every write either honours or refuses."""
+"""The header Idempotency-Key, on the routes where a repeat would do something twice."""
 
 import pytest
 
@@ -56,15 +56,3 @@ async def test_memories_are_added_once(api):
         for _ in range(2)
     ]
     assert again["task_id"] == first["task_id"] and again["idempotent_replay"]
-
-
-async def test_a_write_that_cannot_honour_the_header_refuses_it(api, shop):
-    await shop.datastores.create("stock")
-    for refused in (
-        await api.put("/datastores/stock/records/MUG", json={"data": {}}, headers=ONCE),
-        await api.delete("/datastores/stock", headers=ONCE),
-        await api.post("/files", files={"file": b"x"}, headers=ONCE),
-    ):
-        assert refused.status_code == 422 and "Idempotency-Key" in refused.text
-    assert (await api.post("/datastores/stock/query", headers=ONCE)).json()["data"] == []
-    assert (await api.get("/files", headers=ONCE)).json()["data"] == []

@@ -10,7 +10,6 @@ from greenroom.runtime.transactions.demands import timer_demand
 from greenroom.runtime.transactions.functions import Function
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.effects.pending import SQL, count_deliveries
-from greenroom.storage.effects.webhooks import SQL as WEBHOOKS
 from greenroom.storage.engine.database import Reader
 from greenroom.storage.engine.statements import Query, Statement
 
@@ -65,21 +64,6 @@ class PendingWork:
 
             tally = await count_deliveries(self._reader, before, COUNTED, only=is_dropped)
             self._add(Loss("deliveries", tally, whose, "be dropped", way_on))
-
-    async def delete_datastore(self, name: str) -> None:
-        """It names no webhook, since only a full admin may see those."""
-        whose = f"the datastore {name!r}"
-        timers = await self._count(SQL.timers_in_datastore, datastore=name)
-        way_on = "Keep the datastore until they have run."
-        self._add(Loss("timers", timers, whose, "be dropped", way_on))
-        query = WEBHOOKS.find(workspace_id=self._workspace_id, datastore=name)
-        tallies = [
-            await count_deliveries(self._reader, webhook, COUNTED)
-            for webhook in await self._reader.all(query, StoredWebhook)
-        ]
-        total = Tally(sum(each.number for each in tallies), all(each.is_exact for each in tallies))
-        way_on = "Keep the datastore until they are delivered."
-        self._add(Loss("deliveries", total, whose, "be dropped", way_on))
 
     def settle(self, discard_pending: bool) -> list[Query]:
         """Refuses a loss that is not meant. For one that is, returns the audit entry to write."""

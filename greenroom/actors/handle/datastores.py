@@ -5,12 +5,10 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.transactions.checks import Checks, open_checks
 from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.effects.losses import DiscardPending
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
@@ -95,20 +93,14 @@ class Datastores(Service):
         return saved
 
     @operation(ADMIN)
-    async def delete(self, name: str, *, discard_pending: DiscardPending = False) -> None:
-        """Deletes a datastore with its records, history, counters, events and webhooks.
-
-        While timers or deliveries of it are pending, that takes `discard_pending`.
-        """
+    async def delete(self, name: str) -> None:
+        """Deletes a datastore with its records, history, counters, events and webhooks."""
         rows = first_rows(self._core.environment.sweep.rows)
         wanted = writing_locks(self._workspace_id, name)
         async with self._redefining(DefinitionKey("datastore", name), wanted) as transaction:
             await require_datastore(transaction, self._caller, name)
             self._caller.policy.require_change("datastore", name)
             await delete_datastore(transaction, self._caller, name)
-            pending = PendingWork(transaction, self._caller)
-            await pending.delete_datastore(name)
-            await transaction.execute(*pending.settle(discard_pending))
             await delete_webhooks(transaction, self._caller, datastore=name)
             await begin_clearing(transaction, self._workspace_id, name, rows)
         self._core.clearer.wake("datastore")

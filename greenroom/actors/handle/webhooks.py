@@ -7,11 +7,9 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import FULL_ADMIN
 from greenroom.runtime.effects.deliveries import Delivery, EventIds, Retried, Status
-from greenroom.runtime.effects.losses import DiscardPending
 from greenroom.runtime.effects.webhooks import (
     Patterns,
     StoredWebhook,
@@ -21,7 +19,7 @@ from greenroom.runtime.effects.webhooks import (
     WebhookWithSecret,
     new_secret,
 )
-from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name
 from greenroom.runtime.ids import new_token
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
@@ -35,8 +33,7 @@ from greenroom.storage.effects.webhooks import (
     require_webhook,
     webhook_query,
 )
-from greenroom.storage.engine import locks
-from greenroom.storage.engine.database import Locks, Transaction
+from greenroom.storage.engine.database import Transaction
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.paging import paged_rows
 
@@ -96,17 +93,11 @@ class Webhooks(Service):
         return webhook.shown()
 
     @operation(FULL_ADMIN)
-    async def delete(self, name: str, *, discard_pending: DiscardPending = False) -> None:
-        """Deletes a webhook. While deliveries are pending, that takes `discard_pending`."""
-        workspace_id = self._workspace_id
-        datastore = (await require_webhook(self._core.database, workspace_id, name)).datastore
-        no_new_events = {locks.definition(workspace_id, "datastore", datastore): False}
-        async with self._changing(no_new_events) as transaction:
-            pending = PendingWork(transaction, self._caller)
-            webhook = await require_webhook(transaction, workspace_id, name)
-            await pending.change_webhook(webhook, None)
-            await transaction.execute(*pending.settle(discard_pending))
-            await delete_webhooks(transaction, self._caller, name=name)
+    async def delete(self, name: str) -> None:
+        """Deletes a webhook. What it had yet to deliver is not sent."""
+        async with self._changing() as transaction:
+            if not await delete_webhooks(transaction, self._caller, name=name):
+                raise not_found("webhook")
 
     @operation(FULL_ADMIN)
     async def rotate(self, name: str) -> WebhookWithSecret:
@@ -153,9 +144,8 @@ class Webhooks(Service):
         self._core.couriers.wake()
 
     @asynccontextmanager
-    async def _changing(self, besides: Locks | None = None) -> AsyncIterator[Transaction]:
-        wanted = {**(besides or {}), **changing_locks(self._workspace_id)}
-        async with self._core.database.transaction(wanted) as changing:
+    async def _changing(self) -> AsyncIterator[Transaction]:
+        async with self._core.database.transaction(changing_locks(self._workspace_id)) as changing:
             yield changing
         self._core.couriers.wake()
 

@@ -76,8 +76,7 @@ async def rotate(visit: Visit) -> Reply:
 
 
 async def delete(visit: Visit) -> Reply:
-    """The button's question has said that pending deliveries are not sent."""
-    await visit.admin.webhooks.delete(await _as_shown(visit), discard_pending=True)
+    await visit.admin.webhooks.delete(await _as_shown(visit))
     return visit.go_to("webhooks", done="deleted")
 
 

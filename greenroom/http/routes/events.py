@@ -10,7 +10,7 @@ EVENT_ROUTES: list[Endpoint] = [
     Route("GET", "/webhooks", Webhooks.list),
     Route("GET", "/webhooks/{name}", Webhooks.get),
     Route("PATCH", "/webhooks/{name}", Webhooks.update),
-    Route("DELETE", "/webhooks/{name}", Webhooks.delete, status=204, errors=("in_use",)),
+    Route("DELETE", "/webhooks/{name}", Webhooks.delete, status=204),
     Route("POST", "/webhooks/{name}/rotate", Webhooks.rotate),
     Route("GET", "/webhooks/{name}/deliveries", Webhooks.deliveries),
     Route("POST", "/webhooks/{name}/retry", Webhooks.retry),

@@ -8,15 +8,6 @@ SELECT count(*) FROM (
     LIMIT :limit
 ) AS counted;
 
--- name: timers_in_datastore
--- Not those of a deleted function.
-SELECT count(*) FROM (
-    SELECT 1 FROM schedules
-    WHERE workspace_id = :workspace_id AND datastore = :datastore AND status = 'pending'
-      AND function_id IN (SELECT id FROM functions WHERE workspace_id = :workspace_id)
-    LIMIT :limit
-) AS counted;
-
 -- name: deliveries
 -- By type, the events past the webhook's position. Under the empty type, its pending deliveries.
 -- It is one statement because a courier turns the first into the second at any time.
