@@ -190,6 +190,8 @@ async def test_memory_tools_are_fixed_to_the_person(local_shop):
     ]
     everyones = (await local_shop.call("memory__search", {"query": "tea"})).result["memories"]
     assert [each["user_id"] for each in everyones] == ["u1"]
+    mixed = await local_shop.call("memory__recall", {"query": "tea"})
+    assert mixed.error_code == "invalid_arguments" and "user_id" in mixed.text
     for content in ("", "[unverified] I drink coffee."):
         assert (
             await first.call("memory__add", {"content": content})

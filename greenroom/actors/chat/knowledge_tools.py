@@ -81,9 +81,11 @@ class KnowledgeTools:
         **named: Unpack[SubjectArguments],
     ) -> object:
         """Get, as one text, what is remembered about a topic. Weigh what is marked [unverified]."""
-        selection = memory_selection(subject_of(self.caller, named))
+        # The text does not say whose each line is, so it must not mix several persons'.
+        if not (subject := subject_of(self.caller, named)):
+            raise invalid("user_id", "Say whose memories to recall, with user_id or agent_id.")
         return await self.operations.memories.recall(
-            query=query, with_dates=with_dates, **selection
+            query=query, with_dates=with_dates, **memory_selection(subject)
         )
 
     async def search_procedures(self, query: Query, top_k: Count = 5) -> object:
