@@ -24,7 +24,7 @@ from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.access.accounts import StoredWorkspace
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.effects.schedules import CRONS, Timer
+from greenroom.runtime.effects.schedules import CRONS, Timer, must_rest
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import KIB, MIB
 from greenroom.runtime.transactions.tools import ToolCall
@@ -38,6 +38,7 @@ log = logging.getLogger("greenroom.timers")
 
 CROWD = 256  # And a quarter of `waiting_calls`, so that callers keep most of a mailbox.
 HELD_BYTES = 64 * MIB  # Of timers under way. Past this, no more are read.
+CHAIN_LOGGED_EVERY = 1000  # Runs. An endless chain makes that many in about a quarter of an hour.
 PATIENCE_SECONDS = 0.5  # For a crowd's answers, and the rest after a crowd that came to nothing.
 
 
@@ -202,11 +203,23 @@ class Timers:
             except Outdated:
                 has_moved = firing.plan.is_outdated = True
             except GreenroomError as error:
-                log.debug("A timer did not run: %s", error)
+                if error.code != "not_found":  # Then it has been run or removed by another.
+                    self._metrics.timer_runs.labels("postponed").inc()
+                    name = firing.function.name
+                    log.warning("A timer of %r did not run, and is still due: %s", name, error)
         return has_moved
 
     def _observe(self, firing: Firing, answer: ToolCall) -> None:
         self._resources.observe(firing, answer, answer.duration_ms / 1000)
         self._metrics.timer_runs.labels("failed" if answer.error_code else "succeeded").inc()
-        late_ms = self._clock.now_ms() - firing.timer.schedule.at
-        self._metrics.timer_lateness.observe(max(late_ms, 0) / 1000)
+        name, schedule = firing.function.name, firing.timer.schedule
+        self._metrics.timer_lateness.observe(max(self._clock.now_ms() - schedule.at, 0) / 1000)
+        if answer.error_code:
+            attempt = schedule.attempts + 1
+            message = "The timer %s of %r failed in attempt %d: %s."
+            log.warning(message, schedule.id, name, attempt, answer.error_code)
+        elif must_rest(schedule.chain):
+            self._metrics.timer_rests.inc()
+            if schedule.chain % CHAIN_LOGGED_EVERY == 0:
+                message = "%d timers have led to one of %r without a pause, so the chain is slowed."
+                log.warning(message, schedule.chain, name)

@@ -76,6 +76,11 @@ class _DirectWrite(Job[A]):
         self._audit(overlay, None, {})
         return results
 
+    def _may_see_details(self, refusal: Refused) -> bool:
+        """Without a write function, the data that was refused is the caller's own."""
+        datastore = self._datastores[self._operations[refusal.operation]["datastore"]].datastore
+        return datastore.write_function is None or self.context.caller.is_full_admin
+
     def _guard(
         self,
         overlay: Overlay,
@@ -88,9 +93,10 @@ class _DirectWrite(Job[A]):
         if name is None:
             return data
 
-        def refusal(problem: str) -> Refused:
+        def refusal(problem: str, public: str | None = None) -> Refused:
             guard = f"the write function {name!r}"
-            return Refused("invalid", index, Problem(f"{guard} {problem}", f"{guard} refused it"))
+            text, public = f"{guard} {problem}", f"{guard} {public or problem}"
+            return Refused("invalid", index, Problem(text, f"{guard} refused it", public=public))
 
         guard = self.plan.functions[name]
         if guard is None or not guard.function.enabled:
@@ -108,7 +114,11 @@ class _DirectWrite(Job[A]):
         try:
             output = invocation.output(overlay, visibility)
         except CallFailed as failure:
-            raise refusal(f"failed ({failure.code}): {failure.text}") from None
+            # Its arguments hold the stored record, which the caller may not be allowed to read.
+            quotes_record = previous and failure.code == "invalid_arguments"
+            public = f"{failure.reason}." if quotes_record else failure.text
+            failed = f"failed ({failure.code}):"
+            raise refusal(f"{failed} {failure.details}", f"{failed} {public}") from None
         # `"data": null` lets a delete pass. For a put it is a failed lookup, and must not.
         empty = ("refuse", "data") if data is None else ("refuse",)
         match {key: v for key, v in output.result.items() if v is not None or key not in empty}:
@@ -142,7 +152,8 @@ class Batch(_DirectWrite[BatchResult]):
             return self._write(overlay)
         except Refused as refusal:
             field = f"operations[{refusal.operation}]"
-            raise GreenroomError(_BATCH_ERRORS[refusal.reason], str(refusal), field=field) from None
+            message = refusal.explained(in_detail=self._may_see_details(refusal))
+            raise GreenroomError(_BATCH_ERRORS[refusal.reason], message, field=field) from None
 
 
 class RecordWrite(_DirectWrite[Record | None]):
@@ -155,9 +166,10 @@ class RecordWrite(_DirectWrite[Record | None]):
             (result,) = self._write(overlay)
         except Refused as refusal:
             is_data = refusal.reason == "invalid" and self._operations[0]["op"] == "put"
+            problem = refusal.problem if self._may_see_details(refusal) else refusal.problem.public
             raise GreenroomError(
                 _RECORD_ERRORS[refusal.reason],
-                f"The write was refused: {refusal.problem}",
+                f"The write was refused: {problem}",
                 field="data" if is_data else None,
             ) from None
         if result.deleted is False:

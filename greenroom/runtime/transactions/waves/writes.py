@@ -43,9 +43,6 @@ class Refused(Exception):
         self.operation = operation
         self.problem = problem
 
-    def __str__(self) -> str:
-        return self.explained(in_detail=True)
-
     def explained(self, *, in_detail: bool) -> str:
         problem = self.problem if in_detail else self.problem.public
         return f"operations[{self.operation}] was refused: {problem}"
