@@ -99,8 +99,9 @@ def check(database: str, as_json: bool) -> None:
     from greenroom.actors.core import ROUTINES
     from greenroom.runtime.documents import as_text
     from greenroom.storage.engine.checkup import check_database
+    from greenroom.storage.transactions.checkup import about_versions
 
-    findings = trio.run(check_database, database, ROUTINES)
+    findings = trio.run(check_database, database, ROUTINES, about_versions)
     can_run = all(finding.status != "problem" for finding in findings)
     if as_json:
         click.echo(as_text({"can_run": can_run, "findings": findings}))

@@ -228,7 +228,7 @@ async def test_a_misspelt_name_in_a_query_is_refused_or_warned_of(local_shop):
 
     assert await warnings({"room": {"eq": "arguments.room"}}, additionalProperties=False) == []
     with pytest.raises(GreenroomError, match="rom, which parameters does not have"):
-        await warnings({"room": {"eq": "arguments.rom"}}, additionalProperties=False)
-    argument, field = await warnings({"rooms": {"eq": "arguments.rom"}})
-    assert "reads arguments.rom" in argument and "names 'rooms'" in field
+        await warnings({"room": {"eq": "arguments.rom"}})
+    (field,) = await warnings({"rooms": {"eq": "arguments.room"}})
+    assert "names 'rooms'" in field
     assert await warnings({"room": {"eq": "arguments.b"}}, allOf=[{"properties": {"b": {}}}]) == []

@@ -24,6 +24,7 @@ PARAMETERS = {
         "tags": {"patternProperties": {"^z": {"items": {"$ref": "#/$defs/tag"}}}},
         "address": {"type": "object", "additionalProperties": False},
         "names": {"propertyNames": {"maxLength": 3}},
+        **{name: {} for name in ("keys", "sum", "n")},
         "either": {"if": {"type": "string"}, "then": {"anyOf": [{"const": "a"}, {"const": "b"}]}},
     },
     "$defs": {"tag": {"enum": ["new"]}},
@@ -34,7 +35,7 @@ READS = [
         "kind": "record",
         "as": "sum",
         "datastore": "notes",
-        "key": "sum(arguments.sum || `[]`) && null",
+        "key": "sum(arguments.sum || `[]`) && `null`",
     },
     {
         "kind": "query",

@@ -36,7 +36,8 @@ async def register_booking(shop, name="book", **fields):
     clash = {"kind": "record", "as": "clash", "datastore": "bookings"}
     clash["key"] = "reads.found.records[0].key"
     found = query("bookings", where=where, limit=1)
-    return await register_puppet(shop, name, found, clash, writes=["bookings"], **fields)
+    fields = {"writes": ["bookings"], "runs_as": "backend"} | fields
+    return await register_puppet(shop, name, found, clash, **fields)
 
 
 def booking(key, room, first, until):

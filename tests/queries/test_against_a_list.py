@@ -114,7 +114,9 @@ async def test_a_call_sees_the_writes_of_the_calls_before_it(shop, indexes):
         ):
             read, operands = as_read(asked)
             name = f"q{len(questions)}"
-            await register_puppet(shop, name, read, turn, writes=["things", "turns"])
+            await register_puppet(
+                shop, name, read, turn, writes=["things", "turns"], runs_as="caller"
+            )
             questions.append([name, asked, operands, None, None])
 
     async def call(question, person, changes):

@@ -243,7 +243,7 @@ async def test_a_call_that_writes_is_denied_if_policy_could_hide_a_match(runtime
     await shop.datastores.create("d")
     await store(shop, "d", {"mine/1": {}, "theirs/1": {}})
     read = query("d", where={"$key": {"prefix": "arguments.prefix"}}, count=True)
-    await register_puppet(shop, "writing", read, writes=["d"])
+    await register_puppet(shop, "writing", read, writes=["d"], runs_as="caller")
     await register_puppet(shop, "reading", read)
     for rules, prefix, seen, is_denied in [
         ([rule("deny", "record", "other/*")], "", 2, False),
@@ -269,7 +269,7 @@ async def test_one_of_64_visitors_over_two_servers_gets_the_room(
     runtime, keys, shop, url, database_url, indexes
 ):
     await shop.datastores.create("bookings", indexes=indexes)
-    await register_booking(shop, runs_as="backend")
+    await register_booking(shop, runs_as="backend", callers=["persons"])
     issuer = await Issuer(runtime, keys).handle()
     tokens = [(await issuer.subjects.create_token(f"guest-{n}")).token for n in range(64)]
     async with open_in(database_url) as second, serving(second) as other, client("") as http:
@@ -300,7 +300,9 @@ async def test_calls_that_each_take_the_first_job_take_different_ones(sqlite_url
         await store(shop, "jobs", {f"j{n}": {"is_done": 0, "n": n} for n in range(600)})
         read = query("jobs", where={"is_done": {"eq": 0}}, order="n", limit=1)
         source = {"language": "javascript", "entry": "main.js", "files": {"main.js": TAKE}}
-        await shop.functions.create("take", **ANY, source=source, reads=[read], writes=["jobs"])
+        await shop.functions.create(
+            "take", **ANY, source=source, reads=[read], writes=["jobs"], runs_as="backend"
+        )
         calls = await together(*(shop.call("function__take") for _ in range(400)))
     assert sorted(call.result["n"] for call in calls) == [*range(400)]
 

@@ -110,6 +110,7 @@ async def test_text_that_cannot_be_stored_fails_any_kind_of_read_and_no_more(sho
             parameters={"type": "object"},
             module=guests.answering({"result": {}}),
             reads=[read | {"as": "found", "datastore": "d"}],
+            runs_as="backend",
             writes=["d"],
         )
         assert (await shop.call(f"function__f{number}")).error_code == "invalid_arguments", read

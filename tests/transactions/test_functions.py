@@ -86,7 +86,7 @@ async def test_every_field_comes_back_as_given_even_at_its_limit(shop):
         "fuel_limit": 5_000_000_000,
         "memory_limit_bytes": 256 * MIB,
         "wasi": "frozen",
-        "reads": [read(f"r{n}", "absent", key="arguments.k") for n in range(8)],
+        "reads": [read(f"r{n}", "absent", key="arguments.a") for n in range(8)],
         "writes": [f"absent{n}" for n in range(16)],
         "context": ["subject", "now"],
         "runs_as": "backend",

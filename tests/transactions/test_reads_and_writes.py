@@ -51,7 +51,6 @@ async def apply(shop, *operations, **options):
 async def test_reads_build_on_each_other_and_keep_the_order_of_their_keys(shop):
     await fill(shop, carts={"c": {"skus": ["B", "none", "A", "B"]}}, stock={"A": {}, "B": {"n": 2}})
     reads = [
-        read("early", "stock", keys="reads.cart.data.skus"),
         read("cart", "carts", key="arguments.cart"),
         read("stock", "stock", keys="reads.cart.data.skus"),
         read("nowhere", "absent", key="'c'"),
@@ -64,7 +63,7 @@ async def test_reads_build_on_each_other_and_keep_the_order_of_their_keys(shop):
         return {"key": key, "data": record.data, "etag": record.etag}
 
     a, b = await shown("stock", "A"), await shown("stock", "B")
-    empty = {"early": None, "cart": None, "stock": None, "nowhere": None, "none": []}
+    empty = {"cart": None, "stock": None, "nowhere": None, "none": []}
     assert (await shop.call("function__f", {"cart": "c"})).result == {
         "arguments": {"cart": "c"},
         "reads": empty | {"cart": await shown("carts", "c"), "stock": [b, None, a, b]},

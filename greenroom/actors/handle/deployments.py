@@ -7,7 +7,6 @@ from greenroom.actors.handle.functions import compile_function
 from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.transactions.checks import open_checks
 from greenroom.runtime.access.callers import FULL_ADMIN
-from greenroom.runtime.deployments.planning import Compiled
 from greenroom.runtime.deployments.projects import Deployment, ProjectFields, blaming
 from greenroom.runtime.effects.losses import DiscardPending
 from greenroom.runtime.schemas import check_schema
@@ -40,7 +39,7 @@ class Deployments(Service):
                 await core.couriers.guard.check(webhook["url"])
         for index, fields in enumerate(project.get("functions", [])):
             with blaming("function", name := fields["name"], index):
-                compiled[name] = Compiled(*await compile_function(core, self._caller, fields))
+                compiled[name] = await compile_function(core, self._caller, fields)
         async with open_checks(core, self._workspace_id, only_planned=plan) as checks:
             flags = {"prune": prune, "discard_pending": discard_pending}
             deployer = Deployer(core, self._caller, project, compiled, checks, **flags)

@@ -15,6 +15,7 @@ from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.transactions.checks import open_checks
 from greenroom.runtime.access.callers import FULL_ADMIN, Caller, Needs
+from greenroom.runtime.deployments.planning import Compiled
 from greenroom.runtime.effects.losses import DiscardPending
 from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.fields import Name, Ordinal, Timestamp
@@ -23,7 +24,6 @@ from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, number_i
 from greenroom.runtime.ranges import Range
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
-    Definition,
     Function,
     FunctionFields,
     JournalDays,
@@ -35,6 +35,7 @@ from greenroom.runtime.transactions.functions import (
     next_version,
 )
 from greenroom.runtime.transactions.journal import Replay
+from greenroom.runtime.transactions.pitfalls import first_pitfall
 from greenroom.runtime.transactions.privileged import is_privileged, require_full_admin
 from greenroom.runtime.transactions.programs import module_ref
 from greenroom.runtime.transactions.sources import FunctionSource
@@ -67,11 +68,13 @@ class Functions(Service):
     async def create(self, name: Name, **fields: Unpack[FunctionFields]) -> Function:
         """Registers a function and its version 1."""
         self._caller.policy.require_change("tool", TOOL_PREFIX + name)
-        definition, code = await compile_function(self._core, self._caller, fields)
+        definition, code, pitfall = await compile_function(self._core, self._caller, fields)
         async with self._locked(name) as transaction:
             if await stamped_function(transaction, self._workspace_id, name):
                 message = f"A function named {name!r} exists already. Add a version to it."
                 raise GreenroomError("already_exists", message, field="name")
+            if pitfall:
+                raise pitfall
             function = first_version(new_id("fn"), name, definition, now_ms())
             if days := fields.get("journal_days"):
                 FULL_ADMIN.check(self._caller)
@@ -94,7 +97,7 @@ class Functions(Service):
         if name not in (None, function.name):
             message = f"This function is named {function.name!r}, and a version cannot rename it."
             raise invalid("name", message)
-        definition, code = await compile_function(self._core, self._caller, fields)
+        definition, code, pitfall = await compile_function(self._core, self._caller, fields)
 
         async def add(transaction: Transaction) -> Function:
             latest = await require_function(transaction, self._caller, id)
@@ -103,6 +106,8 @@ class Functions(Service):
                 latest = await update_function(transaction, self._caller, id, None, None, days)
             if latest.has_definition(definition):
                 return convert(asdict(latest), UnchangedFunction)
+            if pitfall:
+                raise pitfall
             added = next_version(latest, definition, now_ms(), activate=activate)
             await add_version(transaction, self._caller, added, code)
             return added
@@ -323,9 +328,7 @@ class Functions(Service):
             yield transaction
 
 
-async def compile_function(
-    core: Core, admin: Caller, fields: VersionFields
-) -> tuple[Definition, bytes]:
+async def compile_function(core: Core, admin: Caller, fields: VersionFields) -> Compiled:
     """Checks a version and loads its code, which it returns as that is stored."""
     checkers, limits = core.checkers, core.limits
     if (code := await checkers.run(code_in, fields, limits)) is None:
@@ -338,4 +341,4 @@ async def compile_function(
         require_full_admin(admin)
     ref = module_ref(definition, definition.memory_limit_bytes)
     await core.programs.admit(admin.workspace_id, ref, code)
-    return definition, code
+    return Compiled(definition, code, await checkers.run(first_pitfall, definition, fields))

@@ -113,6 +113,6 @@ async def _warnings(client: AsyncClient, function: Function) -> list[str]:
                 continue
             lines.append(f"It needs the datastore {name}, which POST /datastores can make.")
             schema, indexes = None, []
-        lines += misspelt_queries(function.reads, name, schema, function.parameters)
+        lines += misspelt_queries(function.reads, name, schema)
         lines += unserved_queries(function.reads, name, indexes)
     return lines

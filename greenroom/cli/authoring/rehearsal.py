@@ -32,6 +32,7 @@ from greenroom.runtime.transactions.functions import (
     expression_field,
 )
 from greenroom.runtime.transactions.journal import KeptCall
+from greenroom.runtime.transactions.pitfalls import first_pitfall
 from greenroom.runtime.transactions.programs import load_program
 from greenroom.runtime.transactions.replay import input_for
 from greenroom.runtime.transactions.tools import ToolCall
@@ -74,8 +75,10 @@ class Rehearsal:
         fields: Any = manifest
         code = code_in(fields, limits)
         assert code is not None  # A manifest cannot name an uploaded file.
+        if pitfall := first_pitfall(definition := define(fields, code, limits), fields):
+            raise pitfall
         function = Function(
-            **asdict(define(fields, code, limits)),
+            **asdict(definition),
             id=STAMP,
             name=manifest["name"],
             tool_name=TOOL_PREFIX + manifest["name"],
@@ -119,7 +122,7 @@ class Rehearsal:
         run = self.run(stdin, self._plan.budget, world_of(self._plan.function, now, seed))
         output = run.failure or read_output(run.output, self._plan, self._limits)
         if isinstance(output, Exception):
-            return self._failure(output.code, output.text)
+            return self._failure(output.code, output.details)
         return self._success(decode(stdin), output, [dict(each) for each in output.operations])
 
     def on_kept_call(self, call: KeptCall, first: Function) -> Report:
@@ -129,7 +132,7 @@ class Rehearsal:
         try:
             document = input_for(self._plan, call, kept, made_by, self._limits)
         except CallFailed as failure:
-            return self._failure(failure.code, failure.text)
+            return self._failure(failure.code, failure.details)
         self._reads = [
             f"{name}: {as_text(read)}" for name, read in document.get("reads", {}).items()
         ]
@@ -145,7 +148,7 @@ class Rehearsal:
             CallContext(caller.for_person(person) if person else caller),
             Plan({function.name: self._plan}, datastores, function.writes, targets),
             canonical(encode(arguments)),
-            {"name": function.tool_name},
+            {"name": function.tool_name, "debug": True},  # Its author may see all details.
         )
         fixtures = _as_read_set(records)
         while isinstance(answer := (wave := self._play(call, fixtures)).outcomes[call], Again):
@@ -183,7 +186,7 @@ class Rehearsal:
             try:
                 report.approval = {"shown": decode(rule.shown(input, output.result, self._limits))}
             except CallFailed as failure:
-                return self._failure(failure.code, failure.text)
+                return self._failure(failure.code, failure.details)
         return report
 
     def _failure(self, code: str, text: str) -> Report:

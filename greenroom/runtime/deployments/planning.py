@@ -22,7 +22,7 @@ from greenroom.runtime.deployments.projects import (
     blaming,
 )
 from greenroom.runtime.effects.webhooks import Webhook
-from greenroom.runtime.errors import invalid
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.datastores import Datastore, changed, check_write_function
@@ -40,6 +40,7 @@ T = TypeVar("T", bound=Struct)
 class Compiled(NamedTuple):
     definition: Definition
     code: bytes
+    pitfall: GreenroomError | None  # To be raised if it would be a new version.
 
 
 @dataclass
@@ -133,9 +134,14 @@ def _named(
         return stored.created_at if stored else now
 
     named = Catalog({}, {}, {}, {}, {})
-    for fields in project.get("functions", []):
+    for index, fields in enumerate(project.get("functions", [])):
         name, days = fields["name"], fields.get("journal_days")
         function = _live_function(before, name, compiled[name].definition, now)
+        latest = before.latest.get(name) or before.functions.get(name)
+        is_new = latest is None or function.version > latest.version
+        if is_new and (pitfall := compiled[name].pitfall):
+            with blaming("function", name, index):
+                raise pitfall
         named.functions[name] = function if days is None else replace(function, journal_days=days)
     for name, given in project.get("datastores", {}).items():
         stored = before.datastores.get(name)
@@ -231,7 +237,7 @@ def _warnings(named: Catalog, after: Catalog) -> Iterator[str]:
         for datastore in sorted(function.datastores):
             store = after.datastores[datastore]
             for advice in (
-                *misspelt_queries(function.reads, datastore, store.schema, function.parameters),
+                *misspelt_queries(function.reads, datastore, store.schema),
                 *unserved_queries(function.reads, datastore, store.indexes),
             ):
                 yield f"In the function {name}, {advice.removeprefix('Warning: ')}"

@@ -34,6 +34,9 @@ _NUMBER_AS_TEXT = re.compile(r"[+-]?[.,]?\d[\d.,_]*+(e[+-]?\d+)?", re.IGNORECASE
 # The names in a document, each with the names in it, or None where any will do.
 Readable = Mapping[str, Collection[str] | None]
 
+EACH = None  # In a path, the step from a list to its elements.
+Path = tuple[str | None, ...]  # `arguments.lines[].sku` is ("arguments", "lines", EACH, "sku").
+
 _Node: TypeAlias = Any  # The library's {"type", "children", "value"} dictionaries.
 
 
@@ -97,9 +100,15 @@ class Expression:
             raise ValueError(_explain(error)) from error
         return result
 
+    def paths(self) -> list[Path]:
+        """The ways by which it goes into the document, as far as they can be told in advance."""
+        found: list[Path] = []
+        _note(_follow(self._tree, (), found), found)
+        return found
+
     def roots(self) -> list[tuple[str, ...]]:
-        """The names by which it goes into the document, as far as they follow one another."""
-        return _roots(self._tree)
+        """Its paths, each up to the first list."""
+        return [tuple(map(str, takewhile(lambda s: s is not EACH, path))) for path in self.paths()]
 
     def unknown_root(self, readable: Readable) -> tuple[str, ...] | None:
         """The first of its roots that leads to nothing."""
@@ -118,33 +127,48 @@ def explain_root(root: tuple[str, ...], readable: Readable) -> str:
     return f"reads {printable('.'.join(root))}, which {where}"
 
 
-def _roots(node: _Node) -> list[tuple[str, ...]]:
-    if (path := _plain_path(node)) is not None:
-        return [path]
+def _follow(node: _Node, at: Path | None, found: list[Path]) -> Path | None:
+    """The path of the node's result, if it is applied to the value `at`. None stands for a value
+    that is computed. Paths that end inside the node are added to `found`."""
     children = node["children"]
     match node["type"]:
-        case "literal" | "expref":  # What follows & is applied to something else.
-            return []
-        case "subexpression" | "pipe":
-            parts = takewhile(lambda part: part is not None, map(_plain_path, children))
-            lead = tuple(name for part in parts for name in part or ())
-            return [lead] if lead else _roots(children[0])
-        case "index_expression" | "projection" | "filter_projection" | "value_projection":
-            return _roots(children[0])
-    return [root for child in children for root in _roots(child)]
-
-
-def _plain_path(node: _Node) -> tuple[str, ...] | None:
-    if node["type"] in ("field", "current", "identity"):
-        return (node["value"],) if node["type"] == "field" else ()
-    if node["type"] not in ("subexpression", "pipe"):
-        return None
-    path: tuple[str, ...] = ()
-    for child in node["children"]:
-        if (part := _plain_path(child)) is None:
+        case "field":
+            return None if at is None else (*at, node["value"])
+        case "index":
+            return _each(at)
+        case "current" | "identity" | "slice":
+            return at
+        case "flatten":
+            return _follow(children[0], at, found)
+        case "subexpression" | "pipe" | "index_expression":
+            for child in children:
+                at = _follow(child, at, found)
+            return at
+        case "projection" | "filter_projection":
+            listed = _follow(children[0], at, found)
+            for child in children[1:]:
+                _note(_follow(child, _each(listed), found), found)
+            return listed if children[1]["type"] == "identity" else None
+        case "value_projection":
+            _note(_follow(children[0], at, found), found)
             return None
-        path += part
-    return path
+    # What follows & is applied to each element of the function's other argument.
+    given = [_follow(child, at, found) for child in children if child["type"] != "expref"]
+    for path in given:
+        _note(path, found)
+    for child in children:
+        if child["type"] == "expref":
+            _note(_follow(child["children"][0], _each(given[0]), found), found)
+    return None
+
+
+def _each(listed: Path | None) -> Path | None:
+    return None if listed is None else (*listed, EACH)
+
+
+def _note(path: Path | None, found: list[Path]) -> None:
+    if path is not None:
+        found.append(path)
 
 
 def _inspect(node: _Node, depth: int) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -13,7 +14,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.dates import time_zone
-from greenroom.runtime.documents import JsonObject, encode_sorted
+from greenroom.runtime.documents import JsonObject, encode_sorted, field_name, printable
 from greenroom.runtime.effects.cron import check_cron
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Label, Name, strict
@@ -28,7 +29,7 @@ from greenroom.runtime.schemas import Schema, check_schema
 from greenroom.runtime.source import Language
 from greenroom.runtime.transactions.approval_rule import ApprovalFields, check_approval
 from greenroom.runtime.transactions.expressions import Expression
-from greenroom.runtime.transactions.queries.declared import check_query
+from greenroom.runtime.transactions.queries.declared import check_query, expressions_in
 from greenroom.runtime.transactions.queries.fields import DeclaredLimit, Order, Summed, Where
 from greenroom.runtime.transactions.sources import SourceFields, pack_source
 
@@ -216,6 +217,8 @@ class Definition(_LaterFields, frozen=True):
         calls was written for staff, so a visitor must not reach it by accident."""
         if self.callers is not None:
             return self.callers
+        if self.runs_as == "backend" and self.writes and "subject" not in self.context:
+            return ["backend"]
         return ["backend", "persons"]
 
     def admits(self, caller: Caller) -> bool:
@@ -340,7 +343,7 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
     if (output_schema := fields.get("output_schema")) is not None:
         check_schema(output_schema, "output_schema")
     reads: list[JsonObject] = [dict(read) for read in fields.get("reads", [])]
-    _check_reads(reads, fields.get("context", []), fields["parameters"])
+    _check_reads(reads)
     writes = fields.get("writes", [])
     if len(set(writes)) < len(writes):
         raise invalid("writes", "writes names a datastore more than once.")
@@ -384,6 +387,21 @@ def expression_field(read: JsonObject) -> str:
     return _EXPRESSION_FIELDS[read["kind"]]
 
 
+def expressions_of(index: int, read: JsonObject) -> list[tuple[str, str]]:
+    """Each expression of `reads[index]`, after the name of the field that holds it."""
+    if read["kind"] == "query":
+        return [(f"reads[{index}].{field_name(at)}", each) for at, each in expressions_in(read)]
+    return [(f"reads[{index}].{expression_field(read)}", read[expression_field(read)])]
+
+
+def quoting_hint(field: str, source: str) -> str:
+    """For an expression that makes no sense, and may be a constant that lacks its quotes."""
+    takes_text = ".where" in field or field.endswith((".key", ".counter"))
+    if takes_text and re.fullmatch(r"[^'`(]*", source):
+        return f" For the text itself, write \"'{printable(source)}'\"."
+    return ""
+
+
 def _check_timers(fields: VersionFields) -> None:
     targets = fields.get("schedules", [])
     if len(set(targets)) < len(targets):
@@ -397,18 +415,18 @@ def _check_timers(fields: VersionFields) -> None:
         raise invalid("cron", f"cron calls with no arguments, which do not fit: {problem}.")
 
 
-def _check_reads(reads: list[JsonObject], context: Collection[str], parameters: JsonObject) -> None:
+def _check_reads(reads: list[JsonObject]) -> None:
     for index, read in enumerate(reads):
         if any(earlier["as"] == read["as"] for earlier in reads[:index]):
             raise invalid(f"reads[{index}].as", f"Two reads are named {read['as']!r}.")
+        for field, source in expressions_of(index, read):
+            try:
+                Expression(source)
+            except ValueError as error:
+                problem = f"{field} is not a usable JMESPath expression: {error}."
+                raise invalid(field, problem + quoting_hint(field, source)) from None
         if read["kind"] == "query":
             try:
-                check_query(read, [earlier["as"] for earlier in reads[:index]], context, parameters)
+                check_query(read)
             except GreenroomError as error:
                 raise invalid(f"reads[{index}].{error.field}", f"reads[{index}].{error}") from None
-            continue
-        field = f"reads[{index}].{expression_field(read)}"
-        try:
-            Expression(read[expression_field(read)])
-        except ValueError as error:
-            raise invalid(field, f"{field} is not a usable JMESPath expression: {error}") from None

@@ -2,13 +2,14 @@
 
 import os
 import sqlite3
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import trio
 
 from greenroom.runtime.errors import GreenroomError
-from greenroom.storage.engine.database import Connection, Transaction
+from greenroom.storage.engine.database import Connection, Reader, Transaction
 from greenroom.storage.engine.findings import Finding, problem
 from greenroom.storage.engine.migrating import pending_migrations
 from greenroom.storage.engine.opening import StorageEnvironment, open_driver
@@ -19,7 +20,10 @@ from greenroom.storage.engine.waiting import Threads
 _NONE = "none pending"
 
 
-async def check_database(url: str, routines: list[Routine]) -> list[Finding]:
+async def check_database(
+    url: str, routines: list[Routine], about_contents: Callable[[Reader], Awaitable[list[Finding]]]
+) -> list[Finding]:
+    """`about_contents` looks at what is stored, which may be in any release's tables."""
     findings = []
     try:
         async with AsyncExitStack() as stack:
@@ -42,6 +46,8 @@ async def check_database(url: str, routines: list[Routine]) -> list[Finding]:
                     must_create=is_behind or lacks_routine,
                     must_migrate=is_behind,
                 )
+            if all(finding.status != "problem" for finding in findings):
+                findings += await _in_snapshot(connection, about_contents)
     except GreenroomError as error:
         findings.append(problem("connection", error))
     return findings
@@ -57,6 +63,17 @@ async def _about_migrations(connection: Connection) -> Finding:
         await connection.rollback()
     text = f"{len(pending)} pending, which the next start applies" if pending else _NONE
     return Finding("migrations", text)
+
+
+async def _in_snapshot(
+    connection: Connection, about_contents: Callable[[Reader], Awaitable[list[Finding]]]
+) -> list[Finding]:
+    await connection.begin_snapshot()
+    try:
+        is_new = "greenroom_migrations" not in await connection.names()
+        return [] if is_new else await about_contents(Transaction(connection))
+    finally:
+        await connection.rollback()
 
 
 def _about_file(path: Path) -> list[Finding]:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.schemas.paths import SchemaPaths
 from greenroom.runtime.transactions.queries.declared import (
-    is_undeclared,
     sample_of,
-    undeclared_arguments,
 )
 from greenroom.runtime.transactions.queries.entries import Index, numbered
 from greenroom.runtime.transactions.queries.fields import INDEXED_FIELDS
@@ -30,19 +29,18 @@ def unserved_queries(
 
 
 def misspelt_queries(
-    reads: Iterable[JsonObject], datastore: str, schema: JsonObject | None, parameters: JsonObject
+    reads: Iterable[JsonObject], datastore: str, schema: JsonObject | None
 ) -> Iterator[str]:
+    """Only warnings, since a schema need not list every field and can change without the query."""
     for read in reads:
-        if read["kind"] == "query" and read["datastore"] == datastore:
-            warning = f"Warning: the query {read['as']!r}"
-            for _, problem in undeclared_arguments(read, parameters):
-                yield f"{warning} {problem}."
-            order = (read.get("order") or KEY).removeprefix("-")
+        if schema and read["kind"] == "query" and read["datastore"] == datastore:
+            order, paths = (read.get("order") or KEY).removeprefix("-"), SchemaPaths(schema)
             for field in dict.fromkeys(
                 [*(read.get("where") or ()), order, *(read.get("sum") or ())]
             ):
-                if field != KEY and is_undeclared(field.partition(".")[0], schema or {}):
-                    yield f"{warning} names {field!r}, which the schema of {datastore!r} lacks."
+                if field != KEY and paths.unlisted(field.split(".")):
+                    lack = f"which the schema of {datastore!r} lacks"
+                    yield f"Warning: the query {read['as']!r} names {field!r}, {lack}."
 
 
 def _is_served(query: Query, indexes: Sequence[Index]) -> bool:

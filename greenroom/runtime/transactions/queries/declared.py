@@ -1,13 +1,12 @@
 """A query as a version declares it, with expressions where the route has values."""
 
-import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from greenroom.runtime.documents import JsonObject, field_name, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE
-from greenroom.runtime.transactions.expressions import Expression, explain_root
+from greenroom.runtime.transactions.expressions import Expression
 from greenroom.runtime.transactions.queries.query import (
     EVERY_MATCH,
     Query,
@@ -18,19 +17,14 @@ from greenroom.runtime.transactions.queries.query import (
 
 Path = tuple[str, ...]
 
-_ELSEWHERE = {  # Keywords through which a schema can have more properties.
-    *("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "if"),
-    *("patternProperties", "dependentSchemas", "dependencies"),
-}
-
 
 class DeclaredQuery:
     def __init__(self, read: JsonObject) -> None:
         self._read = read
-        self._expressions = {source: Expression(source) for _, source in _expressions_in(read)}
+        self._expressions = {source: Expression(source) for _, source in expressions_in(read)}
         self._fleeting = {
             (path[1], path[2])
-            for path, source in _expressions_in(read)
+            for path, source in expressions_in(read)
             if path[0] == "where" and any(map(_is_fleeting, self._expressions[source].roots()))
         }
 
@@ -96,45 +90,18 @@ def sample_of(read: JsonObject) -> Query:
     return make_query(read["datastore"], fields, default_limit=limit)
 
 
-def undeclared_arguments(read: JsonObject, parameters: JsonObject) -> Iterator[tuple[Path, str]]:
-    """Such an operand is null, so the query finds nothing, and a taken room looks free."""
-    for path, source in _expressions_in(read):
-        for root in Expression(source).roots():
-            if len(root) > 1 and root[0] == "arguments" and is_undeclared(root[1], parameters):
-                yield path, f"reads {printable('.'.join(root[:2]))}, which parameters does not have"
-
-
-def is_undeclared(name: str, schema: JsonObject) -> bool:
-    """Only a schema that lists all its properties in one place is judged."""
-    is_plain = bool(schema.get("properties")) and _ELSEWHERE.isdisjoint(schema)
-    has_others = type(schema.get("additionalProperties", True)) is dict
-    return is_plain and not has_others and name not in schema["properties"]
-
-
-def check_query(
-    read: JsonObject, earlier: Collection[str], context: Collection[str], parameters: JsonObject
-) -> None:
-    """`earlier` names the reads before this one. The error's field is from the read on."""
+def check_query(read: JsonObject) -> None:
+    """Its expressions are known to compile. The error's field is from the read on."""
     if type(read.get("limit")) is not str:
         checked_limit(read.get("limit"))
     for path, operand in _operands_in(read):
         _check_constant(path, operand)
-    readable = {"arguments": None, "context": context, "reads": earlier}
-    for path, source in _expressions_in(read):
-        try:
-            roots = (expression := Expression(source)).roots()
-        except ValueError as error:
-            raise _fault(path, f"is not a usable JMESPath expression: {error}", source) from None
-        if root := expression.unknown_root(readable):
-            may_be_text = root[0] not in readable or len(root) == 1
-            raise _fault(path, explain_root(root, readable), source if may_be_text else None)
+    for path, source in expressions_in(read):
         is_optional = path[0] == "where" and read["where"][path[1]].get("optional")
+        roots = Expression(source).roots()
         if is_optional and any(root == ("context", "subject")[: len(root)] for root in roots):
             problem = "uses context.subject, so it cannot be optional: it would list everyone's"
             raise _fault(path, f"{problem} records to a caller who is no person")
-    if parameters.get("additionalProperties") is False:  # Otherwise a deploy only warns.
-        for path, problem in undeclared_arguments(read, parameters):
-            raise _fault(path, problem)
 
 
 def _check_constant(path: Path, operand: Any) -> None:
@@ -145,11 +112,8 @@ def _check_constant(path: Path, operand: Any) -> None:
         condition(field, test, operand)
 
 
-def _fault(path: Path, problem: str, perhaps_text: str | None = None) -> GreenroomError:
-    message = f"{field_name(path)} {problem}."
-    if perhaps_text is not None and path[0] == "where" and re.fullmatch(r"[^'`(]*", perhaps_text):
-        message += f" For the text itself, write \"'{printable(perhaps_text)}'\"."
-    return invalid(field_name(path), message)
+def _fault(path: Path, problem: str) -> GreenroomError:
+    return invalid(field_name(path), f"{field_name(path)} {problem}.")
 
 
 def _is_fleeting(root: Path) -> bool:
@@ -163,7 +127,7 @@ def _operands_in(read: JsonObject) -> Iterator[tuple[Path, Any]]:
         )
 
 
-def _expressions_in(read: JsonObject) -> Iterator[tuple[Path, str]]:
+def expressions_in(read: JsonObject) -> Iterator[tuple[Path, str]]:
     paging = [((name,), read.get(name)) for name in ("limit", "cursor")]
     for path, given in (*_operands_in(read), *paging):
         for each in given if type(given) is list else [given]:
