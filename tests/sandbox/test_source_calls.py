@@ -329,7 +329,7 @@ async def test_time_and_randomness_are_errors_unless_declared(local_shop, clock,
         assert call.error_code == "executor_failed" and way in call.text, case
     first, second = [
         [result_of(call)["v"] for call in (await outcomes(local_shop, *cases, **fields)).values()]
-        for fields in ({"wasi": "frozen"}, {"wasi": "frozen", "context": ["now"]})
+        for fields in ({"wasi": "frozen"}, {"context": ["now", "random"]})
     ]
     assert first[: len(clocks)] == second[: len(clocks)] and NOW[language] in first
     assert first[-1] != second[-1]

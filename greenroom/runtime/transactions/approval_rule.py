@@ -36,7 +36,8 @@ def check_approval(version: JsonObject) -> JsonObject:
         raise invalid("approval", "approval is for a version with writes.")
     if version.get("internal"):
         raise invalid("approval", "An internal version cannot have approval.")
-    reads, context = [read["as"] for read in version.get("reads", [])], version.get("context", [])
+    reads = [read["as"] for read in version.get("reads", [])]
+    context = [name for name in version.get("context", []) if name != "random"]  # It has no value.
     readable = {"arguments": None, "context": context, "reads": reads, "result": None}
     for name in ("when", "show"):
         if (source := rule.get(name)) is not None and (problem := _problem(source, readable)):

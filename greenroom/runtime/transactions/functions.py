@@ -40,7 +40,7 @@ SOURCE_FUEL, SOURCE_MEMORY = 20, 2
 
 FunctionLanguage = Literal["wasm", Language]
 Wasi = Literal["strict", "frozen"]
-ContextField = Literal["subject", "now", "today", "call_id"]
+ContextField = Literal["subject", "now", "today", "call_id", "random"]
 RunsAs = Literal["caller", "backend"]
 CallerKind = Literal["backend", "persons"]
 
