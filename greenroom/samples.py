@@ -48,5 +48,16 @@ async def _load(admin: Handle, project: Project, name: str) -> int:
     with records:
         rest = iter(records)
         while puts := await trio.to_thread.run_sync(next_puts, rest):
-            await admin.datastores.batch(puts)
+            await _put_all(admin, puts)
         return len(records)
+
+
+async def _put_all(admin: Handle, puts: list[Any]) -> None:
+    """In halves, if they are too much work for one batch."""
+    try:
+        await admin.datastores.batch(puts)
+    except GreenroomError as error:
+        if error.field != "operations" or len(puts) == 1:
+            raise
+        await _put_all(admin, puts[: len(puts) // 2])
+        await _put_all(admin, puts[len(puts) // 2 :])

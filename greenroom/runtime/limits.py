@@ -38,6 +38,7 @@ class Limits:
     operations: int = 256
     record_bytes: int = 256 * KIB
     scanned_records: int = 10_000
+    job_work: int = 100_000
     indexes: int = 8
     key_chars: int = 256
     id_chars: int = 256

@@ -139,11 +139,11 @@ async def test_an_interrupted_load_says_how_far_it_came_and_can_go_on(
     assert await stored(shop) == products(3000)
 
 
-@pytest.mark.parametrize("limits", [{"operations": 40}, {"body_bytes": 5000}])
+@pytest.mark.parametrize("limits", [{"operations": 40}, {"body_bytes": 5000}, {"job_work": 99}])
 async def test_batches_shrink_to_the_servers_limits(sqlite_url, table, limits):
     async with open_in(sqlite_url, settings={"limits": limits}) as runtime, serving(runtime) as url:
         key, shop = (await runtime.init("a@example.com")).api_key, await runtime.workspace()
-        await shop.datastores.create("products", schema=PRODUCT)
+        await shop.datastores.create("products", schema=PRODUCT, indexes=[{"words": "name"}])
         given = ("load", "products", table(600), "--key", "sku", "--url", url, "--api-key", key)
         loaded = await trio.to_thread.run_sync(partial(command, *given))
         assert "600 new" in loaded.output

@@ -108,7 +108,7 @@ class Writer:
     def _recover(self, batch: list[_Put], error: GreenroomError) -> list[_Put]:
         """What to send after a refusal, which is always less than before."""
         if len(batch) > 1 and (error.code == "too_large" or error.field == "operations"):
-            # The server's limits are lower than the usual ones.
+            # The server's limits are lower than usual, or these records are much work to index.
             self._most_puts = half = len(batch) // 2
             self._write_batch(batch[:half])
             return batch[half:]

@@ -244,11 +244,15 @@ def _translate(error: sqlite3.Error) -> Exception:
 
 @lru_cache(maxsize=1024)
 def _render(statement: Statement, absent: frozenset[str]) -> str:
+    def pick(index: int, column: Column) -> str:
+        name, kind = column
+        value = f"json_extract(value, '$[{index}]')"
+        # Without the cast, `(text, number, ...) IN (rows)` uses an index only up to the number,
+        # and scans all the rest.
+        return f"CAST({value} AS TEXT) AS {name}" if kind == "TEXT" else f"{value} AS {name}"
+
     def rows(name: str, columns: list[Column]) -> str:
-        picks = ", ".join(
-            f"json_extract(value, '$[{index}]') AS {column}"
-            for index, (column, _) in enumerate(columns)
-        )
+        picks = ", ".join(pick(index, column) for index, column in enumerate(columns))
         return f"(SELECT {picks} FROM json_each(:{name}))"
 
     return statement.render(absent, lambda name: f":{name}", rows)

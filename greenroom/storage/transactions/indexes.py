@@ -23,6 +23,7 @@ from greenroom.storage.engine.waiting import Threads
 SQL = Statements("transactions/indexes")
 
 STEP_BYTES = 256 * KIB  # Of records, whose words can make an entry for every few bytes.
+STEP_ENTRIES = 4096  # A step ends with the record that reaches this many.
 
 
 def holder_of(workspace_id: str, owner: str) -> str:
@@ -150,20 +151,22 @@ async def _build_some(
     fitting = max(1, sum(total <= STEP_BYTES for total in accumulate(sizes)))
     records = await transaction.rows(SQL.next_records(**following, most=fitting))
 
-    def rows() -> list[tuple[Any, ...]]:
-        return entry_rows(
-            key.workspace_id,
-            (
-                (RecordKey(key.datastore, owner, name), entries_of([index], name, data))
-                for owner, name, data in records
-            ),
-        )
+    def first_rows() -> tuple[list[tuple[Any, ...]], int]:
+        """The entries of the first records, and how many records that covers."""
+        rows: list[tuple[Any, ...]] = []
+        for done, (owner, name, data) in enumerate(records):
+            if len(rows) >= STEP_ENTRIES:
+                return rows, done
+            place = RecordKey(key.datastore, owner, name)
+            rows += entry_rows(key.workspace_id, [(place, entries_of([index], name, data))])
+        return rows, len(records)
 
-    queries = [SQL.add_entries(rows=await threads.run(rows))]
-    if is_last := len(records) == len(sizes) < most:
+    rows, done = await threads.run(first_rows)
+    queries = [SQL.add_entries(rows=rows)]
+    if is_last := done == len(sizes) < most:
         queries.append(key.state_query("ready"))
         queries.append(SQL.replace_stamp(**where, stamp=new_id("def"), revision=new_token()))
     else:
-        queries.append(key.state_query("building", tuple(records[-1])[:2]))
+        queries.append(key.state_query("building", tuple(records[done - 1])[:2]))
     await transaction.execute(*queries)
     return is_last

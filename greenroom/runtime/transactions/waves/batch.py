@@ -35,7 +35,7 @@ from greenroom.runtime.transactions.waves.read_set import (
 )
 from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Overlay
-from greenroom.runtime.transactions.waves.writes import Reason, Refused, Writer
+from greenroom.runtime.transactions.waves.writes import Reason, Refused, TooMuchWork, Writer
 
 _BATCH_ERRORS: dict[Reason, ErrorCode] = {
     "denied": "denied_by_policy",
@@ -50,6 +50,7 @@ class _DirectWrite(Job[A]):
         super().__init__(context, plan)
         self._operations = operations
         self._guard_runs: dict[int, Invocation] = {}
+        self._guard_ms: dict[int, int] = {}  # How long the last run for each operation took.
         self._datastores: dict[str, DatastorePlan] = {
             name: found
             for name in plan.written
@@ -111,6 +112,7 @@ class _DirectWrite(Job[A]):
         # Without the caller's policy: a guard that could be blinded would fail open.
         person = self.context.caller.person if guard.function.runs_as == "caller" else None
         visibility = Visibility(UNRESTRICTED, person, self.plan.missing, guards_write=True)
+        runs, began = invocation.runs, overlay.elapsed_ms(overlay.now)
         try:
             output = invocation.output(overlay, visibility)
         except CallFailed as failure:
@@ -119,6 +121,12 @@ class _DirectWrite(Job[A]):
             public = f"{failure.reason}." if quotes_record else failure.text
             failed = f"failed ({failure.code}):"
             raise refusal(f"{failed} {failure.details}", f"{failed} {public}") from None
+        if invocation.runs > runs:
+            self._guard_ms[index] = overlay.elapsed_ms(overlay.now) - began
+        run = invocation.last
+        assert run
+        size = len(run.stdin) + len(output.text)
+        overlay.work.add_run(run.fuel_used, self._guard_ms[index], size)
         # `"data": null` lets a delete pass. For a put it is a failed lookup, and must not.
         empty = ("refuse", "data") if data is None else ("refuse",)
         match {key: v for key, v in output.result.items() if v is not None or key not in empty}:
@@ -150,6 +158,8 @@ class Batch(_DirectWrite[BatchResult]):
                 raise invalid(f"operations[{index}]", f"There is no datastore {name!r}.")
         try:
             return self._write(overlay)
+        except TooMuchWork as refusal:
+            raise invalid("operations", refusal.explained(in_detail=False)) from None
         except Refused as refusal:
             field = f"operations[{refusal.operation}]"
             message = refusal.explained(in_detail=self._may_see_details(refusal))

@@ -42,9 +42,10 @@ class ChangedRecords:
 
 
 class EntryChanges:
-    """What a wave's commit must do to the indexes."""
+    """What a job's changes, or a whole wave's, must do to the indexes."""
 
     def __init__(self) -> None:
+        self.count = 0  # Of the entries to add and remove, or more if a record changed twice.
         self._before: dict[RecordKey, set[Entry]] = {}
         self._after: dict[RecordKey, set[Entry]] = {}
 
@@ -52,12 +53,21 @@ class EntryChanges:
         self,
         indexes: Sequence[Index],
         place: RecordKey,
-        stored: StoredRecord | None,
+        previous: StoredRecord | None,
         changed: StoredRecord | None,
-    ) -> None:
-        if place not in self._before:
-            self._before[place] = entries_of(indexes, place.key, stored.data) if stored else set()
-        self._after[place] = entries_of(indexes, place.key, changed.data) if changed else set()
+    ) -> int:
+        """For a record that has not been noted before. Gives the number of entries that differ."""
+        before = entries_of(indexes, place.key, previous.data) if previous else set()
+        after = entries_of(indexes, place.key, changed.data) if changed else set()
+        self._before[place], self._after[place] = before, after
+        self.count += (differing := len(before ^ after))
+        return differing
+
+    def extend(self, later: "EntryChanges") -> None:
+        self.count += later.count
+        self._after |= later._after
+        for place, before in later._before.items():
+            self._before.setdefault(place, before)
 
     def removed(self) -> Iterator[tuple[RecordKey, set[Entry]]]:
         return ((place, self._before[place] - after) for place, after in self._after.items())

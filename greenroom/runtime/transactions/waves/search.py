@@ -156,6 +156,7 @@ class Search:
         is_needless = not (self._query.limit or self._query.has_totals)
         self._steps: Iterator[Step] = iter(()) if is_needless else self._walk.steps(self._plans)
         self._is_settled = self._has_ended = self._has_answered = self._is_too_broad = False
+        self.examined = self.examined_bytes = 0
         self._unclear: dict[RecordKey, _Unclear] = {}
         self._forget()
 
@@ -171,6 +172,8 @@ class Search:
         before = len(self._kept)
         for step in self._steps:
             if type(step) is Candidate:
+                self.examined += 1
+                self.examined_bytes += len(step.record.data)
                 if isinstance(match := self._match(*step), _Unclear):
                     self._unclear[match.place] = match
                 elif match:

@@ -9,8 +9,9 @@ from greenroom.runtime.transactions.waves.changes import ChangedRecords, Records
 from greenroom.runtime.transactions.waves.read_set import RecordKey, WriteSet
 from greenroom.runtime.transactions.waves.scans import Loaded, Wanted, datastores_shown
 from greenroom.runtime.transactions.waves.search import Found, Search
-from greenroom.runtime.transactions.waves.snapshot import Snapshot
+from greenroom.runtime.transactions.waves.snapshot import Snapshot, record_bytes
 from greenroom.runtime.transactions.waves.visibility import Visibility
+from greenroom.runtime.transactions.waves.work import Work
 
 
 class Searches:
@@ -46,7 +47,12 @@ class Searches:
         return all(known.get(name) == revision for name, revision in self.revisions.items())
 
     def advance(
-        self, query: Query, visibility: Visibility, indexes: Sequence[Index], own: WriteSet
+        self,
+        query: Query,
+        visibility: Visibility,
+        indexes: Sequence[Index],
+        own: WriteSet,
+        work: Work,
     ) -> Found | Wanted:
         if (search := self._searches.get((query, visibility))) is None:
             search = self._searches[query, visibility] = Search(
@@ -60,7 +66,9 @@ class Searches:
             )
         while self._unseen:
             self._changed.add(_records_in(self._unseen.pop(0)))
-        return search.advance(_records_in(own))
+        found = search.advance(_records_in(own))
+        work.add_search(search, search.examined, search.examined_bytes, record_bytes(own))
+        return found
 
 
 def _records_in(changes: WriteSet) -> Records:

@@ -1,7 +1,12 @@
 """How large the next wave is and how boldly it goes, from how the last ones went."""
 
 from greenroom.runtime.transactions.waves.read_set import CounterKey, ReadKey, Verdict
-from greenroom.runtime.transactions.waves.wave import LOADED_BYTES, RUNNING_SECONDS, Wave
+from greenroom.runtime.transactions.waves.wave import (
+    CHANGED_ENTRIES,
+    LOADED_BYTES,
+    RUNNING_SECONDS,
+    Wave,
+)
 
 # A wave of more gains nothing, and its statement would be large.
 MOST_JOBS = 256
@@ -59,6 +64,7 @@ class Strategy:
         fullness = max(
             self._seconds_per_job / RUNNING_SECONDS,
             wave.loaded_bytes / len(wave.jobs) / LOADED_BYTES,
+            wave.entries.count / len(wave.outcomes) / CHANGED_ENTRIES,
             0.5 / MOST_JOBS,
         )
         self._most_jobs = max(1, int(0.5 / fullness))

@@ -33,11 +33,13 @@ from greenroom.runtime.transactions.waves.search import Found
 from greenroom.runtime.transactions.waves.searches import Searches
 from greenroom.runtime.transactions.waves.snapshot import Snapshot, record_bytes
 from greenroom.runtime.transactions.waves.visibility import Visibility
+from greenroom.runtime.transactions.waves.work import Work
 
 # A wave is sized to stay well below these. Past them, the jobs that are left go first in the next.
 RUNNING_SECONDS = 0.1  # So that slow modules do not hold back their neighbours' answers.
 LOADED_BYTES = 16 * MIB
 JOURNAL_BYTES = 4 * MIB
+CHANGED_ENTRIES = 32_768  # Of indexes. Their commit holds the lock for some tenths of a second.
 # Jobs that want keys beyond this many wait for the wave's next read.
 KEYS_PER_LOAD = 1024
 # What one run may take in a wave that other functions share: some tens of milliseconds of fuel.
@@ -119,8 +121,7 @@ class Wave:
         clock, oldest = self.terms.clock, self.jobs[0]
         now, used = clock.now_ms(), clock.thread_time()
         for job in jobs:
-            is_full = self.seconds > RUNNING_SECONDS or self.journal.size_bytes > JOURNAL_BYTES
-            if is_full and job is not oldest:
+            if self._is_full() and job is not oldest:
                 break
             if len(missing) >= KEYS_PER_LOAD:
                 self._waiting.append(job)
@@ -136,19 +137,25 @@ class Wave:
                 refusal.__context__ = None  # Its frames would hold this wave in a cycle.
                 self.outcomes[job] = refusal.with_traceback(None)
             else:
-                self._apply(job.plan, overlay.changes)
+                self._apply(overlay)
                 if kept := job.plan.with_history:
                     self.history += history_of(overlay.changes, kept, job.author(), now)
             earlier, used = used, clock.thread_time()
             self.seconds += used - earlier
         return missing
 
-    def _apply(self, plan: Plan, changes: WriteSet) -> None:
-        self.changes |= changes
-        self.searches.note_changes(changes)
-        for key in changes if plan.indexes else ():
-            if type(key) is RecordKey and (indexes := plan.indexes.get(key.datastore)):
-                self.entries.note(indexes, key, self.read_set[key], changes[key])
+    def _is_full(self) -> bool:
+        return (
+            self.seconds > RUNNING_SECONDS
+            or self.journal.size_bytes > JOURNAL_BYTES
+            or self.entries.count > CHANGED_ENTRIES
+        )
+
+    def _apply(self, overlay: "Overlay") -> None:
+        self.changes |= overlay.changes
+        self.searches.note_changes(overlay.changes)
+        if overlay.entries:
+            self.entries.extend(overlay.entries)
 
     def learn(self, loaded: ReadSet, searched: Loaded) -> None:
         """Both are of one instant. `loaded` has the revisions of the wave's datastores."""
@@ -204,7 +211,7 @@ class Wave:
 class Overlay:
     """One job's view of the wave, and what it has changed so far."""
 
-    __slots__ = ("_job", "_wave", "audit", "audited", "changes", "limits", "now")
+    __slots__ = ("_job", "_wave", "audit", "audited", "changes", "entries", "limits", "now", "work")
 
     def __init__(self, wave: Wave, job: Playable, now: int) -> None:
         self._wave = wave
@@ -213,7 +220,9 @@ class Overlay:
         self.audit = wave.audit
         self.now = now
         self.changes: WriteSet = {}
+        self.entries: EntryChanges | None = None
         self.audited: list[RecordChange] = []
+        self.work = Work()
 
     def elapsed_ms(self, since: int) -> int:
         """Up to this moment. `now` is from before any module of the wave ran."""
@@ -226,7 +235,19 @@ class Overlay:
 
     def discard(self) -> None:
         self.changes = {}
+        self.entries = None
         self.audited = []
+
+    def change_record(
+        self, place: RecordKey, previous: StoredRecord | None, record: StoredRecord | None
+    ) -> None:
+        self.changes[place] = record
+        if indexes := self._job.plan.indexes.get(place.datastore):
+            self.entries = self.entries or EntryChanges()
+            differing = self.entries.note(indexes, place, previous, record)
+            has_words = any(index.words for index in indexes)
+            split = sum(len(each.data) for each in (previous, record) if each and has_words)
+            self.work.add_indexing(differing, split)
 
     def require(self, keys: Iterable[ReadKey]) -> None:
         """For values that are not worth guessing, because a wrong guess would waste a run."""
@@ -280,7 +301,7 @@ class Overlay:
         indexes = plan.indexes.get(query.datastore, ())
         if datastore := plan.datastores[query.datastore]:
             query = query.under(datastore.datastore.schema)
-        found = wave.searches.advance(query, visibility, indexes, self.changes)
+        found = wave.searches.advance(query, visibility, indexes, self.changes, self.work)
         if isinstance(found, list):
             raise Missing(found)
         if query.datastore in plan.written and wave.searches.still_hold:

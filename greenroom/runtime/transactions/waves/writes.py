@@ -48,6 +48,15 @@ class Refused(Exception):
         return f"operations[{self.operation}] was refused: {problem}"
 
 
+class TooMuchWork(Refused):
+    def __init__(self, operation: int, limit: int) -> None:
+        problem = (
+            f"the job has done more than {limit} units of work on index entries, queries and "
+            "write functions (the limit job_work). Write fewer records at once."
+        )
+        super().__init__("invalid", operation, Problem(problem))
+
+
 class Writer:
     def __init__(
         self,
@@ -82,6 +91,8 @@ class Writer:
         refusals: list[tuple[Reason, int, Problem]] = []  # Exceptions would make a cycle.
         missing: list[ReadKey | SearchKey] = []
         for index, operation in enumerate(operations):
+            if index and self._overlay.work.units > self._overlay.limits.job_work:
+                raise TooMuchWork(index, self._overlay.limits.job_work)
             try:
                 results.append(self._apply(index, operation))
             except Missing as wanted:  # Go on, so that one read serves every operation.
@@ -210,13 +221,14 @@ class Writer:
             identity, created_at = (previous.id, previous.revision + 1), previous.created_at
         else:
             identity, created_at = (self._job.record_id(index), 1), now
-        record = self._overlay.changes[place] = StoredRecord(*identity, encoded, created_at, now)
+        record = StoredRecord(*identity, encoded, created_at, now)
+        self._overlay.change_record(place, previous, record)
         self._overlay.audited.append(("record.put", place.datastore, *identity))
         return OperationResult("put", place.datastore, place.key, record.etag, previous is None)
 
     def _delete(self, place: RecordKey, previous: StoredRecord | None) -> OperationResult:
         if previous:
-            self._overlay.changes[place] = None
+            self._overlay.change_record(place, previous, None)
             identity = (previous.id, previous.revision)
             self._overlay.audited.append(("record.deleted", place.datastore, *identity))
         return OperationResult("delete", place.datastore, place.key, deleted=previous is not None)
