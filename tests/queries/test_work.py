@@ -6,6 +6,7 @@ import pytest
 
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.sqlite import SqliteSettings
+from greenroom.testing import open_scratch
 from tests.queries.rig import put, query, register_puppet, store, stored_entries, until_ready
 from tests.support.checkouts import keys_in, together
 from tests.support.refusals import refused
@@ -109,3 +110,12 @@ async def test_sqlite_removes_a_records_entries_without_reading_those_of_the_oth
         thousands_of_instructions.clear()
         await shop.records.delete("d", "short")
         assert len(thousands_of_instructions) < 30
+
+
+async def test_a_sample_of_long_texts_is_loaded_in_smaller_batches(tmp_path):
+    (tmp_path / "greenroom.toml").write_text(
+        '[datastores.d]\nindexes = [{words = "a"}]\nsample = {file = "d.csv", key = "k"}\n'
+    )
+    (tmp_path / "d.csv").write_text("k,a\n" + "".join(f"k{n},{LONG['a']}\n" for n in range(30)))
+    async with open_scratch(tmp_path) as scratch:
+        assert len(await scratch.records("d")) == 30
