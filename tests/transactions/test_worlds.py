@@ -92,6 +92,7 @@ TOP_LEVELS = {
     """,
     "javascript": """
         const top = [Math.random(), Date.now()];
+        (async () => { for (const n of Array(50)) await n; Math.random(); })();
         export default (call) => (call.arguments.draw ? { draws: [Math.random()] } : { top });
     """,
 }
@@ -113,7 +114,11 @@ async def test_frozen_has_constants_only_while_loading_and_caches_what_did_not_a
 
 
 async def test_a_frozen_source_that_asked_the_time_is_not_cached(local_shop, clock):
-    source = source_in("javascript", "export default () => ({ now: Date.now() })")
+    code = """
+        (async () => { for (const n of Array(50)) await n; Date.now(); })(); // Outlasts the import.
+        export default () => ({ now: Date.now() });
+    """
+    source = source_in("javascript", code)
     call = await caller_of(local_shop, source, wasi="frozen")
     for clock.at_ms in NOW, NOW + 1:
         assert result_of(await call()) == {"now": clock.at_ms}
@@ -149,7 +154,7 @@ async def test_a_module_has_a_seed_if_it_asks_or_is_frozen_and_writes(local_shop
     assert '"context": ["random"]' in (await shop.call("function__strict")).text
 
 
-@pytest.mark.parametrize("fields", [{"context": ["random"]}], ids=["asked"])
+@pytest.mark.parametrize("fields", [{"context": ["random"]}, UNASKED], ids=["asked", "frozen"])
 async def test_a_write_function_has_a_seed_for_each_write(local_shop, fields):
     await register(local_shop, "stamp", drawing_module("data"), **fields)
     await local_shop.datastores.create("d", write_function="stamp")

@@ -158,7 +158,7 @@
   class NoClock extends Error {}
   class NoRandomness extends Error {}
 
-  let callTime;
+  let timeDigits = "";
   let randomDigits = "";
 
   function refusal(what, field) {
@@ -170,10 +170,9 @@
   }
 
   function now() {
-    const time = callTime ?? host("T");
-    if (time === "") throw new NoClock(refusal("clock", "now"));
-    if (main) callTime = time;
-    return +time;
+    timeDigits ||= host("T");
+    if (!timeDigits) throw new NoClock(refusal("clock", "now"));
+    return +timeDigits;
   }
 
   // Each number has 53 bits of a cryptographic stream, since people make keys and tokens of them.
@@ -274,7 +273,6 @@
       throw new SyntaxError("it must have `export default function run(call)`");
     }
     main = found;
-    randomDigits = "";
     return "R";
   }
 
@@ -283,6 +281,7 @@
     try {
       if (typeof request !== "string") await request;
       if (!main) return await load(request);
+      timeDigits = randomDigits = ""; // What the top level left are constants.
       const call = newCall(request[0] === " " ? parse(request, revived) : parse(request));
       const result = await main(call);
       hasReturned = true;

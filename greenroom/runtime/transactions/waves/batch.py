@@ -36,6 +36,7 @@ from greenroom.runtime.transactions.waves.read_set import (
 from greenroom.runtime.transactions.waves.visibility import Visibility
 from greenroom.runtime.transactions.waves.wave import Overlay
 from greenroom.runtime.transactions.waves.writes import Reason, Refused, TooMuchWork, Writer
+from greenroom.runtime.transactions.worlds import new_seed
 
 _BATCH_ERRORS: dict[Reason, ErrorCode] = {
     "denied": "denied_by_policy",
@@ -109,6 +110,7 @@ class _DirectWrite(Job[A]):
             invocation = self._guard_runs[index] = Invocation(
                 guard, arguments, self.context, new_id("call")
             )
+            invocation.seed = new_seed(guard.function, is_write_function=True)
         # Without the caller's policy: a guard that could be blinded would fail open.
         person = self.context.caller.person if guard.function.runs_as == "caller" else None
         visibility = Visibility(UNRESTRICTED, person, self.plan.missing, guards_write=True)
