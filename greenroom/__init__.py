@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from greenroom.client import AsyncClient, Client, connect, connect_async
     from greenroom.manifests import read_manifest
     from greenroom.runtime.paging import Page
-    from greenroom.runtime.sandbox.interpreters.python_guest.call import Call
-    from greenroom.runtime.transactions.datastores import Record
+    from greenroom.runtime.records import Record
     from greenroom.runtime.transactions.tools import ToolCall
+    from greenroom.sandbox.interpreters.python_guest.call import Call
 
 __all__ = [
     "AsyncClient",
@@ -34,7 +34,7 @@ __all__ = [
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "AsyncClient": "greenroom.client",
-    "Call": "greenroom.runtime.sandbox.interpreters.python_guest.call",
+    "Call": "greenroom.sandbox.interpreters.python_guest.call",
     "Client": "greenroom.client",
     "Handle": "greenroom.actors.handle",
     "Page": "greenroom.runtime.paging",

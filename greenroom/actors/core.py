@@ -13,6 +13,13 @@ from greenroom.actors.effects.couriers import Couriers
 from greenroom.actors.effects.event_watch import EventWatch
 from greenroom.actors.effects.timer_metrics import sample_timers
 from greenroom.actors.effects.timers import Timers
+from greenroom.actors.engine.definitions import DefinitionCache
+from greenroom.actors.engine.dispatcher import Dispatcher
+from greenroom.actors.engine.interpreters import InterpreterPreparer
+from greenroom.actors.engine.programs import COMPILERS, ProgramCache
+from greenroom.actors.engine.querier import Querier
+from greenroom.actors.engine.replayer import Replayer
+from greenroom.actors.engine.resources import WaveResources
 from greenroom.actors.environment import Environment
 from greenroom.actors.erasure.erasure import Eraser
 from greenroom.actors.housekeeping import Sweeper, sample_mailboxes
@@ -24,14 +31,7 @@ from greenroom.actors.metrics import Metrics
 from greenroom.actors.model import Model, ModelSettings, open_model
 from greenroom.actors.offloader import Offloader
 from greenroom.actors.supervisor import Supervisor
-from greenroom.actors.transactions.definitions import DefinitionCache
-from greenroom.actors.transactions.dispatcher import Dispatcher
 from greenroom.actors.transactions.indexer import Indexer
-from greenroom.actors.transactions.interpreters import InterpreterPreparer
-from greenroom.actors.transactions.programs import COMPILERS, ProgramCache
-from greenroom.actors.transactions.querier import Querier
-from greenroom.actors.transactions.replayer import Replayer
-from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.effects.addresses import AddressRules
 from greenroom.runtime.limits import Limits

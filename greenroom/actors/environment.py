@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from greenroom.actors.access.tuning import AccessTuning
 from greenroom.actors.effects.timers import TimerTuning
 from greenroom.actors.effects.webhook_tuning import WebhookTuning
+from greenroom.actors.engine.resources import OnCall
 from greenroom.actors.export.tuning import ExportTuning
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
-from greenroom.actors.transactions.resources import OnCall
 from greenroom.runtime.clock import Clock
-from greenroom.runtime.sandbox import Sandbox
+from greenroom.sandbox import Sandbox
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.waiting import Threads
 

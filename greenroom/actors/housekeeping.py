@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import trio
 
+from greenroom.actors.engine.programs import ProgramCache
 from greenroom.actors.metrics import Metrics
 from greenroom.actors.supervisor import Supervisor
-from greenroom.actors.transactions.programs import ProgramCache
 from greenroom.runtime.access.audit import AUDIT_PREFIX, USAGE_PREFIX
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError

@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry
 from greenroom.actors.core import Core, open_core
 from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
-from greenroom.actors.handle.accounts import Accounts
-from greenroom.actors.handle.operator import Operator
+from greenroom.actors.handle.access.accounts import Accounts
+from greenroom.actors.handle.access.operator import Operator
 from greenroom.actors.knowledge.search import EmbeddingSettings
 from greenroom.actors.model import ModelSettings
 from greenroom.runtime.access.accounts import FirstKeys, hash_of

@@ -186,8 +186,8 @@ def prepare(languages: tuple[Any, ...]) -> None:
     from contextlib import closing
 
     from greenroom.runtime.limits import Limits
-    from greenroom.runtime.sandbox import Sandbox
     from greenroom.runtime.source import Language
+    from greenroom.sandbox import Sandbox
 
     with closing(Sandbox(max_memory_bytes=Limits().max_memory_bytes, concurrent_runs=1)) as sandbox:
         for language in languages or get_args(Language):

@@ -19,6 +19,7 @@ from greenroom.runtime.knowledge.memories import Hits, Memory, MemoryPage, Recal
 from greenroom.runtime.knowledge.procedures import Procedure, ProcedureHits, ProcedurePage, Revision
 from greenroom.runtime.knowledge.tasks import Accepted, Task
 from greenroom.runtime.paging import Page
+from greenroom.runtime.records import Record
 from greenroom.runtime.transactions.approval_answers import Approval
 from greenroom.runtime.transactions.datastores import (
     BatchResult,
@@ -26,7 +27,6 @@ from greenroom.runtime.transactions.datastores import (
     Datastore,
     HistoryEntry,
     QueryPage,
-    Record,
 )
 from greenroom.runtime.transactions.functions import File, Function
 from greenroom.runtime.transactions.journal import CallSummary, KeptCall, Replay
@@ -50,14 +50,18 @@ class Accounts(Part[Mode]):
 
 
 class Agents(Part[Mode]):
-    create = Method(lambda: handle.toolsets.Agents.create, Endpoint("POST /agents", Agent, "name"))
-    delete = Method(
-        lambda: handle.toolsets.Agents.delete, Endpoint("DELETE /agents/{name}", None, "name")
+    create = Method(
+        lambda: handle.chat.toolsets.Agents.create, Endpoint("POST /agents", Agent, "name")
     )
-    get = Method(lambda: handle.toolsets.Agents.get, Endpoint("GET /agents/{name}", Agent, "name"))
-    list = Method(lambda: handle.toolsets.Agents.list, Endpoint("GET /agents", Page[Agent]))
+    delete = Method(
+        lambda: handle.chat.toolsets.Agents.delete, Endpoint("DELETE /agents/{name}", None, "name")
+    )
+    get = Method(
+        lambda: handle.chat.toolsets.Agents.get, Endpoint("GET /agents/{name}", Agent, "name")
+    )
+    list = Method(lambda: handle.chat.toolsets.Agents.list, Endpoint("GET /agents", Page[Agent]))
     update = Method(
-        lambda: handle.toolsets.Agents.update, Endpoint("PATCH /agents/{name}", Agent, "name")
+        lambda: handle.chat.toolsets.Agents.update, Endpoint("PATCH /agents/{name}", Agent, "name")
     )
 
 
@@ -65,11 +69,11 @@ class Approvals(Part[Mode]):
     approve = composed.owner_only
     decide = composed.owner_only
     get = Method(
-        lambda: handle.approvals.Approvals.get,
+        lambda: handle.effects.approvals.Approvals.get,
         irregular.OneApproval("GET /approvals/{id}", Approval, "id"),
     )
     list = Method(
-        lambda: handle.approvals.Approvals.list,
+        lambda: handle.effects.approvals.Approvals.list,
         irregular.Approvals("GET /approvals", Page[Approval]),
     )
     reject = composed.owner_only
@@ -77,50 +81,58 @@ class Approvals(Part[Mode]):
 
 
 class Audit(Part[Mode]):
-    list = Method(lambda: handle.audit.Audit.list, Endpoint("GET /audit", Page[AuditEntry]))
+    list = Method(lambda: handle.access.audit.Audit.list, Endpoint("GET /audit", Page[AuditEntry]))
     recent_calls = composed.embedded_only
     start_of_latest_calls = composed.embedded_only
 
 
 class Calls(Part[Mode]):
-    get = Method(lambda: handle.calls.Calls.get, Endpoint("GET /calls/{id}", KeptCall, "id"))
-    list = Method(lambda: handle.calls.Calls.list, Endpoint("GET /calls", Page[CallSummary]))
+    get = Method(
+        lambda: handle.transactions.calls.Calls.get, Endpoint("GET /calls/{id}", KeptCall, "id")
+    )
+    list = Method(
+        lambda: handle.transactions.calls.Calls.list, Endpoint("GET /calls", Page[CallSummary])
+    )
 
 
 class Chat(Part[Mode]):
     complete = Method(
-        lambda: handle.chat.Chat.complete,
+        lambda: handle.chat.conversations.Chat.complete,
         irregular.Completion("POST /v1/chat/completions", dict[str, Any], slow=True),
     )
-    models = Method(lambda: handle.chat.Chat.models, Endpoint("GET /v1/models", Page[ChatModel]))
+    models = Method(
+        lambda: handle.chat.conversations.Chat.models, Endpoint("GET /v1/models", Page[ChatModel])
+    )
     streaming = composed.streaming
 
 
 class Datastores(Part[Mode]):
     batch = Method(
-        lambda: handle.datastores.Datastores.batch,
+        lambda: handle.transactions.datastores.Datastores.batch,
         irregular.Batch("POST /datastores/batch", BatchResult, "operations", keyed=True),
     )
     create = Method(
-        lambda: handle.datastores.Datastores.create, Endpoint("POST /datastores", Datastore, "name")
+        lambda: handle.transactions.datastores.Datastores.create,
+        Endpoint("POST /datastores", Datastore, "name"),
     )
     delete = Method(
-        lambda: handle.datastores.Datastores.delete,
+        lambda: handle.transactions.datastores.Datastores.delete,
         Endpoint("DELETE /datastores/{name}", None, "name"),
     )
     get = Method(
-        lambda: handle.datastores.Datastores.get,
+        lambda: handle.transactions.datastores.Datastores.get,
         Endpoint("GET /datastores/{name}", Datastore, "name"),
     )
     list = Method(
-        lambda: handle.datastores.Datastores.list, Endpoint("GET /datastores", Page[Datastore])
+        lambda: handle.transactions.datastores.Datastores.list,
+        Endpoint("GET /datastores", Page[Datastore]),
     )
     raise_counter = Method(
-        lambda: handle.datastores.Datastores.raise_counter,
+        lambda: handle.transactions.datastores.Datastores.raise_counter,
         Endpoint("PUT /datastores/{name}/counters/{counter*}", Counter, "name counter at_least"),
     )
     update = Method(
-        lambda: handle.datastores.Datastores.update,
+        lambda: handle.transactions.datastores.Datastores.update,
         Endpoint("PATCH /datastores/{name}", Datastore, "name", slow=True),
     )
 
@@ -136,7 +148,7 @@ class Events(Part[Mode]):
     follow = Stream(composed.follow)
     latest = composed.embedded_only
     list = Method(
-        lambda: handle.events.Events.list,
+        lambda: handle.effects.events.Events.list,
         Endpoint("GET /datastores/{name}/events", Page[Event], "name"),
     )
 
@@ -149,86 +161,94 @@ class Export(Part[Mode]):
 
 class Files(Part[Mode]):
     create = Method(
-        lambda: handle.files.Files.create, irregular.Upload("POST /files", File, "file filename")
+        lambda: handle.transactions.files.Files.create,
+        irregular.Upload("POST /files", File, "file filename"),
     )
-    delete = Method(lambda: handle.files.Files.delete, Endpoint("DELETE /files/{id}", None, "id"))
-    get = Method(lambda: handle.files.Files.get, Endpoint("GET /files/{id}", File, "id"))
-    list = Method(lambda: handle.files.Files.list, Endpoint("GET /files", Page[File]))
+    delete = Method(
+        lambda: handle.transactions.files.Files.delete, Endpoint("DELETE /files/{id}", None, "id")
+    )
+    get = Method(
+        lambda: handle.transactions.files.Files.get, Endpoint("GET /files/{id}", File, "id")
+    )
+    list = Method(lambda: handle.transactions.files.Files.list, Endpoint("GET /files", Page[File]))
 
 
 class Functions(Part[Mode]):
     create = Method(
-        lambda: handle.functions.Functions.create,
+        lambda: handle.transactions.functions.Functions.create,
         irregular.NewFunction("POST /functions", Function, "name", slow=True),
     )
     create_version = Method(
-        lambda: handle.functions.Functions.create_version,
+        lambda: handle.transactions.functions.Functions.create_version,
         irregular.NewVersion("POST /functions/{id}/versions", Function, "id", slow=True),
     )
     delete = Method(
-        lambda: handle.functions.Functions.delete, Endpoint("DELETE /functions/{id}", None, "id")
+        lambda: handle.transactions.functions.Functions.delete,
+        Endpoint("DELETE /functions/{id}", None, "id"),
     )
-    deploy = Method(lambda: handle.functions.Functions.deploy, composed.deploy)
+    deploy = Method(lambda: handle.transactions.functions.Functions.deploy, composed.deploy)
     get = Method(
-        lambda: handle.functions.Functions.get, Endpoint("GET /functions/{id}", Function, "id")
+        lambda: handle.transactions.functions.Functions.get,
+        Endpoint("GET /functions/{id}", Function, "id"),
     )
     latest_versions = composed.embedded_only
     list = Method(
-        lambda: handle.functions.Functions.list, Endpoint("GET /functions", Page[Function])
+        lambda: handle.transactions.functions.Functions.list,
+        Endpoint("GET /functions", Page[Function]),
     )
     list_live = composed.embedded_only
     replay = Method(
-        lambda: handle.functions.Functions.replay,
+        lambda: handle.transactions.functions.Functions.replay,
         Endpoint("POST /functions/{id}/replay", Replay, "id", slow=True),
     )
     source = Method(
-        lambda: handle.functions.Functions.source,
+        lambda: handle.transactions.functions.Functions.source,
         Endpoint("GET /functions/{id}/source", FunctionSource, "id"),
     )
     update = Method(
-        lambda: handle.functions.Functions.update,
+        lambda: handle.transactions.functions.Functions.update,
         Endpoint("PATCH /functions/{id}", Function, "id", slow=True),
     )
     update_as_seen = composed.embedded_only
     versions = Method(
-        lambda: handle.functions.Functions.versions,
+        lambda: handle.transactions.functions.Functions.versions,
         Endpoint("GET /functions/{id}/versions", Page[Function], "id"),
     )
 
 
 class Keys(Part[Mode]):
     create = Method(
-        lambda: handle.keys.Keys.create,
+        lambda: handle.access.keys.Keys.create,
         Endpoint("POST /api/v2/keys/create", NewKey, "workspace_id name"),
     )
     list = Method(
-        lambda: handle.keys.Keys.list,
+        lambda: handle.access.keys.Keys.list,
         Endpoint(
             "POST /api/v2/keys/list", Page[Key], "workspace_id", under="keys", repeatable=True
         ),
     )
     revoke = Method(
-        lambda: handle.keys.Keys.revoke,
+        lambda: handle.access.keys.Keys.revoke,
         Endpoint("POST /api/v2/keys/revoke", Key, "key_id", under="key"),
     )
 
 
 class Memories(Part[Mode]):
     add = Method(
-        lambda: handle.memories.Memories.add,
+        lambda: handle.knowledge.memories.Memories.add,
         Endpoint("POST /api/v2/memories/add", Accepted, keyed=True),
     )
     add_fact = composed.embedded_only
     delete = Method(
-        lambda: handle.memories.Memories.delete,
+        lambda: handle.knowledge.memories.Memories.delete,
         Endpoint("POST /api/v2/memories/delete", bool, "memory_id", under="deleted"),
     )
     get = Method(
-        lambda: handle.memories.Memories.get,
+        lambda: handle.knowledge.memories.Memories.get,
         Endpoint("POST /api/v2/memories/get", Memory, "memory_id", under="record", repeatable=True),
     )
     history = Method(
-        lambda: handle.memories.Memories.history,
+        lambda: handle.knowledge.memories.Memories.history,
         Endpoint(
             "POST /api/v2/memories/history",
             list[Memory],
@@ -238,19 +258,19 @@ class Memories(Part[Mode]):
         ),
     )
     list = Method(
-        lambda: handle.memories.Memories.list,
+        lambda: handle.knowledge.memories.Memories.list,
         Endpoint("POST /api/v2/memories/list", MemoryPage, repeatable=True),
     )
     recall = Method(
-        lambda: handle.memories.Memories.recall,
+        lambda: handle.knowledge.memories.Memories.recall,
         Endpoint("POST /api/v2/memories/recall", Recalled, repeatable=True),
     )
     search = Method(
-        lambda: handle.memories.Memories.search,
+        lambda: handle.knowledge.memories.Memories.search,
         Endpoint("POST /api/v2/memories/search", Hits, repeatable=True),
     )
     update = Method(
-        lambda: handle.memories.Memories.update,
+        lambda: handle.knowledge.memories.Memories.update,
         Endpoint("POST /api/v2/memories/update", Memory, "memory_id content", under="record"),
     )
 
@@ -264,11 +284,11 @@ class ProcedureReview(Part[Mode]):
 
 class Procedures(Part[Mode]):
     create = Method(
-        lambda: handle.procedures.Procedures.create,
+        lambda: handle.knowledge.procedures.Procedures.create,
         Endpoint("POST /api/v2/procedures/create", Procedure, under="procedure"),
     )
     get = Method(
-        lambda: handle.procedures.Procedures.get,
+        lambda: handle.knowledge.procedures.Procedures.get,
         Endpoint(
             "POST /api/v2/procedures/get",
             Procedure,
@@ -278,7 +298,7 @@ class Procedures(Part[Mode]):
         ),
     )
     history = Method(
-        lambda: handle.procedures.Procedures.history,
+        lambda: handle.knowledge.procedures.Procedures.history,
         Endpoint(
             "POST /api/v2/procedures/history",
             list[Revision],
@@ -288,29 +308,29 @@ class Procedures(Part[Mode]):
         ),
     )
     list = Method(
-        lambda: handle.procedures.Procedures.list,
+        lambda: handle.knowledge.procedures.Procedures.list,
         Endpoint("POST /api/v2/procedures/list", ProcedurePage, repeatable=True),
     )
     list_retired = composed.owner_only
     retire = Method(
-        lambda: handle.procedures.Procedures.retire,
+        lambda: handle.knowledge.procedures.Procedures.retire,
         Endpoint("POST /api/v2/procedures/retire", Procedure, "procedure_id", under="procedure"),
     )
     retire_as_seen = composed.owner_only
     revise = composed.owner_only
     search = Method(
-        lambda: handle.procedures.Procedures.search,
+        lambda: handle.knowledge.procedures.Procedures.search,
         Endpoint("POST /api/v2/procedures/search", ProcedureHits, "query", repeatable=True),
     )
     update = Method(
-        lambda: handle.procedures.Procedures.update,
+        lambda: handle.knowledge.procedures.Procedures.update,
         Endpoint("POST /api/v2/procedures/update", Procedure, "procedure_id", under="procedure"),
     )
 
 
 class Records(Part[Mode]):
     delete = Method(
-        lambda: handle.records.Records.delete,
+        lambda: handle.transactions.records.Records.delete,
         Endpoint(
             "DELETE /datastores/{datastore}/records/{key*}",
             None,
@@ -319,11 +339,11 @@ class Records(Part[Mode]):
         ),
     )
     forget_history = Method(
-        lambda: handle.records.Records.forget_history,
+        lambda: handle.transactions.records.Records.forget_history,
         Endpoint("DELETE /datastores/{datastore}/history/{key*}", None, "datastore key"),
     )
     get = Method(
-        lambda: handle.records.Records.get,
+        lambda: handle.transactions.records.Records.get,
         irregular.RecordOrNone(
             "GET /datastores/{datastore}/records/{key*}",
             Record | None,
@@ -332,15 +352,15 @@ class Records(Part[Mode]):
         ),
     )
     history = Method(
-        lambda: handle.records.Records.history,
+        lambda: handle.transactions.records.Records.history,
         Endpoint("GET /datastores/{datastore}/history/{key*}", Page[HistoryEntry], "datastore key"),
     )
     list = Method(
-        lambda: handle.records.Records.list,
+        lambda: handle.transactions.records.Records.list,
         Endpoint("GET /datastores/{datastore}/records", Page[Record], "datastore"),
     )
     put = Method(
-        lambda: handle.records.Records.put,
+        lambda: handle.transactions.records.Records.put,
         Endpoint(
             "PUT /datastores/{datastore}/records/{key*}",
             Record,
@@ -349,7 +369,7 @@ class Records(Part[Mode]):
         ),
     )
     query = Method(
-        lambda: handle.records.Records.query,
+        lambda: handle.transactions.records.Records.query,
         Endpoint("POST /datastores/{datastore}/query", QueryPage, "datastore", repeatable=True),
     )
 
@@ -369,116 +389,129 @@ class Review(Part[Mode]):
 
 class Schedules(Part[Mode]):
     delete = Method(
-        lambda: handle.schedules.Schedules.delete, Endpoint("DELETE /schedules/{id}", None, "id")
+        lambda: handle.effects.schedules.Schedules.delete,
+        Endpoint("DELETE /schedules/{id}", None, "id"),
     )
     list = Method(
-        lambda: handle.schedules.Schedules.list, Endpoint("GET /schedules", Page[Schedule])
+        lambda: handle.effects.schedules.Schedules.list, Endpoint("GET /schedules", Page[Schedule])
     )
     retry = Method(
-        lambda: handle.schedules.Schedules.retry,
+        lambda: handle.effects.schedules.Schedules.retry,
         Endpoint("POST /schedules/{id}/retry", Schedule, "id"),
     )
 
 
 class Subjects(Part[Mode]):
     create_token = Method(
-        lambda: handle.subjects.Subjects.create_token,
+        lambda: handle.access.subjects.Subjects.create_token,
         Endpoint("POST /subject-tokens", SubjectToken, "subject", repeatable=True),
     )
     erase = Method(
-        lambda: handle.subjects.Subjects.erase, Endpoint("DELETE /subjects/{id*}", Erased, "id")
+        lambda: handle.access.subjects.Subjects.erase,
+        Endpoint("DELETE /subjects/{id*}", Erased, "id"),
     )
 
 
 class Tasks(Part[Mode]):
     get = Method(
-        lambda: handle.tasks.Tasks.get, Endpoint("GET /api/v2/tasks/{id}", Task, "id", under="task")
+        lambda: handle.knowledge.tasks.Tasks.get,
+        Endpoint("GET /api/v2/tasks/{id}", Task, "id", under="task"),
     )
     list = Method(
-        lambda: handle.tasks.Tasks.list, Endpoint("GET /api/v2/tasks", Page[Task], under="tasks")
+        lambda: handle.knowledge.tasks.Tasks.list,
+        Endpoint("GET /api/v2/tasks", Page[Task], under="tasks"),
     )
-    wait = Method(lambda: handle.tasks.Tasks.wait, composed.wait)
+    wait = Method(lambda: handle.knowledge.tasks.Tasks.wait, composed.wait)
 
 
 class Tools(Part[Mode]):
     call = Method(
-        lambda: handle.tools.Tools.call,
+        lambda: handle.chat.tools.Tools.call,
         irregular.Call("POST /tools/{name}/call", ToolCall, keyed=True),
     )
     call_many = Method(
-        lambda: handle.tools.Tools.call_many,
+        lambda: handle.chat.tools.Tools.call_many,
         irregular.Calls("POST /tools/calls", Page[ToolCall], "calls", keyed=True),
     )
-    list = Method(lambda: handle.tools.Tools.list, irregular.Tools("GET /tools", Page[Any]))
+    list = Method(lambda: handle.chat.tools.Tools.list, irregular.Tools("GET /tools", Page[Any]))
 
 
 class Toolsets(Part[Mode]):
     create = Method(
-        lambda: handle.toolsets.Toolsets.create, Endpoint("POST /toolsets", Toolset, "name tools")
+        lambda: handle.chat.toolsets.Toolsets.create,
+        Endpoint("POST /toolsets", Toolset, "name tools"),
     )
     delete = Method(
-        lambda: handle.toolsets.Toolsets.delete, Endpoint("DELETE /toolsets/{name}", None, "name")
+        lambda: handle.chat.toolsets.Toolsets.delete,
+        Endpoint("DELETE /toolsets/{name}", None, "name"),
     )
     get = Method(
-        lambda: handle.toolsets.Toolsets.get, Endpoint("GET /toolsets/{name}", Toolset, "name")
+        lambda: handle.chat.toolsets.Toolsets.get, Endpoint("GET /toolsets/{name}", Toolset, "name")
     )
-    list = Method(lambda: handle.toolsets.Toolsets.list, Endpoint("GET /toolsets", Page[Toolset]))
+    list = Method(
+        lambda: handle.chat.toolsets.Toolsets.list, Endpoint("GET /toolsets", Page[Toolset])
+    )
     update = Method(
-        lambda: handle.toolsets.Toolsets.update,
+        lambda: handle.chat.toolsets.Toolsets.update,
         Endpoint("PATCH /toolsets/{name}", Toolset, "name tools"),
     )
 
 
 class Usage(Part[Mode]):
     calls = composed.embedded_only
-    list = Method(lambda: handle.audit.Usage.list, Endpoint("GET /usage", Page[UsageEntry]))
+    list = Method(lambda: handle.access.audit.Usage.list, Endpoint("GET /usage", Page[UsageEntry]))
     summary = Method(
-        lambda: handle.audit.Usage.summary, Endpoint("GET /usage/summary", Page[UsageTotal])
+        lambda: handle.access.audit.Usage.summary, Endpoint("GET /usage/summary", Page[UsageTotal])
     )
 
 
 class Webhooks(Part[Mode]):
     create = Method(
-        lambda: handle.webhooks.Webhooks.create,
+        lambda: handle.effects.webhooks.Webhooks.create,
         Endpoint("POST /webhooks", WebhookWithSecret, "name url datastore types"),
     )
     delete = Method(
-        lambda: handle.webhooks.Webhooks.delete, Endpoint("DELETE /webhooks/{name}", None, "name")
+        lambda: handle.effects.webhooks.Webhooks.delete,
+        Endpoint("DELETE /webhooks/{name}", None, "name"),
     )
     deliveries = Method(
-        lambda: handle.webhooks.Webhooks.deliveries,
+        lambda: handle.effects.webhooks.Webhooks.deliveries,
         Endpoint("GET /webhooks/{name}/deliveries", Page[Delivery], "name"),
     )
     get = Method(
-        lambda: handle.webhooks.Webhooks.get, Endpoint("GET /webhooks/{name}", Webhook, "name")
+        lambda: handle.effects.webhooks.Webhooks.get,
+        Endpoint("GET /webhooks/{name}", Webhook, "name"),
     )
-    list = Method(lambda: handle.webhooks.Webhooks.list, Endpoint("GET /webhooks", Page[Webhook]))
+    list = Method(
+        lambda: handle.effects.webhooks.Webhooks.list, Endpoint("GET /webhooks", Page[Webhook])
+    )
     retry = Method(
-        lambda: handle.webhooks.Webhooks.retry,
+        lambda: handle.effects.webhooks.Webhooks.retry,
         Endpoint("POST /webhooks/{name}/retry", Retried, "name event_ids"),
     )
     rotate = Method(
-        lambda: handle.webhooks.Webhooks.rotate,
+        lambda: handle.effects.webhooks.Webhooks.rotate,
         Endpoint("POST /webhooks/{name}/rotate", WebhookWithSecret, "name"),
     )
     update = Method(
-        lambda: handle.webhooks.Webhooks.update, Endpoint("PATCH /webhooks/{name}", Webhook, "name")
+        lambda: handle.effects.webhooks.Webhooks.update,
+        Endpoint("PATCH /webhooks/{name}", Webhook, "name"),
     )
 
 
 class Workspaces(Part[Mode]):
     create = Method(
-        lambda: handle.workspaces.Workspaces.create,
+        lambda: handle.access.workspaces.Workspaces.create,
         Endpoint("POST /api/v2/workspaces/create", Workspace, "name", under="workspace"),
     )
     list = Method(
-        lambda: handle.workspaces.Workspaces.list,
+        lambda: handle.access.workspaces.Workspaces.list,
         Endpoint(
             "POST /api/v2/workspaces/list", Page[Workspace], under="workspaces", repeatable=True
         ),
     )
     update = Method(
-        lambda: handle.workspaces.Workspaces.update,
+        lambda: handle.access.workspaces.Workspaces.update,
         Endpoint("POST /api/v2/workspaces/update", Workspace, "workspace_id", under="workspace"),
     )
 

@@ -58,7 +58,7 @@ async def test_it_loads_neither_the_sandbox_nor_a_driver(url, keys, inside):
     status, role, *modules = (await trio.run_process(python, capture_stdout=True)).stdout.split()
     assert (status, role) == (b"succeeded", b"member")
     heavy = b"wasmtime asyncpg sqlite3 _sqlite3 numpy onnxruntime quart hypercorn".split()
-    heavy += [b"greenroom." + name for name in b"runtime.sandbox storage actors http".split()]
+    heavy += [b"greenroom." + name for name in b"sandbox storage actors http".split()]
     assert not set(heavy) & set(modules)
 
 

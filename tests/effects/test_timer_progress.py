@@ -8,7 +8,8 @@ import trio
 
 from greenroom.runtime.effects.schedules import REST_MS, must_rest
 from greenroom.runtime.errors import CallFailed
-from greenroom.runtime.sandbox import Run, Sandbox
+from greenroom.runtime.runs import Run
+from greenroom.sandbox import Sandbox
 from tests.support import guests
 from tests.support.checkouts import register, until
 from tests.support.seams import SetClock, open_in

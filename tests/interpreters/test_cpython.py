@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 
 from greenroom.runtime.limits import MIB
-from greenroom.runtime.sandbox import Budget
-from greenroom.runtime.sandbox.world import FROZEN
+from greenroom.runtime.runs import FROZEN, Budget
 from tests.interpreters import long_run
 from tests.support.source_programs import in_sandbox
 from tests.support.sources import source_in

@@ -10,9 +10,9 @@ from random import Random
 
 import pytest
 
-from greenroom.runtime.transactions.queries.entries import encoded
-from greenroom.runtime.transactions.queries.values import ranked
-from greenroom.runtime.transactions.queries.words import folded
+from greenroom.runtime.queries.entries import encoded
+from greenroom.runtime.queries.values import ranked
+from greenroom.runtime.queries.words import folded
 from tests.access.test_keys import Issuer
 from tests.access.test_policy import rule
 from tests.queries.rig import (

@@ -12,8 +12,8 @@ import pytest
 import trio
 from packaging.requirements import Requirement
 
-from greenroom.runtime.sandbox import native
-from greenroom.runtime.sandbox.interpreters import cache
+from greenroom.sandbox import native
+from greenroom.sandbox.interpreters import cache
 from greenroom.testing import together
 from tests.support import guests
 from tests.support.servers import run_command

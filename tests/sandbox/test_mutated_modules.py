@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from greenroom import GreenroomError
-from greenroom.runtime.sandbox import binary
+from greenroom.sandbox import binary
 from tests.support import guests
 from tests.support.checkouts import register
 from tests.support.guests import wasi_import

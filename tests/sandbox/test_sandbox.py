@@ -11,7 +11,7 @@ import pytest
 import trio
 
 import greenroom
-from greenroom.runtime.sandbox import wasi
+from greenroom.sandbox import wasi
 from tests.support import guests
 from tests.support.guests import PAGE, wasi_import
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 
-from greenroom.runtime.sandbox import Sandbox
-from greenroom.runtime.sandbox.interpreters.snapshots import all_pages, written_pages
+from greenroom.sandbox import Sandbox
+from greenroom.sandbox.interpreters.snapshots import all_pages, written_pages
 from tests.support.seams import open_in
 from tests.support.source_programs import PROGRAMS, loaded, run
 from tests.support.sources import NEVER_CACHED, caller_of, result_of, source_in

@@ -13,7 +13,7 @@ from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.environment import Environment
 from greenroom.actors.runtime import Opener
 from greenroom.runtime.clock import Clock
-from greenroom.runtime.sandbox import Sandbox
+from greenroom.sandbox import Sandbox
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.waiting import Threads
 

@@ -7,7 +7,9 @@ import json
 from contextlib import closing, contextmanager
 
 from greenroom.runtime.limits import MIB
-from greenroom.runtime.sandbox import Budget, Declarations, Sandbox, Source
+from greenroom.runtime.runs import Budget
+from greenroom.runtime.source import Declarations, Source
+from greenroom.sandbox import Sandbox
 from tests.support.sources import choosing
 
 _PYTHON_TOP = """

@@ -7,7 +7,7 @@ import trio
 from trio.testing import MockClock
 
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.sandbox import Sandbox
+from greenroom.sandbox import Sandbox
 from tests.support import guests
 from tests.support.checkouts import together, until
 from tests.support.furnishing import load, written

@@ -10,7 +10,7 @@ import trio
 
 from greenroom.actors import mailbox
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.runtime.sandbox import Sandbox
+from greenroom.sandbox import Sandbox
 from greenroom.storage.engine.database import IDLE_SECONDS
 from tests.support import guests
 from tests.support.checkouts import keys_in, register, register_tally, stock_shop, together, until

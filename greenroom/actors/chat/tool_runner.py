@@ -8,11 +8,12 @@ import trio
 from greenroom.actors.chat.built_in_tools import call_built_in, is_built_in, require_built_in
 from greenroom.actors.chat.operations import KnowledgeOperations
 from greenroom.actors.chat.tool_resolver import ToolResolver
+from greenroom.actors.engine.dispatcher import REPLANS, Dispatcher, keeps_changing
 from greenroom.actors.offloader import Offloader
-from greenroom.actors.transactions.dispatcher import REPLANS, Dispatcher, keeps_changing
 from greenroom.runtime.access.callers import FULL_ADMIN, Caller
 from greenroom.runtime.chat.built_in_tools import VERSION
 from greenroom.runtime.chat.calls import require_may_call_functions
+from greenroom.runtime.engine.wave import Outdated
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
@@ -22,7 +23,6 @@ from greenroom.runtime.transactions.tools import (
     no_such_tool,
     require_may_pin,
 )
-from greenroom.runtime.transactions.waves.wave import Outdated
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,8 @@ from greenroom.runtime.deployments.projects import (
     blaming,
 )
 from greenroom.runtime.errors import overloaded
+from greenroom.runtime.keys import DefinitionKey
 from greenroom.runtime.transactions.demands import record_demand
-from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.deployments.catalog import Stamps, catalog_stamps, contents_of, load_catalog
 from greenroom.storage.deployments.switch import Switch, switch_locks

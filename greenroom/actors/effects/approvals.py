@@ -12,11 +12,12 @@ from functools import partial
 
 import trio
 
-from greenroom.actors.transactions.definitions import DefinitionCache
-from greenroom.actors.transactions.dispatcher import REPLANS, Dispatcher, keeps_changing
-from greenroom.actors.transactions.resources import WaveResources
+from greenroom.actors.engine.definitions import DefinitionCache
+from greenroom.actors.engine.dispatcher import REPLANS, Dispatcher, keeps_changing
+from greenroom.actors.engine.resources import WaveResources
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.calls.deciding import ApprovedCall, Lapse, Rejection
 from greenroom.runtime.effects.approvals import (
     Status,
     StoredApproval,
@@ -24,12 +25,11 @@ from greenroom.runtime.effects.approvals import (
     not_carried_out,
     require_as_shown,
 )
+from greenroom.runtime.engine.job import A, Job
+from greenroom.runtime.engine.wave import Outdated
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.paging import Page
-from greenroom.runtime.transactions.waves.deciding import ApprovedCall, Lapse, Rejection
-from greenroom.runtime.transactions.waves.job import A, Job
-from greenroom.runtime.transactions.waves.plans import Plan
-from greenroom.runtime.transactions.waves.wave import Outdated
+from greenroom.runtime.transactions.plans import Plan
 from greenroom.storage.effects.approvals import SQL, list_approvals, load_approvals
 
 log = logging.getLogger("greenroom.approvals")

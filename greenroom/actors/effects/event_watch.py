@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 import trio
 
 from greenroom.runtime.effects.events import SEQUENCE_COUNTER
+from greenroom.runtime.engine.wave import Wave
 from greenroom.runtime.errors import GreenroomError, overloaded
-from greenroom.runtime.transactions.waves.read_set import CounterKey
-from greenroom.runtime.transactions.waves.wave import Wave
+from greenroom.runtime.records import CounterKey
 from greenroom.storage.effects.events import Stream, newest_sequences
 from greenroom.storage.engine.database import Database
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import trio
 
-from greenroom.actors.transactions.resources import WaveResources
+from greenroom.actors.engine.resources import WaveResources
 from greenroom.runtime.errors import GreenroomError
 from greenroom.storage.effects.schedules import SQL
 

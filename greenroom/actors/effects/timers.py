@@ -16,21 +16,21 @@ from typing import NamedTuple
 
 import trio
 
+from greenroom.actors.engine.definitions import DefinitionCache
+from greenroom.actors.engine.dispatcher import Dispatcher
+from greenroom.actors.engine.programs import ProgramCache
+from greenroom.actors.engine.resources import WaveResources
 from greenroom.actors.mailbox import Envelope
-from greenroom.actors.transactions.definitions import DefinitionCache
-from greenroom.actors.transactions.dispatcher import Dispatcher
-from greenroom.actors.transactions.programs import ProgramCache
-from greenroom.actors.transactions.resources import WaveResources
 from greenroom.runtime.access.accounts import StoredWorkspace
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.calls.timers import Firing
 from greenroom.runtime.effects.schedules import CRONS, Timer, must_rest
+from greenroom.runtime.engine.wave import Outdated, Programs, TooSlow
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import KIB, MIB
+from greenroom.runtime.transactions.plans import Plan
 from greenroom.runtime.transactions.tools import ToolCall
-from greenroom.runtime.transactions.waves.firing import Firing
-from greenroom.runtime.transactions.waves.plans import Plan
-from greenroom.runtime.transactions.waves.wave import Outdated, Programs, TooSlow
 from greenroom.storage.access.accounts import ACCOUNTS
 from greenroom.storage.effects.schedules import SQL, due_timers, due_workspaces
 

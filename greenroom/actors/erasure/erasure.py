@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from greenroom.actors.access.credentials import Credentials
+from greenroom.actors.engine.dispatcher import Dispatcher
 from greenroom.actors.knowledge.knowledge import Knowledge
-from greenroom.actors.transactions.dispatcher import Dispatcher
 from greenroom.runtime.access.accounts import Erased
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError

@@ -7,8 +7,8 @@ from typing import Protocol
 import trio
 
 from greenroom.actors.access.credentials import Credentials
+from greenroom.actors.engine.programs import ProgramCache
 from greenroom.actors.environment import Environment
-from greenroom.actors.transactions.programs import ProgramCache
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError

@@ -1,30 +1,30 @@
 """The handle: all that Greenroom offers, as one caller. Every permission check is behind it."""
 
-from greenroom.actors.handle.accounts import Accounts
-from greenroom.actors.handle.approvals import Approvals
-from greenroom.actors.handle.audit import Audit, Usage
-from greenroom.actors.handle.calls import Calls
-from greenroom.actors.handle.chat import Chat
-from greenroom.actors.handle.datastores import Datastores
+from greenroom.actors.handle.access.accounts import Accounts
+from greenroom.actors.handle.access.audit import Audit, Usage
+from greenroom.actors.handle.access.keys import Keys
+from greenroom.actors.handle.access.subjects import Subjects
+from greenroom.actors.handle.access.workspaces import Workspaces
+from greenroom.actors.handle.chat.conversations import Chat
+from greenroom.actors.handle.chat.tools import Tools
+from greenroom.actors.handle.chat.toolsets import Agents, Toolsets
 from greenroom.actors.handle.deployments import Deployments
-from greenroom.actors.handle.events import Events
+from greenroom.actors.handle.effects.approvals import Approvals
+from greenroom.actors.handle.effects.events import Events
+from greenroom.actors.handle.effects.schedules import Schedules
+from greenroom.actors.handle.effects.webhooks import Webhooks
 from greenroom.actors.handle.export import Export
-from greenroom.actors.handle.files import Files
-from greenroom.actors.handle.functions import Functions
-from greenroom.actors.handle.keys import Keys
-from greenroom.actors.handle.memories import Memories
-from greenroom.actors.handle.procedure_review import ProcedureReview
-from greenroom.actors.handle.procedures import Procedures
-from greenroom.actors.handle.records import Records
-from greenroom.actors.handle.review import Review
-from greenroom.actors.handle.schedules import Schedules
+from greenroom.actors.handle.knowledge.memories import Memories
+from greenroom.actors.handle.knowledge.procedure_review import ProcedureReview
+from greenroom.actors.handle.knowledge.procedures import Procedures
+from greenroom.actors.handle.knowledge.review import Review
+from greenroom.actors.handle.knowledge.tasks import Tasks
 from greenroom.actors.handle.service import Service, operation, part
-from greenroom.actors.handle.subjects import Subjects
-from greenroom.actors.handle.tasks import Tasks
-from greenroom.actors.handle.tools import Tools
-from greenroom.actors.handle.toolsets import Agents, Toolsets
-from greenroom.actors.handle.webhooks import Webhooks
-from greenroom.actors.handle.workspaces import Workspaces
+from greenroom.actors.handle.transactions.calls import Calls
+from greenroom.actors.handle.transactions.datastores import Datastores
+from greenroom.actors.handle.transactions.files import Files
+from greenroom.actors.handle.transactions.functions import Functions
+from greenroom.actors.handle.transactions.records import Records
 from greenroom.runtime.access.accounts import Identity
 from greenroom.runtime.access.callers import Needs
 from greenroom.runtime.documents import JsonObject

@@ -3,8 +3,8 @@
 from typing import Unpack
 
 from greenroom.actors.deployments.deployer import Deployer
-from greenroom.actors.handle.functions import compile_function
 from greenroom.actors.handle.service import Service, operation
+from greenroom.actors.handle.transactions.functions import compile_function
 from greenroom.actors.transactions.checks import open_checks
 from greenroom.runtime.access.callers import FULL_ADMIN
 from greenroom.runtime.deployments.projects import Deployment, ProjectFields, blaming

@@ -10,8 +10,8 @@ from greenroom.actors.core import Core
 from greenroom.runtime.access.callers import Caller, Needs
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import unavailable
+from greenroom.runtime.keys import DefinitionKey
 from greenroom.runtime.signatures import Signature
-from greenroom.runtime.transactions.waves.read_set import DefinitionKey
 from greenroom.runtime.weights import weight_of
 from greenroom.storage.access.accounts import workspaces_of
 from greenroom.storage.access.audit import audit_query

@@ -4,12 +4,12 @@ import logging
 
 import trio
 
+from greenroom.actors.engine.definitions import DefinitionCache
 from greenroom.actors.housekeeping import SweepTuning
-from greenroom.actors.transactions.definitions import DefinitionCache
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import new_token
-from greenroom.runtime.transactions.waves.read_set import DefinitionKey
+from greenroom.runtime.keys import DefinitionKey
 from greenroom.storage.clearings import LEASE_MS
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.steps import Steps

@@ -12,8 +12,8 @@ from greenroom.client.composed import function_named
 from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import KIB, Limits
+from greenroom.runtime.queries.advice import misspelt_queries, unserved_queries
 from greenroom.runtime.transactions.functions import Function, define
-from greenroom.runtime.transactions.queries.advice import misspelt_queries, unserved_queries
 from greenroom.storage.engine.waiting import background
 
 SILENT_SECONDS = 5

@@ -8,6 +8,9 @@ from msgspec.structs import asdict, replace
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.calls.call import Call
+from greenroom.runtime.calls.invocation import Output, read_output
+from greenroom.runtime.calls.replay import input_for
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.documents import (
     JsonObject,
@@ -19,10 +22,15 @@ from greenroom.runtime.documents import (
 )
 from greenroom.runtime.effects.events import SEQUENCE_COUNTER, EventKey
 from greenroom.runtime.effects.schedules import ScheduleKey
+from greenroom.runtime.engine.cache import Snapshot
+from greenroom.runtime.engine.keys import ReadSet, WriteSet
+from greenroom.runtime.engine.wave import Again, Terms, Wave
 from greenroom.runtime.errors import CallFailed, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.sandbox import Budget, Program, Run, Sandbox, World
+from greenroom.runtime.queries.scans import Fetch, Scanned, ScannedRow, SearchKey, Tally
+from greenroom.runtime.records import SHARED, CounterKey, RecordKey, StoredRecord
+from greenroom.runtime.runs import Budget, Program, Run, World
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
@@ -33,25 +41,12 @@ from greenroom.runtime.transactions.functions import (
 )
 from greenroom.runtime.transactions.journal import KeptCall
 from greenroom.runtime.transactions.pitfalls import first_pitfall
-from greenroom.runtime.transactions.programs import load_program
-from greenroom.runtime.transactions.replay import input_for
+from greenroom.runtime.transactions.plans import DatastorePlan, FunctionPlan, Plan
+from greenroom.runtime.transactions.reads import CounterLookup, Lookup, QueryLookup
 from greenroom.runtime.transactions.tools import ToolCall
-from greenroom.runtime.transactions.waves.call import Call
-from greenroom.runtime.transactions.waves.invocation import Output, read_output
-from greenroom.runtime.transactions.waves.plans import DatastorePlan, FunctionPlan, Plan
-from greenroom.runtime.transactions.waves.read_set import (
-    SHARED,
-    CounterKey,
-    ReadSet,
-    RecordKey,
-    StoredRecord,
-    WriteSet,
-)
-from greenroom.runtime.transactions.waves.reads import CounterLookup, Lookup, QueryLookup
-from greenroom.runtime.transactions.waves.scans import Fetch, Scanned, ScannedRow, SearchKey, Tally
-from greenroom.runtime.transactions.waves.snapshot import Snapshot
-from greenroom.runtime.transactions.waves.wave import Again, Terms, Wave
 from greenroom.runtime.transactions.worlds import new_seed, world_of
+from greenroom.sandbox import Sandbox
+from greenroom.sandbox.stored import load_program
 
 STAMP = "rehearsal"
 

@@ -16,7 +16,7 @@ from greenroom.manifests.source_files import LANGUAGES, read_source
 from greenroom.runtime.documents import JsonObject, as_text, printable
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.sandbox.outcome import size
+from greenroom.sandbox.outcome import size
 
 
 def run_target(

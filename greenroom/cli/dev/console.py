@@ -9,9 +9,9 @@ import click
 import trio
 
 from greenroom.cli.terminal import harmless
+from greenroom.runtime.calls.call import Call
 from greenroom.runtime.transactions.journal import as_storable
 from greenroom.runtime.transactions.tools import ToolCall
-from greenroom.runtime.transactions.waves.call import Call
 
 WAITING = 1000  # Messages. Past this the oldest are dropped, and a line says how many.
 DOCUMENT_CHARS = 200  # Of a call's arguments, and of its result.

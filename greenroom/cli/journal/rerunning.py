@@ -11,12 +11,12 @@ from greenroom.cli.authoring.rehearsal import Rehearsal, Report
 from greenroom.cli.client import connect, each, require_function
 from greenroom.cli.journal.listing import local_time
 from greenroom.cli.terminal import echo_parts
+from greenroom.runtime.calls.replay import NotRecorded
 from greenroom.runtime.documents import as_text, printable
 from greenroom.runtime.errors import invalid, not_found
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.functions import Function
 from greenroom.runtime.transactions.journal import KeptCall
-from greenroom.runtime.transactions.replay import NotRecorded
 
 
 def run_kept_call(

@@ -16,7 +16,7 @@ from greenroom.client import Client
 from greenroom.loading.dump_cells import header_cells, row_cells
 from greenroom.runtime.documents import decode, encode
 from greenroom.runtime.errors import invalid
-from greenroom.runtime.transactions.datastores import Record
+from greenroom.runtime.records import Record
 
 _PAGE_SIZE = 200  # The most that a list gives.
 _MOST_COLUMNS = 16_384  # As in a spreadsheet.

@@ -11,8 +11,8 @@ from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import Reply
 from greenroom.runtime.documents import as_text, parse
 from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.queries.fields import WHERE_FIELDS
 from greenroom.runtime.transactions.datastores import Datastore
-from greenroom.runtime.transactions.queries.fields import WHERE_FIELDS
 
 DATASTORE = f"{WORKSPACE}/data/{{name}}"
 

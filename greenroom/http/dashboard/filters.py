@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from greenroom.http.dashboard.visit import Visit
 from greenroom.runtime.documents import parse
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.transactions.queries.fields import WHERE_FIELDS
-from greenroom.runtime.transactions.queries.values import KEY
+from greenroom.runtime.queries.fields import WHERE_FIELDS
+from greenroom.runtime.queries.values import KEY
 
 TESTS = {
     "eq": "is",

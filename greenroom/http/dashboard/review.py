@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from greenroom.actors.handle.approvals import REASON_CHARS
+from greenroom.actors.handle.effects.approvals import REASON_CHARS
 from greenroom.http.dashboard.decisions import quotes_of_last_answer
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.procedures import names_of_included

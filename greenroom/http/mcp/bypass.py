@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from greenroom.actors.handle.chat.tools import Tools
 from greenroom.actors.handle.service import Service, operation_of
-from greenroom.actors.handle.tools import Tools
 from greenroom.http.replies import Reply
 from greenroom.runtime.documents import JsonObject, decode, encode, parse, raw_members
 from greenroom.runtime.transactions.tools import ToolCall

@@ -4,8 +4,8 @@ from codecs import BOM_UTF8
 from functools import partial
 from importlib import import_module
 
+from greenroom.actors.handle.chat.tools import Tools
 from greenroom.actors.handle.service import operation_of
-from greenroom.actors.handle.tools import Tools
 from greenroom.http.exchange import Exchange
 from greenroom.http.mcp.bypass import Bypass
 from greenroom.http.replies import Reply

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct
 
 from greenroom.actors.handle import Handle
-from greenroom.actors.handle.accounts import Accounts
-from greenroom.actors.handle.keys import Keys
+from greenroom.actors.handle.access.accounts import Accounts
+from greenroom.actors.handle.access.keys import Keys
+from greenroom.actors.handle.access.workspaces import Workspaces
 from greenroom.actors.handle.service import Operation, Service, operation_of
-from greenroom.actors.handle.workspaces import Workspaces
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply, enveloped
 from greenroom.http.route import Endpoint, Plain, Route

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from greenroom.actors.handle.approvals import Approvals
+from greenroom.actors.handle.effects.approvals import Approvals
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply
 from greenroom.http.route import Endpoint, Route

@@ -1,6 +1,6 @@
 """The audit trail, and usage."""
 
-from greenroom.actors.handle.audit import Audit, Usage
+from greenroom.actors.handle.access.audit import Audit, Usage
 from greenroom.http.route import Endpoint, Route
 
 AUDIT_ROUTES: list[Endpoint] = [

@@ -1,7 +1,7 @@
 """The journal."""
 
-from greenroom.actors.handle.calls import Calls
-from greenroom.actors.handle.functions import Functions
+from greenroom.actors.handle.transactions.calls import Calls
+from greenroom.actors.handle.transactions.functions import Functions
 from greenroom.http.route import Endpoint, Route
 
 CALL_ROUTES: list[Endpoint] = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from greenroom.actors.handle.chat import Chat
+from greenroom.actors.handle.chat.conversations import Chat
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply, error_document, error_reply, json_reply
 from greenroom.http.route import IDEMPOTENT, Route

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from greenroom.actors.handle.datastores import Datastores
-from greenroom.actors.handle.records import Records
+from greenroom.actors.handle.transactions.datastores import Datastores
+from greenroom.actors.handle.transactions.records import Records
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply, json_reply
 from greenroom.http.route import IDEMPOTENT, Endpoint, Route
 from greenroom.runtime.errors import invalid, not_found
-from greenroom.runtime.transactions.datastores import Record
+from greenroom.runtime.records import Record
 
 
 class RecordRoute(Route):

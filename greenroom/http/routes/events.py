@@ -1,7 +1,7 @@
 """Events, and the webhooks that deliver them."""
 
-from greenroom.actors.handle.events import Events
-from greenroom.actors.handle.webhooks import Webhooks
+from greenroom.actors.handle.effects.events import Events
+from greenroom.actors.handle.effects.webhooks import Webhooks
 from greenroom.http.route import Endpoint, Route
 
 EVENT_ROUTES: list[Endpoint] = [

@@ -6,7 +6,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.formparser import FormDataParser
 from werkzeug.http import parse_options_header
 
-from greenroom.actors.handle.files import Files
+from greenroom.actors.handle.transactions.files import Files
 from greenroom.http.exchange import Exchange
 from greenroom.http.route import Endpoint, Route
 from greenroom.http.site import Site

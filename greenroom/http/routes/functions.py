@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from greenroom.actors.handle.functions import Functions
+from greenroom.actors.handle.transactions.functions import Functions
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply, json_reply
 from greenroom.http.route import Endpoint, Route

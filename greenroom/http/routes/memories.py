@@ -1,7 +1,7 @@
 """Memories and their tasks, under /api/v2."""
 
-from greenroom.actors.handle.memories import Memories
-from greenroom.actors.handle.tasks import Tasks
+from greenroom.actors.handle.knowledge.memories import Memories
+from greenroom.actors.handle.knowledge.tasks import Tasks
 from greenroom.http.route import IDEMPOTENT, Endpoint, Route
 
 MEMORY_ROUTES: list[Endpoint] = [

@@ -1,6 +1,6 @@
 """Procedures, under /api/v2."""
 
-from greenroom.actors.handle.procedures import Procedures
+from greenroom.actors.handle.knowledge.procedures import Procedures
 from greenroom.http.route import Endpoint, Route
 
 _AT = "/api/v2/procedures"

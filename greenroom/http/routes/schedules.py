@@ -1,6 +1,6 @@
 """The schedules that functions and crons have made."""
 
-from greenroom.actors.handle.schedules import Schedules
+from greenroom.actors.handle.effects.schedules import Schedules
 from greenroom.http.route import Endpoint, Route
 
 SCHEDULE_ROUTES: list[Endpoint] = [

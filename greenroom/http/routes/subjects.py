@@ -1,6 +1,6 @@
 """A person's tokens, and their erasure."""
 
-from greenroom.actors.handle.subjects import Subjects
+from greenroom.actors.handle.access.subjects import Subjects
 from greenroom.http.route import Endpoint, Route
 
 SUBJECT_ROUTES: list[Endpoint] = [

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from greenroom.actors.handle.tools import Tools
+from greenroom.actors.handle.chat.tools import Tools
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import Reply, json_reply
 from greenroom.http.route import IDEMPOTENT, Endpoint, Route

@@ -1,6 +1,6 @@
 """Toolsets, and the agents that use them."""
 
-from greenroom.actors.handle.toolsets import Agents, Toolsets
+from greenroom.actors.handle.chat.toolsets import Agents, Toolsets
 from greenroom.http.route import Endpoint, Route
 
 TOOLSET_ROUTES: list[Endpoint] = [

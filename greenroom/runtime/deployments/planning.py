@@ -25,6 +25,7 @@ from greenroom.runtime.effects.webhooks import Webhook
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
+from greenroom.runtime.queries.advice import misspelt_queries, unserved_queries
 from greenroom.runtime.transactions.datastores import Datastore, changed, check_write_function
 from greenroom.runtime.transactions.functions import (
     Definition,
@@ -32,7 +33,6 @@ from greenroom.runtime.transactions.functions import (
     first_version,
     next_version,
 )
-from greenroom.runtime.transactions.queries.advice import misspelt_queries, unserved_queries
 
 T = TypeVar("T", bound=Struct)
 

@@ -22,12 +22,12 @@ from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersio
 from greenroom.runtime.knowledge.screening import screen
 from greenroom.runtime.knowledge.trust import match_key
 from greenroom.runtime.limits import MODULE_BYTES, Limits
+from greenroom.runtime.queries.entries import Entry, Index, entries_of, numbered
+from greenroom.runtime.records import SHARED
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, VersionFields, define
-from greenroom.runtime.transactions.queries.entries import Entry, Index, entries_of, numbered
 from greenroom.runtime.transactions.sources import SourceFields, is_source, pack_source
-from greenroom.runtime.transactions.waves.read_set import SHARED
 
 
 class Item(NamedTuple):

@@ -20,6 +20,7 @@ from greenroom.runtime.knowledge.procedures import (
     Visibility,
 )
 from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
+from greenroom.runtime.queries.fields import Indexes
 from greenroom.runtime.source import Language
 from greenroom.runtime.transactions.datastores import HistoryDays
 from greenroom.runtime.transactions.functions import (
@@ -32,7 +33,6 @@ from greenroom.runtime.transactions.functions import (
     VersionOptions,
     Wasi,
 )
-from greenroom.runtime.transactions.queries.fields import Indexes
 from greenroom.runtime.transactions.sources import SourceFields
 
 FORMAT = "greenroom-workspace"

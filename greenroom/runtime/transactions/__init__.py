@@ -1,1 +1,1 @@
-"""Functions, datastores, and the waves in which calls and writes take effect."""
+"""The definitions of functions and datastores, and the plans that are made from them."""

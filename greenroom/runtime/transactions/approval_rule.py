@@ -9,9 +9,9 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.documents import JsonObject, cleaned, encode
 from greenroom.runtime.errors import CallFailed, GreenroomError, invalid
+from greenroom.runtime.expressions import Expression, Readable, explain_root
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.transactions.expressions import Expression, Readable, explain_root
 
 DAY_SECONDS = 86_400
 

@@ -14,8 +14,9 @@ from greenroom.runtime.effects.schedules import SetSchedule, Unschedule
 from greenroom.runtime.errors import invalid, not_found
 from greenroom.runtime.fields import NAME, Identifier, Key, Name, limits_of, strict
 from greenroom.runtime.paging import Page
+from greenroom.runtime.queries.fields import Indexes
+from greenroom.runtime.records import Record
 from greenroom.runtime.transactions.functions import Function
-from greenroom.runtime.transactions.queries.fields import Indexes
 
 HistoryDays = Annotated[int, Field(ge=0, le=3650)]
 
@@ -74,18 +75,6 @@ def possible_name(datastore: str) -> str:
     if not NAME.fullmatch(datastore):
         raise not_found("datastore")
     return datastore
-
-
-class Record(Struct, frozen=True):
-    key: str
-    data: JsonObject
-    etag: str
-    created_at: int
-    updated_at: int
-
-    @property
-    def revision(self) -> int:
-        return int(self.etag.strip('"').rpartition(".")[2])
 
 
 class HistoryEntry(Struct, frozen=True):

@@ -17,6 +17,7 @@ from greenroom.runtime.dates import time_zone
 from greenroom.runtime.documents import JsonObject, encode_sorted, field_name, printable
 from greenroom.runtime.effects.cron import check_cron
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.expressions import Expression
 from greenroom.runtime.fields import Label, Name, strict
 from greenroom.runtime.limits import (
     DECLARED_READS,
@@ -25,12 +26,11 @@ from greenroom.runtime.limits import (
     WRITTEN_DATASTORES,
     Limits,
 )
+from greenroom.runtime.queries.declared import check_query, expressions_in
+from greenroom.runtime.queries.fields import DeclaredLimit, Order, Summed, Where
 from greenroom.runtime.schemas import Schema, check_schema
 from greenroom.runtime.source import Language
 from greenroom.runtime.transactions.approval_rule import ApprovalFields, check_approval
-from greenroom.runtime.transactions.expressions import Expression
-from greenroom.runtime.transactions.queries.declared import check_query, expressions_in
-from greenroom.runtime.transactions.queries.fields import DeclaredLimit, Order, Summed, Where
 from greenroom.runtime.transactions.sources import SourceFields, pack_source
 
 TOOL_PREFIX = "function__"

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from greenroom.runtime.documents import JsonObject, printable
 from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.expressions import EACH, Expression, Path, explain_root
 from greenroom.runtime.schemas.paths import SchemaPaths
-from greenroom.runtime.transactions.expressions import EACH, Expression, Path, explain_root
 from greenroom.runtime.transactions.functions import (
     Definition,
     VersionFields,

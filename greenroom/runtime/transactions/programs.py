@@ -1,11 +1,9 @@
-"""From a version's stored bytes, a module's or a source's, to a program in the sandbox."""
+"""Which program a version runs. Versions that agree in all of this share one."""
 
 from msgspec import Struct
 
-from greenroom.runtime.sandbox import Program, Sandbox
 from greenroom.runtime.source import Declarations
 from greenroom.runtime.transactions.functions import Definition, FunctionLanguage, Wasi
-from greenroom.runtime.transactions.sources import unpack_source
 
 
 class ModuleRef(Struct, frozen=True, cache_hash=True):
@@ -28,12 +26,3 @@ def module_ref(definition: Definition, memory_bytes: int) -> ModuleRef:
     return ModuleRef(
         definition.module_sha256, definition.wasi, memory_bytes, definition.language, declarations
     )
-
-
-def load_program(sandbox: Sandbox, ref: ModuleRef, stored: bytes) -> Program:
-    """Blocks, for a minute if an interpreter must be built. Raises what saving is refused with."""
-    if ref.language == "wasm":
-        return sandbox.compile(stored, wasi=ref.wasi, memory_bytes=ref.memory_bytes)
-    source = unpack_source(stored)
-    assert source.language == ref.language
-    return sandbox.load(source, ref.declarations, wasi=ref.wasi, memory_bytes=ref.memory_bytes)

@@ -6,8 +6,7 @@ approval, and in the journal. It is no part of the input, so what shows an input
 
 import secrets
 
-from greenroom.runtime.sandbox import World
-from greenroom.runtime.sandbox.world import CONSTANT_SEED, FROZEN_MS
+from greenroom.runtime.runs import CONSTANT_SEED, FROZEN_MS, World
 from greenroom.runtime.transactions.functions import Definition
 
 

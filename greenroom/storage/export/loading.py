@@ -9,8 +9,8 @@ from msgspec.structs import astuple, replace
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.export.copies import ids_in, renamed
 from greenroom.runtime.export.items import Item
-from greenroom.runtime.transactions.queries.entries import numbered
-from greenroom.runtime.transactions.waves.read_set import RecordKey
+from greenroom.runtime.queries.entries import numbered
+from greenroom.runtime.records import RecordKey
 from greenroom.storage.chat.toolsets import toolset_query
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.effects.events import SQL as EVENTS

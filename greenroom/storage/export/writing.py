@@ -13,8 +13,8 @@ from greenroom.runtime.export.lines import FORMAT, VERSION, Transfer
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.limits import KIB
+from greenroom.runtime.records import StoredRecord
 from greenroom.runtime.transactions.sources import is_source, unpack_source
-from greenroom.runtime.transactions.waves.read_set import StoredRecord
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.effects.pending import count_deliveries
 from greenroom.storage.effects.webhooks import SQL as WEBHOOKS

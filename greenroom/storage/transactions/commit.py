@@ -10,16 +10,11 @@ from greenroom.runtime.access.context import AnswerKey, ErasureKey
 from greenroom.runtime.effects.approvals import ApprovalKey
 from greenroom.runtime.effects.events import EventKey
 from greenroom.runtime.effects.schedules import AddedKey, BacklogKey, ScheduleKey
+from greenroom.runtime.engine.keys import ReadKey, Verdict
+from greenroom.runtime.engine.wave import Wave
 from greenroom.runtime.ids import new_token
-from greenroom.runtime.transactions.waves.read_set import (
-    CounterKey,
-    DefinitionKey,
-    ReadKey,
-    RecordKey,
-    RevisionKey,
-    Verdict,
-)
-from greenroom.runtime.transactions.waves.wave import Wave
+from greenroom.runtime.keys import DefinitionKey, RevisionKey
+from greenroom.runtime.records import CounterKey, RecordKey
 from greenroom.storage.access.answers import SQL as ANSWERS
 from greenroom.storage.access.audit import SQL as AUDIT
 from greenroom.storage.effects import approvals, schedules

@@ -1,8 +1,8 @@
 """Raising a counter. Counting itself is an operation, which a wave applies."""
 
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.records import CounterKey
 from greenroom.runtime.transactions.datastores import Counter
-from greenroom.runtime.transactions.waves.read_set import CounterKey
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Database
 from greenroom.storage.transactions.commit import SQL, revision_query, writing_locks

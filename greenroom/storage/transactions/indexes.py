@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.ids import new_id, new_token
 from greenroom.runtime.limits import KIB
-from greenroom.runtime.transactions.queries.entries import Entry, Index, entries_of
-from greenroom.runtime.transactions.waves.read_set import RecordKey
+from greenroom.runtime.queries.entries import Entry, Index, entries_of
+from greenroom.runtime.records import RecordKey
 from greenroom.storage.engine.database import Reader, Row, Transaction
 from greenroom.storage.engine.statements import Query, Statements
 from greenroom.storage.engine.waiting import Threads

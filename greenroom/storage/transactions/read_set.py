@@ -8,15 +8,9 @@ from msgspec.structs import astuple
 from greenroom.runtime.access.context import AnswerKey, ErasureKey, StoredAnswer
 from greenroom.runtime.effects.approvals import ApprovalKey
 from greenroom.runtime.effects.schedules import BacklogKey, ScheduleKey, ScheduleState
-from greenroom.runtime.transactions.waves.read_set import (
-    CounterKey,
-    DefinitionKey,
-    ReadKey,
-    ReadSet,
-    RecordKey,
-    RevisionKey,
-    StoredRecord,
-)
+from greenroom.runtime.engine.keys import ReadKey, ReadSet
+from greenroom.runtime.keys import DefinitionKey, RevisionKey
+from greenroom.runtime.records import CounterKey, RecordKey, StoredRecord
 from greenroom.storage.effects import approvals
 from greenroom.storage.engine.database import Reader, Row
 from greenroom.storage.engine.statements import Query, Statements

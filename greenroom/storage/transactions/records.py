@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.visibility import Visibility
 from greenroom.runtime.paging import Page, page_of, position_of, within_bytes
 from greenroom.runtime.ranges import Range, within
-from greenroom.runtime.transactions.datastores import Record
-from greenroom.runtime.transactions.waves.read_set import StoredRecord
-from greenroom.runtime.transactions.waves.visibility import Visibility
+from greenroom.runtime.records import Record, StoredRecord
 from greenroom.storage.engine.database import Reader
 from greenroom.storage.paging import across, next_visible, sifted
 from greenroom.storage.transactions.definitions import DATASTORES, require_datastore

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
+from greenroom.runtime.engine.keys import ReadKey, ReadSet
 from greenroom.runtime.limits import MIB
-from greenroom.runtime.transactions.waves.read_set import ReadKey, ReadSet, RecordKey, StoredRecord
-from greenroom.runtime.transactions.waves.scans import (
+from greenroom.runtime.queries.scans import (
     Fetch,
     Loaded,
     Scan,
@@ -16,6 +16,7 @@ from greenroom.runtime.transactions.waves.scans import (
     SearchKey,
     Tally,
 )
+from greenroom.runtime.records import RecordKey, StoredRecord
 from greenroom.storage.engine.database import Reader, Row
 from greenroom.storage.engine.statements import Query, Statements, union_of
 from greenroom.storage.transactions.indexes import holder_of

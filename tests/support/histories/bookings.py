@@ -6,7 +6,7 @@ A booking shares no key with the one that it overlaps, so only its query keeps t
 import json
 from dataclasses import dataclass
 
-from greenroom.runtime.transactions.queries.entries import Index, entries_of
+from greenroom.runtime.queries.entries import Index, entries_of
 from tests.queries.rig import booking, query, register_booking, register_puppet, store
 from tests.support.databases import sql
 from tests.support.histories.checker import Violation

@@ -3,20 +3,23 @@
 from greenroom.actors import supervisor
 from greenroom.actors.effects import courier
 from greenroom.actors.effects.handover import Handover
-from greenroom.actors.transactions.committer import Committer
+from greenroom.actors.engine.committer import Committer
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.calls import deciding
+from greenroom.runtime.calls import timers as firing
+from greenroom.runtime.calls.asking import AskingCall
 from greenroom.runtime.effects.deliveries import Outcome
 from greenroom.runtime.effects.schedules import ScheduleKey
+from greenroom.runtime.engine.cache import Snapshot
+from greenroom.runtime.engine.job import Job
+from greenroom.runtime.engine.keys import Verdict
+from greenroom.runtime.engine.searches import Searches
+from greenroom.runtime.engine.wave import Overlay, Wave
 from greenroom.runtime.errors import unavailable
-from greenroom.runtime.transactions.waves import deciding, firing, scheduling
-from greenroom.runtime.transactions.waves.asking import AskingCall
-from greenroom.runtime.transactions.waves.changes import EntryChanges
-from greenroom.runtime.transactions.waves.emitting import Emitter
-from greenroom.runtime.transactions.waves.job import Job
-from greenroom.runtime.transactions.waves.read_set import DefinitionKey, RevisionKey, Verdict
-from greenroom.runtime.transactions.waves.searches import Searches
-from greenroom.runtime.transactions.waves.snapshot import Snapshot
-from greenroom.runtime.transactions.waves.wave import Overlay, Wave
+from greenroom.runtime.keys import DefinitionKey, RevisionKey
+from greenroom.runtime.operations import schedules as scheduling
+from greenroom.runtime.operations.events import Emitter
+from greenroom.runtime.queries.changes import EntryChanges
 from greenroom.storage.engine import sqlite
 from greenroom.storage.erasure import erasure
 from greenroom.storage.transactions import commit

@@ -21,7 +21,7 @@ from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.effects.deliveries import Outcome
-from greenroom.runtime.sandbox import Sandbox
+from greenroom.sandbox import Sandbox
 from greenroom.storage.engine.sqlite import SqliteSettings
 from greenroom.storage.engine.waiting import Threads
 from tests.support.histories.locking import LockWatch

@@ -1,0 +1,38 @@
+"""What all the waves of a runtime share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from greenroom.actors.effects.event_watch import EventWatch
+from greenroom.actors.metrics import Metrics
+from greenroom.runtime.calls.call import Call
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.transactions.tools import ToolCall
+from greenroom.storage.engine.database import PATIENCE_SECONDS, Database
+from greenroom.storage.engine.waiting import SlotsByKey, Threads
+
+OnCall = Callable[[Call, ToolCall], None]  # Told of each call once it has committed, on the loop.
+
+
+@dataclass(frozen=True)
+class WaveResources:
+    database: Database
+    limits: Limits
+    clock: Clock
+    metrics: Metrics
+    event_watch: EventWatch
+    threads: Threads
+    locked_threads: Threads  # Apart, so that no wave waits for a thread while it holds locks.
+    on_call: OnCall | None = None
+    # A quarter of the threads, so that one workspace's slow modules leave the others theirs.
+    thread_shares: SlotsByKey = field(default_factory=lambda: SlotsByKey(8, "a thread"))
+    # Waves wait here for their turn at a datastore, and not on a connection in the database.
+    turns: SlotsByKey = field(
+        default_factory=lambda: SlotsByKey(1, "a datastore", patience=PATIENCE_SECONDS)
+    )
+
+    def observe(self, call: Call, answer: ToolCall, seconds: float) -> None:
+        self.metrics.observe(answer, seconds)
+        if self.on_call:
+            self.on_call(call, answer)

@@ -1,0 +1,1 @@
+"""Accounts, workspaces, keys, persons, audit and usage."""

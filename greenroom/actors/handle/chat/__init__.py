@@ -1,0 +1,1 @@
+"""Tools, toolsets, agents and conversations."""

@@ -1,0 +1,1 @@
+"""Events, webhooks, schedules and approvals."""

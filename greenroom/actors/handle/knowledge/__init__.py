@@ -1,0 +1,1 @@
+"""Memories, procedures and their review."""

@@ -1,0 +1,1 @@
+"""Functions, datastores, records, files and the journal of calls."""

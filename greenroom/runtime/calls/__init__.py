@@ -1,0 +1,1 @@
+"""The jobs: calls of functions, direct writes, timers and decisions on approvals."""

@@ -1,0 +1,145 @@
+"""Reading and changing requests for approval in a job's overlay.
+
+Each change writes to the wave's audit, which is never discarded. So it comes after all of a job's
+reads, and after anything else that could refuse the job.
+"""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.documents import as_text
+from greenroom.runtime.effects.approvals import ApprovalKey, Binding, Status, StoredApproval
+from greenroom.runtime.effects.events import DECIDED, REQUESTED
+from greenroom.runtime.engine.job import Job
+from greenroom.runtime.engine.wave import Overlay
+from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.operations.events import Emitter
+from greenroom.runtime.transactions.approval_answers import answer_of
+from greenroom.runtime.transactions.tools import ToolCall
+
+
+class Requests:
+    def __init__(self, job: Job[Any], overlay: Overlay, by: CallContext | None = None) -> None:
+        """The audit names `by`, or else the job's own caller."""
+        self._overlay = overlay
+        self._plan = job.plan
+        self._by = by or job.context
+
+    def get(self, id: str) -> StoredApproval | None:
+        request: StoredApproval | None = self._read(ApprovalKey("request", id))
+        return request
+
+    def waiting(self, fingerprint: str) -> StoredApproval | None:
+        """The oldest pending request that a call with this fingerprint has made."""
+        id = ""
+        while id := self._read(ApprovalKey("pending", fingerprint, after=id)):
+            request = self.get(id)  # An earlier job of this wave may have ended it.
+            if request and request.status == "pending" and not self._is_overdue(request):
+                return request
+        return self._added(fingerprint)
+
+    def answer_under(self, binding: Binding) -> ToolCall:
+        """A request is ended before it is called expired. Or an approval that another server has
+        under way could still commit, after this caller has asked anew."""
+        request = self.get(binding.approval_id)
+        # A job that does not write the request's datastore cannot emit its event. It leaves the
+        # ending to the background task, and answers that the request waits.
+        can_end = request and request.datastore in self._plan.written
+        if request and can_end and request.status == "pending" and self._is_overdue(request):
+            request = self.end_overdue(request)
+        return answer_of(binding, request)
+
+    def require_room(self, person: str | None) -> None:
+        overlay, limits = self._overlay, self._overlay.limits
+        overlay.require(counts := _counts(person))
+        if overlay.get(counts[0]) >= (most := limits.pending_approvals):
+            full = f"{most} calls wait for one already (the limit pending_approvals)"
+        elif person and overlay.get(counts[1]) >= (most := limits.pending_approvals_per_person):
+            full = f"{most} of this user's wait already (the limit pending_approvals_per_person)"
+        else:
+            return
+        raise CallFailed(
+            "quota_exceeded",
+            f"This call needs a person's approval, and {full}. Nothing was written or asked for.",
+            f"it needs approval, and {full}",
+        )
+
+    def add(self, request: StoredApproval) -> None:
+        """After `require_room`."""
+        changes = self._overlay.changes
+        if self._added(request.fingerprint) is None:
+            changes[ApprovalKey("added", request.fingerprint)] = request
+        for count in _counts(request.person):
+            changes[count] = self._overlay.get(count) + 1
+        self._store(request, "approval.requested")
+        self._emit(request, REQUESTED)
+
+    def revise(self, request: StoredApproval, **changes: Any) -> StoredApproval:
+        revised = replace(request, revision=request.revision + 1, **changes)
+        self._store(revised, "approval.revised")
+        return revised
+
+    def end(
+        self,
+        request: StoredApproval,
+        status: Status,
+        reason: str | None = None,
+        answer: ToolCall | None = None,
+    ) -> StoredApproval:
+        ended = replace(
+            request,
+            revision=request.revision + 1,
+            status=status,
+            reason=reason,
+            answer=answer and as_text(answer),
+            ended_at=min(self._overlay.now, request.expires_at),
+            arguments="{}",  # It will not run again, so nobody's data is kept for that.
+            operations="[]",
+            seed=None,
+        )
+        self._store(ended, "approval.decided")
+        self._emit(ended, DECIDED)
+        return ended
+
+    def end_overdue(self, request: StoredApproval) -> StoredApproval:
+        return self.end(request, "expired" if request.status == "pending" else request.status)
+
+    def _added(self, fingerprint: str) -> StoredApproval | None:
+        added: StoredApproval | None = self._overlay.left_by_others(
+            ApprovalKey("added", fingerprint)
+        )
+        return added
+
+    def _is_overdue(self, request: StoredApproval) -> bool:
+        return request.is_overdue(self._overlay.now)
+
+    def _read(self, key: ApprovalKey) -> Any:
+        self._overlay.require([key])
+        return self._overlay.get(key)
+
+    def _store(self, request: StoredApproval, event: str) -> None:
+        self._overlay.changes[ApprovalKey("request", request.id)] = request
+        detail = {
+            "approval_id": request.id,
+            "name": request.function,
+            "version": request.version,
+            "status": request.status,
+        }
+        caller = self._by.caller
+        if request.status in ("expired", "cancelled"):  # Not the doing of whoever noticed.
+            caller = Caller("", "admin", caller.workspace_id)
+        self._overlay.audit.record(caller, self._by.request_id, event, detail)
+
+    def _emit(self, request: StoredApproval, type: str) -> None:
+        if self._plan.datastores.get(request.datastore):  # It can go once a request is cancelled.
+            data = {"approval_id": request.id, "function": request.function}
+            Emitter(request.function, request.call_id).emit(
+                self._overlay, request.datastore, type, as_text(data | {"status": request.status})
+            )
+
+
+def _counts(person: str | None) -> list[ApprovalKey]:
+    return [ApprovalKey("count", name) for name in ("", person) if name is not None]

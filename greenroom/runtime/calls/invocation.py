@@ -1,0 +1,190 @@
+"""From arguments to a module's checked output."""
+
+import re
+from typing import Any, NotRequired
+
+import msgspec
+from msgspec import Struct
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict
+
+from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.access.visibility import Visibility
+from greenroom.runtime.dates import day_at
+from greenroom.runtime.documents import JsonObject, decode, decode_clean, encode_sorted
+from greenroom.runtime.engine.wave import Overlay
+from greenroom.runtime.errors import CallFailed, GreenroomError
+from greenroom.runtime.fields import strict
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.signatures import validated
+from greenroom.runtime.transactions.datastores import Operation, Operations
+from greenroom.runtime.transactions.journal import LOG_BYTES, as_storable
+from greenroom.runtime.transactions.plans import FunctionPlan
+from greenroom.runtime.transactions.reads import Lookup, input_too_large
+from greenroom.runtime.transactions.worlds import new_seed, world_of
+
+
+class Output(Struct, frozen=True):
+    text: str
+    result: JsonObject
+    operations: list[Operation]
+
+
+class LastRun(Struct, frozen=True):
+    stdin: bytes
+    fuel_used: int
+    outcome: Output | CallFailed
+    logs: bytes
+    refused_output: bytes  # What a run that failed had written.
+    used_world: bool
+
+    @property
+    def output_text(self) -> str:
+        if isinstance(self.outcome, Output):
+            return self.outcome.text
+        return as_storable(self.refused_output)
+
+
+@strict
+class _TransactionOutput(TypedDict):
+    result: JsonObject
+    operations: NotRequired[Operations | None]
+
+
+_TRANSACTION_OUTPUT: TypeAdapter[Any] = TypeAdapter(_TransactionOutput)
+
+
+class Invocation:
+    """One version on one set of arguments. It remembers its last run, across plays."""
+
+    def __init__(
+        self, plan: FunctionPlan, arguments: bytes, context: CallContext, call_id: str
+    ) -> None:
+        """`arguments` is canonical JSON."""
+        self.arguments = arguments
+        self.seed = new_seed(plan.function)  # Its owner may replace it before the first run.
+        self.runs = 0
+        self.last: LastRun | None = None
+        self.used: LastRun | None = None  # By its latest play, which may have failed before a run.
+        self.lookups: list[Lookup] = []
+        self._plan = plan
+        self._context = context
+        self._call_id = call_id
+        self._document: JsonObject | None = None
+
+    @property
+    def hidden(self) -> set[tuple[str, str]]:
+        """The records that were read as null only because of policy."""
+        return {record for lookup in self.lookups for record in lookup.hidden}
+
+    @property
+    def document(self) -> JsonObject:
+        """The input of its last run."""
+        assert self._document
+        return self._document
+
+    def output(self, overlay: Overlay, visibility: Visibility) -> Output:
+        self.used = None
+        stdin = encode_sorted(self._input(overlay, visibility))
+        if len(stdin) > overlay.limits.input_bytes:
+            raise input_too_large(overlay.limits)
+        if self.last is None or self.last.stdin != stdin:
+            world = world_of(self._plan.function, self._context.accepted_at, self.seed)
+            run = overlay.run(self._plan.module, stdin, self._plan.budget, world)
+            self.runs += 1
+            outcome = run.failure or read_output(run.output, self._plan, overlay.limits)
+            refused = run.output if isinstance(outcome, CallFailed) else b""
+            logs = run.stderr[-LOG_BYTES:]
+            self.last = LastRun(stdin, run.fuel_used, outcome, logs, refused, run.used_world)
+        self.used = self.last
+        if isinstance(self.last.outcome, CallFailed):
+            raise self.last.outcome.fresh()
+        return self.last.outcome
+
+    def _input(self, overlay: Overlay, visibility: Visibility) -> JsonObject:
+        document = self._document = self._document or self._checked_arguments()
+        if not self._plan.reads:
+            return document
+        reads = document["reads"] = {}
+        for step, read in enumerate(self._plan.reads):
+            if step == len(self.lookups):
+                self.lookups.append(read.look_up(document, visibility, overlay.limits))
+            lookup = self.lookups[step]
+            if lookup.refresh(overlay):
+                del self.lookups[step + 1 :]  # Their keys may have come from what has changed.
+            reads[read.alias] = lookup.entry
+        return document
+
+    def _checked_arguments(self) -> JsonObject:
+        person, now = self._context.caller.person, self._context.accepted_at
+        return input_without_reads(self._plan, decode(self.arguments), person, now, self._call_id)
+
+
+def input_without_reads(
+    plan: FunctionPlan, arguments: JsonObject, person: str | None, now: int, call_id: str
+) -> JsonObject:
+    if problem := plan.parameters.violation(arguments):
+        raise CallFailed(
+            "invalid_arguments",
+            f"The arguments do not fit the tool's parameters: {problem}.",
+            f"the arguments do not fit parameters: {problem.rule}",
+        )
+    if not plan.function.context:
+        return {"arguments": arguments}
+    known = {"subject": person, "now": now, "call_id": call_id}
+    context = {
+        name: day_at(now, plan.zone) if name == "today" else known[name]
+        for name in sorted(plan.function.context)
+        if name == "today" or name in known  # The seed is secret, and travels beside the input.
+    }
+    return {"arguments": arguments, "context": context}
+
+
+def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:
+    try:
+        text = output.decode().strip()
+        document = decode_clean(text, limits.json_depth)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, GreenroomError) as error:
+        return _invalid_output("is not one usable JSON object", str(error))
+    if plan.module.language != "wasm" and not _has_result(document, plan):
+        # The author of source never sees the envelope that the other messages speak of.
+        return _invalid_output("is not an object: run must return one (in Python, a dict)")
+    if not isinstance(document, dict):
+        return _invalid_output("is JSON, but not an object")
+    result = document
+    operations: list[Operation] = []
+    if plan.function.uses_datastores:
+        try:
+            envelope = validated(_TRANSACTION_OUTPUT, document, limits)
+        except GreenroomError as error:
+            if (error.field or "").startswith("operations") and isinstance(
+                document.get("operations"), list
+            ):
+                return _malformed_operation(error)
+            return _invalid_output('must be {"result", "operations"}', str(error))
+        result, operations = envelope["result"], envelope.get("operations") or []
+    if plan.output and (violation := plan.output.violation(result)):
+        problem = violation.in_value("output does not fit output_schema")
+        text, details = f"The function's {problem.public}", f"The function's {problem}"
+        return CallFailed("invalid_output", text, f"its {problem.rule}", details=details)
+    return Output(text, result, operations)
+
+
+def _has_result(document: Any, plan: FunctionPlan) -> bool:
+    if plan.function.uses_datastores and isinstance(document, dict):
+        document = document.get("result")
+    return isinstance(document, dict)
+
+
+def _malformed_operation(error: GreenroomError) -> CallFailed:
+    index = re.match(r"operations\[\d+\]", error.field or "")  # The rest may be the run's words.
+    reason = f"{index[0]} is malformed" if index else "it has too many operations"
+    text, details = f"An operation was refused: {reason}.", f"An operation was refused: {error}"
+    return CallFailed("executor_failed", text, reason, details=details)
+
+
+def _invalid_output(problem: str, detail: str = "") -> CallFailed:
+    """Only `detail` may quote data."""
+    text = f"The function's output {problem}"
+    details = f"{text}{detail and ': '}{detail.rstrip('.')}."
+    return CallFailed("invalid_output", f"{text}.", f"its output {problem}", details=details)

@@ -1,0 +1,1 @@
+"""Executing jobs together, and deciding what their commit must check and write."""

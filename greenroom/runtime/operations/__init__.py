@@ -1,0 +1,1 @@
+"""What a batch or a function can ask to have written."""

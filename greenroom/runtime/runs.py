@@ -1,0 +1,50 @@
+"""One run of a function's code: what it is given, what it may use, and what it did."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from greenroom.runtime.errors import CallFailed
+
+FROZEN_MS = 946_684_800_000  # 2000-01-01T00:00:00Z. Go refuses to start at zero.
+CONSTANT_SEED = b""
+
+
+@dataclass(frozen=True, slots=True)
+class World:
+    """A guest that asks for a part which is None gets an error. `now` is in Unix milliseconds."""
+
+    now: int | None = None
+    seed: bytes | None = field(default=None, repr=False)
+
+
+EMPTY = World()
+FROZEN = World(FROZEN_MS, CONSTANT_SEED)
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    fuel: int
+    memory_bytes: int
+    output_bytes: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """`stderr` is for the module's author, and is never part of a failure's text."""
+
+    output: bytes
+    stderr: bytes
+    fuel_used: int
+    peak_memory_bytes: int
+    failure: CallFailed | None
+    used_world: bool = False  # Whether a source asked for its time or its randomness.
+
+
+class Program(Protocol):
+    """A function's code, ready to run. It keeps nothing of one run that could change another."""
+
+    size_bytes: int
+
+    def run(self, stdin: bytes, budget: Budget, world: World = EMPTY) -> Run:
+        """Whatever the guest does is a result, never an exception."""

@@ -1,0 +1,94 @@
+"""Definitions made ready for use, with the stamps by which a commit checks that they still hold."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from greenroom.runtime.dates import time_zone
+from greenroom.runtime.documents import JsonObject, encode
+from greenroom.runtime.keys import DefinitionKey
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.queries.entries import Index
+from greenroom.runtime.runs import Budget
+from greenroom.runtime.schemas import Schema
+from greenroom.runtime.transactions.approval_rule import ApprovalRule
+from greenroom.runtime.transactions.datastores import Datastore
+from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.programs import module_ref
+from greenroom.runtime.transactions.reads import declared_read
+
+
+def _schema(document: JsonObject | None, check_formats: bool) -> Schema | None:
+    return None if document is None else Schema(document, check_formats=check_formats)
+
+
+class DatastorePlan:
+    def __init__(self, datastore: Datastore, stamp: str, indexes: Sequence[Index] = ()) -> None:
+        self.datastore = datastore
+        self.indexes = indexes
+        self.stamp = stamp
+        self.schema = _schema(datastore.schema, datastore.check_formats)
+
+
+class FunctionPlan:
+    def __init__(self, function: Function, live: Function, stamp: str, limits: Limits) -> None:
+        """`live` is the function at its live version, which the stamp covers too."""
+        self.function = function
+        self.live = live
+        self.zone = time_zone(function.time_zone)
+        self.stamp = stamp
+        self.parameters = Schema(function.parameters, check_formats=function.check_formats)
+        self.output = _schema(function.output_schema, function.check_formats)
+        self.reads = [
+            declared_read(read, self.zone, has_writes=bool(function.writes))
+            for read in function.reads
+        ]
+        self.approval = ApprovalRule(function.approval, self.zone) if function.approval else None
+        # The operator may have lowered a ceiling since the version was registered.
+        self.budget = Budget(
+            fuel=min(function.fuel_limit, limits.max_fuel),
+            memory_bytes=min(function.memory_limit_bytes, limits.max_memory_bytes),
+            output_bytes=limits.output_bytes,
+            seconds=limits.run_ms / 1000,
+        )
+        self.module = module_ref(function, self.budget.memory_bytes)
+
+
+@dataclass(eq=False)
+class Plan:
+    """All the definitions that one job rests on. Those that do not exist are None."""
+
+    functions: Mapping[str, FunctionPlan | None]
+    datastores: Mapping[str, DatastorePlan | None]
+    written: Collection[str]
+    targets: Mapping[str, FunctionPlan | None] = field(default_factory=dict)  # Of its schedules.
+    is_outdated: bool = False
+    is_slow: bool = False  # Whether its latest run took more than a shared wave would give.
+
+    def __post_init__(self) -> None:
+        self.size_bytes = 1024 + sum(
+            len(
+                encode(plan.function if isinstance(plan, FunctionPlan) else plan and plan.datastore)
+            )
+            for plan in (
+                *self.functions.values(),
+                *self.datastores.values(),
+                *self.targets.values(),
+            )
+        )
+        self.size_bytes += sum(
+            len(encode(plan.live))
+            for plan in self.functions.values()
+            if plan and plan.live is not plan.function
+        )
+        self.modules = {plan.module for plan in self.functions.values() if plan}
+        self.indexes = {name: d.indexes for name, d in self.datastores.items() if d and d.indexes}
+        self.with_history = {
+            name for name, d in self.datastores.items() if d and d.datastore.history_days
+        }
+        self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)
+        self.stamps: dict[DefinitionKey, str | None] = {}
+        # One that schedules itself was read before its target was, and the older stamp counts.
+        for name, function in (*self.targets.items(), *self.functions.items()):
+            self.stamps[DefinitionKey("function", name)] = function.stamp if function else None
+        for name, datastore in self.datastores.items():
+            self.stamps[DefinitionKey("datastore", name)] = datastore.stamp if datastore else None

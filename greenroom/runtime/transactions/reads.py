@@ -1,0 +1,265 @@
+"""A version's declared reads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import tzinfo
+from typing import Any, Protocol
+
+from greenroom.runtime.access.visibility import Visibility
+from greenroom.runtime.documents import JsonObject, canonical, decode, is_storable
+from greenroom.runtime.errors import CallFailed, GreenroomError
+from greenroom.runtime.expressions import Expression
+from greenroom.runtime.fields import key_problem
+from greenroom.runtime.limits import KEYS_PER_READ, Limits
+from greenroom.runtime.queries.declared import DeclaredQuery
+from greenroom.runtime.queries.planner import could_reach
+from greenroom.runtime.queries.query import EVERY_MATCH, Query
+from greenroom.runtime.queries.search import Found, TooBroad, UnfitValue
+from greenroom.runtime.records import CounterKey, RecordKey, StoredRecord
+from greenroom.runtime.transactions.functions import expression_field
+
+
+class Stored(Protocol):
+    """What a read needs of its job's overlay."""
+
+    limits: Limits
+
+    def records(self, lookups: Sequence[Sequence[RecordKey]]) -> list[StoredRecord | None]: ...
+
+    def counter(self, key: CounterKey) -> int: ...
+
+    def query(self, query: Query, visibility: Visibility) -> Found: ...
+
+
+class DeclaredRead(ABC):
+    def __init__(self, read: JsonObject, zone: tzinfo, has_writes: bool) -> None:
+        self._zone = zone
+        self._has_writes = has_writes
+        self.alias: str = read["as"]
+        self.datastore: str = read["datastore"]
+        self._kind: str = read["kind"]
+        self._source: str = read[expression_field(read)]
+        self._expression = Expression(self._source)
+
+    @abstractmethod
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup": ...
+
+    def _evaluate(self, document: JsonObject) -> Any:
+        try:
+            return self._expression.search(document, self._zone)
+        except ValueError as error:
+            raise self._failure("could not be evaluated", f": {error}") from None
+
+    def _failure(self, problem: str, detail: str = "") -> CallFailed:
+        """Only `detail` may quote data."""
+        text = f"The read {self.alias!r} (`{self._source}`) {problem}{detail}."
+        return CallFailed("invalid_arguments", text, f"the read {self.alias!r} {problem}")
+
+
+class _ReadOfRecords(DeclaredRead):
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        _require_datastore(self.alias, self.datastore, visibility, self._has_writes)
+        single = self._kind == "record"
+        if (keys := self._evaluate(document)) is not None:
+            keys = self._checked([keys] if single else keys, limits)
+        return RecordLookup(self.datastore, keys, single, visibility)
+
+    def _checked(self, keys: Any, limits: Limits) -> list[str]:
+        if not isinstance(keys, list):
+            raise self._failure("must give a list of keys")
+        if len(keys) > KEYS_PER_READ:
+            raise self._failure(f"gave {len(keys)} keys; the limit is {KEYS_PER_READ}")
+        for key in keys:
+            problem = key_problem(key, limits) if isinstance(key, str) else "is not text"
+            if problem:
+                raise self._failure(f"gave an unusable key: it {problem}")
+        return keys
+
+
+class _ReadOfCounter(DeclaredRead):
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        _require_datastore(self.alias, self.datastore, visibility, self._has_writes)
+        name = self._evaluate(document)
+        if not isinstance(name, str) or not name:
+            raise self._failure("must give a counter's name, as text; a fixed one goes in 'quotes'")
+        if len(name) > limits.id_chars:
+            raise self._failure(
+                f"gave a name of over {limits.id_chars} characters (the limit id_chars)"
+            )
+        if not is_storable(name):  # Arguments are, but a literal in the expression need not be.
+            raise self._failure("gave a name with a NUL character or a lone surrogate")
+        may_count = visibility.policy.allows("write", "datastore", self.datastore)
+        exists = self.datastore not in visibility.missing
+        return CounterLookup(CounterKey(self.datastore, name), may_count, exists)
+
+
+class QueryRead:
+    def __init__(self, read: JsonObject, zone: tzinfo, has_writes: bool) -> None:
+        self.alias: str = read["as"]
+        self._declared = DeclaredQuery(read)
+        self._zone = zone
+        self._has_writes = has_writes
+
+    def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
+        def may_be_null(operand: Expression) -> bool:
+            if visibility.guards_write:
+                return _is_null_by_design(operand, document["arguments"])
+            return not self._has_writes
+
+        try:
+            query = self._declared.bound(lambda e: e.search(document, self._zone), may_be_null)
+        except GreenroomError as error:
+            text = f"In the read {self.alias!r}, {error}"
+            reason = f"the read {self.alias!r} has an unusable {error.field or 'expression'}"
+            raise CallFailed("invalid_arguments", text, reason) from None
+        policy, name = visibility.policy, query.datastore
+        # "No booking overlaps" must not come out true because the booking is hidden.
+        if self._has_writes and policy.rules and could_reach(query, policy.hideable_ranges(name)):
+            raise CallFailed(
+                "denied_by_policy",
+                f"The function writes, and this key's policy could hide records from its read "
+                f"{self.alias!r} of {name!r}.",
+                f"the key's policy could hide records from the read {self.alias!r}",
+            )
+        _require_datastore(self.alias, name, visibility, self._has_writes)
+        is_there = name not in visibility.missing and policy.allows("read", "datastore", name)
+        return QueryLookup(self.alias, query if is_there else query.of_nothing(), visibility)
+
+
+def _is_null_by_design(operand: Expression, arguments: JsonObject) -> bool:
+    """A new record has no `previous`. And a record must stay deletable, whatever it lacks."""
+    reads_previous = any(root[:2] == ("arguments", "previous") for root in operand.roots())
+    return arguments["data"] is None or (reads_previous and arguments["previous"] is None)
+
+
+def _require_datastore(alias: str, name: str, visibility: Visibility, has_writes: bool) -> None:
+    """A misspelt datastore reads as empty, and "nobody has claimed it" must not rest on that."""
+    is_missing = name in visibility.missing and visibility.policy.allows("read", "datastore", name)
+    if is_missing and (has_writes or visibility.guards_write):
+        problem = f"read {alias!r} is of the datastore {name!r}, which does not exist"
+        text = f"The {problem}. Create it, or correct the name."
+        raise CallFailed("executor_failed", text, f"the {problem}")
+
+
+def declared_read(read: JsonObject, zone: tzinfo, *, has_writes: bool) -> DeclaredRead | QueryRead:
+    if read["kind"] == "query":
+        return QueryRead(read, zone, has_writes)
+    return (_ReadOfCounter if read["kind"] == "counter" else _ReadOfRecords)(read, zone, has_writes)
+
+
+class CounterLookup:
+    """One call's read of a counter, once its name is known."""
+
+    __slots__ = ("_exists", "_may_count", "entry", "key")
+    hidden = ()
+
+    def __init__(self, key: CounterKey, may_count: bool, exists: bool) -> None:
+        self.entry: JsonObject | None = None
+        self.key = key
+        self._may_count = may_count
+        self._exists = exists
+
+    def refresh(self, stored: Stored) -> bool:
+        if not self._may_count:
+            return False
+        key, before = self.key, self.entry
+        self.entry = {
+            "counter": key.name,
+            "datastore": key.datastore,
+            "next": stored.counter(key) + 1 if self._exists else 1,
+        }
+        return self.entry != before
+
+
+class RecordLookup:
+    """One call's read of records, once its keys are known. It is kept from one play to the next."""
+
+    __slots__ = ("_records", "_single", "entry", "hidden", "keys", "places")
+
+    def __init__(
+        self, datastore: str, keys: Sequence[str] | None, single: bool, visibility: Visibility
+    ) -> None:
+        self.entry: Any = None  # What the module finds under `reads.<alias>`.
+        self.hidden: list[tuple[str, str]] = []
+        self.keys = keys
+        self._single = single
+        self._records: list[StoredRecord | None] | None = None
+        self.places: list[tuple[RecordKey, ...]] = []
+        for key in keys or ():
+            places = visibility.places(datastore, key)
+            self.places.append(() if datastore in visibility.missing else places)
+            if not places:
+                self.hidden.append((datastore, key))
+
+    def refresh(self, stored: Stored) -> bool:
+        """Brings `entry` up to date with the records at `places`, and says whether it changed."""
+        records, limits = stored.records(self.places), stored.limits
+        if self.keys is None or records == self._records:
+            return False
+        items: list[JsonObject | None] = []
+        size = 0
+        for key, record in zip(self.keys, records, strict=True):
+            if record and (size := size + len(record.data)) > limits.input_bytes:
+                raise input_too_large(limits)
+            items.append(_as_read(key, record) if record else None)
+        self._records, self.entry = records, items[0] if self._single else items
+        return True
+
+
+class QueryLookup:
+    """One call's query, once its operands are known."""
+
+    __slots__ = ("_alias", "_found", "_visibility", "entry", "query")
+    hidden = ()
+
+    def __init__(self, alias: str, query: Query, visibility: Visibility) -> None:
+        self.entry: JsonObject = {}
+        self.query = query
+        self._alias = alias
+        self._visibility = visibility
+        self._found: Found | None = None
+
+    def refresh(self, stored: Stored) -> bool:
+        try:
+            found = stored.query(self.query, self._visibility)
+        except TooBroad as refusal:
+            text = f"The read {self._alias!r} {refusal}"
+            reason = f"the read {self._alias!r} is past the limit scanned_records"
+            raise CallFailed("query_too_broad", text, reason) from None
+        except UnfitValue as unfit:
+            reason = f"the read {self._alias!r} met a value that does not fit its {unfit.field}"
+            text = f"The read {self._alias!r} {unfit}"
+            raise CallFailed("executor_failed", text, reason) from None
+        if found.next_cursor and self.query.limit == EVERY_MATCH:
+            raise CallFailed(
+                "query_too_broad",
+                f"The matches of the read {self._alias!r} come to more than "
+                f"{stored.limits.input_bytes} bytes (the limit input_bytes). Give it narrower "
+                "conditions, or a limit and a cursor.",
+                f"the read {self._alias!r} is past the limit input_bytes",
+            )
+        if found.next_cursor and len(found.matches) < self.query.limit:
+            raise input_too_large(stored.limits)
+        if found == self._found:
+            return False
+        records = [_as_read(match.place.key, match.record) for match in found.matches]
+        entry = found.totals | {"next_cursor": found.next_cursor, "records": records}
+        self._found, self.entry = found, dict(sorted(entry.items()))
+        return True
+
+
+Lookup = RecordLookup | CounterLookup | QueryLookup
+
+
+def _as_read(key: str, record: StoredRecord) -> JsonObject:
+    """Canonical already here, since an expression such as `keys(@)` sees the order of keys."""
+    return {"data": decode(canonical(record.data)), "etag": record.etag, "key": key}
+
+
+def input_too_large(limits: Limits) -> CallFailed:
+    return CallFailed(
+        "invalid_arguments",
+        f"The arguments and the records read come to more than {limits.input_bytes} bytes "
+        "(the limit input_bytes). Ask for less at once.",
+        "its input is past the limit input_bytes",
+    )

@@ -1,0 +1,11 @@
+"""Runs untrusted WebAssembly, from bytes to bytes, within a budget. Synchronous and thread-safe.
+
+`program` is the way in. `admission` and `binary` examine an upload and `modules` runs it, while
+`interpreters` runs source. `wasi` is all that a guest can reach, and `world` is its
+randomness. `outcome` says how a run ended and `watchdog` ends those that are late. `settings`
+configures wasmtime, and only `native` touches its C API.
+"""
+
+from greenroom.sandbox.program import Sandbox
+
+__all__ = ["Sandbox"]

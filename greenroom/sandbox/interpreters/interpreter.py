@@ -1,0 +1,109 @@
+"""An interpreter that is ready for use, from the cache or from a build."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import wasmtime
+
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.source import Language
+from greenroom.sandbox.interpreters import cache, packages
+from greenroom.sandbox.layout import HOST, Layout
+from greenroom.sandbox.native import Machine
+from greenroom.sandbox.watchdog import Watchdog
+
+log = logging.getLogger("greenroom.interpreters")
+
+_BUILD_SECONDS = 900
+_POLL_SECONDS = 0.1
+
+
+class Interpreter:
+    def __init__(
+        self, engine: wasmtime.Engine, modules: list[wasmtime.Module], layout: Layout
+    ) -> None:
+        self._engine = engine
+        self._modules = modules
+        self._layout = layout
+        self._host_functions = {
+            name: signature
+            for module, imports in zip(modules, layout.imports, strict=True)
+            if any(provider == HOST for provider, _ in imports)
+            for (provider, name), wanted in zip(imports, module.imports, strict=True)
+            if provider == HOST and isinstance(signature := wanted.type, wasmtime.FuncType)
+        }
+        # Never entered: snapshots are differences from its memory.
+        self.pristine = self.new_machine()
+
+    def new_machine(self) -> Machine:
+        return Machine(self._engine, self._modules, self._layout, self._host_functions)
+
+
+def open_interpreter(engine: wasmtime.Engine, language: Language, stop: Watchdog) -> Interpreter:
+    packages.require(language)
+    archive = cache.archive_for(language)
+    if found := cache.read(engine, archive):
+        return Interpreter(engine, *found)
+    with tempfile.TemporaryDirectory(prefix="greenroom-", ignore_cleanup_errors=True) as work:
+        wait = "about a minute" if language == "python" else "a few seconds"
+        log.warning("Preparing the %s interpreter, which takes %s.", language, wait)
+        spare = Path(work, archive.name)
+        _build(language, archive if cache.can_keep(archive) else spare, spare, stop)
+        if spare.exists():
+            log.warning("It cannot be kept: %s is not both private and writable.", archive.parent)
+        if found := cache.read(engine, spare if spare.exists() else archive):
+            return Interpreter(engine, *found)
+    raise _unavailable(language, "what was built could not be read")
+
+
+def _build(language: Language, archive: Path, spare: Path, stop: Watchdog) -> None:
+    work = spare.parent
+    command = [sys.executable, "-P", "-m", f"{__package__}.building", language]
+    search_path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path if folder)
+    environment = os.environ | {"PYTHONPATH": search_path, "TMPDIR": str(work), "TMP": str(work)}
+    deadline = time.monotonic() + _BUILD_SECONDS
+    with subprocess.Popen(
+        [*command, archive, spare],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=work,
+        env=environment,
+        errors="replace",
+        start_new_session=True,
+    ) as builder:
+        try:
+            output = _wait_for(builder, deadline, stop)
+        finally:
+            if builder.poll() is None:
+                _kill(builder)
+    if output is None:
+        raise _unavailable(language, "its build was stopped")
+    if builder.returncode:
+        log.error("The build of the %s interpreter failed:\n%s", language, output)
+        raise _unavailable(language, "its build failed, and the log says why")
+
+
+def _wait_for(builder: "subprocess.Popen[str]", deadline: float, stop: Watchdog) -> str | None:
+    while not stop.interrupted and time.monotonic() < deadline:
+        with suppress(subprocess.TimeoutExpired):
+            return builder.communicate(timeout=_POLL_SECONDS)[0]
+    return None
+
+
+def _kill(builder: "subprocess.Popen[str]") -> None:
+    if sys.platform == "win32":
+        builder.kill()
+    else:
+        os.killpg(builder.pid, signal.SIGKILL)  # With the tool that it has started.
+
+
+def _unavailable(language: Language, reason: str) -> GreenroomError:
+    return GreenroomError("unavailable", f"The {language} interpreter is not ready: {reason}.")

@@ -1,0 +1,67 @@
+"""CPython's side of `python_guest/guest.wit`, in the canonical ABI of components."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+
+import msgspec
+
+from greenroom.sandbox.interpreters.guest import Guest
+from greenroom.sandbox.wasi import STDERR_BYTES
+
+_STEPS_PER_ZONE = 200
+_LONGEST_ZONE_NAME = 100
+
+
+class PythonGuest(Guest):
+    def load(self, files: Mapping[str, str], settings: dict[str, object]) -> bytes:
+        return self._enter("load", msgspec.json.encode(settings | {"files": files}))
+
+    def run(self, stdin: bytes) -> bytes:
+        return self._enter("run", stdin)
+
+    def log(self, at: int, size: int) -> None:
+        self.process.log(self._read(at, min(size, STDERR_BYTES)))
+
+    def zone(self, at: int, size: int, result: int) -> None:
+        """A time zone's rules, nothing if there is none, or the list of zones for no name."""
+        self.process.spend(_STEPS_PER_ZONE)
+        name = self._read(at, min(size, _LONGEST_ZONE_NAME)).decode(errors="replace")
+        if not name:
+            found = _zone_list()
+        elif name in _zone_names():
+            found = resources.files("tzdata").joinpath(f"zoneinfo/{name}").read_bytes()
+        else:
+            found = b""
+        self._give(found, result)
+
+    def now(self, result: int) -> None:
+        self._give(self._time(), result)
+
+    def draw(self, stream: int, count: int, result: int) -> None:
+        self._give(self._random_bytes(stream, count), result)
+
+    def _give(self, data: bytes, result: int) -> None:
+        at, size = self._put(data)
+        self._write_word(result, at)
+        self._write_word(result + 4, size)
+
+    def _enter(self, export: str, request: bytes) -> bytes:
+        result = self._work(export, *self._put(request))
+        reply = self._read_reply(self._read_word(result), self._read_word(result + 4))
+        # The result lies on the stack until this, and resetting the memory would not pop it.
+        self._call(f"cabi_post_{export}", result)
+        return reply
+
+    def _allocate(self, size: int) -> int:
+        return self._call("cabi_realloc", 0, 0, 1, size)
+
+
+@cache
+def _zone_list() -> bytes:
+    return resources.files("tzdata").joinpath("zones").read_bytes()
+
+
+@cache
+def _zone_names() -> frozenset[str]:
+    return frozenset(_zone_list().decode().split())

@@ -1,0 +1,135 @@
+"""What a guest answers to a load or a run, and how a failure is told to each audience.
+
+A reply is one letter, and what belongs to it:
+
+    R  the output          E  a `Report` of an exception, as JSON
+    M  out of memory       W  operations, from a function that declares no writes
+    L  a late operation    P  a promise that nothing can settle
+
+An exception's message may quote records, so only the logs get it. A caller is told the type and the
+place. Whoever saves the source is told all, since its top level has seen no records.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.runs import Budget
+from greenroom.runtime.source import Source
+from greenroom.sandbox import outcome
+from greenroom.sandbox.interpreters.typescript import LineMap
+
+_FRAME = re.compile(
+    r"    at (?:(?P<name>.*?) \()?(?P<file>.+):(?P<line>\d{1,9}):(?P<column>\d{1,9})\)?"
+)
+_FRAMES = 10
+_STACK_CHARACTERS = 16_000
+
+_HINTS = {
+    "clock": 'It asked for the time: declare "context": ["now"], or pass the time as an argument.',
+    "randomness": (
+        'It asked for randomness: declare "context": ["random"], or pass a seed as an argument.'
+    ),
+    "condition": "It gave an option such as if_match no value: give it one, or leave it out.",
+    "locale": (
+        "It asked for a locale or a time zone, and JavaScript here has no Intl: "
+        "format and compare without one, or use Python's zoneinfo."
+    ),
+    "rejection": "That rejected a promise which nothing handled. An await is missing.",
+}
+_LOAD_ADVICE = {
+    "ModuleNotFoundError|ReferenceError: Error resolving module": (
+        "A library must be among the function's files, where a manifest's include can put it"
+    ),
+    "ReferenceError: (require|module|exports) is not defined": "Use import and export",
+}
+
+
+class Report(Struct):
+    type: str | None  # None where JavaScript threw something other than an Error.
+    message: str
+    traceback: str
+    hint: (
+        Literal["clock", "randomness", "counter", "json", "condition", "locale", "rejection"] | None
+    )
+    file: str | None = None
+    line: int | None = None
+    stack: str = ""  # From JavaScript, in place of the file, the line and the traceback's frames.
+
+    @property
+    def place(self) -> str | None:
+        return f"{self.file}, line {self.line}" if self.file and self.line else self.file
+
+    @property
+    def problem(self) -> str:
+        if self.type is None:
+            return f"it threw {self.message}, which is not an Error"
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def read_report(reply: bytes, source: Source, scripts: Mapping[str, str]) -> Report:
+    try:
+        report = msgspec.json.decode(reply[1:], type=Report)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return Report("an error that cannot be described", "", "", None)
+    if report.type is not None and not re.fullmatch(r"[\w$]{1,100}", report.type):
+        report.type = "an error"
+    if report.file not in source.files:
+        report.file = report.line = None
+    maps: dict[str, LineMap] = {}
+    lines = report.stack[:_STACK_CHARACTERS].splitlines()
+    frames = (_FRAME.fullmatch(line[:1000]) for line in lines)
+    for frame in [frame for frame in frames if frame and frame["file"] in scripts][:_FRAMES]:
+        file, line = frame["file"], int(frame["line"])
+        if scripts[file] != source.files[file]:
+            maps[file] = maps.get(file) or LineMap(source.files[file], scripts[file])
+            line = maps[file].original_line(line, int(frame["column"]))
+        if report.file is None:
+            report.file, report.line = file, line
+        report.traceback += f"    at {frame['name'] or '<anonymous>'} ({file}:{line})\n"
+    return report
+
+
+def load_problem(report: Report) -> str:
+    problem = report.problem.rstrip(". ")
+    advice = (text for pattern, text in _LOAD_ADVICE.items() if re.match(pattern, problem))
+    return ". ".join([problem, *advice])
+
+
+def raised(report: Report) -> CallFailed:
+    if report.hint == "json":
+        text = f"The function's output is not JSON: it has {one_line(report.message[:200])}."
+        return CallFailed("invalid_output", text, "its output is not JSON")
+    where = f" in {report.place}" if report.place else ""
+    if report.hint == "counter":
+        advice = "It called call.counter without a read of kind counter for it among its reads."
+    else:
+        advice = _HINTS.get(report.hint or "", "Check the arguments before trying again.")
+    what = f"raised {report.type}" if report.type else "threw a value that is not an Error"
+    return CallFailed(
+        "executor_failed", f"The function {what}{where}. {advice}", f"it {what}{where}"
+    )
+
+
+def failure(reply: bytes, budget: Budget) -> CallFailed:
+    """For a reply that is neither output nor a report."""
+    match reply:
+        case b"M":
+            return outcome.out_of_memory(budget)
+        case b"W":
+            text = "made operations, and its definition declares no writes"
+        case b"L":
+            text = "added an operation after run had returned. An await is missing"
+        case b"P":
+            text = "awaited a promise that nothing can settle"
+        case _:
+            text = "broke the code that reports its result"
+    return CallFailed("executor_failed", f"The function {text}.", f"it {text}")
