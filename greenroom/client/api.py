@@ -50,96 +50,74 @@ class Accounts(Part[Mode]):
 
 
 class Agents(Part[Mode]):
-    create = Method(
-        lambda: handle.chat.toolsets.Agents.create, Endpoint("POST /agents", Agent, "name")
-    )
-    delete = Method(
-        lambda: handle.chat.toolsets.Agents.delete, Endpoint("DELETE /agents/{name}", None, "name")
-    )
-    get = Method(
-        lambda: handle.chat.toolsets.Agents.get, Endpoint("GET /agents/{name}", Agent, "name")
-    )
-    list = Method(lambda: handle.chat.toolsets.Agents.list, Endpoint("GET /agents", Page[Agent]))
-    update = Method(
-        lambda: handle.chat.toolsets.Agents.update, Endpoint("PATCH /agents/{name}", Agent, "name")
-    )
+    create = Method(lambda: handle.Agents.create, Endpoint("POST /agents", Agent, "name"))
+    delete = Method(lambda: handle.Agents.delete, Endpoint("DELETE /agents/{name}", None, "name"))
+    get = Method(lambda: handle.Agents.get, Endpoint("GET /agents/{name}", Agent, "name"))
+    list = Method(lambda: handle.Agents.list, Endpoint("GET /agents", Page[Agent]))
+    update = Method(lambda: handle.Agents.update, Endpoint("PATCH /agents/{name}", Agent, "name"))
 
 
 class Approvals(Part[Mode]):
     approve = composed.owner_only
     decide = composed.owner_only
     get = Method(
-        lambda: handle.effects.approvals.Approvals.get,
-        irregular.OneApproval("GET /approvals/{id}", Approval, "id"),
+        lambda: handle.Approvals.get, irregular.OneApproval("GET /approvals/{id}", Approval, "id")
     )
     list = Method(
-        lambda: handle.effects.approvals.Approvals.list,
-        irregular.Approvals("GET /approvals", Page[Approval]),
+        lambda: handle.Approvals.list, irregular.Approvals("GET /approvals", Page[Approval])
     )
     reject = composed.owner_only
     to_review = composed.owner_only
 
 
 class Audit(Part[Mode]):
-    list = Method(lambda: handle.access.audit.Audit.list, Endpoint("GET /audit", Page[AuditEntry]))
+    list = Method(lambda: handle.Audit.list, Endpoint("GET /audit", Page[AuditEntry]))
     recent_calls = composed.embedded_only
     start_of_latest_calls = composed.embedded_only
 
 
 class Calls(Part[Mode]):
-    get = Method(
-        lambda: handle.transactions.calls.Calls.get, Endpoint("GET /calls/{id}", KeptCall, "id")
-    )
-    list = Method(
-        lambda: handle.transactions.calls.Calls.list, Endpoint("GET /calls", Page[CallSummary])
-    )
+    get = Method(lambda: handle.Calls.get, Endpoint("GET /calls/{id}", KeptCall, "id"))
+    list = Method(lambda: handle.Calls.list, Endpoint("GET /calls", Page[CallSummary]))
 
 
 class Chat(Part[Mode]):
     complete = Method(
-        lambda: handle.chat.conversations.Chat.complete,
+        lambda: handle.Chat.complete,
         irregular.Completion("POST /v1/chat/completions", dict[str, Any], slow=True),
     )
-    models = Method(
-        lambda: handle.chat.conversations.Chat.models, Endpoint("GET /v1/models", Page[ChatModel])
-    )
+    models = Method(lambda: handle.Chat.models, Endpoint("GET /v1/models", Page[ChatModel]))
     streaming = composed.streaming
 
 
 class Datastores(Part[Mode]):
     batch = Method(
-        lambda: handle.transactions.datastores.Datastores.batch,
+        lambda: handle.Datastores.batch,
         irregular.Batch("POST /datastores/batch", BatchResult, "operations", keyed=True),
     )
     create = Method(
-        lambda: handle.transactions.datastores.Datastores.create,
-        Endpoint("POST /datastores", Datastore, "name"),
+        lambda: handle.Datastores.create, Endpoint("POST /datastores", Datastore, "name")
     )
     delete = Method(
-        lambda: handle.transactions.datastores.Datastores.delete,
-        Endpoint("DELETE /datastores/{name}", None, "name"),
+        lambda: handle.Datastores.delete, Endpoint("DELETE /datastores/{name}", None, "name")
     )
     get = Method(
-        lambda: handle.transactions.datastores.Datastores.get,
-        Endpoint("GET /datastores/{name}", Datastore, "name"),
+        lambda: handle.Datastores.get, Endpoint("GET /datastores/{name}", Datastore, "name")
     )
-    list = Method(
-        lambda: handle.transactions.datastores.Datastores.list,
-        Endpoint("GET /datastores", Page[Datastore]),
-    )
+    list = Method(lambda: handle.Datastores.list, Endpoint("GET /datastores", Page[Datastore]))
     raise_counter = Method(
-        lambda: handle.transactions.datastores.Datastores.raise_counter,
+        lambda: handle.Datastores.raise_counter,
         Endpoint("PUT /datastores/{name}/counters/{counter*}", Counter, "name counter at_least"),
     )
     update = Method(
-        lambda: handle.transactions.datastores.Datastores.update,
+        lambda: handle.Datastores.update,
         Endpoint("PATCH /datastores/{name}", Datastore, "name", slow=True),
     )
 
 
 class Deployments(Part[Mode]):
     apply = Method(
-        lambda: handle.deployments.Deployments.apply,
+        lambda: handle.Deployments.apply,
         irregular.Project("POST /deployments", Deployment, slow=True),
     )
 
@@ -148,8 +126,7 @@ class Events(Part[Mode]):
     follow = Stream(composed.follow)
     latest = composed.embedded_only
     list = Method(
-        lambda: handle.effects.events.Events.list,
-        Endpoint("GET /datastores/{name}/events", Page[Event], "name"),
+        lambda: handle.Events.list, Endpoint("GET /datastores/{name}/events", Page[Event], "name")
     )
 
 
@@ -161,94 +138,78 @@ class Export(Part[Mode]):
 
 class Files(Part[Mode]):
     create = Method(
-        lambda: handle.transactions.files.Files.create,
-        irregular.Upload("POST /files", File, "file filename"),
+        lambda: handle.Files.create, irregular.Upload("POST /files", File, "file filename")
     )
-    delete = Method(
-        lambda: handle.transactions.files.Files.delete, Endpoint("DELETE /files/{id}", None, "id")
-    )
-    get = Method(
-        lambda: handle.transactions.files.Files.get, Endpoint("GET /files/{id}", File, "id")
-    )
-    list = Method(lambda: handle.transactions.files.Files.list, Endpoint("GET /files", Page[File]))
+    delete = Method(lambda: handle.Files.delete, Endpoint("DELETE /files/{id}", None, "id"))
+    get = Method(lambda: handle.Files.get, Endpoint("GET /files/{id}", File, "id"))
+    list = Method(lambda: handle.Files.list, Endpoint("GET /files", Page[File]))
 
 
 class Functions(Part[Mode]):
     create = Method(
-        lambda: handle.transactions.functions.Functions.create,
+        lambda: handle.Functions.create,
         irregular.NewFunction("POST /functions", Function, "name", slow=True),
     )
     create_version = Method(
-        lambda: handle.transactions.functions.Functions.create_version,
+        lambda: handle.Functions.create_version,
         irregular.NewVersion("POST /functions/{id}/versions", Function, "id", slow=True),
     )
-    delete = Method(
-        lambda: handle.transactions.functions.Functions.delete,
-        Endpoint("DELETE /functions/{id}", None, "id"),
-    )
-    deploy = Method(lambda: handle.transactions.functions.Functions.deploy, composed.deploy)
-    get = Method(
-        lambda: handle.transactions.functions.Functions.get,
-        Endpoint("GET /functions/{id}", Function, "id"),
-    )
+    delete = Method(lambda: handle.Functions.delete, Endpoint("DELETE /functions/{id}", None, "id"))
+    deploy = Method(lambda: handle.Functions.deploy, composed.deploy)
+    get = Method(lambda: handle.Functions.get, Endpoint("GET /functions/{id}", Function, "id"))
     latest_versions = composed.embedded_only
-    list = Method(
-        lambda: handle.transactions.functions.Functions.list,
-        Endpoint("GET /functions", Page[Function]),
-    )
+    list = Method(lambda: handle.Functions.list, Endpoint("GET /functions", Page[Function]))
     list_live = composed.embedded_only
     replay = Method(
-        lambda: handle.transactions.functions.Functions.replay,
+        lambda: handle.Functions.replay,
         Endpoint("POST /functions/{id}/replay", Replay, "id", slow=True),
     )
     source = Method(
-        lambda: handle.transactions.functions.Functions.source,
+        lambda: handle.Functions.source,
         Endpoint("GET /functions/{id}/source", FunctionSource, "id"),
     )
     update = Method(
-        lambda: handle.transactions.functions.Functions.update,
+        lambda: handle.Functions.update,
         Endpoint("PATCH /functions/{id}", Function, "id", slow=True),
     )
     update_as_seen = composed.embedded_only
     versions = Method(
-        lambda: handle.transactions.functions.Functions.versions,
+        lambda: handle.Functions.versions,
         Endpoint("GET /functions/{id}/versions", Page[Function], "id"),
     )
 
 
 class Keys(Part[Mode]):
     create = Method(
-        lambda: handle.access.keys.Keys.create,
+        lambda: handle.Keys.create,
         Endpoint("POST /api/v2/keys/create", NewKey, "workspace_id name"),
     )
     list = Method(
-        lambda: handle.access.keys.Keys.list,
+        lambda: handle.Keys.list,
         Endpoint(
             "POST /api/v2/keys/list", Page[Key], "workspace_id", under="keys", repeatable=True
         ),
     )
     revoke = Method(
-        lambda: handle.access.keys.Keys.revoke,
-        Endpoint("POST /api/v2/keys/revoke", Key, "key_id", under="key"),
+        lambda: handle.Keys.revoke, Endpoint("POST /api/v2/keys/revoke", Key, "key_id", under="key")
     )
 
 
 class Memories(Part[Mode]):
     add = Method(
-        lambda: handle.knowledge.memories.Memories.add,
-        Endpoint("POST /api/v2/memories/add", Accepted, keyed=True),
+        lambda: handle.Memories.add, Endpoint("POST /api/v2/memories/add", Accepted, keyed=True)
     )
     add_fact = composed.embedded_only
     delete = Method(
-        lambda: handle.knowledge.memories.Memories.delete,
+        lambda: handle.Memories.delete,
         Endpoint("POST /api/v2/memories/delete", bool, "memory_id", under="deleted"),
     )
     get = Method(
-        lambda: handle.knowledge.memories.Memories.get,
+        lambda: handle.Memories.get,
         Endpoint("POST /api/v2/memories/get", Memory, "memory_id", under="record", repeatable=True),
     )
     history = Method(
-        lambda: handle.knowledge.memories.Memories.history,
+        lambda: handle.Memories.history,
         Endpoint(
             "POST /api/v2/memories/history",
             list[Memory],
@@ -258,19 +219,19 @@ class Memories(Part[Mode]):
         ),
     )
     list = Method(
-        lambda: handle.knowledge.memories.Memories.list,
+        lambda: handle.Memories.list,
         Endpoint("POST /api/v2/memories/list", MemoryPage, repeatable=True),
     )
     recall = Method(
-        lambda: handle.knowledge.memories.Memories.recall,
+        lambda: handle.Memories.recall,
         Endpoint("POST /api/v2/memories/recall", Recalled, repeatable=True),
     )
     search = Method(
-        lambda: handle.knowledge.memories.Memories.search,
+        lambda: handle.Memories.search,
         Endpoint("POST /api/v2/memories/search", Hits, repeatable=True),
     )
     update = Method(
-        lambda: handle.knowledge.memories.Memories.update,
+        lambda: handle.Memories.update,
         Endpoint("POST /api/v2/memories/update", Memory, "memory_id content", under="record"),
     )
 
@@ -284,11 +245,11 @@ class ProcedureReview(Part[Mode]):
 
 class Procedures(Part[Mode]):
     create = Method(
-        lambda: handle.knowledge.procedures.Procedures.create,
+        lambda: handle.Procedures.create,
         Endpoint("POST /api/v2/procedures/create", Procedure, under="procedure"),
     )
     get = Method(
-        lambda: handle.knowledge.procedures.Procedures.get,
+        lambda: handle.Procedures.get,
         Endpoint(
             "POST /api/v2/procedures/get",
             Procedure,
@@ -298,7 +259,7 @@ class Procedures(Part[Mode]):
         ),
     )
     history = Method(
-        lambda: handle.knowledge.procedures.Procedures.history,
+        lambda: handle.Procedures.history,
         Endpoint(
             "POST /api/v2/procedures/history",
             list[Revision],
@@ -308,29 +269,29 @@ class Procedures(Part[Mode]):
         ),
     )
     list = Method(
-        lambda: handle.knowledge.procedures.Procedures.list,
+        lambda: handle.Procedures.list,
         Endpoint("POST /api/v2/procedures/list", ProcedurePage, repeatable=True),
     )
     list_retired = composed.owner_only
     retire = Method(
-        lambda: handle.knowledge.procedures.Procedures.retire,
+        lambda: handle.Procedures.retire,
         Endpoint("POST /api/v2/procedures/retire", Procedure, "procedure_id", under="procedure"),
     )
     retire_as_seen = composed.owner_only
     revise = composed.owner_only
     search = Method(
-        lambda: handle.knowledge.procedures.Procedures.search,
+        lambda: handle.Procedures.search,
         Endpoint("POST /api/v2/procedures/search", ProcedureHits, "query", repeatable=True),
     )
     update = Method(
-        lambda: handle.knowledge.procedures.Procedures.update,
+        lambda: handle.Procedures.update,
         Endpoint("POST /api/v2/procedures/update", Procedure, "procedure_id", under="procedure"),
     )
 
 
 class Records(Part[Mode]):
     delete = Method(
-        lambda: handle.transactions.records.Records.delete,
+        lambda: handle.Records.delete,
         Endpoint(
             "DELETE /datastores/{datastore}/records/{key*}",
             None,
@@ -339,11 +300,11 @@ class Records(Part[Mode]):
         ),
     )
     forget_history = Method(
-        lambda: handle.transactions.records.Records.forget_history,
+        lambda: handle.Records.forget_history,
         Endpoint("DELETE /datastores/{datastore}/history/{key*}", None, "datastore key"),
     )
     get = Method(
-        lambda: handle.transactions.records.Records.get,
+        lambda: handle.Records.get,
         irregular.RecordOrNone(
             "GET /datastores/{datastore}/records/{key*}",
             Record | None,
@@ -352,15 +313,15 @@ class Records(Part[Mode]):
         ),
     )
     history = Method(
-        lambda: handle.transactions.records.Records.history,
+        lambda: handle.Records.history,
         Endpoint("GET /datastores/{datastore}/history/{key*}", Page[HistoryEntry], "datastore key"),
     )
     list = Method(
-        lambda: handle.transactions.records.Records.list,
+        lambda: handle.Records.list,
         Endpoint("GET /datastores/{datastore}/records", Page[Record], "datastore"),
     )
     put = Method(
-        lambda: handle.transactions.records.Records.put,
+        lambda: handle.Records.put,
         Endpoint(
             "PUT /datastores/{datastore}/records/{key*}",
             Record,
@@ -369,7 +330,7 @@ class Records(Part[Mode]):
         ),
     )
     query = Method(
-        lambda: handle.transactions.records.Records.query,
+        lambda: handle.Records.query,
         Endpoint("POST /datastores/{datastore}/query", QueryPage, "datastore", repeatable=True),
     )
 
@@ -388,130 +349,102 @@ class Review(Part[Mode]):
 
 
 class Schedules(Part[Mode]):
-    delete = Method(
-        lambda: handle.effects.schedules.Schedules.delete,
-        Endpoint("DELETE /schedules/{id}", None, "id"),
-    )
-    list = Method(
-        lambda: handle.effects.schedules.Schedules.list, Endpoint("GET /schedules", Page[Schedule])
-    )
+    delete = Method(lambda: handle.Schedules.delete, Endpoint("DELETE /schedules/{id}", None, "id"))
+    list = Method(lambda: handle.Schedules.list, Endpoint("GET /schedules", Page[Schedule]))
     retry = Method(
-        lambda: handle.effects.schedules.Schedules.retry,
-        Endpoint("POST /schedules/{id}/retry", Schedule, "id"),
+        lambda: handle.Schedules.retry, Endpoint("POST /schedules/{id}/retry", Schedule, "id")
     )
 
 
 class Subjects(Part[Mode]):
     create_token = Method(
-        lambda: handle.access.subjects.Subjects.create_token,
+        lambda: handle.Subjects.create_token,
         Endpoint("POST /subject-tokens", SubjectToken, "subject", repeatable=True),
     )
-    erase = Method(
-        lambda: handle.access.subjects.Subjects.erase,
-        Endpoint("DELETE /subjects/{id*}", Erased, "id"),
-    )
+    erase = Method(lambda: handle.Subjects.erase, Endpoint("DELETE /subjects/{id*}", Erased, "id"))
 
 
 class Tasks(Part[Mode]):
     get = Method(
-        lambda: handle.knowledge.tasks.Tasks.get,
-        Endpoint("GET /api/v2/tasks/{id}", Task, "id", under="task"),
+        lambda: handle.Tasks.get, Endpoint("GET /api/v2/tasks/{id}", Task, "id", under="task")
     )
     list = Method(
-        lambda: handle.knowledge.tasks.Tasks.list,
-        Endpoint("GET /api/v2/tasks", Page[Task], under="tasks"),
+        lambda: handle.Tasks.list, Endpoint("GET /api/v2/tasks", Page[Task], under="tasks")
     )
-    wait = Method(lambda: handle.knowledge.tasks.Tasks.wait, composed.wait)
+    wait = Method(lambda: handle.Tasks.wait, composed.wait)
 
 
 class Tools(Part[Mode]):
     call = Method(
-        lambda: handle.chat.tools.Tools.call,
-        irregular.Call("POST /tools/{name}/call", ToolCall, keyed=True),
+        lambda: handle.Tools.call, irregular.Call("POST /tools/{name}/call", ToolCall, keyed=True)
     )
     call_many = Method(
-        lambda: handle.chat.tools.Tools.call_many,
+        lambda: handle.Tools.call_many,
         irregular.Calls("POST /tools/calls", Page[ToolCall], "calls", keyed=True),
     )
-    list = Method(lambda: handle.chat.tools.Tools.list, irregular.Tools("GET /tools", Page[Any]))
+    list = Method(lambda: handle.Tools.list, irregular.Tools("GET /tools", Page[Any]))
 
 
 class Toolsets(Part[Mode]):
     create = Method(
-        lambda: handle.chat.toolsets.Toolsets.create,
-        Endpoint("POST /toolsets", Toolset, "name tools"),
+        lambda: handle.Toolsets.create, Endpoint("POST /toolsets", Toolset, "name tools")
     )
     delete = Method(
-        lambda: handle.chat.toolsets.Toolsets.delete,
-        Endpoint("DELETE /toolsets/{name}", None, "name"),
+        lambda: handle.Toolsets.delete, Endpoint("DELETE /toolsets/{name}", None, "name")
     )
-    get = Method(
-        lambda: handle.chat.toolsets.Toolsets.get, Endpoint("GET /toolsets/{name}", Toolset, "name")
-    )
-    list = Method(
-        lambda: handle.chat.toolsets.Toolsets.list, Endpoint("GET /toolsets", Page[Toolset])
-    )
+    get = Method(lambda: handle.Toolsets.get, Endpoint("GET /toolsets/{name}", Toolset, "name"))
+    list = Method(lambda: handle.Toolsets.list, Endpoint("GET /toolsets", Page[Toolset]))
     update = Method(
-        lambda: handle.chat.toolsets.Toolsets.update,
-        Endpoint("PATCH /toolsets/{name}", Toolset, "name tools"),
+        lambda: handle.Toolsets.update, Endpoint("PATCH /toolsets/{name}", Toolset, "name tools")
     )
 
 
 class Usage(Part[Mode]):
     calls = composed.embedded_only
-    list = Method(lambda: handle.access.audit.Usage.list, Endpoint("GET /usage", Page[UsageEntry]))
-    summary = Method(
-        lambda: handle.access.audit.Usage.summary, Endpoint("GET /usage/summary", Page[UsageTotal])
-    )
+    list = Method(lambda: handle.Usage.list, Endpoint("GET /usage", Page[UsageEntry]))
+    summary = Method(lambda: handle.Usage.summary, Endpoint("GET /usage/summary", Page[UsageTotal]))
 
 
 class Webhooks(Part[Mode]):
     create = Method(
-        lambda: handle.effects.webhooks.Webhooks.create,
+        lambda: handle.Webhooks.create,
         Endpoint("POST /webhooks", WebhookWithSecret, "name url datastore types"),
     )
     delete = Method(
-        lambda: handle.effects.webhooks.Webhooks.delete,
-        Endpoint("DELETE /webhooks/{name}", None, "name"),
+        lambda: handle.Webhooks.delete, Endpoint("DELETE /webhooks/{name}", None, "name")
     )
     deliveries = Method(
-        lambda: handle.effects.webhooks.Webhooks.deliveries,
+        lambda: handle.Webhooks.deliveries,
         Endpoint("GET /webhooks/{name}/deliveries", Page[Delivery], "name"),
     )
-    get = Method(
-        lambda: handle.effects.webhooks.Webhooks.get,
-        Endpoint("GET /webhooks/{name}", Webhook, "name"),
-    )
-    list = Method(
-        lambda: handle.effects.webhooks.Webhooks.list, Endpoint("GET /webhooks", Page[Webhook])
-    )
+    get = Method(lambda: handle.Webhooks.get, Endpoint("GET /webhooks/{name}", Webhook, "name"))
+    list = Method(lambda: handle.Webhooks.list, Endpoint("GET /webhooks", Page[Webhook]))
     retry = Method(
-        lambda: handle.effects.webhooks.Webhooks.retry,
+        lambda: handle.Webhooks.retry,
         Endpoint("POST /webhooks/{name}/retry", Retried, "name event_ids"),
     )
     rotate = Method(
-        lambda: handle.effects.webhooks.Webhooks.rotate,
+        lambda: handle.Webhooks.rotate,
         Endpoint("POST /webhooks/{name}/rotate", WebhookWithSecret, "name"),
     )
     update = Method(
-        lambda: handle.effects.webhooks.Webhooks.update,
-        Endpoint("PATCH /webhooks/{name}", Webhook, "name"),
+        lambda: handle.Webhooks.update, Endpoint("PATCH /webhooks/{name}", Webhook, "name")
     )
 
 
 class Workspaces(Part[Mode]):
     create = Method(
-        lambda: handle.access.workspaces.Workspaces.create,
+        lambda: handle.Workspaces.create,
         Endpoint("POST /api/v2/workspaces/create", Workspace, "name", under="workspace"),
     )
     list = Method(
-        lambda: handle.access.workspaces.Workspaces.list,
+        lambda: handle.Workspaces.list,
         Endpoint(
             "POST /api/v2/workspaces/list", Page[Workspace], under="workspaces", repeatable=True
         ),
     )
     update = Method(
-        lambda: handle.access.workspaces.Workspaces.update,
+        lambda: handle.Workspaces.update,
         Endpoint("POST /api/v2/workspaces/update", Workspace, "workspace_id", under="workspace"),
     )
 

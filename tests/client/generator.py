@@ -133,8 +133,7 @@ class Writer:
         if full not in ROUTES and full not in COMPOSED:
             raise LookupError(f"{full} has no route. Give it one, or list it in {__file__}.")
         action = f"composed.{name}" if full in COMPOSED else self.endpoint(full, ROUTES[full])
-        home = service.__module__.removeprefix("greenroom.actors.")
-        return f"Method(lambda: {home}.{full}, {action})"
+        return f"Method(lambda: handle.{full}, {action})"
 
     def endpoint(self, full, route):
         signature = route.operation.signature

@@ -33,6 +33,37 @@ from greenroom.runtime.signatures import Signature
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.storage.access.accounts import require_workspace
 
+# The client takes the types of its methods from these.
+__all__ = [
+    "Accounts",
+    "Agents",
+    "Approvals",
+    "Audit",
+    "Calls",
+    "Chat",
+    "Datastores",
+    "Deployments",
+    "Events",
+    "Export",
+    "Files",
+    "Functions",
+    "Handle",
+    "Keys",
+    "Memories",
+    "ProcedureReview",
+    "Procedures",
+    "Records",
+    "Review",
+    "Schedules",
+    "Subjects",
+    "Tasks",
+    "Tools",
+    "Toolsets",
+    "Usage",
+    "Webhooks",
+    "Workspaces",
+]
+
 
 class Handle(Service):
     account = part(Accounts)
