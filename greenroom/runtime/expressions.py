@@ -248,7 +248,7 @@ class _Search(TreeInterpreter):
     def visit_comparator(self, node: _Node, value: Any) -> Any:
         operands = [self.visit(child, value) for child in node["children"]]
         kinds, is_ordering = set(map(type, operands)), node["value"] in _ORDERINGS
-        is_mixed = str in kinds and not kinds.isdisjoint((int, float))
+        is_mixed = _has_text_and_number(operands)
         if self._strict and (is_ordering or is_mixed):
             self._refuse_numbers_as_text(operands)
             if is_ordering and is_mixed:
@@ -281,6 +281,10 @@ class _Search(TreeInterpreter):
             if function.endswith("_by"):
                 ordered = [self.visit(arguments[1].expression, each) for each in ordered]
             self._refuse_numbers_as_text(ordered)
+        if self._strict and function == "contains" and isinstance(arguments[0], list):
+            for each in arguments[0]:
+                if _has_text_and_number(pair := [each, arguments[1]]):
+                    self._refuse_numbers_as_text(pair)
         return self._copied(result) if function == "merge" else result
 
     def _refuse_numbers_as_text(self, values: list[Any]) -> None:
@@ -313,6 +317,11 @@ _VISITORS: dict[str, Callable[[_Search, _Node, Any], Any]] = {
     for name in dir(_Search)
     if name.startswith("visit_")
 }
+
+
+def _has_text_and_number(values: list[Any]) -> bool:
+    kinds = set(map(type, values))
+    return str in kinds and not kinds.isdisjoint((int, float))
 
 
 def _is_no_answer(node: _Node, value: Any, result: Any) -> bool:

@@ -67,9 +67,9 @@ async def test_a_name_that_leads_to_nothing_is_refused(local_shop, source, says)
 
 
 async def test_a_constant_is_shown_with_its_quotes(local_shop):
-    for constant in ("MUG", "hold-17"):
-        with pytest.raises(GreenroomError, match=f"write \"'{constant}'\""):
-            await local_shop.functions.create("f", **reading(constant))
+    for source, text in {"MUG": "MUG", "hold-17": "hold-17", '"MUG"': "MUG"}.items():
+        with pytest.raises(GreenroomError, match=f"write \"'{text}'\""):
+            await local_shop.functions.create("f", **reading(source))
 
 
 async def test_every_name_that_can_be_there_is_accepted(local_shop):
@@ -125,6 +125,7 @@ async def test_a_stored_version_is_listed_by_check_and_goes_on_working(database_
         "default/cancel, version 1 (live): closed to persons",
         "default/claim, version 1 (live): would be refused",
     ]
+    assert "If this version does state it, all is well." in checked.stdout
 
     async with open_in(database_url) as runtime:
         shop = await runtime.workspace()

@@ -398,7 +398,8 @@ def quoting_hint(field: str, source: str) -> str:
     """For an expression that makes no sense, and may be a constant that lacks its quotes."""
     takes_text = ".where" in field or field.endswith((".key", ".counter"))
     if takes_text and re.fullmatch(r"[^'`(]*", source):
-        return f" For the text itself, write \"'{printable(source)}'\"."
+        text = source.strip('"')  # To JMESPath, double quotes mark a name.
+        return f" For the text itself, write \"'{printable(text)}'\"."
     return ""
 
 

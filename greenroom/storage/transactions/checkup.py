@@ -33,11 +33,11 @@ async def about_versions(reader: Reader) -> list[Finding]:
 
 
 def _remarks(version: Definition) -> Iterator[tuple[str, str]]:
-    # What is stored does not tell whether `runs_as: caller` was stated or left out.
     is_deliberate = version.runs_as == "backend" or version.callers is not None
     for error in pitfalls(version, states_runs_as=is_deliberate):
         if error.field == "runs_as":
-            yield "would be refused, unless it stated runs_as", error.message
+            doubt = "If this version does state it, all is well. What is stored does not tell."
+            yield "would be refused, unless it stated runs_as", f"{error.message} {doubt}"
         else:
             yield "would be refused", error.message
     if version.callers is None and not version.internal and "persons" not in version.admitted:
