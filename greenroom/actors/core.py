@@ -98,7 +98,7 @@ async def open_core(
 
         sandbox = environment.sandbox(
             max_memory_bytes=limits.max_memory_bytes,
-            concurrent_runs=RUN_THREADS + LOCKED_RUN_THREADS,
+            concurrent_runs=RUN_THREADS + LOCKED_RUN_THREADS + 1,  # One is the event loop's.
         )
         stack.callback(sandbox.close)
         compilers = await threads("the compiler", COMPILERS)

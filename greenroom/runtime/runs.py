@@ -46,5 +46,9 @@ class Program(Protocol):
 
     size_bytes: int
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether a run can start at once, with nothing to wait for and nothing slow to set up."""
+
     def run(self, stdin: bytes, budget: Budget, world: World = EMPTY) -> Run:
         """Whatever the guest does is a result, never an exception."""

@@ -44,6 +44,10 @@ class ModuleProgram:
         self._was_brief = False
         self._always_small = module.initial_memory_bytes <= _SPRINT_MEMORY_BYTES
 
+    @property
+    def is_warm(self) -> bool:
+        return self._always_small and not self._slots.empty()
+
     def run(self, stdin: bytes, budget: Budget, world: World = EMPTY) -> Run:
         """Whatever the guest does is a result, never an exception."""
         if self._module.initial_memory_bytes > budget.memory_bytes:
@@ -51,7 +55,7 @@ class ModuleProgram:
         deadline = time.monotonic() + budget.seconds
         if self._was_brief and self._always_small:
             run = self._attempt(stdin, budget, world, deadline, sprint=True)
-            if run.fuel_used < _SPRINT_FUEL:
+            if run.fuel_used < _SPRINT_FUEL or budget.fuel <= _SPRINT_FUEL:
                 return run
         with self._watchdog.watching(deadline):
             return self._attempt(stdin, budget, world, deadline, sprint=False)

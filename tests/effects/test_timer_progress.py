@@ -69,6 +69,8 @@ async def slow_reader_of_busy_data(url, seconds):
     clock, sold = SkippingClock(), threading.Semaphore(0)
 
     class Slow:
+        is_warm = False  # It blocks, so it must run on a thread.
+
         def __init__(self, real):
             self._real, self.size_bytes = real, real.size_bytes
 

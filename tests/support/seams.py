@@ -114,6 +114,8 @@ def sandbox_that(before):
     """A real sandbox that calls `before(stdin)`, on the run's thread, ahead of each run."""
 
     class Program:
+        is_warm = False  # It may block, so it must run on a thread.
+
         def __init__(self, real):
             self._real, self.size_bytes = real, real.size_bytes
 

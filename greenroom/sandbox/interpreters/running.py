@@ -45,6 +45,10 @@ class IdleMachines:
         self._busy: list[Resettable] = []
         self._others: list[Resettable] = []
 
+    def has(self, snapshot: Snapshot) -> bool:
+        with self._lock:
+            return any(kept.snapshot is snapshot for kept in (*self._busy, *self._others))
+
     def take(self, snapshot: Snapshot) -> Resettable | None:
         with self._lock:
             for machines in (self._busy, self._others):
@@ -92,13 +96,17 @@ class SourceProgram:
         self._brief_runs = 0
         self._ran_at = -math.inf
 
+    @property
+    def is_warm(self) -> bool:
+        return self._idle.has(self._snapshot)
+
     def run(self, stdin: bytes, budget: Budget, world: World = EMPTY) -> Run:
         if self._snapshot.memory_bytes > budget.memory_bytes:
             return Run(b"", b"", 0, 0, outcome.out_of_memory(budget))
         deadline = time.monotonic() + budget.seconds
         if self._brief_runs >= _BRIEF_RUNS_BEFORE_SPRINT:
             run = self._attempt(stdin, budget, world, deadline, sprint=True)
-            if run.fuel_used < _SPRINT_FUEL:
+            if run.fuel_used < _SPRINT_FUEL or budget.fuel <= _SPRINT_FUEL:
                 return run
         with self._watchdog.watching(deadline):
             return self._attempt(stdin, budget, world, deadline, sprint=False)
