@@ -20,12 +20,12 @@ from rig import Cluster, fresh_database, medians, server_process, show_ratio, sq
 from greenroom.cli.collector import tune_collector
 from greenroom.cli.loadtest.shops import Shop
 from greenroom.storage.engine.statements import SCHEMA_VERSION
-from tests.effects.test_emit import emit, furnish
 from tests.support.checkouts import until
+from tests.support.events import emit, furnish
+from tests.support.functions import apply
 from tests.support.receivers import accept, dead_url, hang, receiving
 from tests.support.seams import open_in, storage_that
 from tests.support.servers import client
-from tests.transactions.test_reads_and_writes import apply
 
 
 @asynccontextmanager

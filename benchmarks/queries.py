@@ -19,8 +19,8 @@ from workloads import per_second
 
 import greenroom
 from greenroom.cli.collector import tune_collector
-from tests.queries.rig import booking, keys_of, register_booking, until_ready
 from tests.support.checkouts import stock_shop
+from tests.support.queries import booking, keys_of, register_booking, until_ready
 
 BY_CUSTOMER = {"fields": ["customer", "placed_at"]}
 CALLS = 3000

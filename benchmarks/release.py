@@ -18,7 +18,7 @@ import trio
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
 
-from tests.releases import trees  # noqa: E402
+from tests.support.releases import trees  # noqa: E402
 
 
 class Tree(NamedTuple):

@@ -1,23 +1,15 @@
 """Real databases. A test that asks for `database_url` runs once on each."""
 
 import os
-import secrets
-from contextlib import contextmanager
 
 import pytest
 
-from tests.support.databases import sql
+from tests.support.databases import new_schema
+from tests.support.marks import unavailable
 from tests.support.pooler import PGBOUNCER, behind_pgbouncer
 from tests.support.postgres_cluster import Cluster, find_binaries
 from tests.support.seams import Gate, SetClock, open_in
 from tests.support.servers import client, serving
-
-
-def unavailable(reason):
-    """A missing program skips its tests in plain sight, and fails them in CI."""
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")
@@ -29,15 +21,6 @@ def postgres_server():
         unavailable("install PostgreSQL, or set GREENROOM_TEST_POSTGRES to a URL")
     with Cluster() as cluster:
         yield cluster.url
-
-
-@contextmanager
-def new_schema(postgres_server):
-    """A schema of its own is as empty as a database, and much quicker to make."""
-    schema = f"test_{secrets.token_hex(6)}"
-    sql(postgres_server, f"CREATE SCHEMA {schema}")
-    yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
-    sql(postgres_server, f"DROP SCHEMA {schema} CASCADE")
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import trio
 from greenroom.actors.access.tuning import AccessTuning
 from greenroom.runtime.access.accounts import LOGIN_MS, THROTTLE_MS
 from greenroom.runtime.ids import now_ms
-from tests.access.test_keys import data_of, refusal, sqlite_only
+from tests.support.access import data_of, refusal
+from tests.support.marks import sqlite_only
 from tests.support.seams import open_in
 from tests.support.servers import client, server_process, serving
 

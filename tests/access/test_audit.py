@@ -10,11 +10,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from greenroom.actors import housekeeping
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.ids import DAY_MS, now_ms
-from tests.access.test_keys import Issuer, data_of, refusal, register, sqlite_only
-from tests.access.test_policy import put
+from tests.support.access import Issuer, data_of, refusal, register
 from tests.support.checkouts import register_tally, until
 from tests.support.databases import sql
 from tests.support.guests import answering, echo, exiting, puppet
+from tests.support.marks import sqlite_only
+from tests.support.policies import put
 from tests.support.seams import open_in, storage_that
 from tests.support.servers import client, server_process
 

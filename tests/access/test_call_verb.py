@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from tests.access.test_keys import VERBS, Issuer, function_tools, refusal, sqlite_only
-from tests.access.test_policy import rule
-from tests.chat.test_conversations import ADD, ASK, ORDER, outcomes, shop_with
-from tests.chat.test_mcp import over_http
+from tests.support.access import VERBS, Issuer, function_tools, refusal
 from tests.support.checkouts import keys_in, stock_shop
+from tests.support.conversations import ADD, ASK, ORDER, outcomes, shop_with
+from tests.support.marks import sqlite_only
+from tests.support.mcp_clients import over_http
+from tests.support.policies import rule
 from tests.support.upstream import in_turn
 
 CHECKOUT = "function__checkout"

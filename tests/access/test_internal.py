@@ -5,21 +5,19 @@ from functools import partial
 import pytest
 from mcp import MCPError
 
-from tests.access.test_keys import Issuer, function_tools, sqlite_only
-from tests.access.test_policy import rule
-from tests.chat.test_conversations import outcomes, shop_with
-from tests.chat.test_mcp import over_http, over_stdio
+from tests.support.access import Issuer, function_tools
+from tests.support.conversations import outcomes, shop_with
+from tests.support.functions import ANYTHING, add_version, register, saying
 from tests.support.furnishing import load, written
 from tests.support.guests import answering
+from tests.support.marks import sqlite_only
+from tests.support.mcp_clients import over_http, over_stdio
+from tests.support.policies import ELSEWHERE, LESSER_ADMINS, unknown
+from tests.support.refusals import refused
 from tests.support.seams import open_in
 from tests.support.upstream import in_turn, says
-from tests.transactions.test_functions import ANYTHING, add_version, refused, register, saying
 
 TOOL = "function__release"
-ELSEWHERE = [rule("deny", "tool", "function__other")]
-LESSER_ADMINS = [{"policy": ELSEWHERE}, {"verbs": ["tooling"]}, {"verbs": ["tooling", "call"]}]
-
-unknown = partial(refused, "validation_error", saying="There is no tool")
 
 
 def entry(**fields):

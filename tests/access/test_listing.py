@@ -8,8 +8,8 @@ import pytest
 from greenroom.runtime.access.policy import Policy
 from greenroom.runtime.paging import position_of
 from greenroom.storage.transactions.definitions import DATASTORES
-from tests.access.test_keys import Issuer, refusal, register
-from tests.access.test_policy import put, rule
+from tests.support.access import Issuer, refusal, register
+from tests.support.policies import put, rule
 from tests.support.remembering import runs
 from tests.support.seams import open_in, storage_that
 

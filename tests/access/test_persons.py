@@ -7,10 +7,11 @@ import pytest
 import trio
 
 from greenroom import GreenroomError
-from tests.access.test_keys import Issuer, refusal, register, sqlite_only
-from tests.access.test_policy import put, rule
+from tests.support.access import Issuer, refusal, register
 from tests.support.databases import sql
 from tests.support.guests import example, puppet
+from tests.support.marks import sqlite_only
+from tests.support.policies import put, rule
 from tests.support.seams import sandbox_that
 
 CART = {"lines": [{"sku": "MUG", "quantity": 3, "price_cents": 850}]}

@@ -6,17 +6,10 @@ import re
 import pytest
 
 from greenroom.runtime.access.policy import matches
-from tests.access.test_keys import Issuer, function_tools, refusal, register, sqlite_only
+from tests.support.access import Issuer, function_tools, refusal, register
 from tests.support.guests import puppet
-
-
-def rule(effect, resource, pattern, *actions):
-    limited = {"actions": list(actions)} if actions else {}
-    return {"effect": effect, "resource": resource, "pattern": pattern} | limited
-
-
-def put(datastore, key, **more):
-    return {"op": "put", "datastore": datastore, "key": key, "data": {"by": "caller"}} | more
+from tests.support.marks import sqlite_only
+from tests.support.policies import put, rule
 
 
 @pytest.fixture

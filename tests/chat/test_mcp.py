@@ -1,41 +1,20 @@
 """The official MCP client, over both transports, in the current and the previous revision."""
 
-import sys
-from contextlib import asynccontextmanager
-
-import httpx2
 import jsonschema
 import pytest
-from mcp import Client, MCPError, StdioServerParameters
-from mcp.client.streamable_http import streamable_http_client
+from mcp import MCPError
 from mcp_types.version import KNOWN_PROTOCOL_VERSIONS
 
-from tests.access.test_keys import Issuer, sqlite_only
+from tests.support.access import Issuer
 from tests.support.checkouts import keys_in, register, stock_shop
 from tests.support.guests import answering, echo, exiting
+from tests.support.marks import sqlite_only
+from tests.support.mcp_clients import over_http, over_stdio
 from tests.support.servers import client
 
 *_, PREVIOUS, CURRENT = KNOWN_PROTOCOL_VERSIONS
 
 pytestmark = sqlite_only
-
-
-@asynccontextmanager
-async def over_http(url, key, mode="auto", toolset=None):
-    address = f"{url}/mcp" + (f"?toolset={toolset}" if toolset else "")
-    async with (
-        httpx2.AsyncClient(headers={"authorization": f"Bearer {key}"}, timeout=60) as http,
-        Client(streamable_http_client(address, http_client=http), mode=mode) as session,
-    ):
-        yield session
-
-
-def over_stdio(url, key, mode="auto", toolset=None, flag="--url"):
-    arguments = ["-m", "greenroom", "mcp", flag, url, *(["--toolset", toolset] if toolset else [])]
-    command = StdioServerParameters(
-        command=sys.executable, args=arguments, env={"GREENROOM_KEY": key}
-    )
-    return Client(command, mode=mode)
 
 
 @pytest.mark.parametrize("connect", [over_http, over_stdio])

@@ -6,7 +6,8 @@ import openai
 import pytest
 
 import greenroom
-from tests.chat.test_conversations import (
+from tests.support.checkouts import keys_in, register
+from tests.support.conversations import (
     ADD,
     ASK,
     CONFIRM,
@@ -16,10 +17,9 @@ from tests.chat.test_conversations import (
     shop_with,
     streamed,
 )
-from tests.chat.test_toolsets import tool
-from tests.support.checkouts import keys_in, register
 from tests.support.guests import answering
 from tests.support.servers import client, server_process
+from tests.support.toolsets import tool
 from tests.support.upstream import STALL, Raw, in_turn, says, scripted_upstream
 
 HELLO = ASK["messages"][0]

@@ -5,8 +5,6 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from tests.access.test_keys import sqlite_only
-from tests.chat.test_mcp import over_http
 from tests.support import guests
 from tests.support.awkward_schemas import (
     CONTACT,
@@ -14,20 +12,15 @@ from tests.support.awkward_schemas import (
     PARAMETERS,
     TEXT,
     WHOLE,
+    objects_in,
     of,
     register_outputs,
     register_parameters,
 )
+from tests.support.marks import sqlite_only
+from tests.support.mcp_clients import over_http
 
 pytestmark = sqlite_only
-
-
-def objects_in(value):
-    if isinstance(value, dict):
-        yield value
-    if isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from objects_in(member)
 
 
 def assert_providers_take(schema):

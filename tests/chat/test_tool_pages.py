@@ -7,11 +7,11 @@ import pytest
 from greenroom.runtime.access.policy import Policy, matches
 from greenroom.runtime.chat.tool_names import WantedNames
 from greenroom.storage.transactions.definitions import FUNCTIONS
-from tests.access.test_keys import Issuer
-from tests.chat.test_toolsets import BUILT_IN, tool
+from tests.support.access import Issuer
 from tests.support.checkouts import register
 from tests.support.guests import answering
 from tests.support.seams import open_in, storage_that
+from tests.support.toolsets import BUILT_IN, tool
 
 NAMES = [f"function__{letter}{digit}" for letter in "abcdef" for digit in range(10)]
 

@@ -3,22 +3,11 @@
 import pytest
 import trio
 
-from tests.access.test_keys import Issuer, refusal, sqlite_only
 from tests.support import guests
+from tests.support.access import Issuer, refusal
 from tests.support.checkouts import register
-
-BUILT_IN = [
-    "memory__add",
-    "memory__recall",
-    "memory__search",
-    "procedure__get",
-    "procedure__save",
-    "procedure__search",
-]
-
-
-def tool(name, **fields):
-    return {"type": "tool", "name": name, **fields}
+from tests.support.marks import sqlite_only
+from tests.support.toolsets import BUILT_IN, tool
 
 
 async def names(handle, **fields):

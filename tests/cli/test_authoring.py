@@ -9,10 +9,10 @@ import pytest
 
 from greenroom import read_manifest
 from greenroom.cli.authoring.projects import LANGUAGES
-from tests.conftest import unavailable
 from tests.support import guests
 from tests.support.commands import command, report
 from tests.support.guests import EXAMPLES, PAGE
+from tests.support.marks import unavailable
 
 MANIFEST = 'name = "f"\ndescription = "Prijs in € 😀"\nparameters.type = "object"\n'
 CART = {"lines": [{"sku": "MUG", "quantity": 3, "price_cents": 850}]}

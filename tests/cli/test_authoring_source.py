@@ -10,21 +10,13 @@ import pytest
 from greenroom.cli.authoring.projects import INTERPRETED
 from tests.support.commands import command, report
 from tests.support.guests import EXAMPLES
+from tests.support.projects import project
 from tests.support.servers import run_command
-
-MANIFEST = 'name = "f"\ndescription = "-"\nparameters.type = "object"\nsource = "main.py"\n'
 
 
 @pytest.fixture
 def database_url(sqlite_url):
     return sqlite_url
-
-
-def project(folder, code, more=""):
-    folder.mkdir(exist_ok=True)
-    (folder / "function.toml").write_text(MANIFEST + more)
-    (folder / "main.py").write_text(code)
-    return folder
 
 
 def test_a_new_project_runs_at_once_and_passes_its_test(tmp_path):

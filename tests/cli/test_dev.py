@@ -13,11 +13,11 @@ import trio
 from greenroom import GreenroomError
 from greenroom.cli.authoring.projects import INTERPRETED, LANGUAGES
 from greenroom.testing import open_scratch
-from tests.cli.test_projects import edit
-from tests.conftest import unavailable
 from tests.support import guests
 from tests.support.commands import command, report
 from tests.support.dev import dev_process
+from tests.support.marks import unavailable
+from tests.support.projects import edit
 from tests.support.servers import client
 
 TWO_MUGS = '{"sku": "MUG", "quantity": 2}'

@@ -12,10 +12,10 @@ from subprocess import PIPE
 import pytest
 import trio
 
-from tests.loading.reading import PRODUCT
 from tests.support import guests
 from tests.support.checkouts import register
 from tests.support.commands import command
+from tests.support.loading import PRODUCT
 from tests.support.seams import open_in
 from tests.support.servers import GREENROOM, run_command, serving
 

@@ -7,6 +7,7 @@ import pytest
 from greenroom import GreenroomError
 from greenroom.manifests.projects import read_project
 from tests.support import guests, timers
+from tests.support.projects import edit
 
 PROJECT = """\
 functions = ["functions/*"]
@@ -52,12 +53,6 @@ def folder(tmp_path, monkeypatch):
         (file := tmp_path / "shop" / name).parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
     return tmp_path / "shop"
-
-
-def edit(file, old, new):
-    text = file.read_text("utf-8")
-    assert old in text
-    file.write_text(text.replace(old, new), "utf-8")
 
 
 async def test_deploy_plans_applies_and_prunes(folder, remote, shop):

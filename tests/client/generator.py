@@ -13,7 +13,7 @@ from pathlib import Path
 from greenroom.actors.handle import Handle
 from greenroom.http.api import ENDPOINTS
 from greenroom.http.route import Route
-from tests.releases.surface import part_behind
+from tests.support.releases.surface import part_behind
 
 TARGET = Path(__file__).parents[2] / "greenroom" / "client" / "api.py"
 

@@ -13,7 +13,7 @@ from hypercorn.middleware.dispatcher import TrioDispatcherMiddleware
 import greenroom
 from greenroom import GreenroomError, Handle
 from greenroom.http.server import url_of
-from tests.client import generator
+from tests.client import generator  # noqa: TID251 (This program is itself under test.)
 from tests.support.checkouts import keys_in, register_tally
 from tests.support.commands import command
 from tests.support.servers import serving_app

@@ -11,9 +11,9 @@ import trio
 from greenroom import GreenroomError
 from greenroom.runtime.chat.conversations import TurnFailed
 from greenroom.runtime.transactions.functions import UnchangedFunction
-from tests.client.conftest import open_client
 from tests.support import guests, refunds
 from tests.support.checkouts import ANY, keys_in, register, register_tally
+from tests.support.clients import open_client, refusal
 from tests.support.furnishing import AWKWARD, lines_of
 from tests.support.seams import open_in
 from tests.support.servers import serving
@@ -22,12 +22,6 @@ from tests.support.upstream import in_turn, says, scripted_upstream
 
 KEYS = [".", "..", "a/../b", "/a//b/", "?x=1#y", "%2F", "a b+c", " ", "é😀", "\\", "records/x"]
 EMIT = {"op": "emit", "datastore": "orders", "type": "placed", "data": {"n": 1}}
-
-
-async def refusal(work):
-    with pytest.raises(GreenroomError) as raised:
-        await work
-    return raised.value
 
 
 async def agree(door, inside, method, *values, **named):

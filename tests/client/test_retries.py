@@ -18,9 +18,8 @@ from greenroom.http.server import serve, url_of
 from greenroom.runtime.errors import outcome_unknown, overloaded
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.storage.engine.waiting import background
-from tests.client.conftest import CLIENTS, Elsewhere, open_client
-from tests.client.test_either_door import refusal
 from tests.support.checkouts import keys_in, register_tally, together
+from tests.support.clients import CLIENTS, Elsewhere, open_client, refusal
 from tests.support.relays import (
     BAD_GATEWAY,
     CUT_ANSWER,

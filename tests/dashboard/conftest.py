@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.conftest import new_schema, unavailable
 from tests.support.browsing import Owner
+from tests.support.databases import new_schema
+from tests.support.marks import unavailable
 from tests.support.proxies import behind_nginx, slow_link
 from tests.support.servers import GREENROOM
 

@@ -3,8 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.test_review import answer, second_tab
-from tests.support.browsing import MARKUP, Till
+from tests.support.browsing import MARKUP, Till, answer, second_tab
 from tests.support.refunds import TOOL, arguments
 
 

@@ -5,9 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.test_forms import press_twice
 from tests.support import guests, timers
-from tests.support.browsing import MARKUP
+from tests.support.browsing import MARKUP, press_twice
 from tests.support.checkouts import ANY
 from tests.support.databases import sql
 from tests.support.sources import source_in

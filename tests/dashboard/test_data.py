@@ -6,13 +6,12 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.test_forms import press_twice
-from tests.effects.test_emit import emit
-from tests.support.browsing import MARKUP
+from tests.support.browsing import MARKUP, press_twice
 from tests.support.checkouts import ANY
 from tests.support.databases import sql
-from tests.transactions.test_datastores import put
-from tests.transactions.test_reads_and_writes import relay
+from tests.support.datastores import put
+from tests.support.events import emit
+from tests.support.functions import relay
 
 MUG = "/datastores/stock/records/mug"
 LARGE = 2**63 - 1

@@ -7,19 +7,10 @@ import pytest
 import trio
 from playwright.sync_api import expect
 
-from tests.support.browsing import PASSWORD, Agent
+from tests.support.browsing import PASSWORD, Agent, press_twice
 from tests.support.databases import sql
 from tests.support.seams import open_in
 from tests.support.servers import client, serving
-
-
-def press_twice(owner, button):
-    """The second press comes while the first one's answer is on its way."""
-    owner.slow_down()
-    with owner.page.expect_event("load"):
-        owner.page.get_by_role("button", name=button).evaluate(
-            "button => { button.click(); setTimeout(() => button.click(), 150) }"
-        )
 
 
 def test_a_key_is_made_once_and_its_secret_is_seen(owner):

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.dashboard.test_review import answer, second_tab
+from tests.support.browsing import answer, second_tab
 from tests.support.remembering import INJECTION
 
 

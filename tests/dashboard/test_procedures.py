@@ -3,8 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.test_forms import press_twice
-from tests.dashboard.test_review import answer, second_tab
+from tests.support.browsing import answer, press_twice, second_tab
 
 
 class Procedure:

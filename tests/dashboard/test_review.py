@@ -5,18 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browsing import answer, second_tab
+
 STEPS = "".join(f"Step {number}: count the mugs on shelf {number}.\n" for number in range(400))
-
-
-def answer(page, button):
-    with page.expect_navigation():
-        page.get_by_role("button", name=button, exact=True).first.click()
-
-
-def second_tab(owner, name):
-    page = owner.page.context.new_page()
-    page.goto(f"{owner.home}/{name}")
-    return page
 
 
 def approved_procedure(owner, agent, content="Count."):

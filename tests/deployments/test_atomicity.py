@@ -9,10 +9,10 @@ import trio
 
 from greenroom import GreenroomError
 from greenroom.runtime.errors import unavailable
-from tests.deployments.releases import SETTINGS, function, release
-from tests.queries.rig import keys_of, store
 from tests.support.checkouts import together
 from tests.support.databases import sql
+from tests.support.deployments import SETTINGS, function, release
+from tests.support.queries import keys_of, store
 from tests.support.seams import open_in, storage_that
 
 
@@ -123,7 +123,7 @@ async def test_a_kill_leaves_the_old_or_the_new(database_url, is_indexed, step, 
     number = 2 if is_indexed else 1
     async with open_in(database_url, settings=SETTINGS) as runtime:
         shop = await first_release(runtime)
-        dying = [sys.executable, "-m", "tests.deployments.releases", database_url]
+        dying = [sys.executable, "-m", "tests.support.deployments", database_url]
         died = await trio.run_process([*dying, str(number), step, str(nth)], check=False)
         assert died.returncode == -signal.SIGKILL
         assert await release_of(shop) == left

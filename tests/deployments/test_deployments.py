@@ -6,9 +6,9 @@ import pytest
 from msgspec import UNSET
 
 from greenroom import GreenroomError
-from tests.deployments.releases import function, release
-from tests.queries.rig import put, query
 from tests.support import guests
+from tests.support.deployments import function, release
+from tests.support.queries import put, query
 
 
 def done(deployment):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.access.test_keys import Issuer
+from tests.support.access import Issuer
 from tests.support.refunds import log_in
 
 

@@ -8,8 +8,8 @@ import trio.testing
 
 from greenroom.actors.effects.guard import LOOKUPS, Guard
 from greenroom.runtime.effects.addresses import AddressRules, Target, target_of
+from tests.support.refusals import refused
 from tests.support.seams import open_in, webhooks_with
-from tests.transactions.test_functions import refused
 
 PUBLIC = ["8.8.8.8", "172.32.0.1", "2606:4700::1111", "::ffff:8.8.8.8", "64:ff9b::808:808"]
 NOT_PUBLIC = """

@@ -7,29 +7,25 @@ from msgspec import UNSET
 
 from greenroom.runtime.ids import now_ms
 from greenroom.testing import together
-from tests.access.test_keys import sqlite_only
-from tests.access.test_policy import rule
 from tests.support import guests
-from tests.support.databases import sql
+from tests.support.functions import add_version, every_page, register
+from tests.support.marks import sqlite_only
+from tests.support.policies import rule
 from tests.support.refunds import (
     APPROVAL,
     FIELDS,
     TOOL,
     arguments,
     ask,
+    events,
     log_in,
     paid,
     refund,
     set_up,
 )
+from tests.support.refusals import refused
 from tests.support.seams import open_in
 from tests.support.servers import client
-from tests.transactions.test_functions import add_version, every_page, refused, register
-
-
-def events(database_url):
-    rows = sql(database_url, "SELECT datastore, type, data FROM events ORDER BY sequence")
-    return [(datastore, type, json.loads(data)) for datastore, type, data in rows]
 
 
 async def test_a_large_refund_waits_and_is_paid_once_when_approved(

@@ -10,9 +10,9 @@ from tests.support import guests
 from tests.support.checkouts import keys_in, register
 from tests.support.commands import command
 from tests.support.databases import sql
+from tests.support.refusals import refused
 from tests.support.seams import open_in
 from tests.support.timers import QUICK, START, listed, move, new_version, settled
-from tests.transactions.test_functions import refused
 
 pytestmark = pytest.mark.environment(timers=QUICK)
 

@@ -5,24 +5,10 @@ import json
 import pytest
 
 from tests.support.databases import sql
-from tests.transactions.test_datastores import put
-from tests.transactions.test_functions import refused, register
-from tests.transactions.test_reads_and_writes import apply, relay
-
-
-def emit(type="order.placed", datastore="orders", **data):
-    return {"op": "emit", "datastore": datastore, "type": type, "data": data}
-
-
-async def furnish(shop):
-    for name in ("orders", "stock"):
-        await shop.datastores.create(name)
-    await register(shop, "relay", relay(), writes=["orders", "stock"])
-
-
-def values(call):
-    assert call.error_code is None, call.text
-    return [operation["value"] for operation in json.loads(call.text)["operations"]]
+from tests.support.datastores import put
+from tests.support.events import emit, furnish, values
+from tests.support.functions import apply
+from tests.support.refusals import refused
 
 
 async def test_each_datastore_numbers_its_events_from_one(shop, database_url):

@@ -6,35 +6,26 @@ import signal
 import pytest
 import trio
 
-from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.storage.effects.events import SQL
 from greenroom.testing import open_scratch
-from tests.access.test_keys import Issuer, sqlite_only
-from tests.access.test_policy import rule
-from tests.cli.test_authoring_source import project
-from tests.effects.test_emit import emit, furnish, values
+from tests.support.access import Issuer
 from tests.support.checkouts import together, until
 from tests.support.commands import command
 from tests.support.databases import sql
+from tests.support.events import SWEEPING, emit, eventually, furnish, values
+from tests.support.functions import apply, every_page, register, relay
 from tests.support.furnishing import lines_of, load, written
+from tests.support.marks import sqlite_only
+from tests.support.policies import rule
+from tests.support.projects import project
+from tests.support.refusals import refused
 from tests.support.seams import open_in, storage_that
 from tests.support.servers import client, server_process
-from tests.transactions.test_functions import every_page, refused, register
-from tests.transactions.test_reads_and_writes import apply, relay
-
-SWEEPING = SweepTuning(seconds=0.02, rows=2)
 
 
 async def sequences(reader, **options):
     return [event.sequence for event in (await reader.events.list("orders", **options)).data]
-
-
-async def eventually(ask, expected):
-    with trio.move_on_after(20):
-        while (found := await ask()) != expected:
-            await trio.sleep(0.02)
-    assert found == expected
 
 
 async def test_events_are_listed_oldest_first_with_their_cause(shop, api):

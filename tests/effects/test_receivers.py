@@ -10,12 +10,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from greenroom.runtime.ids import DAY_MS, now_ms
-from tests.effects.test_emit import emit
-from tests.effects.test_webhooks import deliveries, settled, shop_on
 from tests.support.checkouts import until
 from tests.support.databases import sql
+from tests.support.events import emit
+from tests.support.functions import apply
 from tests.support.receivers import accept, answer, answering, dead_url, hang, receiving
-from tests.transactions.test_reads_and_writes import apply
+from tests.support.webhooks import deliveries, settled, shop_on
 
 
 async def first_attempts(shop, urls, status="pending"):

@@ -6,7 +6,7 @@ import trio
 from greenroom.actors.effects.guard import Guard, NotNamed
 from greenroom.runtime.effects.addresses import AddressRules
 from greenroom.testing import open_scratch
-from tests.deployments.releases import function
+from tests.support.deployments import function
 from tests.support.receivers import receiving
 
 

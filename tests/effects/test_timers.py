@@ -8,12 +8,14 @@ import trio
 from greenroom.actors.effects.timers import TimerTuning
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.ids import DAY_MS
-from tests.access.test_keys import Issuer, sqlite_only
-from tests.access.test_policy import rule
 from tests.support import guests
+from tests.support.access import Issuer
 from tests.support.checkouts import register, together, until
 from tests.support.databases import sql
 from tests.support.furnishing import lines_of, load, written
+from tests.support.marks import sqlite_only
+from tests.support.policies import rule
+from tests.support.refusals import refused
 from tests.support.seams import open_in, sandbox_that
 from tests.support.timers import (
     QUICK,
@@ -33,7 +35,6 @@ from tests.support.timers import (
     unschedule,
     until_listed,
 )
-from tests.transactions.test_functions import refused
 
 pytestmark = pytest.mark.environment(timers=QUICK)
 CHAINING = {"runs_as": "backend", "schedules": ["release"], "writes": ["tallies", "holds"]}

@@ -1,7 +1,5 @@
 """Webhooks: defining them, and what is delivered."""
 
-from contextlib import asynccontextmanager
-
 import pytest
 import trio
 from msgspec import to_builtins
@@ -9,47 +7,16 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.storage.effects.webhooks import SQL
-from tests.effects.test_emit import emit, furnish
-from tests.effects.test_events import SWEEPING, eventually
 from tests.support.checkouts import together, until
 from tests.support.databases import sql
+from tests.support.events import SWEEPING, emit, eventually
+from tests.support.functions import apply, every_page
 from tests.support.furnishing import written
 from tests.support.receivers import accept, answering, hang, receiving
-from tests.support.seams import SetClock, open_in, storage_that, webhooks_with
+from tests.support.refusals import refused
+from tests.support.seams import SetClock, open_in, storage_that
 from tests.support.servers import client, server_process
-from tests.transactions.test_functions import every_page, refused
-from tests.transactions.test_reads_and_writes import apply
-
-QUICK = {"poll_seconds": 0.02, "survey_seconds": 0.05, "stop_seconds": 0.1}
-LOOPBACK = {"webhook_allow": ["127.0.0.1"]}
-
-
-@asynccontextmanager
-async def shop_on(url, *, settings=LOOPBACK, tuning=None, **environment):
-    webhooks = webhooks_with(**QUICK | (tuning or {}))
-    async with open_in(url, settings=settings, webhooks=webhooks, **environment) as runtime:
-        shop = await runtime.workspace()
-        if not (await shop.datastores.list()).data:
-            await furnish(shop)
-        yield shop
-
-
-async def deliveries(shop, name="hook", **filters):
-    return [
-        each
-        for page in await every_page(shop.webhooks.deliveries, name, **filters)
-        for each in page
-    ]
-
-
-async def settled(shop, expected, name="hook"):
-    """Waits for these statuses and numbers of attempts, and gives the deliveries."""
-
-    async def states():
-        return [(each.status, each.attempts) for each in await deliveries(shop, name)]
-
-    await eventually(states, expected)
-    return await deliveries(shop, name)
+from tests.support.webhooks import deliveries, settled, shop_on
 
 
 async def test_later_events_of_its_types_are_posted_and_signed(database_url):

@@ -12,10 +12,11 @@ from greenroom import GreenroomError
 from greenroom.actors.export.tuning import ExportTuning
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
 from greenroom.actors.runtime import open_without_models
-from tests.access.test_keys import VERBS, Issuer, refusal, sqlite_only
+from tests.support.access import VERBS, Issuer, refusal
 from tests.support.checkouts import stock_shop, together
 from tests.support.databases import sql
 from tests.support.furnishing import AWKWARD, PENDING, REJECTED, furnish, lines_of, load, written
+from tests.support.marks import sqlite_only
 from tests.support.remembering import INJECTION, found, listed, opened, remember, staffed
 from tests.support.servers import client, run_command
 

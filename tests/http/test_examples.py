@@ -17,7 +17,7 @@ from jsonschema import Draft202012Validator
 from greenroom.http import examples
 from greenroom.http.api import ENDPOINTS, api_document
 from greenroom.http.examples import SUBJECTS, all_examples, examples_of
-from tests.conftest import unavailable
+from tests.support.marks import unavailable
 from tests.support.servers import client, server_process
 from tests.support.upstream import in_turn, says, scripted_upstream
 

@@ -10,9 +10,9 @@ import trio
 
 from greenroom.http.app import App
 from greenroom.http.server import express
-from tests.http.test_server import connect, head, plain_hypercorn, read_to_end
 from tests.support import guests
 from tests.support.checkouts import register
+from tests.support.raw_http import connect, head, plain_hypercorn, read_to_end
 from tests.support.servers import client, serving_app, serving_tuned, tuned_app
 
 

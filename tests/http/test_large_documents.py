@@ -13,10 +13,11 @@ from greenroom.actors.offloader import Offloader
 from greenroom.runtime.documents import canonical, cleaned, parse
 from greenroom.runtime.weights import HEAVY, LIGHT, weight_of
 from greenroom.storage.engine.waiting import Threads
-from tests.access.test_keys import refusal, sqlite_only
-from tests.chat.test_mcp import over_http
+from tests.support.access import refusal
 from tests.support.checkouts import register
 from tests.support.guests import answering, echo
+from tests.support.marks import sqlite_only
+from tests.support.mcp_clients import over_http
 from tests.support.remembering import opened
 from tests.support.servers import client, serving
 from tests.support.upstream import says, scripted_upstream

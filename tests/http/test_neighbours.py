@@ -7,9 +7,9 @@ import trio
 import trio.testing
 
 from greenroom.actors.core import RUN_THREADS
-from tests.http.test_server import connect, head
 from tests.support import guests
 from tests.support.checkouts import register, register_tally
+from tests.support.raw_http import connect, head
 from tests.support.remembering import opened
 from tests.support.servers import client, serving_tuned
 

@@ -21,8 +21,8 @@ import trio
 from schemathesis import GenerationMode, checks
 
 from greenroom.actors.access.tuning import AccessTuning
-from tests.access.test_access_table import COOKIE, MASTERS, METRICS, OURS, ROWS, Things
-from tests.access.test_keys import Issuer, register
+from tests.support.access import Issuer, register
+from tests.support.access_table import COOKIE, MASTERS, METRICS, OURS, ROWS, Things
 from tests.support.seams import open_in
 from tests.support.servers import serving
 from tests.support.upstream import scripted_upstream

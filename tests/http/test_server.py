@@ -2,50 +2,24 @@
 
 import errno
 import json
-from contextlib import asynccontextmanager
 from functools import partial
 
 import h2.connection
 import h2.events
-import httpx
-import hypercorn.trio
 import pytest
 import trio
-from hypercorn.config import Config
 
 from greenroom.http import create_app, server
 from greenroom.http.server.accepting import Server
 from greenroom.storage.engine.waiting import background
 from tests.support.checkouts import keys_in, register_tally
+from tests.support.raw_http import connect, head, plain_hypercorn, read_to_end
 from tests.support.servers import client, serving, serving_tuned, tuned_app
 
 
 @pytest.fixture
 def database_url(sqlite_url):
     return sqlite_url
-
-
-@asynccontextmanager
-async def plain_hypercorn(runtime):
-    config = Config()
-    config.bind, config.errorlog = ["127.0.0.1:0"], None
-    async with background() as nursery:
-        [url] = await nursery.start(hypercorn.trio.serve, create_app(runtime), config)
-        yield url
-
-
-async def connect(url):
-    return await trio.open_tcp_stream("127.0.0.1", httpx.URL(url).port)
-
-
-def head(path, key, length, method="POST"):
-    lines = f"host: test\r\nauthorization: Bearer {key}\r\ncontent-length: {length}"
-    return f"{method} {path} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
-
-
-async def read_to_end(stream):
-    with trio.fail_after(10):
-        return b"".join([chunk async for chunk in stream])
 
 
 class Http2:

@@ -8,9 +8,8 @@ import venv
 import pytest
 import trio
 
-from tests.access.test_keys import sqlite_only
-from tests.chat.test_tool_definitions import objects_in
-from tests.interop import installs_a_client
+from tests.support.awkward_schemas import objects_in
+from tests.support.marks import installs_a_client, sqlite_only
 
 pytestmark = sqlite_only
 

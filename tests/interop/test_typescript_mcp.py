@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import trio
 
-from tests.access.test_keys import Issuer, sqlite_only
-from tests.interop import installs_a_client
+from tests.support.access import Issuer
 from tests.support.awkward_schemas import OUTPUTS, PARAMETERS, register_outputs, register_parameters
 from tests.support.checkouts import keys_in
+from tests.support.marks import installs_a_client, sqlite_only
 
 pytestmark = [sqlite_only, installs_a_client]
 

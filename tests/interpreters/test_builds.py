@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.interpreters import long_run
+from tests.support.marks import long_run
 from tests.support.source_programs import PROGRAMS
 
 pytestmark = long_run

@@ -14,7 +14,7 @@ import pytest
 
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.runs import FROZEN, Budget
-from tests.interpreters import long_run
+from tests.support.marks import long_run
 from tests.support.source_programs import in_sandbox
 from tests.support.sources import source_in
 

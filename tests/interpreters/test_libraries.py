@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from greenroom.testing import open_scratch
-from tests.interpreters import long_run
+from tests.support.marks import long_run
 from tests.support.sources import result_of
 
 pytestmark = long_run

@@ -10,10 +10,11 @@ import trio
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.ids import DAY_MS
 from greenroom.runtime.limits import KIB
-from tests.access.test_keys import Issuer, refusal, sqlite_only
 from tests.support import guests, timers
+from tests.support.access import Issuer, refusal
 from tests.support.checkouts import ANY, keys_in, register, stock_shop, together, until
 from tests.support.databases import sql
+from tests.support.marks import sqlite_only
 from tests.support.seams import open_in
 from tests.support.servers import client, server_process
 from tests.support.timers import QUICK, START

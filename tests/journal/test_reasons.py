@@ -7,10 +7,11 @@ import pytest
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.runtime.limits import KIB
-from tests.access.test_keys import Issuer, refusal, sqlite_only
 from tests.support import guests
+from tests.support.access import Issuer, refusal
 from tests.support.checkouts import ANY, register, until
 from tests.support.databases import sql
+from tests.support.marks import sqlite_only
 from tests.support.seams import open_in
 from tests.support.servers import client, server_process
 from tests.support.sources import choosing, register_source, script

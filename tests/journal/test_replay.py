@@ -1,9 +1,10 @@
 """Kept calls, run again by their own version and by others."""
 
-from tests.access.test_keys import Issuer, refusal, sqlite_only
 from tests.support import guests
+from tests.support.access import Issuer, refusal
 from tests.support.checkouts import ANY, register, together
 from tests.support.databases import sql
+from tests.support.marks import sqlite_only
 from tests.support.seams import open_in
 from tests.support.servers import client, server_process
 from tests.support.sources import register_source, script, source_in

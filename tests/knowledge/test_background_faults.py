@@ -4,12 +4,21 @@ import trio
 
 from greenroom.storage.knowledge.memories import MEMORIES, TASKS
 from greenroom.storage.knowledge.search import documents
-from tests.knowledge.test_memory_tasks import HURRIED, Held
-from tests.knowledge.test_search import counting_vowels, through
 from tests.support.databases import sql
-from tests.support.remembering import add, found, listed, opened, remember, runs, until, with_model
+from tests.support.remembering import (
+    HURRIED,
+    Held,
+    add,
+    found,
+    listed,
+    opened,
+    remember,
+    runs,
+    until,
+    with_model,
+)
 from tests.support.seams import storage_that
-from tests.support.upstream import facts, scripted_upstream
+from tests.support.upstream import counting_vowels, facts, scripted_upstream, through
 
 
 class Fault:

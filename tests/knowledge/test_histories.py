@@ -4,7 +4,8 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 
 from greenroom import GreenroomError
-from tests.access.test_keys import data_of, sqlite_only
+from tests.support.access import data_of
+from tests.support.marks import sqlite_only
 from tests.support.remembering import ANN, bare, with_model
 from tests.support.upstream import facts, shown
 

@@ -5,7 +5,8 @@ import trio
 
 from greenroom import GreenroomError
 from greenroom.runtime.ids import DAY_MS
-from tests.access.test_keys import Issuer, data_of, refusal, sqlite_only
+from tests.support.access import Issuer, data_of, refusal
+from tests.support.marks import sqlite_only
 from tests.support.remembering import (
     ANN,
     add,

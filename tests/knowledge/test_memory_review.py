@@ -1,6 +1,6 @@
 """The marker, withholding and review."""
 
-from tests.access.test_keys import refusal
+from tests.support.access import refusal
 from tests.support.furnishing import load, written
 from tests.support.remembering import (
     ANN,

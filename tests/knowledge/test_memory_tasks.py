@@ -6,9 +6,11 @@ import trio
 
 from greenroom.runtime.knowledge.tasks import retry_delay
 from greenroom.storage.knowledge.memories import TASKS
-from tests.access.test_keys import data_of, refusal, register
+from tests.support.access import data_of, refusal, register
 from tests.support.databases import sql
 from tests.support.remembering import (
+    HURRIED,
+    Held,
     add,
     bare,
     found,
@@ -24,20 +26,6 @@ from tests.support.remembering import (
 from tests.support.seams import storage_that
 from tests.support.servers import client, server_process
 from tests.support.upstream import STALL, Raw, facts, in_turn, scripted_upstream, shown, vectors
-
-HURRIED = {"poll_seconds": 0.02, "retry_delay": lambda *_: 0}
-
-
-class Held:
-    """A model that does not answer until it is let go."""
-
-    def __init__(self, answer):
-        self.answer, self.asked, self.go = answer, trio.Event(), trio.Event()
-
-    async def __call__(self, request):
-        self.asked.set()
-        await self.go.wait()
-        return self.answer
 
 
 class Endings:

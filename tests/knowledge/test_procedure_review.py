@@ -3,8 +3,9 @@
 import pytest
 
 from greenroom.storage.engine.waiting import Threads
-from tests.access.test_keys import Issuer, refusal, sqlite_only
-from tests.knowledge.test_procedures import MARKER, STEPS, found, listed, write
+from tests.support.access import Issuer, refusal
+from tests.support.marks import sqlite_only
+from tests.support.procedures import MARKER, STEPS, found, listed, write
 from tests.support.remembering import INJECTION, bound, log_in
 from tests.support.seams import open_in, storage_that
 

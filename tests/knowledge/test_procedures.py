@@ -4,28 +4,13 @@ import pytest
 import trio
 
 from greenroom import GreenroomError
-from tests.access.test_keys import Issuer, data_of, refusal, sqlite_only
+from tests.support.access import Issuer, data_of, refusal
+from tests.support.marks import sqlite_only
+from tests.support.procedures import MARKER, RESTOCK, STEPS, found, listed, write
 from tests.support.remembering import bound, staffed
 from tests.support.servers import client
 
-MARKER = "[unverified] "
-STEPS = "Count the mugs on the cache, then order what is missing."
-RESTOCK = {"name": "weekly-restock", "description": "For Mondays.", "content": STEPS}
 WRONG_ID = "pr_00000000-0000-4000-8000-000000000000"
-
-
-async def write(handle, content=STEPS, visibility="team", **fields):
-    fields = RESTOCK | {"content": content, "visibility": visibility} | fields
-    return (await handle.procedures.create(**fields)).procedure_id
-
-
-async def listed(handle):
-    return {each.procedure_id for each in (await handle.procedures.list(limit=200)).procedures}
-
-
-async def found(handle, query, **fields):
-    hits = (await handle.procedures.search(query, **fields)).hits
-    return {hit.procedure.procedure_id for hit in hits}
 
 
 async def error_of(operation):

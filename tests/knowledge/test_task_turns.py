@@ -9,9 +9,18 @@ from greenroom.actors.knowledge.ingestion import RUNNING_TASKS, SUBJECT_ADDS, WO
 from greenroom.runtime.errors import overloaded
 from greenroom.storage.engine.waiting import Turns
 from greenroom.storage.knowledge.memories import MEMORIES, TASKS
-from tests.access.test_keys import refusal
-from tests.knowledge.test_memory_tasks import HURRIED, Held
-from tests.support.remembering import add, listed, opened, remember, runs, until, with_model
+from tests.support.access import refusal
+from tests.support.remembering import (
+    HURRIED,
+    Held,
+    add,
+    listed,
+    opened,
+    remember,
+    runs,
+    until,
+    with_model,
+)
 from tests.support.seams import storage_that
 from tests.support.upstream import facts, scripted_upstream, shown
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.loading.reading import fault, faults, read
+from tests.support.loading import fault, faults, read
 
 NUMBER, INTEGER = {"type": "number"}, {"type": "integer"}
 DATE, MOMENT = ({"type": "string", "format": name} for name in ("date", "date-time"))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.loading.reading import fault, faults, read
+from tests.support.loading import fault, faults, read
 
 ITEMS = [
     {"sku": "00123", "name": "Café \U0001f600 \\ud800", "unit_price": 2.0, "left": 2**64 - 1},

@@ -4,7 +4,7 @@ import pytest
 
 from greenroom import GreenroomError
 from greenroom.loading import FaultyFile
-from tests.loading.reading import PRODUCT, datastore, fault, faults, read
+from tests.support.loading import PRODUCT, datastore, fault, faults, read
 
 HEADER = "sku,name,unit_price,left,active,added\n"
 MUG = '00123,"Mug, 12"" tall\nblue",1234.5,1200,true,2027-03-24\n'

@@ -7,11 +7,19 @@ import pytest
 import trio
 
 from greenroom import GreenroomError
-from tests.access.test_keys import Issuer
-from tests.access.test_policy import rule
-from tests.queries.model import INDEXES, KEYS, Fails, expected, in_order, random_data, random_query
-from tests.queries.rig import keys_of, put, query, register_puppet, store, until_ready
+from tests.support.access import Issuer
 from tests.support.checkouts import together
+from tests.support.policies import rule
+from tests.support.queries import keys_of, put, query, register_puppet, store, until_ready
+from tests.support.query_model import (
+    INDEXES,
+    KEYS,
+    Fails,
+    expected,
+    in_order,
+    random_data,
+    random_query,
+)
 
 indexed_or_not = pytest.mark.parametrize("indexes", [[], INDEXES], ids=["plain", "indexed"])
 

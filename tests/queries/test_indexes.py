@@ -9,13 +9,13 @@ import pytest
 import trio
 
 from greenroom.actors.housekeeping import SweepTuning
-from tests.queries.model import INDEXES, random_data
-from tests.queries.rig import keys_of, put, store, stored_entries, until_ready
 from tests.support.checkouts import until
 from tests.support.databases import sql
 from tests.support.furnishing import load, written
+from tests.support.queries import keys_of, put, store, stored_entries, until_ready
+from tests.support.query_model import INDEXES, random_data
+from tests.support.refusals import refused
 from tests.support.seams import open_in
-from tests.transactions.test_functions import refused
 
 BY_N, BY_WORDS = {"fields": ["n"]}, {"words": "title"}
 in_small_steps = pytest.mark.environment(sweep=SweepTuning(rows=3))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.queries.rig import keys_of, query, register_puppet, store
 from tests.support.checkouts import ANY
+from tests.support.queries import keys_of, query, register_puppet, store
 from tests.support.refusals import refused
 from tests.support.seams import open_in
 

@@ -13,9 +13,11 @@ import pytest
 from greenroom.runtime.queries.entries import encoded
 from greenroom.runtime.queries.values import ranked
 from greenroom.runtime.queries.words import folded
-from tests.access.test_keys import Issuer
-from tests.access.test_policy import rule
-from tests.queries.rig import (
+from tests.support.access import Issuer
+from tests.support.checkouts import ANY, keys_in, register, together
+from tests.support.functions import rewrapping
+from tests.support.policies import rule
+from tests.support.queries import (
     booking,
     keys_of,
     put,
@@ -25,11 +27,9 @@ from tests.queries.rig import (
     store,
     until_ready,
 )
-from tests.support.checkouts import ANY, keys_in, register, together
+from tests.support.refusals import refused
 from tests.support.seams import open_in, storage_that
 from tests.support.servers import client, serving
-from tests.transactions.test_functions import refused
-from tests.transactions.test_reads_and_writes import rewrapping
 
 ORDERS = {
     f"O-{n}": {"customer": ["ann", "bob"][n % 2], "placed_at": n, "total": 0.1} for n in range(12)

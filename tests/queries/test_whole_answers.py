@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.queries.rig import booking, query, register_booking, register_puppet, store
 from tests.support import guests
 from tests.support.checkouts import ANY, keys_in
 from tests.support.databases import sql
+from tests.support.queries import booking, query, register_booking, register_puppet, store
 from tests.support.refusals import refused
 from tests.support.seams import open_in
 from tests.support.sources import register_source, source_in

@@ -7,8 +7,8 @@ import pytest
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.sqlite import SqliteSettings
 from greenroom.testing import open_scratch
-from tests.queries.rig import put, query, register_puppet, store, stored_entries, until_ready
 from tests.support.checkouts import keys_in, together
+from tests.support.queries import put, query, register_puppet, store, stored_entries, until_ready
 from tests.support.refusals import refused
 from tests.support.seams import open_in, storage_that
 from tests.support.sources import register_source, source_in

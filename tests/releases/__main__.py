@@ -13,11 +13,11 @@ import trio
 
 from greenroom.http.api import api_document
 from greenroom.runtime.ids import now_ms
-from tests.access.test_keys import Issuer
-from tests.releases import application
-from tests.releases.surface import of_python_and_commands
+from tests.support.access import Issuer
 from tests.support.furnishing import furnish, written
 from tests.support.postgres_cluster import Cluster
+from tests.support.releases import application
+from tests.support.releases.surface import of_python_and_commands
 from tests.support.remembering import log_in, opened
 
 

@@ -6,6 +6,8 @@ from greenroom import GreenroomError
 from greenroom.runtime.limits import KIB, MIB
 from greenroom.testing import together
 from tests.support import guests
+from tests.support.functions import register
+from tests.support.refusals import refused
 from tests.support.source_programs import BUDGET, in_sandbox, input_for
 from tests.support.sources import (
     NEVER_CACHED,
@@ -15,7 +17,6 @@ from tests.support.sources import (
     result_of,
     source_in,
 )
-from tests.transactions.test_functions import refused, register
 
 RUN = {"python": "\ndef run(call): return {}", "javascript": "\nexport default () => ({});"}
 

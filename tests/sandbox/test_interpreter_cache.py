@@ -16,10 +16,11 @@ from greenroom.sandbox import native
 from greenroom.sandbox.interpreters import cache
 from greenroom.testing import together
 from tests.support import guests
+from tests.support.functions import register
+from tests.support.refusals import refused
 from tests.support.servers import run_command
 from tests.support.source_programs import in_sandbox
 from tests.support.sources import caller_of, register_source, result_of, script, source_in
-from tests.transactions.test_functions import refused, register
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from greenroom.testing import together
+from tests.support.datastores import peek
 from tests.support.source_programs import BUDGET, in_sandbox, input_for
 from tests.support.sources import caller_of, choosing, result_of, source_in
-from tests.transactions.test_counters import peek
 
 LANGUAGES = ["python", "javascript"]
 

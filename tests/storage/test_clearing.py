@@ -16,12 +16,12 @@ from greenroom.storage.engine.steps import Steps
 from greenroom.storage.erasure.erasure import SQL as ERASURE
 from greenroom.storage.knowledge.search.documents import SQL as SEARCHABLES
 from greenroom.storage.transactions.clearing import SQL as CLEARING
-from tests.access.test_keys import Issuer, refusal
-from tests.access.test_policy import put
+from tests.support.access import Issuer, refusal
 from tests.support.checkouts import keys_in, register, together, until
 from tests.support.databases import sql
 from tests.support.furnishing import lines_of, load, written
 from tests.support.guests import puppet
+from tests.support.policies import put
 from tests.support.remembering import add, found, remember, runs, tables_holding
 from tests.support.seams import SetClock, open_in, storage_that
 

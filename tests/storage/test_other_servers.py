@@ -12,9 +12,9 @@ import trio
 
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.sqlite import SqliteSettings
-from tests.conftest import unavailable
-from tests.releases.trees import COMMITS, released
 from tests.support.checkouts import keys_in, register_tally, together
+from tests.support.marks import unavailable
+from tests.support.releases.trees import COMMITS, released
 from tests.support.seams import open_in
 from tests.support.servers import client, run_command, server_process
 

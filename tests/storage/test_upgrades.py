@@ -1,7 +1,6 @@
 """Two promises to every earlier release: its data opens whole, and its programs keep working."""
 
 import copy
-import gzip
 import json
 from pathlib import Path
 
@@ -10,29 +9,17 @@ import pytest
 
 from greenroom.http.api import api_document
 from greenroom.runtime.access.accounts import FirstKeys
-from tests.releases import application
-from tests.releases.surface import breaks, of_openapi, of_python_and_commands
 from tests.support.checkouts import together
-from tests.support.databases import script, sql
+from tests.support.databases import sql
 from tests.support.furnishing import lines_of, load, written
+from tests.support.releases import application
+from tests.support.releases.stored import RELEASES, restore, unpacked
+from tests.support.releases.surface import breaks, of_openapi, of_python_and_commands
 from tests.support.remembering import found, log_in
 from tests.support.seams import open_in
 from tests.support.servers import run_command
 
-RELEASES = sorted(path.parent for path in Path(__file__).parents[1].glob("releases/*/names.txt"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-
-
-def unpacked(release, name):
-    return gzip.decompress((release / f"{name}.gz").read_bytes())
-
-
-def restore(release, url):
-    if url.startswith("sqlite"):
-        Path(url.removeprefix("sqlite:///")).write_bytes(unpacked(release, "sqlite.db"))
-        return json.loads(unpacked(release, "sqlite.json"))
-    script(url, unpacked(release, "postgres.sql").decode())
-    return json.loads(unpacked(release, "postgres.json"))
 
 
 def holds_all_of(now, then):

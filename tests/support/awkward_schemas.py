@@ -157,3 +157,11 @@ async def register_outputs(shop):
         writing = guests.answering({"result": result, "operations": [put]})
         await shop.functions.create(f"read_{name}", **fields, module=guests.answering(result))
         await shop.functions.create(f"write_{name}", **fields, module=writing, writes=["orders"])
+
+
+def objects_in(value):
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(member)

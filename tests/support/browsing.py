@@ -150,3 +150,23 @@ class Till:
 
     def paid(self):
         return self.http.get("/datastores/tills/records/main").json().get("data", {}).get("refunds")
+
+
+def press_twice(owner, button):
+    """The second press comes while the first one's answer is on its way."""
+    owner.slow_down()
+    with owner.page.expect_event("load"):
+        owner.page.get_by_role("button", name=button).evaluate(
+            "button => { button.click(); setTimeout(() => button.click(), 150) }"
+        )
+
+
+def answer(page, button):
+    with page.expect_navigation():
+        page.get_by_role("button", name=button, exact=True).first.click()
+
+
+def second_tab(owner, name):
+    page = owner.page.context.new_page()
+    page.goto(f"{owner.home}/{name}")
+    return page

@@ -1,9 +1,10 @@
 """Looking behind the API, as an operator with a SQL prompt would."""
 
 import asyncio
+import secrets
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import asyncpg
 
@@ -33,3 +34,12 @@ def _on_postgres(url, method, text):
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, ask()).result()
+
+
+@contextmanager
+def new_schema(postgres_server):
+    """A schema of its own is as empty as a database, and much quicker to make."""
+    schema = f"test_{secrets.token_hex(6)}"
+    sql(postgres_server, f"CREATE SCHEMA {schema}")
+    yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
+    sql(postgres_server, f"DROP SCHEMA {schema} CASCADE")

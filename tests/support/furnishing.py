@@ -2,8 +2,8 @@
 
 import json
 
-from tests.access.test_keys import VERBS
 from tests.support import guests
+from tests.support.access import VERBS
 from tests.support.checkouts import ANY, register, register_tally
 from tests.support.remembering import INJECTION, bound, remember, version
 

@@ -1,7 +1,10 @@
 """A function that refunds, and needs approval above 5,000 cents."""
 
+import json
+
 from tests.support import guests
 from tests.support.checkouts import register
+from tests.support.databases import sql
 
 TOOL = "function__refund"
 APPROVAL = {
@@ -55,3 +58,8 @@ async def paid(shop):
 async def log_in(runtime, keys):
     login = await runtime.accounts.login(keys.email, keys.password)
     return await (await runtime.resume(login.secret)).workspace(keys.workspace_id)
+
+
+def events(database_url):
+    rows = sql(database_url, "SELECT datastore, type, data FROM events ORDER BY sequence")
+    return [(datastore, type, json.loads(data)) for datastore, type, data in rows]

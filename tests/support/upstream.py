@@ -163,3 +163,11 @@ async def scripted_upstream(script):
     async with listener, background() as nursery:
         nursery.start_soon(trio.serve_listeners, converse, [listener])
         yield upstream
+
+
+def counting_vowels(request):
+    return vectors([[1 + text.count(vowel) for vowel in "aeiou"] for text in request["input"]])
+
+
+def through(upstream, model="one"):
+    return {"embedding_url": upstream.url, "embedding_model": model, "embedding_key": "k3y"}

@@ -6,8 +6,9 @@ from msgspec import to_builtins
 
 import greenroom
 from tests.support import guests
+from tests.support.functions import MIB, add_version, read, register
+from tests.support.refusals import refused
 from tests.support.seams import open_in, sandbox_that
-from tests.transactions.test_functions import MIB, add_version, read, refused, register
 
 
 async def test_an_answer_has_exactly_the_documented_fields(shop, clock):

@@ -4,18 +4,14 @@ import json
 
 import pytest
 
-from tests.access.test_keys import Issuer
-from tests.access.test_policy import rule
+from tests.support.access import Issuer
 from tests.support.checkouts import together
+from tests.support.datastores import count, fill, next_number, peek
+from tests.support.functions import mirror, read, register
 from tests.support.furnishing import load, written
+from tests.support.policies import rule
+from tests.support.refusals import refused
 from tests.support.seams import open_in
-from tests.transactions.test_datastores import count, fill, next_number
-from tests.transactions.test_functions import read, refused, register
-from tests.transactions.test_reads_and_writes import mirror
-
-
-def peek(counter="'n'", alias="number", datastore="orders"):
-    return {"kind": "counter", "as": alias, "datastore": datastore, "counter": counter}
 
 
 async def register_numbering(shop):

@@ -7,36 +7,9 @@ from msgspec import to_builtins
 
 import greenroom
 from tests.support import guests
-from tests.transactions.test_functions import add_version, every_page, read, refused, register
-
-NEEDS_LEFT = {"type": "object", "required": ["left"]}
-
-
-def put(datastore, key, data, **conditions):
-    where = {"key": key} if isinstance(key, str) else {"key_from": key}
-    return {"op": "put", "datastore": datastore, **where, "data": data, **conditions}
-
-
-def delete(datastore, key, **conditions):
-    return {"op": "delete", "datastore": datastore, "key": key, **conditions}
-
-
-def count(datastore, counter="n"):
-    return {"op": "counter", "datastore": datastore, "counter": counter}
-
-
-async def fill(shop, **datastores):
-    for name, records in datastores.items():
-        await shop.datastores.create(name)
-        await shop.datastores.batch([put(name, key, data) for key, data in records.items()])
-
-
-async def contents(shop, datastore):
-    return {r.key: r.data for r in (await shop.records.list(datastore, limit=200)).data}
-
-
-async def next_number(shop, datastore):
-    return (await shop.datastores.batch([count(datastore)])).operations[0].value
+from tests.support.datastores import NEEDS_LEFT, contents, count, delete, fill, next_number, put
+from tests.support.functions import add_version, every_page, read, register
+from tests.support.refusals import refused
 
 
 def nested(depth):

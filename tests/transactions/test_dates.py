@@ -7,10 +7,10 @@ from importlib import resources
 import pytest
 
 from greenroom.runtime.dates import read_millis, time_zone
+from tests.support.datastores import peek
+from tests.support.functions import mirror, register, rewrapping
 from tests.support.guests import echo
-from tests.transactions.test_counters import peek
-from tests.transactions.test_functions import refused, register
-from tests.transactions.test_reads_and_writes import mirror, rewrapping
+from tests.support.refusals import refused
 
 
 def millis(text):

@@ -6,38 +6,10 @@ import hashlib
 from msgspec.structs import asdict
 
 import greenroom
-from tests.access.test_keys import function_tools
 from tests.support import guests
+from tests.support.access import function_tools
+from tests.support.functions import ANYTHING, MIB, add_version, every_page, read, register, saying
 from tests.support.refusals import refused
-
-MIB = 1024 * 1024
-ANYTHING = {"description": "A tool.", "parameters": {"type": "object"}}
-
-
-async def register(shop, name, module, **fields):
-    return await shop.functions.create(name, module=module, **ANYTHING | fields)
-
-
-async def add_version(shop, function, module, **fields):
-    return await shop.functions.create_version(function.id, module=module, **ANYTHING | fields)
-
-
-async def every_page(list_page, *arguments, **options):
-    pages, cursor = [], None
-    while not pages or cursor:
-        page = await list_page(*arguments, cursor=cursor, **options)
-        pages.append(page.data)
-        cursor = page.next_cursor
-    return pages
-
-
-def read(alias, datastore, **expression):
-    kind = "record" if "key" in expression else "records"
-    return {"kind": kind, "as": alias, "datastore": datastore, **expression}
-
-
-def saying(number):
-    return guests.answering({"n": number})
 
 
 async def test_a_new_function_has_version_1_and_the_defaults(shop):

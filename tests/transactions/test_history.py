@@ -6,13 +6,13 @@ import pytest
 import trio
 
 from greenroom.runtime.ids import DAY_MS, now_ms
-from tests.access.test_keys import Issuer
-from tests.effects.test_events import SWEEPING, eventually
+from tests.support.access import Issuer
 from tests.support.databases import sql
+from tests.support.events import SWEEPING, eventually
+from tests.support.functions import apply, every_page, register, relay
 from tests.support.furnishing import load, written
+from tests.support.refusals import refused
 from tests.support.seams import open_in
-from tests.transactions.test_functions import every_page, refused, register
-from tests.transactions.test_reads_and_writes import apply, relay
 
 
 def put(key, datastore="stock", **data):

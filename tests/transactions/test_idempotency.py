@@ -10,9 +10,9 @@ import greenroom
 from tests.support import guests
 from tests.support.checkouts import keys_in, register_tally
 from tests.support.databases import sql
-from tests.transactions.test_datastores import contents, count, delete, next_number, put
-from tests.transactions.test_functions import add_version, refused, register
-from tests.transactions.test_reads_and_writes import apply, mirror, relay
+from tests.support.datastores import contents, count, delete, next_number, put
+from tests.support.functions import add_version, apply, mirror, register, relay
+from tests.support.refusals import refused
 
 DAY_MS = 24 * 60 * 60 * 1000
 

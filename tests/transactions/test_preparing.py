@@ -10,11 +10,12 @@ from greenroom.runtime.errors import invalid
 from greenroom.sandbox import Sandbox
 from tests.support import guests
 from tests.support.checkouts import together, until
+from tests.support.datastores import put
+from tests.support.functions import add_version, register
 from tests.support.furnishing import load, written
+from tests.support.refusals import refused
 from tests.support.seams import open_in
 from tests.support.sources import register_source, script
-from tests.transactions.test_datastores import put
-from tests.transactions.test_functions import add_version, refused, register
 
 
 class Workshop:

@@ -5,47 +5,8 @@ import time
 
 import greenroom
 from tests.support import guests
-from tests.transactions.test_datastores import (
-    NEEDS_LEFT,
-    contents,
-    count,
-    delete,
-    fill,
-    next_number,
-    put,
-)
-from tests.transactions.test_functions import read, register
-
-
-def rewrapping(before, after, *, skip=0, trim=0):
-    """Answers with its input between two texts, less `skip` bytes in front and `trim` behind."""
-    start = guests.PAGE
-    return guests.command(
-        f"""(i32.store (i32.const 0) (i32.const {start}))
-            (i32.store (i32.const 4) (i32.const {8 * guests.PAGE}))
-            (drop (call $fd_read (i32.const 0) (i32.const 0) (i32.const 1) (i32.const 12)))
-            (call $write (i32.const 1) (i32.const 16) (i32.const {len(before)}))
-            (call $write (i32.const 1) (i32.const {start + skip})
-                (i32.sub (i32.load (i32.const 12)) (i32.const {skip + trim})))
-            (call $write (i32.const 1) (i32.const 1024) (i32.const {len(after)}))""",
-        imports=guests.wasi_import("fd_read", "i32 i32 i32 i32"),
-        definitions=guests.data(16, before) + guests.data(1024, after),
-        pages=9,
-    )
-
-
-def mirror(*operations):
-    """Its result is its whole input."""
-    return rewrapping(b'{"result":', f',"operations":{json.dumps(operations)}}}'.encode())
-
-
-def relay():
-    """Its output is its arguments. For versions without reads or context."""
-    return rewrapping(b"", b"", skip=len('{"arguments":'), trim=1)
-
-
-async def apply(shop, *operations, **options):
-    return await shop.call("function__relay", {"result": {}, "operations": operations}, **options)
+from tests.support.datastores import NEEDS_LEFT, contents, count, delete, fill, next_number, put
+from tests.support.functions import apply, mirror, read, register, relay
 
 
 async def test_reads_build_on_each_other_and_keep_the_order_of_their_keys(shop):

@@ -1,17 +1,9 @@
 """Functions that stand between direct writes and a datastore's records."""
 
 from tests.support import guests
-from tests.transactions.test_datastores import (
-    NEEDS_LEFT,
-    contents,
-    count,
-    delete,
-    fill,
-    next_number,
-    put,
-)
-from tests.transactions.test_functions import add_version, read, refused, register
-from tests.transactions.test_reads_and_writes import apply, relay, rewrapping
+from tests.support.datastores import NEEDS_LEFT, contents, count, delete, fill, next_number, put
+from tests.support.functions import add_version, apply, read, register, relay, rewrapping
+from tests.support.refusals import refused
 
 PASSES = guests.answering({})
 REFUSES = guests.answering({"refuse": "Closed for stocktaking."})

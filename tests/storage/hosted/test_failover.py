@@ -10,9 +10,9 @@ from greenroom import GreenroomError
 from greenroom.storage.engine.opening import open_database
 from greenroom.storage.engine.postgres import silence
 from greenroom.storage.engine.waiting import background
-from tests.storage.hosted.support import refusal, value
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.databases import sql
+from tests.support.hosted import refusal, value
 from tests.support.postgres_cluster import Cluster
 from tests.support.relay import Relay
 from tests.support.seams import open_in

@@ -6,9 +6,9 @@ import pytest
 
 from greenroom import GreenroomError
 from greenroom.storage.engine.opening import StorageEnvironment, open_database
-from tests.storage.hosted.support import check, shown, value
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.databases import script, sql
+from tests.support.hosted import check, shown, value
 from tests.support.seams import open_in
 
 MODES = [

@@ -4,9 +4,9 @@ import asyncpg
 import pytest
 import trio
 
-from tests.storage.hosted.support import check, refusal
 from tests.support.checkouts import register_tally
 from tests.support.databases import script, sql
+from tests.support.hosted import check, refusal
 from tests.support.seams import open_in
 
 HOST = """

@@ -12,9 +12,9 @@ from click.testing import CliRunner
 from greenroom.cli import main
 from greenroom.storage.engine.opening import StorageEnvironment, open_database
 from greenroom.storage.engine.sqlite import SqliteSettings
-from tests.storage.hosted.support import check, refusal, value
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.databases import script, sql
+from tests.support.hosted import check, refusal, value
 from tests.support.seams import open_in
 
 TABLES = """SELECT schemaname || '.' || tablename FROM pg_tables

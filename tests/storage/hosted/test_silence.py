@@ -2,9 +2,9 @@
 
 from greenroom.storage.engine.opening import open_database
 from greenroom.storage.engine.postgres import silence
-from tests.storage.hosted.support import value
 from tests.support.checkouts import together
 from tests.support.databases import script
+from tests.support.hosted import value
 
 SECONDS = silence.QUIET_SECONDS + silence.ASKING_SECONDS + silence.GRACE_SECONDS + 2
 SLOW = f"SELECT 7 FROM pg_sleep({SECONDS})"

@@ -3,9 +3,9 @@
 import pytest
 import trustme
 
-from tests.conftest import unavailable
-from tests.storage.hosted.support import check
 from tests.support.databases import sql
+from tests.support.hosted import check
+from tests.support.marks import unavailable
 from tests.support.postgres_cluster import Cluster, find_binaries
 
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from greenroom.cli import main
 from greenroom.storage.engine.opening import open_database
 from greenroom.storage.engine.postgres.url import read_url
-from tests.storage.hosted.support import refusal, shown
+from tests.support.hosted import refusal, shown
 from tests.support.postgres_cluster import free_port
 
 

@@ -7,10 +7,10 @@ import json
 from dataclasses import dataclass
 
 from greenroom.runtime.queries.entries import Index, entries_of
-from tests.queries.rig import booking, query, register_booking, register_puppet, store
 from tests.support.databases import sql
 from tests.support.histories.checker import Violation
 from tests.support.histories.transactions import call_result
+from tests.support.queries import booking, query, register_booking, register_puppet, store
 
 NIGHTS = 6
 IDS_PER_ROOM = 12

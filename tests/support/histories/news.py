@@ -8,9 +8,8 @@ from msgspec import to_builtins
 
 from greenroom import GreenroomError
 from tests.support.checkouts import register
+from tests.support.functions import every_page, relay
 from tests.support.histories.checker import Violation
-from tests.transactions.test_functions import every_page
-from tests.transactions.test_reads_and_writes import relay
 
 DELIVERY_SECONDS = 120  # Once all is calm: a lease, and the first few retries.
 

@@ -20,7 +20,7 @@ def settings_for(root):
 @contextmanager
 def released(commit=RELEASE_COMMIT):
     """Yields the settings for the tree at that commit, in a temporary folder."""
-    here = Path(__file__).parents[2]
+    here = Path(__file__).parents[3]
     archive = subprocess.run(["git", "archive", commit], cwd=here, stdout=subprocess.PIPE)
     if archive.returncode:
         raise LookupError(f"This needs a clone with its history, as far back as {commit}.")

@@ -11,9 +11,9 @@ from itertools import count
 import trio
 
 from greenroom.actors.housekeeping import SweepTuning
-from tests.queries.rig import put, query
 from tests.support import guests
 from tests.support.checkouts import ANY
+from tests.support.queries import put, query
 from tests.support.seams import open_in, storage_that
 
 SETTINGS = {"limits": {"scanned_records": 20}}  # So that a query fails without its index.
