@@ -138,17 +138,6 @@ async def test_a_later_answer_to_another_question_is_no_equal(lexical):
     assert ranked.index("I like the oboe.") < ranked.index("I like the tea.")
 
 
-async def test_a_rare_word_of_the_best_turn_raises_another_that_has_it(lexical):
-    best, related = "My puppy chews shoes, bad Biscuit.", "Biscuit chews all of my old ropes."
-    others = [f"Rust chews pipe {letter}." for letter in "abcdefghijkl"]
-    for number, turn in enumerate([best, related, *others]):
-        await converse(lexical, "Hello?", turn, session_id=str(number))
-    # Another person's use of the word does not make it common.
-    await converse(lexical, *["Biscuit"] * 20, user_id="bo")
-    ranked = await found(lexical, "puppy chews", user_id="ann", top_k=20)
-    assert ranked[0] == best and ranked.index(related) < ranked.index(others[0])
-
-
 async def test_the_memories_of_others_do_not_change_a_ranking(lexical):
     await remember(lexical, "red kite", "blue kite", "blue boat")
     before = await found(lexical, "red blue", user_id="ann")

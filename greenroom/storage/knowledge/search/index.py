@@ -21,7 +21,7 @@ from greenroom.storage.knowledge.search.rivals import (
     rivals_among,
     unit,
 )
-from greenroom.storage.knowledge.search.scoring import COLUMNS, LEADS, NOWHERE, Scope
+from greenroom.storage.knowledge.search.scoring import COLUMNS, NOWHERE, Scope
 from greenroom.storage.knowledge.search.words import read_question, words_of
 
 _MONTHS = (
@@ -88,10 +88,7 @@ class Index:
             return Candidates()
         scope = Scope(self._columns[: len(self._ids)], slots)
         words = scope.match_words(read_question(query), self._words, self._labels)
-        scores = words.scores
-        if scope.dialogue and (leads := scope.best_first(scores, self._ids, LEADS)):
-            scores = scope.follow_leads(scores, [self._slots[hit.id] for hit in leads], self._words)
-        by_words, by_vector, asked = scope.best_first(scores, self._ids), [], None
+        by_words, by_vector, asked = scope.best_first(words.scores, self._ids), [], None
         if embedding and embedding.model == self.model:
             closeness = scope.match_vector(embedding.vector, self._vectors, words.named)
             by_vector, asked = scope.best_first(closeness, self._ids), embedding.vector

@@ -52,13 +52,6 @@ class Postings:
         packed = b"".join([self._slots.get(term, b"") for term in terms])
         return np.frombuffer(packed, np.intc).astype(np.intp)
 
-    def candidates(self, term: str, among: NDArray[np.intc]) -> NDArray[np.intc]:
-        """The term's slots, though perhaps only those `among` these, if that is quicker."""
-        slots = np.frombuffer(self._slots.get(term, b""), np.intc)
-        if len(among) * 16 < len(slots):
-            return _found_by_bisection(among, slots)
-        return slots.copy()
-
     def having_all(self, terms: Iterable[str]) -> NDArray[np.intc]:
         """Starts from the shortest list, so that a small selection is quick in a large index."""
         shortest, *others = sorted((self._slots.get(term, array("i")) for term in terms), key=len)
@@ -66,7 +59,7 @@ class Postings:
         for other in others:
             slots = np.frombuffer(other, np.intc)
             if len(kept) * 16 < len(slots):
-                kept = _found_by_bisection(kept, slots)
+                kept = kept.compress(slots.take(slots.searchsorted(kept), mode="clip") == kept)
             else:
                 kept = kept[np.isin(kept, slots)]
         return kept
@@ -108,10 +101,6 @@ class WordPostings(Postings):
         if inflects(term):
             del self._terms_by_prefix[term[:2]][term]
             self._stemmed.pop(term[:2], None)
-
-
-def _found_by_bisection(few: NDArray[np.intc], many: NDArray[np.intc]) -> NDArray[np.intc]:
-    return few.compress(many.take(many.searchsorted(few), mode="clip") == few)
 
 
 def _by_stem(words: list[str], language: str) -> dict[str, list[str]]:

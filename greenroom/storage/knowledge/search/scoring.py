@@ -40,11 +40,6 @@ NAMED_SPEAKER = 1.5  # The factor for what was said by someone whom the query na
 # Added to a turn's cosine: for a close neighbour, for a named speaker, and for length, because
 # a model finds "Thanks, Ann!" close to any question about Ann.
 VECTOR_CONTEXT, VECTOR_NAMED, VECTOR_LENGTH = 0.5, 0.1, 0.25
-# A topic that comes up again is known by its rare words, even where the query has none of them.
-# The best few turns are its leads. Only their longest words are looked up, since short ones are
-# seldom rare and have long postings. A rare word occurs at most so many times.
-LEADS, LEAD_WORDS, RARE = 3, 16, 10
-LEAD_WEIGHT, MOST_FROM_A_LEAD = 0.4, 10
 
 
 class WordMatch(NamedTuple):
@@ -112,20 +107,6 @@ class Scope:
         coverage = float(covered.max()) / asked if asked else 0
         return WordMatch(scores, coverage, has_identifier, named, terms)
 
-    def follow_leads(self, scores: Scores, leads: Sequence[int], words: WordPostings) -> Scores:
-        """Raises the matches that share rare words with the texts in these slots."""
-        gains, among = np.zeros(self._count), self._slots.astype(np.intc)
-        for lead in leads:
-            shared = np.zeros(self._count)
-            longest = sorted(dict.fromkeys(words.terms(lead)), key=len, reverse=True)
-            for word in longest[:LEAD_WORDS]:
-                if len(said := self._within(words.candidates(word, among))) <= RARE:
-                    shared[said] += self._rarity(len(said))
-            shared[self._places[lead]] = 0
-            gains += np.minimum(shared, MOST_FROM_A_LEAD) / LEADS
-        gains[self._places[leads]] = gains.max()  # So that the leads stay first.
-        return scores + LEAD_WEIGHT * self.dialogue * gains
-
     def match_vector(
         self, vector: bytes, vectors: NDArray[np.int8], named: NDArray[np.bool_]
     ) -> Scores:
@@ -154,18 +135,18 @@ class Scope:
         )
         return scores[:-1]
 
-    def best_first(self, scores: Scores, ids: Sequence[str], most: int = DEPTH) -> list[Scored]:
+    def best_first(self, scores: Scores, ids: Sequence[str]) -> list[Scored]:
         places = np.flatnonzero(scores > UNRANKED)
-        if len(places) > most:
-            last = np.partition(scores[places], -most)[-most]
+        if len(places) > DEPTH:
+            last = np.partition(scores[places], -DEPTH)[-DEPTH]
             above, tied = np.flatnonzero(scores > last), np.flatnonzero(scores == last)
-            latest = np.argsort(self._dates[tied], kind="stable")[len(above) - most :]
+            latest = np.argsort(self._dates[tied], kind="stable")[len(above) - DEPTH :]
             places = np.concatenate([above, tied[latest]])
         named = (ids[slot] for slot in self._slots[places].tolist())
         hits = map(Scored, scores[places].tolist(), self._dates[places].tolist(), named)
         return sorted(hits, reverse=True)
 
-    def _within(self, slots: Slots | NDArray[np.intc]) -> Slots:
+    def _within(self, slots: Slots) -> Slots:
         places: Slots = self._places[slots]
         return places.compress(places != NOWHERE)
 
