@@ -12,13 +12,13 @@ from greenroom.runtime.documents import JsonObject, cleaned, parse
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.limits import MODULE_BYTES, Limits
 from greenroom.runtime.signatures import validated
-from greenroom.runtime.transactions.functions import NamedFunction, VersionOptions
+from greenroom.runtime.transactions.functions import NamedFunction
 
 MANIFEST = "function.toml"
 
 _MANIFEST: TypeAdapter[Any] = TypeAdapter(NamedFunction)
-_OPTIONS = set(VersionOptions.__annotations__)
-_NOT_KEYWORDS = NamedFunction.__annotations__.keys() - {"description", "source"} - _OPTIONS
+_NOT_KEYWORDS = NamedFunction.__annotations__.keys() - {"description", "source"}
+_BOOLEAN_FIELDS = ("check_formats", "show_operations", "internal")
 _TABLES_OF_NAMES = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 
 
@@ -90,11 +90,8 @@ def _document(file: Path) -> JsonObject:
             return document
         raise invalid(None, "It must hold a JSON object.")
     document = read_toml(file)
-    # A module's schema has always been free to note a `source` or an `include` of its own.
+    # Only a source has an `include`, so a module's schema may use that word for a note.
     names = _NOT_KEYWORDS | {"include"} if "source" in document else _NOT_KEYWORDS
-    # Nor could a manifest of release 0.1.0 know that the options would take these names.
-    if document.keys() & {"source", *_OPTIONS}:
-        names = names | _OPTIONS
     for table in document.values():
         _refuse_strays(table, names)
     return document
@@ -105,7 +102,7 @@ def _refuse_strays(schema: Any, names: set[str], holds_names: bool = False) -> N
     for name, value in schema.items() if isinstance(schema, dict) else ():
         # `true` is a schema too, but `internal = true` must not be lost among the keywords.
         is_schema = isinstance(value, dict) or (
-            isinstance(value, bool) and (holds_names or name not in _OPTIONS)
+            isinstance(value, bool) and (holds_names or name not in _BOOLEAN_FIELDS)
         )
         is_approval = name == "approval" and isinstance(value, dict) and "show" in value
         if (name in names and not is_schema) or is_approval:

@@ -6,10 +6,9 @@ import json
 
 import pytest
 from msgspec import to_builtins
-from msgspec.structs import astuple
 
 from greenroom import GreenroomError
-from greenroom.runtime.transactions.functions import Function, UnchangedFunction
+from greenroom.runtime.transactions.functions import UnchangedFunction
 from tests.support import guests
 from tests.support.checkouts import ANY
 from tests.support.databases import sql
@@ -136,7 +135,6 @@ async def test_a_definition_from_before_languages_is_unchanged(shop, database_ur
     del released["language"]
     sql(database_url, f"UPDATE function_versions SET definition = '{json.dumps(released)}'")
     assert isinstance(await add_version(shop, function, MODULE), UnchangedFunction)
-    assert Function(*astuple(function)[:19]) == function
 
 
 async def test_an_export_holds_source_as_text_and_names_its_languages(runtime, shop):

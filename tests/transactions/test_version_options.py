@@ -198,10 +198,8 @@ async def test_a_manifests_options_hold_in_run_and_in_a_scratch_runtime(tmp_path
 
 def test_an_option_that_has_slipped_into_a_schema_is_refused(tmp_path):
     for line in ("internal = true", "show_operations = false", 'time_zone = "CET"'):
-        write_manifest(tmp_path, "check_formats = true", line)
+        write_manifest(tmp_path, "", line)
         with refused("validation_error", saying="is inside a schema"):
             read_manifest(tmp_path)
-        write_manifest(tmp_path, "", line)  # Release 0.1.0 took this for a note in the schema.
-        assert line.split()[0] in read_manifest(tmp_path)["parameters"]
     write_manifest(tmp_path, "check_formats = true", "properties.internal = true")
     assert read_manifest(tmp_path)["parameters"]["properties"]["internal"] is True

@@ -126,7 +126,7 @@ class Key(Rights, frozen=True):
     name: str
     created_at: int
     revoked_at: int | None
-    secret_end: str | None = None  # None for a key that 0.1.0 made.
+    secret_end: str | None = None  # None if the key was stored without it.
     last_used_at: int | None = None
 
 

@@ -15,7 +15,7 @@ from greenroom.runtime.deployments.projects import (
 )
 from greenroom.runtime.documents import JsonObject, encode_sorted, field_name
 from greenroom.runtime.effects.webhooks import Webhook
-from greenroom.runtime.transactions.functions import LATER_DEFAULTS, Definition, Function
+from greenroom.runtime.transactions.functions import Definition, Function
 
 # What a project decides. The rest of a definition is the server's own bookkeeping.
 _DECIDED = {
@@ -26,7 +26,15 @@ _DECIDED = {
     *ProjectAgent.__annotations__,
     *ProjectWebhook.__annotations__,
 }
-_DEFAULTS = LATER_DEFAULTS | {"wasi": "strict", "runs_as": "caller", "enabled": True}
+# Any other field counts as set unless it is false, null or empty.
+_DEFAULTS = {
+    "language": "wasm",
+    "wasi": "strict",
+    "runs_as": "caller",
+    "time_zone": "UTC",
+    "show_operations": True,
+    "enabled": True,
+}
 
 
 def differences(before: Struct | None, after: Struct) -> list[FieldChange]:

@@ -19,19 +19,14 @@ from greenroom.runtime.knowledge.procedures import (
     Reason,
     Visibility,
 )
-from greenroom.runtime.limits import DECLARED_READS, WRITTEN_DATASTORES
 from greenroom.runtime.queries.fields import Indexes
 from greenroom.runtime.source import Language
 from greenroom.runtime.transactions.datastores import HistoryDays
 from greenroom.runtime.transactions.functions import (
-    ContextField,
     FunctionLanguage,
     JournalDays,
     Module,
-    Read,
-    RunsAs,
-    VersionOptions,
-    Wasi,
+    VersionSettings,
 )
 from greenroom.runtime.transactions.sources import SourceFields
 
@@ -114,20 +109,10 @@ class FunctionLine(_Dated):
     journal_days: NotRequired[JournalDays]
 
 
-class FunctionVersionLine(VersionOptions):
+class FunctionVersionLine(VersionSettings):
     id: str
     version: Ordinal
     created_at: Natural
-    description: Content
-    parameters: JsonObject
-    output_schema: JsonObject | None
-    fuel_limit: Positive
-    memory_limit_bytes: Positive
-    wasi: Wasi
-    reads: Annotated[list[Read], Field(max_length=DECLARED_READS)]
-    writes: Annotated[list[Name], Field(max_length=WRITTEN_DATASTORES)]
-    context: list[ContextField]
-    runs_as: RunsAs
     module_sha256: str
     language: NotRequired[FunctionLanguage]
 

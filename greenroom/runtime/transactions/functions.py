@@ -105,9 +105,19 @@ def _default(value: object) -> Any:
     return Field(json_schema_extra={"default": value})  # type: ignore[dict-item]
 
 
-class VersionOptions(TypedDict):
-    """The fields that a stored or exported version may lack."""
+class VersionSettings(TypedDict):
+    """All that a version says, apart from its code."""
 
+    description: Annotated[str, Field(min_length=1)]
+    parameters: JsonObject
+    output_schema: NotRequired[JsonObject | None]
+    fuel_limit: NotRequired[Annotated[int, Field(ge=1)] | None]
+    memory_limit_bytes: NotRequired[Annotated[int, Field(ge=1)] | None]
+    wasi: NotRequired[Annotated[Wasi, _default("strict")]]
+    reads: NotRequired[Annotated[list[Read], Field(max_length=DECLARED_READS), _default([])]]
+    writes: NotRequired[Annotated[list[Name], Field(max_length=WRITTEN_DATASTORES), _default([])]]
+    context: NotRequired[Annotated[list[ContextField], _default([])]]
+    runs_as: NotRequired[Annotated[RunsAs, _default("caller")]]
     callers: NotRequired[
         Annotated[
             list[CallerKind] | None,
@@ -130,20 +140,10 @@ class VersionOptions(TypedDict):
     cron: NotRequired[Label | None]
 
 
-class VersionFields(VersionOptions):
-    description: Annotated[str, Field(min_length=1)]
-    parameters: JsonObject
-    output_schema: NotRequired[JsonObject | None]
+class VersionFields(VersionSettings):
     module: NotRequired[Module | None]
     module_file_id: NotRequired[str | None]
     source: NotRequired[SourceFields | None]
-    fuel_limit: NotRequired[Annotated[int, Field(ge=1)] | None]
-    memory_limit_bytes: NotRequired[Annotated[int, Field(ge=1)] | None]
-    wasi: NotRequired[Annotated[Wasi, _default("strict")]]
-    reads: NotRequired[Annotated[list[Read], Field(max_length=DECLARED_READS), _default([])]]
-    writes: NotRequired[Annotated[list[Name], Field(max_length=WRITTEN_DATASTORES), _default([])]]
-    context: NotRequired[Annotated[list[ContextField], _default([])]]
-    runs_as: NotRequired[Annotated[RunsAs, _default("caller")]]
 
 
 JournalDays = Annotated[
@@ -162,24 +162,7 @@ class NamedFunction(FunctionFields):
     name: Name
 
 
-class _LaterFields(Struct, frozen=True, kw_only=True):
-    """By keyword and with defaults, so that earlier programs and stored definitions still fit."""
-
-    language: FunctionLanguage = "wasm"
-    callers: list[CallerKind] | None = None
-    approval: JsonObject | None = None
-    time_zone: str = "UTC"
-    check_formats: bool = False
-    show_operations: bool = True
-    internal: bool = False
-    schedules: list[str] = []
-    cron: str | None = None
-
-
-LATER_DEFAULTS = asdict(_LaterFields())
-
-
-class Definition(_LaterFields, frozen=True):
+class Definition(Struct, frozen=True, kw_only=True):
     """All that one version of a function says, with the defaults filled in."""
 
     description: str
@@ -193,6 +176,15 @@ class Definition(_LaterFields, frozen=True):
     context: list[ContextField]
     runs_as: RunsAs
     module_sha256: str
+    language: FunctionLanguage = "wasm"
+    callers: list[CallerKind] | None = None
+    approval: JsonObject | None = None
+    time_zone: str = "UTC"
+    check_formats: bool = False
+    show_operations: bool = True
+    internal: bool = False
+    schedules: list[str] = []
+    cron: str | None = None
 
     @property
     def uses_datastores(self) -> bool:
@@ -225,7 +217,7 @@ class Definition(_LaterFields, frozen=True):
         return ("backend" if caller.person is None else "persons") in self.admitted
 
 
-class Function(Definition, frozen=True):
+class Function(Definition, frozen=True, kw_only=True):
     """A function at one of its versions."""
 
     id: str
@@ -359,15 +351,9 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
             "memory_limit_bytes",
             f"memory_limit_bytes is above {limits.max_memory_bytes} (the limit max_memory_bytes).",
         )
-    options: JsonObject = {n: v for n, v in fields.items() if n in VersionOptions.__annotations__}
-    time_zone(options.get("time_zone", "UTC"))
+    time_zone(zone := fields.get("time_zone", "UTC"))
     _check_timers(fields)
-    if options.get("approval"):
-        options["approval"] = check_approval(dict(fields))
-    if callers := options.get("callers"):
-        options["callers"] = sorted(set(callers))
     return Definition(
-        **options,
         description=fields["description"],
         parameters=fields["parameters"],
         output_schema=output_schema,
@@ -380,6 +366,14 @@ def define(fields: VersionFields, code: bytes, limits: Limits) -> Definition:
         runs_as=fields.get("runs_as", "caller"),
         module_sha256=hashlib.sha256(code).hexdigest(),
         language="wasm" if source is None else source["language"],
+        callers=sorted(set(fields.get("callers") or ())) or None,
+        approval=check_approval(dict(fields)) if fields.get("approval") else None,
+        time_zone=zone,
+        check_formats=fields.get("check_formats", False),
+        show_operations=fields.get("show_operations", True),
+        internal=fields.get("internal", False),
+        schedules=fields.get("schedules", []),
+        cron=fields.get("cron"),
     )
 
 

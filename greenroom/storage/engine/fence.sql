@@ -1,4 +1,4 @@
--- For each fenced table. Release 0.1.0 does not know `written_by`, and leaves it null.
+-- For each fenced table. A server that does not know `written_by` leaves it null.
 
 -- only: postgres
 DROP TRIGGER IF EXISTS {table}_by_old_server ON {table};

@@ -27,8 +27,8 @@ def knowledge(workspace_id: str) -> str:
 
 
 def answer(workspace_id: str, key_id: str, person: str, key: str) -> str:
-    """One stored answer of a turn. Spelt as 0.1.0 spells it, which may run beside this."""
-    return f"{workspace_id}/ReceiptKey({key_id=}, {person=}, {key=})"
+    """One stored answer of a turn."""
+    return f"{workspace_id}/answer/{key_id}/{person}/{key}"
 
 
 def searches(account_id: str) -> str:

@@ -148,7 +148,7 @@ def _split(url: str) -> tuple[str, str, str, dict[str, str]]:
         or "%00" in url
     ):
         raise malformed()
-    # A plus is a space, as it was in 0.1.0 and is for most programs that write URLs.
+    # A plus is a space, as it is for most programs that write URLs.
     options = {name: unquote(value.replace("+", " ")) for name, _, value in pairs if value}
     return user + at, hosts, parts.path, options
 
