@@ -75,7 +75,7 @@ async def test_renames_are_refused_with_all_counts_until_they_are_meant(shop):
     assert done.warnings == [loss.replace("would", "will") for loss in losses]
     assert await listed(shop) == []
     (entry,) = (await shop.audit.list(event="pending.discarded")).data
-    assert entry.detail == {"timers": 20, "deliveries": 5}
+    assert entry.detail == {"timers": 20, "deliveries": 5, "approvals": 0}
 
 
 @pytest.mark.parametrize("count", [5, 2 * FEW_ROWS])
@@ -128,6 +128,16 @@ async def test_a_webhook_that_moves_or_takes_fewer_types_would_drop_deliveries(s
     with refused("1 pending delivery"):
         await shop.deployments.apply(**project(hook={"types": ["a.*"]}))
     await shop.deployments.apply(**project(hook={"types": ["*.*"], "url": "https://new.test/"}))
+
+
+async def test_taking_types_away_by_the_route_needs_the_flag(shop, api):
+    await furnish(shop, events=["a.1", "b.1", "b.2"])
+    with refused("2 pending deliveries of the webhook 'mail'"):
+        await shop.webhooks.update("mail", types=["a.*"])
+    assert (await shop.webhooks.get("mail")).types == ["*"]
+    await shop.webhooks.update("mail", types=["a.*", "b.*"])  # No event of another type waits.
+    answer = await api.patch("/webhooks/mail", json={"types": ["a.*"], "discard_pending": True})
+    assert answer.json()["types"] == ["a.*"]
 
 
 async def test_deliveries_that_wait_for_a_retry_count_too(local_shop):

@@ -186,8 +186,12 @@ async def test_erasure_removes_a_persons_requests(shop, owner, database_url):
 async def test_requests_go_with_their_function_or_datastore(shop, owner, database_url):
     function = await set_up(shop)
     id = await ask(shop, idempotency_key="k")
-    await shop.functions.delete(function.id)
-    assert stored(database_url) == 0
+    with refused("in_use", "discard_pending", "1 pending approval of the function 'refund'"):
+        await shop.functions.delete(function.id)
+    assert stored(database_url) == 1
+    await shop.functions.delete(function.id, discard_pending=True)
+    (entry,) = (await shop.audit.list(event="pending.discarded")).data
+    assert (entry.detail["approvals"], stored(database_url)) == (1, 0)
     assert (await refund(shop, idempotency_key="k")).error_code == "approval_cancelled"
     function = await register(shop, "refund", guests.puppet(), **FIELDS)
     assert (await refund(shop, idempotency_key="k")).error_code == "approval_cancelled"

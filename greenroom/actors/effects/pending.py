@@ -1,4 +1,4 @@
-"""Finding the pending timers and deliveries that one change would drop or break."""
+"""Finding the timers, deliveries and requests for approval that one change would drop or break."""
 
 from msgspec.structs import replace
 
@@ -37,9 +37,7 @@ class PendingWork:
             return
         whose = f"the function {before.name!r}"
         if after is None:
-            tally = await self._count(SQL.timers, function_id=before.id)
-            way_on = "Keep the function until they have run."
-            self._add(Loss("timers", tally, whose, "be dropped", way_on))
+            await self.drop_timers(before)
         elif before.internal and not after.internal:
             tally = await self._count(SQL.timers, function_id=before.id)
             way_on = "Keep the function internal until they have run."
@@ -49,6 +47,17 @@ class PendingWork:
             way_on = "Let its parameters take the old arguments too, until they have run."
             tally = Tally(found.count)
             self._add(Loss("timers", tally, whose, "fail", way_on, found.listed()))
+
+    async def drop_timers(self, function: Function) -> None:
+        tally = await self._count(SQL.timers, function_id=function.id)
+        way_on = "Keep the function until they have run."
+        self._add(Loss("timers", tally, f"the function {function.name!r}", "be dropped", way_on))
+
+    async def drop_requests(self, function: Function) -> None:
+        """Call it before the function is deleted, which removes its requests at once."""
+        tally = await self._count(SQL.requests, function_id=function.id)
+        way_on = "Keep the function until they are approved or rejected."
+        self._add(Loss("approvals", tally, f"the function {function.name!r}", "be dropped", way_on))
 
     async def change_webhook(self, before: StoredWebhook, after: Webhook | None) -> None:
         whose = f"the webhook {before.name!r}"
@@ -71,7 +80,7 @@ class PendingWork:
             return []
         if not discard_pending:
             raise refusal_of(self.losses)
-        detail = {"timers": 0, "deliveries": 0}
+        detail = {"timers": 0, "deliveries": 0, "approvals": 0}
         for loss in self.losses:
             detail[loss.kind] += loss.tally.number
         return [audit_query(self._admin, "pending.discarded", detail)]

@@ -55,9 +55,8 @@ async def create_key(visit: Visit) -> Reply:
         rights["expires_at"] = _end_of(last_day)
     rights["policy"] = await visit.site.in_thread(_policy, visit, await _catalog(visit))
     if (tools := visit.form.getlist("tool")) and visit.typed("tool_effect") == "allow":
-        rights["verbs"] = [
-            "call"
-        ]  # Every other verb opens routes, which rules on tools leave open.
+        # Every other verb opens routes, which rules on tools leave open.
+        rights["verbs"] = ["call"]
         await _require_just_these(visit, tools, rights)
     created = await visit.account.keys.create(visit.path["workspace"], name, **rights)
     return await keys(visit, created.secret)

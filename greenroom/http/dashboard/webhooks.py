@@ -61,7 +61,8 @@ async def save(visit: Visit) -> Reply:
         for name, text in _draft(visit, webhook).to_save("webhook").items()
     }
     if changes:
-        await visit.admin.webhooks.update(webhook.name, **changes)
+        is_meant = bool(visit.typed("discard_pending"))
+        await visit.admin.webhooks.update(webhook.name, discard_pending=is_meant, **changes)
     return visit.go_to(f"webhooks/{webhook.name}", done="saved" if changes else "unchanged")
 
 

@@ -9,7 +9,7 @@ EVENT_ROUTES: list[Endpoint] = [
     Route("POST", "/webhooks", Webhooks.create, status=201, errors=("already_exists",)),
     Route("GET", "/webhooks", Webhooks.list),
     Route("GET", "/webhooks/{name}", Webhooks.get),
-    Route("PATCH", "/webhooks/{name}", Webhooks.update),
+    Route("PATCH", "/webhooks/{name}", Webhooks.update, errors=("in_use",)),
     Route("DELETE", "/webhooks/{name}", Webhooks.delete, status=204),
     Route("POST", "/webhooks/{name}/rotate", Webhooks.rotate),
     Route("GET", "/webhooks/{name}/deliveries", Webhooks.deliveries),

@@ -1,4 +1,4 @@
-"""The pending timers and deliveries that a change would drop or break, and how that is told."""
+"""The pending work that a change would drop or break, and how that is told."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
@@ -8,10 +8,10 @@ from pydantic import Field
 from greenroom.runtime.errors import GreenroomError
 
 DiscardPending = Annotated[
-    bool, Field(description="Go ahead even if pending timers or deliveries are dropped or broken")
+    bool, Field(description="Go ahead even if pending work, such as timers, is dropped or broken")
 ]
 
-_SINGULAR = {"timers": "timer", "deliveries": "delivery"}
+_SINGULAR = {"timers": "timer", "deliveries": "delivery", "approvals": "approval"}
 
 
 class Tally(NamedTuple):
@@ -23,7 +23,7 @@ class Tally(NamedTuple):
 
 
 class Loss(NamedTuple):
-    kind: Literal["timers", "deliveries"]
+    kind: Literal["timers", "deliveries", "approvals"]
     tally: Tally
     whose: str
     fate: Literal["be dropped", "fail"]

@@ -8,6 +8,13 @@ SELECT count(*) FROM (
     LIMIT :limit
 ) AS counted;
 
+-- name: requests
+SELECT count(*) FROM (
+    SELECT 1 FROM approvals
+    WHERE workspace_id = :workspace_id AND status = 'pending' AND function_id = :function_id
+    LIMIT :limit
+) AS counted;
+
 -- name: deliveries
 -- By type, the events past the webhook's position. Under the empty type, its pending deliveries.
 -- It is one statement because a courier turns the first into the second at any time.

@@ -7,9 +7,11 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.handle.service import Service, operation
 from greenroom.runtime.access.callers import FULL_ADMIN
 from greenroom.runtime.effects.deliveries import Delivery, EventIds, Retried, Status
+from greenroom.runtime.effects.losses import DiscardPending
 from greenroom.runtime.effects.webhooks import (
     Patterns,
     StoredWebhook,
@@ -81,13 +83,25 @@ class Webhooks(Service):
         return await paged_rows(self._core.database, find, Webhook, lambda w: w.name, limit, cursor)
 
     @operation(FULL_ADMIN)
-    async def update(self, name: str, **fields: Unpack[WebhookChanges]) -> Webhook:
-        """Changes the fields given. A webhook that is enabled again catches up."""
+    async def update(
+        self,
+        name: str,
+        *,
+        discard_pending: DiscardPending = False,
+        **fields: Unpack[WebhookChanges],
+    ) -> Webhook:
+        """Changes the fields given. A webhook that is enabled again catches up.
+
+        Taking away a type of which events are waiting takes `discard_pending`.
+        """
         if "url" in fields:
             await self._core.couriers.guard.check(fields["url"])
         async with self._changing() as transaction:
             before = await require_webhook(transaction, self._workspace_id, name)
             webhook = replace(before.resumed(), **fields, updated_at=self._core.clock.now_ms())
+            pending = PendingWork(transaction, self._caller)
+            await pending.change_webhook(before, webhook)
+            await transaction.execute(*pending.settle(discard_pending))
             detail = {"fields": sorted(fields), "enabled": webhook.enabled}
             await self._save(transaction, webhook, "updated", **detail)
         return webhook.shown()

@@ -247,10 +247,15 @@ class Functions(Service):
     async def delete(self, id: str, *, discard_pending: DiscardPending = False) -> None:
         """Deletes a function with all its versions, and its journal.
 
-        While timers of it are pending, that takes `discard_pending`.
+        While it has pending timers or requests for approval, that takes `discard_pending`.
         """
-        remove = partial(delete_function, admin=self._caller, id=id)
-        await self._change(await self._changeable(id), remove, discard_pending)
+        function = await self._changeable(id)
+        async with self._changing(function) as transaction:
+            pending = PendingWork(transaction, self._caller)
+            await pending.drop_timers(function)
+            await pending.drop_requests(function)
+            await delete_function(transaction, self._caller, id)
+            await transaction.execute(*pending.settle(discard_pending))
         self._core.clearer.wake("timers")
 
     async def _by_name(self, limit: int, cursor: str | None, *, live: bool) -> Page[Function]:
