@@ -24,6 +24,7 @@ FIELDS = ANY | {
     "reads": [{"kind": "record", "as": "mug", "datastore": "stock", "key": "'mug'"}],
     "writes": ["stock"],
     "runs_as": "backend",
+    "callers": ["backend", "persons"],
 }
 
 

@@ -74,7 +74,7 @@ async def slow_reader_of_busy_data(url, seconds):
         def __init__(self, real):
             self._real, self.size_bytes = real, real.size_bytes
 
-        def run(self, stdin, budget):
+        def run(self, stdin, budget, world):
             if b'"sales"' in stdin:
                 while sold.acquire(blocking=False):
                     pass
@@ -83,7 +83,7 @@ async def slow_reader_of_busy_data(url, seconds):
                 clock.skipped += min(seconds, budget.seconds)
                 if seconds > budget.seconds:
                     return Run(b"", b"", 0, 0, CallFailed("timeout", "Too slow."))
-            return self._real.run(stdin, budget)
+            return self._real.run(stdin, budget, world)
 
     class SlowSandbox(Sandbox):
         def compile(self, *arguments, **named):
