@@ -2,9 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PEERS_INSTALLED := .venv/.peers-installed
 
 .PHONY: help demo test lint deployed answers client templates interop interpreters simulate crash constraints
-.PHONY: bench languages reload neighbours fairness timers journal load queries events client-speed
+.PHONY: bench variations languages reload neighbours fairness timers journal load queries events client-speed
 
 help:
 	@echo "make demo         run the demo"
@@ -18,7 +19,8 @@ help:
 	@echo "make interpreters compare two builds, try libraries, run CPython's tests (CPYTHON=python3.13)"
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
-	@echo "make bench        race the checkout against its peers; needs PostgreSQL and wrk"
+	@echo "make bench        race the checkout against its peers and the last release; needs PostgreSQL"
+	@echo "make variations   the checkout under other conditions; needs PostgreSQL, PgBouncer and wrk"
 	@echo "make languages    measure Python and TypeScript against Rust; needs PostgreSQL"
 	@echo "make reload       measure the time from a save to its first answer under greenroom dev"
 	@echo "make neighbours   measure what large work costs other callers; needs PostgreSQL"
@@ -69,9 +71,11 @@ simulate: $(INSTALLED)
 crash: $(INSTALLED)
 	GREENROOM_TEST_KILLS=$(or $(KILLS),50) $(BIN)/pytest -s tests/transactions/test_crashes.py -k killed
 
-bench: $(INSTALLED)
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
+bench: $(PEERS_INSTALLED)
 	$(BIN)/python benchmarks/checkout.py $(ONLY)
+
+variations: $(PEERS_INSTALLED)
+	$(BIN)/python benchmarks/variations.py $(ONLY)
 
 languages: $(INSTALLED)
 	$(BIN)/python benchmarks/languages.py $(ONLY)
@@ -112,6 +116,10 @@ constraints: | $(BIN)/pip
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
+
+$(PEERS_INSTALLED): $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
 	@touch $@
 
 # pip rather than python: a venv whose creation failed halfway has only the latter.

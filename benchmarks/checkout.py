@@ -1,186 +1,122 @@
-"""Greenroom against hand-written peers, in turn, on one private PostgreSQL with fsync on.
+"""The checkout's targets, against hand-written peers and the last release. For Linux.
 
-make bench                      everything, in about twenty minutes
-make bench ONLY="sql http"      some of it
+make bench                         all of them, in about ten minutes
+make bench ONLY="postgres http"    some of them
+
+The entrants take turns on one private PostgreSQL with fsync on, so each target is a ratio within
+one run. Unless a benchmark says otherwise, 64 callers buy one SKU.
 """
 
 import argparse
-import shutil
+import compileall
+import sys
 from functools import partial
 
 import contenders as run
 import trio
-from release import TODAY, released
+from release import LAST_RELEASE, TODAY, released
 from rig import Cluster, medians, show_ratio
 
 from greenroom.cli.collector import tune_collector
 
-
-async def sql(cluster, rounds):
-    """Embedded, 64 callers, one SKU, against the release and a PL/pgSQL procedure"""
-    with released() as release:
-        entrants = {
-            "Greenroom": partial(run.in_own_process, cluster),
-            "The release": partial(run.in_own_process, cluster, release),
-        } | {f"pgbench, clients: {n}": partial(run.pgbench, cluster, n) for n in (64, 4, 2, 1)}
-        ours, before, at_64, *at_fewer = await medians(rounds, entrants)
-    show_ratio("against the release", ours / before, 1.4)
-    show_ratio("against 64 clients", ours / at_64, 2)
-    show_ratio("against its best client count", ours / max(at_64, *at_fewer), 1)
+TREES = ("Greenroom", f"Release {LAST_RELEASE}")
 
 
-async def _against_the_release(rounds, measure):
-    with released() as release:
-        trees = {"Greenroom": TODAY, "The release": release}
-        entrants = {name: partial(measure, tree=tree) for name, tree in trees.items()}
-        ours, before = await medians(rounds, entrants)
-    return ours / before
+class Bench:
+    def __init__(self, cluster, release, options):
+        self.cluster = cluster
+        self.release = release
+        self.rounds = options.rounds
+        self.count = options.checkouts
+        self.embedded = partial(run.in_own_process, cluster, count=self.count)
+
+    def on_both_trees(self, measure):
+        trees = zip(TREES, (TODAY, self.release), strict=True)
+        return {name: partial(measure, tree=tree) for name, tree in trees}
+
+    async def against_the_release(self, measure, unit="/s"):
+        ours, theirs = await medians(self.rounds, self.on_both_trees(measure), unit)
+        return ours / theirs
 
 
-async def sqlite(cluster, rounds):
-    """Embedded, 64 callers, one SKU, on SQLite"""
-    ratio = await _against_the_release(rounds, partial(run.in_own_process, None))
-    show_ratio("against the release", ratio, 1)
+async def postgres(bench):
+    """Embedded, on PostgreSQL, against the release and a PL/pgSQL procedure"""
+    entrants = bench.on_both_trees(bench.embedded)
+    entrants["Greenroom, callers: 256"] = partial(bench.embedded, callers=256)
+    for clients in (64, 4, 2, 1):
+        peer = partial(run.pgbench, bench.cluster, clients, bench.count)
+        entrants[f"pgbench, clients: {clients}"] = peer
+    ours, release, ours_at_256, *pgbench = await medians(bench.rounds, entrants)
+    show_ratio("against the release", ours / release, 1.8)
+    show_ratio("against pgbench at 64 clients", ours / pgbench[0], 2.5)
+    show_ratio("256 callers against pgbench at its best", ours_at_256 / max(pgbench), 1)
 
 
-async def crowds(cluster, rounds):
-    """Embedded, one SKU, more and more callers, and four functions in place of one"""
-    counts = (64, 256, 1024, 4000)
-    entrants = {f"Callers: {n:,}": partial(run.in_own_process, cluster, callers=n) for n in counts}
-    entrants["Callers: 64, functions: 4"] = partial(run.in_own_process, cluster, functions=4)
-    few, *many, four = await medians(rounds, entrants)
-    for count, rate in zip(counts[1:], many, strict=True):
-        show_ratio(f"{count:,} callers against 64", rate / few, 1)
-    show_ratio("four functions against one", four / few, 0.8)
+async def sqlite(bench):
+    """Embedded, on SQLite"""
+    measure = partial(run.in_own_process, None, count=bench.count)
+    show_ratio("against the release", await bench.against_the_release(measure), 1.5)
 
 
-async def lone(cluster, rounds):
-    """Embedded, one caller, with 10 ms of round trip to PostgreSQL"""
-    shape = {"round_trip_seconds": 0.01, "callers": 1, "count": 60, "warm_up": 10}
-    share = 1 / await _against_the_release(rounds, partial(run.in_own_process, cluster, **shape))
-    verdict = "met" if share <= 0.6 else "MISSED"
-    print(f"  => its time against the release's: {share:.2f}x (target at most 0.6x: {verdict})")
+async def http(bench):
+    """HTTP, with one worker, against a FastAPI handler"""
+    ours, fastapi = await run.against_fastapi(bench.cluster, bench.rounds, bench.count, workers=1)
+    show_ratio("against its best pool size", ours / fastapi, 1.5)
 
 
-async def pooler(cluster, rounds):
-    """Embedded, one SKU, through PgBouncer against a direct connection"""
-    for shape in ({"callers": 64}, {"callers": 1, "count": 1000}):
-        entrants = {
-            f"Callers: {shape['callers']}, {mode or 'direct'}": partial(
-                run.in_own_process, cluster, pool_mode=mode, **shape
-            )
-            for mode in (None, "session", "transaction")
-        }
-        direct, session, transaction = await medians(rounds, entrants)
-        print(f"  => session {session / direct:.2f}x; transaction {transaction / direct:.2f}x")
+async def python(bench):
+    """The checkout in Python, embedded, on PostgreSQL"""
+    for tree in (TODAY, bench.release):
+        command = [sys.executable, "-m", "greenroom", "prepare", "python"]
+        await trio.run_process(command, capture_stdout=True, **tree.process_settings)
+    measure = partial(bench.embedded, example="checkout-python", count=bench.count // 2)
+    show_ratio("against the release", await bench.against_the_release(measure), 2)
 
 
-async def http(cluster, rounds):
-    """HTTP, 64 connections, one SKU, against FastAPI"""
-    for workers in (1, 2):
-        entrants = {
-            f"Greenroom, workers: {workers}": partial(run.over_http, cluster, workers=workers)
-        }
-        for pool in (2, 4, 10):
-            peer = partial(run.fastapi, cluster, workers=workers, pool=pool)
-            entrants[f"FastAPI, workers: {workers}, pool: {pool}"] = peer
-        ours, *theirs = await medians(rounds, entrants)
-        show_ratio("against its best pool size", ours / max(theirs), 1.5)
+async def lone(bench):
+    """Embedded, one caller, on PostgreSQL"""
+    measure = partial(bench.embedded, callers=1, count=bench.count // 8)
+    show_ratio("against the release", await bench.against_the_release(measure), 1)
 
 
-async def express(cluster, rounds):
-    """HTTP, checkouts for each second of the server's processor time, with the lane and without"""
-    async with (
-        run.processor_meter(cluster, lane="express") as with_lane,
-        run.processor_meter(cluster, lane="hypercorn") as without,
-    ):
-        entrants = {"The express lane": with_lane, "Hypercorn alone": without}
-        ours, plain = await medians(rounds, entrants)
-    print(f"  => with against without: {ours / plain:.2f}x")
+async def servers(bench):
+    """HTTP, two servers on one PostgreSQL; no call may fail"""
+    measure = partial(run.over_http, bench.cluster, servers=2, checkouts=bench.count)
+    show_ratio("against the release", await bench.against_the_release(measure), 1)
 
 
-async def skus(cluster, rounds):
-    """Embedded, one SKU against 1,000"""
-    entrants = {f"SKUs: {n:,}": partial(run.embedded, cluster, skus=n) for n in (1, 1000)}
-    hot, spread = await medians(rounds, entrants)
-    show_ratio("one against 1,000", hot / spread, 0.9)
+async def stall(bench):
+    """The event loop's longest stall during embedded checkouts on PostgreSQL"""
+    measure = partial(bench.embedded, workload="stall_ms", count=bench.count // 2)
+    ratio = await bench.against_the_release(measure, "ms")
+    show_ratio("against the release", ratio, 1, at_most=True)
 
 
-async def fight(cluster, rounds):
-    """HTTP, two servers on one SKU; no call may fail"""
-    measure = partial(run.over_http, cluster, servers=2, checkouts=6400)
-    show_ratio("against the release", await _against_the_release(rounds, measure), 1)
-
-
-async def pure(cluster, rounds):
-    """HTTP, a pure function with the cache missed, against an echo"""
-    entrants = {"Greenroom": partial(run.pure_function, cluster), "Quart-Trio echo": run.quart_echo}
-    ours, echo = await medians(rounds, entrants)
-    show_ratio("against the echo", ours / echo, 0.6)
-
-
-async def generator(cluster, rounds):
-    """HTTP, a cached call: the load test's client against wrk"""
-    entrants = {
-        name: partial(run.cached_function, cluster, use_wrk=name == "wrk")
-        for name in ("Greenroom's client", "wrk")
-    }
-    ours, wrk = await medians(rounds, entrants)
-    print(f"  => against wrk: {ours / wrk:.2f}x")
-
-
-async def size(cluster, rounds):
-    """Embedded, 1,000 SKUs, beside 1,000,000 records against 100,000"""
-    entrants = {
-        f"Records: {n:,}": partial(run.embedded, cluster, skus=1000, other_records=n)
-        for n in (100_000, 1_000_000)
-    }
-    small, large = await medians(rounds, entrants)
-    show_ratio("large against small", large / small, 0.85)
-
-
-async def latency(cluster, rounds):
-    """One SKU: the rate, a lone call, and calls sent at half that rate"""
-    for database, where in (("PostgreSQL", cluster), ("SQLite", None)):
-        for door, race in (("embedded", run.embedded), ("HTTP", run.over_http)):
-            (full,) = await medians(rounds, {f"{database}, {door}": partial(race, where)})
-            lone = (await race(where, checkouts=1000, concurrency=1)).latency_ms
-            half = (await race(where, checkouts=int(full * 4), rate=full / 2)).latency_ms
-            print(
-                f"    lone p50 {lone['p50']} ms; half load p50 {half['p50']}, p99 {half['p99']} ms"
-            )
-
-
-async def memory(cluster, rounds):
-    """A server's resident memory, and its start"""
-    early, late = await run.memory_after(cluster, (20_000, 100_000))
-    print(f"  After 20,000 checkouts {early:.0f} MB; after 100,000 {late:.0f} MB")
-    with released() as release:
-        (before,) = await run.memory_after(cluster, (20_000,), release)
-    verdict = "met" if early <= 1.3 * before else "MISSED"
-    print(f"  => against the release's {before:.0f} MB: {early / before:.2f}x (1.3x: {verdict})")
-    seconds, megabytes = await run.idle_start(cluster, 1000)
-    print(f"  With 1,000 idle functions: first answer after {seconds:.2f} s, {megabytes:.0f} MB")
+async def memory(bench):
+    """A server's resident memory after three races over HTTP, read once"""
+    measure = partial(run.memory_after, bench.cluster, races=3, checkouts=bench.count)
+    ours, release = await medians(1, bench.on_both_trees(measure), "MB")
+    show_ratio("against the release", ours / release, 1, at_most=True)
 
 
 BENCHMARKS = {
-    each.__name__: each
-    for each in (
-        *(sql, sqlite, crowds, lone, http, fight, memory),
-        *(pooler, express, skus, pure, generator, size, latency),
-    )
+    each.__name__: each for each in (postgres, sqlite, http, python, lone, servers, stall, memory)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("only", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--checkouts", type=int, default=6400, help="a multiple of 64")
     options = parser.parse_args()
-    chosen = options.only or BENCHMARKS
-    if "generator" in chosen and not shutil.which("wrk"):
-        parser.error("the benchmark `generator` needs wrk: apt-get install wrk")
+    if unknown := set(options.only) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    if options.checkouts <= 0 or options.checkouts % 64:
+        parser.error("--checkouts must be a multiple of 64, to be shared among pgbench's clients")
     tune_collector()  # As `greenroom serve` does.
-    with Cluster() as postgres:
-        for name in chosen:
+    with Cluster() as cluster, released() as release:
+        for tree in (TODAY, release):  # A server that had to compile would hold more memory.
+            compileall.compile_dir(tree.root / "greenroom", quiet=2)
+        for name in options.only or BENCHMARKS:
             print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
-            trio.run(BENCHMARKS[name], postgres, options.rounds)
+            trio.run(BENCHMARKS[name], Bench(cluster, release, options))

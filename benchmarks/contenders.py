@@ -13,6 +13,7 @@ from rig import (
     HERE,
     behind_pgbouncer,
     fresh_database,
+    medians,
     peer_server,
     processor_seconds,
     requests_per_second,
@@ -31,12 +32,10 @@ from greenroom.cli.loadtest.race import Race, run_race, stocked
 from greenroom.cli.loadtest.shops import Shop, remote_shop
 from greenroom.cli.loadtest.summary import summarise
 
-CHECKOUTS = 12_800
-PEER_CHECKOUTS = 6_400
 TIER_PRICE = HERE.parent / "examples" / "tier-price"
 
 
-async def checked_race(shop, checkouts=CHECKOUTS, concurrency=64, skus=1, rate=None):
+async def checked_race(shop, checkouts, concurrency=64, skus=1, rate=None):
     race = Race(checkouts, concurrency, skus, stock=checkouts, rate=rate)
     async with stocked(shop, race):
         attempts = await run_race(shop, race, progress=lambda _: None)
@@ -66,7 +65,14 @@ async def embedded(cluster, *, other_records=0, **shape):
 
 
 async def in_own_process(
-    cluster, tree=TODAY, *, round_trip_seconds=0, pool_mode=None, count=CHECKOUTS, **shape
+    cluster,
+    tree=TODAY,
+    *,
+    workload="checkouts",
+    example="checkout",
+    round_trip_seconds=0,
+    pool_mode=None,
+    **shape,
 ):
     """The same for a release as for today's code. The delay is that of the link to PostgreSQL."""
     with fresh_database(cluster) as database, ExitStack() as stack:
@@ -76,10 +82,8 @@ async def in_own_process(
         if pool_mode:
             database = stack.enter_context(behind_pgbouncer(database, pool_mode))
             database += "?pgbouncer=" + ("session" if pool_mode == "session" else "true")
-        manifest = tree.root / "examples" / "checkout"
-        return await tree.measure(
-            "checkouts", database=database, manifest=manifest, count=count, **shape
-        )
+        manifest = tree.root / "examples" / example
+        return await tree.measure(workload, database=database, manifest=manifest, **shape)
 
 
 class _SeveralServers(Shop):
@@ -106,21 +110,19 @@ async def _served(cluster, *, servers=1, workers=1, tree=TODAY):
 
 async def over_http(cluster, *, servers=1, workers=1, tree=TODAY, **shape):
     async with _served(cluster, servers=servers, workers=workers, tree=tree) as (shop, _, _):
-        await checked_race(
-            shop, checkouts=128
-        )  # Each process compiles the module on its first call.
+        await checked_race(shop, 128)  # Each process compiles the module on its first call.
         return await checked_race(shop, **shape)
 
 
 @asynccontextmanager
-async def processor_meter(cluster, *, lane, checkouts=1920):
+async def processor_meter(cluster, checkouts, *, fast_path):
     """Yields a measurement to repeat: checkouts for each second of the server's processor time."""
     with fresh_database(cluster) as database:
         async with greenroom.open_runtime(database) as runtime:
             _, key = await key_with_policy(runtime)
-        settings = os.environ | {"SHOP_DATABASE": database, "SHOP_LANE": lane}
+        settings = os.environ | {"SHOP_DATABASE": database, "SHOP_FAST_PATH": str(fast_path)}
         async with (
-            peer_server("greenroom_lane {port}", env=settings) as server,
+            peer_server("greenroom_server {port}", env=settings) as server,
             remote_shop(server.url, key) as shop,
         ):
 
@@ -137,30 +139,25 @@ async def processor_meter(cluster, *, lane, checkouts=1920):
             yield measure
 
 
-def _tier_price():
-    fields = read_manifest(TIER_PRICE)
-    return fields, fields.pop("module")
-
-
-async def pure_function(cluster):
+async def pure_function(cluster, count):
     async with _served(cluster) as (shop, server, key):
-        fields, module = _tier_price()
-        await shop.create_function(fields, module)
+        fields = read_manifest(TIER_PRICE)
+        await shop.handle.functions.create(**fields)
         return await requests_per_second(
             f"{server.url}/tools/function__{fields['name']}/call",
-            [{"arguments": {"quantity": quantity + 1}} for quantity in range(CHECKOUTS)],
+            [{"arguments": {"quantity": quantity + 1}} for quantity in range(count)],
             key=key,
             check=lambda answer: answer["status"] == "succeeded" and not answer["cached"],
         )
 
 
-async def cached_function(cluster, *, use_wrk):
+async def cached_function(cluster, count, *, use_wrk):
     """The cheapest call there is, where a slow generator would show most."""
     async with _served(cluster) as (shop, server, key):
-        fields, module = _tier_price()
-        await shop.create_function(fields, module)
+        fields = read_manifest(TIER_PRICE)
+        await shop.handle.functions.create(**fields)
         url = f"{server.url}/tools/function__{fields['name']}/call"
-        rate = await requests_per_second(url, [{"arguments": {"quantity": 1}}] * 6400, key=key)
+        rate = await requests_per_second(url, [{"arguments": {"quantity": 1}}] * count, key=key)
         if not use_wrk:
             return rate
         flags = ["-t1", "-c64", "-d4s", "-H", f"authorization: Bearer {key}"]
@@ -170,26 +167,23 @@ async def cached_function(cluster, *, use_wrk):
     return float(re.search(rb"Requests/sec: +([\d.]+)", done.stdout)[1])
 
 
-async def memory_after(cluster, totals, tree=TODAY):
-    """The server's resident megabytes after each of these numbers of checkouts."""
+async def memory_after(cluster, races, checkouts, tree):
+    """A server's resident megabytes after so many races."""
     async with _served(cluster, tree=tree) as (shop, server, _):
-        readings, done = [], 0
-        for total in totals:
-            while done < total:
-                done += (await checked_race(shop, checkouts=10_000)).placed
-            readings.append(resident_mb(server.process.pid))
-        return readings
+        for _ in range(races):
+            await checked_race(shop, checkouts)
+        return resident_mb(server.process.pid)
 
 
 async def idle_start(cluster, functions):
     """Seconds until a server with this many functions has listed one, and its megabytes then."""
-    fields, module = _tier_price()
+    fields = read_manifest(TIER_PRICE)
     with fresh_database(cluster) as database:
         async with greenroom.open_runtime(database) as runtime:
             _, key = await key_with_policy(runtime)
             admin = await runtime.authenticate(key)
             for number in range(functions):
-                await admin.functions.create(**fields | {"name": f"f{number}"}, module=module)
+                await admin.functions.create(**fields | {"name": f"f{number}"})
         started = time.perf_counter()
         async with server_process(database) as server, connect(server.url, key) as client:
             assert (await client.tools.list()).data
@@ -197,24 +191,24 @@ async def idle_start(cluster, functions):
 
 
 @asynccontextmanager
-async def _hand_written_shop(cluster):
+async def _hand_written_shop(cluster, count):
     with fresh_database(cluster) as database:
         await trio.run_process(
             [cluster.binaries / "psql", "-qv", "ON_ERROR_STOP=1", database],
             stdin=(HERE / "peers" / "shop.sql").read_bytes()
-            + f"""INSERT INTO stock VALUES ('MUG', {PEER_CHECKOUTS});
+            + f"""INSERT INTO stock VALUES ('MUG', {count});
                   INSERT INTO carts SELECT n, '[{{"sku":"MUG","quantity":1,"price_cents":850}}]'
-                  FROM generate_series(0, {PEER_CHECKOUTS - 1}) AS n;
+                  FROM generate_series(0, {count - 1}) AS n;
                   ANALYZE carts;""".encode(),
         )
         yield database
         books = sql(database, "SELECT count(*), max(number), max(remaining) FROM orders, stock")
-        assert books == [(PEER_CHECKOUTS, PEER_CHECKOUTS, 0)], books
+        assert books == [(count, count, 0)], books
 
 
-async def pgbench(cluster, clients):
-    async with _hand_written_shop(cluster) as database:
-        flags = f"-n -M prepared -c {clients} -j 2 -t {PEER_CHECKOUTS // clients} -D turn=0"
+async def pgbench(cluster, clients, count):
+    async with _hand_written_shop(cluster, count) as database:
+        flags = f"-n -M prepared -c {clients} -j 2 -t {count // clients} -D turn=0"
         script = ["-D", f"clients={clients}", "-f", HERE / "peers" / "checkout.pgbench"]
         done = await trio.run_process(
             [cluster.binaries / "pgbench", *flags.split(), *script, database], capture_stdout=True
@@ -222,17 +216,27 @@ async def pgbench(cluster, clients):
     return float(re.search(rb"tps = ([\d.]+)", done.stdout)[1])
 
 
-async def fastapi(cluster, *, workers=1, pool=4):
+async def fastapi(cluster, count, *, workers, pool):
     command = f"uvicorn fastapi_shop:app --port {{port}} --workers {workers} --no-access-log"
-    async with _hand_written_shop(cluster) as database:
+    async with _hand_written_shop(cluster, count) as database:
         settings = os.environ | {"SHOP_DATABASE": database, "SHOP_POOL": str(pool)}
         async with peer_server(command, env=settings) as peer:
-            carts = [{"cart": number} for number in range(PEER_CHECKOUTS)]
+            carts = [{"cart": number} for number in range(count)]
             return await requests_per_second(f"{peer.url}/checkout", carts)
 
 
-async def quart_echo():
+async def against_fastapi(cluster, rounds, count, *, workers):
+    """Greenroom's rate over HTTP, and that of FastAPI with its best size of pool."""
+    entrants = {"Greenroom": partial(over_http, cluster, workers=workers, checkouts=count)}
+    for pool in (2, 4, 10):
+        peer = partial(fastapi, cluster, count, workers=workers, pool=pool)
+        entrants[f"FastAPI, pool: {pool}"] = peer
+    ours, *theirs = await medians(rounds, entrants)
+    return ours, max(theirs)
+
+
+async def quart_echo(count):
     command = "hypercorn quart_echo:app --worker-class trio --bind 127.0.0.1:{port}"
     async with peer_server(command) as peer:
-        bodies = [{"arguments": {"quantity": quantity}} for quantity in range(PEER_CHECKOUTS)]
+        bodies = [{"arguments": {"quantity": quantity}} for quantity in range(count)]
         return await requests_per_second(f"{peer.url}/echo", bodies)

@@ -17,6 +17,7 @@ import httpx
 import hypercorn.trio
 import trio
 import wasmtime
+from workloads import longest_stall
 
 import greenroom
 from greenroom.http import create_app
@@ -156,22 +157,6 @@ async def tasks(database, size):
     return found
 
 
-async def _longest_stall(work):
-    gaps = []
-
-    async def tick():
-        while True:
-            gaps.append(await _seconds(partial(trio.sleep, 0.001)))
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(tick)
-        await trio.sleep(0.005)
-        await work()
-        await trio.sleep(0.005)
-        nursery.cancel_scope.cancel()
-    return max(gaps)
-
-
 async def stalls(database, size):
     async with _opened(database) as runtime, _served(runtime) as client:
         shop = await runtime.workspace()
@@ -199,7 +184,7 @@ async def stalls(database, size):
         found = {}
         for case, work in cases.items():
             await work()  # The first use imports and compiles.
-            found[case] = median([await _longest_stall(work) for _ in range(3)])
+            found[case] = median([await longest_stall(work) for _ in range(3)])
     return found
 
 

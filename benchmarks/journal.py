@@ -11,12 +11,11 @@ from functools import partial
 from statistics import median
 
 import trio
-from release import TODAY, released
+from release import TODAY
 from rig import Cluster, fresh_database, medians, show_ratio, sql
 
 import greenroom
 
-BEFORE_THE_JOURNAL = "feac1ce"
 CHECKOUT = TODAY.root / "examples" / "checkout"
 RARE = 60  # The calls that a filter finds. They are the oldest, and as many in either journal.
 
@@ -38,10 +37,10 @@ async def checkout(cluster, options):
     """Embedded, on PostgreSQL, 64 callers, one SKU"""
     sizes = []
 
-    async def measure(tree, **journal):
+    async def measure(**journal):
         with fresh_database(cluster) as database:
             work = {"database": database, "manifest": CHECKOUT, "count": options.checkouts}
-            rate = await tree.measure("checkouts", **work, **journal)
+            rate = await TODAY.measure("checkouts", **work, **journal)
             if journal:
                 texts = "octet_length(concat(arguments, input, output, logs, text))"
                 totals = f"count(*), avg({texts}), pg_total_relation_size('journal') / count(*)"
@@ -50,15 +49,9 @@ async def checkout(cluster, options):
                 sizes.append(size)
             return rate
 
-    with released(options.before) as earlier:
-        entrants = {
-            "Before the journal": partial(measure, earlier),
-            "Journal off": partial(measure, TODAY),
-            "Journal on": partial(measure, TODAY, journal_days=7),
-        }
-        before, off, on = await medians(options.rounds, entrants)
+    entrants = {"Journal off": measure, "Journal on": partial(measure, journal_days=7)}
+    off, on = await medians(options.rounds, entrants)
     show_ratio("on against off", on / off, 0.75)
-    show_ratio("off against before", off / before, 1)
     print("  A checkout keeps {:,.0f} bytes of text; {:,} on disk, with indexes".format(*sizes[0]))
 
 
@@ -120,7 +113,6 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--checkouts", type=int, default=4800, help="in each round of `checkout`")
     parser.add_argument("--calls", type=int, default=1_000_000, help="in the journal of `pages`")
-    parser.add_argument("--before", default=BEFORE_THE_JOURNAL, help="the commit to compare with")
     options = parser.parse_args()
     if unknown := set(options.only) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {unknown.pop()}")

@@ -1,4 +1,4 @@
-"""Functions from source against modules, and today's modules against the release's. For Linux.
+"""Functions from source against modules. For Linux.
 
 make languages                       everything
 make languages ONLY="checkout run"   some of it
@@ -16,7 +16,8 @@ from pathlib import Path
 from statistics import median
 
 import trio
-from release import TODAY, released
+from contenders import in_own_process
+from release import TODAY
 from rig import Cluster, fresh_database, held_mb, medians, run_command, server_process, show_ratio
 
 import greenroom
@@ -30,33 +31,24 @@ def verdict(is_met):
     return "met" if is_met else "MISSED"
 
 
-async def measured(tree, cluster, workload, **arguments):
-    with fresh_database(cluster) as database:
-        return await tree.measure(workload, database=database, **arguments)
-
-
 async def checkout(options):
-    """Embedded, on PostgreSQL, 64 callers, one SKU, against the Rust checkout of the release"""
-    with Cluster() as cluster, released() as release:
-
-        def entrant(tree, example):
-            manifest, count = tree.root / "examples" / example, options.checkouts
-            return partial(measured, tree, cluster, "checkouts", manifest=manifest, count=count)
-
-        entrants = {"Rust, as released": entrant(release, "checkout")}
-        entrants |= {name: entrant(TODAY, example) for name, example in CHECKOUTS.items()}
-        before, rust, python, typescript = await medians(options.rounds, entrants)
-    show_ratio("Python against the release", python / before, 0.1)
-    show_ratio("TypeScript against the release", typescript / before, 0.25)
-    show_ratio("Rust against the release", rust / before, 1)
+    """Embedded, on PostgreSQL, 64 callers, one SKU, in each language"""
+    with Cluster() as cluster:
+        race = partial(in_own_process, cluster, count=options.checkouts)
+        entrants = {name: partial(race, example=example) for name, example in CHECKOUTS.items()}
+        rust, python, typescript = await medians(options.rounds, entrants)
+    print(f"  => against Rust: Python {python / rust:.2f}x; TypeScript {typescript / rust:.2f}x")
 
 
 async def cores(options):
     """Embedded, a pure Python loop of 100,000 turns, on two cores against one"""
-    entrants = {
-        f"Cores: {n}": partial(measured, TODAY, None, "computing", cores=n, count=options.loops)
-        for n in (1, 2)
-    }
+
+    async def measure(cores):
+        with fresh_database(None) as database:
+            work = {"database": database, "cores": cores, "count": options.loops}
+            return await TODAY.measure("computing", **work)
+
+    entrants = {f"Cores: {n}": partial(measure, n) for n in (1, 2)}
     one, two = await medians(options.rounds, entrants)
     show_ratio("two against one", two / one, 1.6)
 

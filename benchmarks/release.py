@@ -41,10 +41,11 @@ class Tree(NamedTuple):
 
 
 TODAY = Tree(HERE.parent)
+*_, LAST_RELEASE = trees.COMMITS
 
 
 @contextmanager
-def released(commit=trees.RELEASE_COMMIT):
-    """The tree at that commit of this repository, in a temporary folder."""
-    with trees.released(commit) as settings:
+def released():
+    """The last release's tree, from this repository's history, in a temporary folder."""
+    with trees.released(trees.COMMITS[LAST_RELEASE]) as settings:
         yield Tree(settings["cwd"])

@@ -42,7 +42,7 @@ def fresh_database(cluster):
     sql(cluster.url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
-async def medians(rounds, entrants):
+async def medians(rounds, entrants, unit="/s"):
     """Every entrant runs once in each round, so that a noisy minute costs them all alike."""
     rates = {name: [] for name in entrants}
     for _ in range(rounds):
@@ -50,15 +50,16 @@ async def medians(rounds, entrants):
             result = await measure()
             rates[name].append(getattr(result, "checkouts_per_second", result))
     for name, each in rates.items():
-        spread = f"{min(each):,.0f} to {max(each):,.0f}"
-        print(f"  {name:<44}{median(each):>8,.0f} /s   ({spread})", flush=True)
+        digits = ",.1f" if median(each) < 200 else ",.0f"
+        spread = f"{min(each):{digits}} to {max(each):{digits}}"
+        print(f"  {name:<44}{median(each):>8{digits}} {unit}   ({spread})", flush=True)
     return [median(each) for each in rates.values()]
 
 
-def show_ratio(meaning, ratio, target):
-    print(
-        f"  => {meaning}: {ratio:.2f}x (target {target}x: {'met' if ratio >= target else 'MISSED'})"
-    )
+def show_ratio(meaning, ratio, target, *, at_most=False):
+    verdict = "met" if (ratio <= target if at_most else ratio >= target) else "MISSED"
+    bound = f"{'at most ' if at_most else ''}{target}x"
+    print(f"  => {meaning}: {ratio:.2f}x (target {bound}: {verdict})", flush=True)
 
 
 class Peer(NamedTuple):

@@ -8,7 +8,10 @@ import itertools
 import json
 import os
 import sys
+import threading
 import time
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -46,6 +49,25 @@ async def per_second(work, items, callers):
     return len(items) / (time.perf_counter() - started)
 
 
+async def longest_stall(work):
+    """The most seconds that a task which sleeps for 1 ms at a time had to wait during the work."""
+    gaps = []
+
+    async def tick():
+        while True:
+            started = time.perf_counter()
+            await trio.sleep(0.001)
+            gaps.append(time.perf_counter() - started)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(tick)
+        await trio.sleep(0.005)
+        await work()
+        await trio.sleep(0.005)
+        nursery.cancel_scope.cancel()
+    return max(gaps)
+
+
 async def _keys(shop, datastore):
     keys, cursor = set(), ""
     while cursor is not None:
@@ -67,10 +89,12 @@ async def first_key(database):
         return (await key_with_policy(runtime))[1]
 
 
-async def checkouts(
-    database, manifest, count, callers=64, functions=1, warm_up=WARM_UP, **settings
-):
-    """Checkouts a second on one SKU, dealt out among so many copies of the function."""
+@asynccontextmanager
+async def _warm_shop(database, manifest, count, callers, functions=1, warm_up=WARM_UP, **settings):
+    """Yields a way to check out a cart, and the carts. Afterwards the books are checked.
+
+    All buy one SKU, and the calls are dealt out among so many copies of the function.
+    """
     carts = [f"cart-{number}" for number in range(warm_up + count)]
     names = itertools.cycle([f"function__checkout-{number}" for number in range(functions)])
     cart = {"lines": [{"sku": "MUG", "quantity": 1, "price_cents": 850}]}
@@ -93,12 +117,45 @@ async def checkouts(
             assert call.result == {"placed": True, "total_cents": 850}, call
 
         await per_second(check_out, carts[:warm_up], callers)
-        rate = await per_second(check_out, carts[warm_up:], callers)
+        yield check_out, carts[warm_up:]
 
         assert (await shop.records.get("stock", "MUG")).data == {"left": 0}
         assert await _keys(shop, "orders") == {f"O-{n + 1}" for n in range(len(carts))}
         assert not await _keys(shop, "carts")
-    return rate
+
+
+async def checkouts(callers=64, **shape):
+    """Checkouts a second."""
+    async with _warm_shop(callers=callers, **shape) as (check_out, carts):
+        return await per_second(check_out, carts, callers)
+
+
+async def stall_ms(callers=64, **shape):
+    async with _warm_shop(callers=callers, **shape) as (check_out, carts):
+        return 1000 * await longest_stall(partial(per_second, check_out, carts, callers))
+
+
+async def files_entered(**shape):
+    """Greenroom's files in which code runs, on any thread, during a lone checkout.
+
+    A file counts if every checkout enters it, which leaves out background work.
+    """
+    entered, by_checkout = set(), []
+
+    def note(frame, event, argument):
+        entered.add(frame.f_code.co_filename)
+
+    threading.setprofile(note)  # It reaches only the threads that start later.
+    async with _warm_shop(callers=1, warm_up=5, **shape) as (check_out, carts):
+        for cart in carts:
+            entered.clear()
+            sys.setprofile(note)
+            await check_out(cart)
+            sys.setprofile(None)
+            by_checkout.append(entered.copy())
+    package = f"{Path(greenroom.__file__).parent}/"
+    always = set.intersection(*by_checkout)
+    return sorted(name.removeprefix(package) for name in always if name.startswith(package))
 
 
 async def computing(database, cores, count, turns=100_000):
@@ -126,6 +183,7 @@ if __name__ == "__main__":
     # As `greenroom serve` does.
     gc.freeze()
     gc.set_threshold(50_000)
-    workload = {each.__name__: each for each in (first_key, checkouts, computing)}[sys.argv[1]]
+    workloads = (first_key, checkouts, stall_ms, files_entered, computing)
+    workload = {each.__name__: each for each in workloads}[sys.argv[1]]
     result = trio.run(lambda: workload(**json.loads(sys.argv[2])))
     print(json.dumps({"package": str(Path(greenroom.__file__).parent), "result": result}))

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
+# The oldest first. The benchmarks compare with the last.
 COMMITS = {"0.1.0": "79088d0", "0.2.0": "f83ee52"}
-RELEASE_COMMIT = COMMITS["0.1.0"]  # What the benchmarks compare with.
 
 
 def settings_for(root):
@@ -18,7 +18,7 @@ def settings_for(root):
 
 
 @contextmanager
-def released(commit=RELEASE_COMMIT):
+def released(commit):
     """Yields the settings for the tree at that commit, in a temporary folder."""
     here = Path(__file__).parents[3]
     archive = subprocess.run(["git", "archive", commit], cwd=here, stdout=subprocess.PIPE)

@@ -1,4 +1,4 @@
-"""What `greenroom serve` runs, but with the express lane only if SHOP_LANE is `express`."""
+"""What `greenroom serve` runs, but with the fast path only if SHOP_FAST_PATH is `True`."""
 
 import os
 import sys
@@ -15,7 +15,8 @@ from greenroom.http.tuning import HttpTuning
 
 
 async def main(port):
-    tuning = HttpTuning() if os.environ["SHOP_LANE"] == "express" else HttpTuning(express_bytes=0)
+    has_fast_path = os.environ["SHOP_FAST_PATH"] == "True"
+    tuning = HttpTuning() if has_fast_path else HttpTuning(express_bytes=0)
     async with open_runtime(os.environ["SHOP_DATABASE"]) as runtime:
         app = App(Site(runtime, "closed", None, tuning))
         tune_collector()
