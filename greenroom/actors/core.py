@@ -22,6 +22,7 @@ from greenroom.actors.engine.replayer import Replayer
 from greenroom.actors.engine.resources import WaveResources
 from greenroom.actors.environment import Environment
 from greenroom.actors.erasure.erasure import Eraser
+from greenroom.actors.export.tuning import ExportTuning
 from greenroom.actors.housekeeping import Sweeper, sample_mailboxes
 from greenroom.actors.knowledge.ingestion import Ingestion
 from greenroom.actors.knowledge.knowledge import Knowledge
@@ -75,6 +76,10 @@ class Core:
     @property
     def clock(self) -> Clock:
         return self.environment.clock
+
+    @property
+    def export_tuning(self) -> ExportTuning:
+        return self.environment.export
 
 
 @asynccontextmanager

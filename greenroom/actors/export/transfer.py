@@ -8,8 +8,9 @@ import trio
 
 from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.engine.programs import ProgramCache
-from greenroom.actors.environment import Environment
+from greenroom.actors.export.tuning import ExportTuning
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.clock import Clock
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.export.items import Item
@@ -33,12 +34,16 @@ HEADER_BYTES = 4 * KIB  # Many times what a header takes.
 class TransferResources(Protocol):
     """The parts of a runtime that exports and imports use."""
 
-    environment: Environment
     database: Database
     limits: Limits
     credentials: Credentials
     programs: ProgramCache
     checkers: Threads
+
+    @property
+    def clock(self) -> Clock: ...
+    @property
+    def export_tuning(self) -> ExportTuning: ...
 
 
 @asynccontextmanager
@@ -46,7 +51,7 @@ async def open_export(
     resources: TransferResources, caller: Caller, *, everything: bool
 ) -> AsyncIterator[Write]:
     """The audit entry is committed first, so an export that is broken off has one too."""
-    tuning = resources.environment.export
+    tuning = resources.export_tuning
 
     async def write(send: Send) -> Transfer:
         async def send_in_time(piece: bytes) -> None:
@@ -116,7 +121,7 @@ async def load_export(
     keep_approvals: bool,
     without_timers: bool,
 ) -> Transfer:
-    workspace_id, piece_bytes = caller.workspace_id, resources.environment.export.piece_bytes
+    workspace_id, piece_bytes = caller.workspace_id, resources.export_tuning.piece_bytes
     await require_empty(transaction, workspace_id)
     reader = ExportReader(workspace_id, resources.limits, keep_approvals=keep_approvals)
     timers = ImportedTimers(workspace_id, resources.limits, are_wanted=not without_timers)
@@ -128,7 +133,7 @@ async def load_export(
                 if item.type == "function_version":
                     await _require_runnable(resources, transaction, workspace_id, item)
     await resources.checkers.run(reader.finish)
-    running = await timers.finish(transaction, resources.environment.clock.now_ms())
+    running = await timers.finish(transaction, resources.clock.now_ms())
     detail: JsonObject = {"keep_approvals": keep_approvals, "counts": reader.counts}
     if without_timers:
         reader.not_brought.update(schedule=reader.counts.pop("schedule", 0), cron=timers.crons)
