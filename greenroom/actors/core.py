@@ -9,7 +9,7 @@ import trio
 from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.clearer import Clearer
 from greenroom.actors.effects.approvals import Approver
-from greenroom.actors.effects.couriers import Couriers
+from greenroom.actors.effects.deliverer import Deliverer
 from greenroom.actors.effects.event_watch import EventWatch
 from greenroom.actors.effects.timer_metrics import sample_timers
 from greenroom.actors.effects.timers import Timers
@@ -64,7 +64,7 @@ class Core:
     clearer: Clearer
     indexer: Indexer
     event_watch: EventWatch
-    couriers: Couriers
+    deliverer: Deliverer
     timers: Timers
     model: Model | None
     metrics: Metrics
@@ -149,7 +149,7 @@ async def open_core(
         querier = Querier(database, limits, searchers)
         dispatcher = Dispatcher(supervisor, resources, definitions, programs, querier)
         eraser = Eraser(database, environment.sweep.rows, credentials, dispatcher, knowledge)
-        couriers = Couriers(
+        deliverer = Deliverer(
             database,
             supervisor,
             webhook_rules,
@@ -173,7 +173,7 @@ async def open_core(
             clearer=Clearer(database, eraser, environment.clock, environment.sweep),
             indexer=Indexer(database, definitions, indexers, environment.clock, environment.sweep),
             event_watch=resources.event_watch,
-            couriers=couriers,
+            deliverer=deliverer,
             timers=Timers(resources, definitions, programs, dispatcher, environment.timers),
             model=model,
             metrics=resources.metrics,
@@ -198,7 +198,7 @@ async def open_core(
         supervisor.start_task("cleared calls", lambda: core.clearer.run("calls"))
         supervisor.start_task("indexes", core.indexer.run)
         supervisor.start_task("event readers", core.event_watch.run)
-        supervisor.start_task("webhooks", couriers.run)
+        supervisor.start_task("webhooks", deliverer.run)
         supervisor.start_task("timers", core.timers.run)
         supervisor.start_task("deleted timers", lambda: core.clearer.run("timers"))
         supervisor.start_task("timer metrics", lambda: sample_timers(resources))
@@ -208,13 +208,13 @@ async def open_core(
         finally:
             core.is_open = False
             core.event_watch.close()
-            couriers.close()
+            deliverer.close()
             core.timers.stop()
             try:
                 with trio.move_on_after(DRAIN_SECONDS):  # Skipped if the block was cancelled.
                     await core.ingestion.drain()
                     await supervisor.drain()
-                    await couriers.drain()
+                    await deliverer.drain()
             finally:
                 supervisor.stop()
                 # First, so that no wave commits an interrupted run as its module's timeout.

@@ -87,7 +87,7 @@ class Mailbox:
     async def gather(self, most: int, patience: float, busy: set[Envelope]) -> list[Envelope]:
         """Takes envelopes in hand, and returns up to `most` of them that are not `busy`."""
         # Those just answered often send again at once. After one turn each they are in this batch,
-        # where they would otherwise form a crowd of their own, and commits would serve fewer.
+        # where they would otherwise form a batch of their own, and commits would serve fewer.
         self._let_go()
         for _ in range(2 if len(self) > len(busy) else 0):
             await trio.lowlevel.checkpoint()

@@ -135,7 +135,7 @@ async def open_without_models(
 ) -> AsyncIterator[Runtime]:
     """A runtime that leaves memory tasks, webhooks and timers to the servers."""
     async with open_runtime(database, limits=limits, embedding_model="none") as runtime:
-        runtime._core.couriers.close()
+        runtime._core.deliverer.close()
         runtime._core.timers.stop()
         await runtime._core.ingestion.drain()
         yield runtime

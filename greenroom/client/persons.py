@@ -34,7 +34,7 @@ class PersonSession(Session):
         try:
             response = await super().attempt(endpoint.request(fields), allowed)
         except Failure as failure:
-            raise Failure(failure.error, leaves_doubt=False) from None
+            raise Failure(failure.error, may_have_written=False) from None
         token: str = endpoint.result(response, fields).token
         self.tokens.keep(self._subject, token)
         return token

@@ -1,7 +1,7 @@
 """Sending a request, and sending it again where that cannot make it happen twice.
 
 An attempt that failed either wrote nothing for certain (no connection, `overloaded`,
-`unavailable`), or leaves doubt. Any request is repeated after the first kind. After the second,
+`unavailable`), or may have written. Any request is repeated after the first kind. After the second,
 only one that changes nothing or has an idempotency key is.
 """
 
@@ -106,9 +106,9 @@ class Allowance(NamedTuple):
 class Failure(Exception):
     """An attempt that another might mend."""
 
-    def __init__(self, error: GreenroomError, *, leaves_doubt: bool) -> None:
+    def __init__(self, error: GreenroomError, *, may_have_written: bool) -> None:
         self.error = error
-        self.leaves_doubt = leaves_doubt
+        self.may_have_written = may_have_written
 
 
 class Session:
@@ -127,7 +127,7 @@ class Session:
         """Gives a success, or raises."""
         patience = self.settings.patience
         ends = time.monotonic() + (patience.deadline or DEADLINE_SECONDS) + request.held_seconds
-        doubt: GreenroomError | None = None
+        uncertain: GreenroomError | None = None
         for retries in itertools.count():
             if self.driver.is_closed:
                 error = GreenroomError("unavailable", "The client has been closed.")
@@ -136,18 +136,18 @@ class Session:
                 return await self.attempt(request, self._allowance(request, retries, ends))
             except Failure as failure:
                 error = failure.error
-                if failure.leaves_doubt and request.repeating != "harmless":
-                    doubt = error
+                if failure.may_have_written and request.repeating != "harmless":
+                    uncertain = error
             except GreenroomError as refusal:
-                if not (doubt and refusal.code in _INCONCLUSIVE):
+                if not (uncertain and refusal.code in _INCONCLUSIVE):
                     raise
                 break
             pause = _pause(retries, error)
             is_spent = retries == patience.retries or time.monotonic() + pause >= ends
-            if is_spent or (doubt and request.repeating == "unsafe"):
+            if is_spent or (uncertain and request.repeating == "unsafe"):
                 break
             await self.driver.sleep(pause)
-        raise error if doubt is None else _in_doubt(doubt, request)
+        raise error if uncertain is None else _outcome_unknown(uncertain, request)
 
     async def attempt(self, request: Request, allowed: Allowance) -> httpx.Response:
         return await self.attempt_as(self.settings.key, request, allowed)
@@ -182,8 +182,10 @@ class Session:
             error = GreenroomError("unavailable", f"No answer from {url} ({cause}).{hint}")
             if has_delivered:  # A second answer would be added to a part of the first.
                 cut = GreenroomError("unavailable", f"The answer from {url} broke off ({cause}).")
-                raise cut if request.repeating == "harmless" else _in_doubt(cut, request) from None
-            raise Failure(error, leaves_doubt=not isinstance(broken, _NEVER_SENT)) from None
+                raise (
+                    cut if request.repeating == "harmless" else _outcome_unknown(cut, request)
+                ) from None
+            raise Failure(error, may_have_written=not isinstance(broken, _NEVER_SENT)) from None
         if response.is_success:
             return response
         raise _failure_in(response)
@@ -203,9 +205,9 @@ def _failure_in(response: httpx.Response) -> Exception:
         if status not in _GATEWAY_STATUSES:
             return foreign_answer(status)
         error = GreenroomError("unavailable", f"A proxy answered with the status {status}.")
-        return Failure(error, leaves_doubt=True)
+        return Failure(error, may_have_written=True)
     if status == 503 and response.headers.get("x-should-retry") != "false":
-        return Failure(error, leaves_doubt=error.code == "outcome_unknown")
+        return Failure(error, may_have_written=error.code == "outcome_unknown")
     return error
 
 
@@ -215,7 +217,7 @@ def _pause(retries: int, error: GreenroomError) -> float:
     return (error.retry_after or 0) + growing * random.uniform(0.5, 1)
 
 
-def _in_doubt(cause: GreenroomError, request: Request) -> GreenroomError:
+def _outcome_unknown(cause: GreenroomError, request: Request) -> GreenroomError:
     if request.idempotency_key is None and cause.code != "outcome_unknown":
         advice = "The request may have been applied. Read the data back before repeating it."
         return GreenroomError("outcome_unknown", f"{cause} {advice}")

@@ -16,8 +16,8 @@ class HttpTuning:
     stop_seconds: float = 20  # What requests in flight get once the server is told to stop.
     last_call_seconds: float = 0.2  # What an idle connection gets then: a request may be near.
     health_seconds: float = 3  # A database that takes longer makes /healthz answer 503.
-    # A call that is larger, head and body, goes to Hypercorn. The lane holds it before the caller
-    # is known, so it must be small. With 0 there is no express lane.
+    # A call that is larger, head and body, goes to Hypercorn. The fast path holds it before the
+    # caller is known, so it must be small. With 0 there is no fast path.
     express_bytes: int = 16 * KIB
     # Many clients send a call's body in a packet after its head. A later one goes to Hypercorn.
     express_seconds: float = 0.05

@@ -27,7 +27,7 @@ class DumpRows:
         self._faults = faults
         self._headings = [*map(dump_cells.heading_in, table.header.names)]
         # A spreadsheet that separates cells in another way may also spell numbers in another way.
-        self._doubts_points = table.header.delimiter != "," and options.decimal != "."
+        self._points_are_ambiguous = table.header.delimiter != "," and options.decimal != "."
         self._check_header(options)
         self._fields = self._fields_by_position(options)
         types = {at: fields.types(field) for at, field in self._fields.items()}
@@ -118,6 +118,6 @@ class DumpRows:
         value = dump_cells.value_in(text)
         if position in self._only_text and not isinstance(value, str):
             raise BadCell(f"is not text, as the schema asks. If it is, add it to the row's {EXACT}")
-        if self._doubts_points and _MAY_BE_THOUSANDS.fullmatch(text):
+        if self._points_are_ambiguous and _MAY_BE_THOUSANDS.fullmatch(text):
             raise BadCell('is ambiguous. Give --decimal "." if "." comes before the decimals')
         return value

@@ -45,7 +45,7 @@ def ambiguity(cell: str) -> str:
 
 
 class NumberReader:
-    """Reads one column. `marks` gathers the decimal marks that its cells have shown beyond doubt.
+    """Reads one column. `marks` gathers the decimal marks that its cells have shown for certain.
 
     `1,234` is refused. `1.234` is what programs write too, so it is read as they mean it, and
     `assumed` is set: the rest of the file decides whether that stands.
@@ -107,13 +107,13 @@ class NumberReader:
             if found := _SPELLINGS[self._decimal].fullmatch(digits):
                 return found
             raise BadCell(f'is not a number with --decimal "{self._decimal}"')
-        is_doubtful = _EITHER.fullmatch(digits)
+        is_ambiguous = _EITHER.fullmatch(digits)
         # No program writes "1.234 €", and a spreadsheet in Germany means 1234 by it.
-        if is_doubtful and (self._whole or "," in digits or not is_bare):
+        if is_ambiguous and (self._whole or "," in digits or not is_bare):
             raise BadCell(ambiguity(digits))
         for mark, spelling in _SPELLINGS.items():
             if found := spelling.fullmatch(digits):
-                if is_doubtful:
+                if is_ambiguous:
                     self.assumed = True
                 elif found["part"] or found["gap"] in (".", ","):  # 1.234.567 shows it too.
                     self.marks.add(mark)

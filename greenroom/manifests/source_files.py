@@ -77,9 +77,11 @@ class _Gathering:
         """Its own name, unless an import of that could also mean something that is here already."""
         name = Path(os.path.normpath(path.absolute())).name
         taken = {place.partition("/")[0] for place in self.texts}
-        rivals = [top for top in sorted(taken) if _imported_as(top) == _imported_as(_spelled(name))]
-        if rivals and not any(self._origins[top].samefile(path) for top in rivals):
-            raise _clash("include", self._origins[rivals[0]], path)
+        clashes = [
+            top for top in sorted(taken) if _imported_as(top) == _imported_as(_spelled(name))
+        ]
+        if clashes and not any(self._origins[top].samefile(path) for top in clashes):
+            raise _clash("include", self._origins[clashes[0]], path)
         return PurePosixPath(name)
 
     def place_of(self, file: Path) -> PurePosixPath | None:

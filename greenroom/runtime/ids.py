@@ -18,7 +18,7 @@ _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 # lock back and forth between the loop and the thread that plays a wave.
 _random = random.Random()
 
-# Set by whichever door a request came through.
+# The HTTP app sets this for each request.
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 

@@ -1,6 +1,6 @@
 """A method's signature is the one definition of its request.
 
-The same signature types the embedded API, validates arguments from every door, and is rendered
+The same signature types the embedded API, validates arguments from every caller, and is rendered
 as the request's JSON Schema.
 """
 

@@ -103,7 +103,7 @@ async def test_three_servers_deliver_each_event_once(database_url):
         await shop.webhooks.create("hook", receiver.url, "orders")
         for _ in range(10):
             await together(*(apply(door, *[emit()] * 10) for door in (shop, second, third)))
-            await shop.webhooks.update("hook", types=["*"])  # Its courier loses a check.
+            await shop.webhooks.update("hook", types=["*"])  # Its worker loses a check.
         await settled(shop, [("delivered", 1)] * 300)
     assert receiver.sequences == list(range(1, 301))
     assert receiver.connections < 300
@@ -210,8 +210,8 @@ async def test_an_orderly_stop_doubles_nothing(sqlite_url):
     assert receiver.sequences == list(range(1, 61))
 
 
-async def test_webhooks_take_turns_when_couriers_are_scarce(sqlite_url):
-    tuning = {"couriers": 1, "attempt_seconds": 0.3}
+async def test_webhooks_take_turns_when_workers_are_scarce(sqlite_url):
+    tuning = {"workers": 1, "attempt_seconds": 0.3}
     async with (
         receiving(hang) as stuck,
         receiving() as quick,

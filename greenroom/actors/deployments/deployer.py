@@ -203,7 +203,7 @@ class Deployer:
             if change.kind == "function" or change.kind == "datastore":
                 core.definitions.forget(self._workspace_id, DefinitionKey(change.kind, change.name))
         core.indexer.wake()
-        core.couriers.wake()
+        core.deliverer.wake()
         for kind in ("datastore", "timers", "calls"):
             core.clearer.wake(kind)
 

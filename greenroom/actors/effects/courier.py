@@ -36,7 +36,7 @@ QUEUED = 64  # Read ahead while they succeed, so that many share a step.
 
 
 @dataclass(frozen=True)
-class CourierResources:
+class DeliveryResources:
     database: Database
     clock: Clock
     metrics: Metrics
@@ -50,8 +50,8 @@ class Assignment(NamedTuple):
     id: str
 
 
-class Courier:
-    def __init__(self, resources: CourierResources, assignment: Assignment) -> None:
+class DeliveryWorker:
+    def __init__(self, resources: DeliveryResources, assignment: Assignment) -> None:
         self._resources = resources
         self._assignment = assignment
         self._token = new_token()
@@ -149,7 +149,7 @@ class Courier:
         return goes_on
 
     def _may_hold(self, stored: StoredWebhook, now: int) -> bool:
-        """A lease that was lost is not taken again: what this courier knows is out of date."""
+        """A lease that was lost is not taken again: what this worker knows is out of date."""
         is_free = self._webhook is None and stored.leased_until <= now
         return stored.id == self._assignment.id and (is_free or stored.holder == self._token)
 

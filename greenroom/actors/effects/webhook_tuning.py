@@ -34,7 +34,7 @@ class WebhookTuning:
     attempt_seconds: float = 15
     stop_seconds: float = 5  # What attempts under way get at an orderly stop.
     lease_ms: int = 6000  # Renewed after a quarter of it.
-    couriers: int = 128  # In one process. Past it, webhooks take turns.
+    workers: int = 128  # In one process. Past it, webhooks take turns.
     only_named_hosts: bool = False  # Those of `webhook_allow`, and no other public ones.
 
     resolve: Callable[[str], Sequence[str]] = resolve  # These two block, and are given a thread.

@@ -36,7 +36,7 @@ class Deployments(Service):
                     await core.checkers.run(check_schema, schema, "schema")
         for name, webhook in project.get("webhooks", {}).items():
             with blaming("webhook", name):
-                await core.couriers.guard.check(webhook["url"])
+                await core.deliverer.guard.check(webhook["url"])
         for index, fields in enumerate(project.get("functions", [])):
             with blaming("function", name := fields["name"], index):
                 compiled[name] = await compile_function(core, self._caller, fields)

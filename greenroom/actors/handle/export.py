@@ -19,7 +19,7 @@ class Export(Service):
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Write]:
-        """`write` in two steps, for a door that must know of a refusal before it answers."""
+        """`write` in two steps, for a route that must know of a refusal before it answers."""
         await self.authorize()
         everything = is_owner(self._caller)
         async with open_export(self._core, self._caller, everything=everything) as write:

@@ -1,4 +1,4 @@
-"""The gate that every request passes, whichever door it came through."""
+"""The checks that every request passes, whether it came over HTTP or from a program."""
 
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence

@@ -32,7 +32,7 @@ from greenroom.storage.knowledge.memories import TASKS
 
 log = logging.getLogger("greenroom.memory")
 
-# In each lane of one process: in all, which leaves conversations half of the model's slots, and
+# In each pool of one process: in all, which leaves conversations half of the model's slots, and
 # of one workspace.
 RUNNING_TASKS, WORKSPACE_TASKS = 16, 8
 # A workspace's writes take turns. Further adds wait before that queue, where they would hold up
@@ -43,7 +43,7 @@ ABANDONED_MS = 600_000
 
 
 @dataclass
-class _Lane:
+class _Pool:
     needs_model: bool
     running: dict[str, str] = field(default_factory=dict)  # Each task's workspace, by its id.
     last_turn: str = ""  # The workspace that had it.
@@ -59,7 +59,7 @@ class Ingestion:
         self._limits = limits
         self._poll_seconds = knowledge.tuning.poll_seconds
         self._start_actor = partial(MemoryActor, knowledge, model, limits)
-        self._lanes = (_Lane(needs_model=False), _Lane(needs_model=True))
+        self._pools = (_Pool(needs_model=False), _Pool(needs_model=True))
         self._subject_adds = SlotsByKey(SUBJECT_ADDS, "this subject's memories")
         self._workspace_adds = SlotsByKey(WORKSPACE_ADDS, "this workspace's memories")
         self._last_accepted = ""
@@ -111,8 +111,8 @@ class Ingestion:
                 await self._news.wait()
             self._news = trio.Event()
             was_last_look = self._is_closing and not self._is_busy
-            for lane in self._lanes:
-                await self._fill(lane)
+            for pool in self._pools:
+                await self._fill(pool)
             if was_last_look and not (self._is_busy or self._news.is_set()):
                 return self._drained.set()
 
@@ -125,37 +125,37 @@ class Ingestion:
 
     @property
     def _is_busy(self) -> bool:
-        return any(lane.running for lane in self._lanes)
+        return any(pool.running for pool in self._pools)
 
-    async def _fill(self, lane: _Lane) -> None:
+    async def _fill(self, pool: _Pool) -> None:
         """Goes round the workspaces, and starts one task of each, until no more can start."""
         passed_over: set[str] = set()
-        while len(lane.running) < RUNNING_TASKS:
-            if (row := await self._next_due(lane)) is None:
-                if not lane.last_turn:
+        while len(pool.running) < RUNNING_TASKS:
+            if (row := await self._next_due(pool)) is None:
+                if not pool.last_turn:
                     return
-                lane.last_turn = ""
+                pool.last_turn = ""
                 continue
             workspace_id, task_id, *subject = row
             if workspace_id in passed_over:
                 return
-            lane.last_turn = workspace_id
-            if [*lane.running.values()].count(workspace_id) >= WORKSPACE_TASKS:
+            pool.last_turn = workspace_id
+            if [*pool.running.values()].count(workspace_id) >= WORKSPACE_TASKS:
                 passed_over.add(workspace_id)
                 continue
             address = Address("memory", workspace_id, "/".join(subject))
-            hand_over = partial(self._hand_over, lane, address, task_id)
+            hand_over = partial(self._hand_over, pool, address, task_id)
             self._supervisor.start_task("a memory task", hand_over)
-            lane.running[task_id] = workspace_id
+            pool.running[task_id] = workspace_id
             passed_over.clear()
 
-    async def _next_due(self, lane: _Lane) -> Row | None:
-        is_for_others = lane.needs_model and not self.has_model
+    async def _next_due(self, pool: _Pool) -> Row | None:
+        is_for_others = pool.needs_model and not self.has_model
         query = TASKS.due(
-            needs_model=lane.needs_model,
-            after=lane.last_turn,
+            needs_model=pool.needs_model,
+            after=pool.last_turn,
             due_by=self._knowledge.clock.now_ms() - (ABANDONED_MS if is_for_others else 0),
-            running=[(task_id,) for task_id in lane.running],
+            running=[(task_id,) for task_id in pool.running],
             up_to=self._last_accepted if self._is_closing else None,
         )
         try:
@@ -164,7 +164,7 @@ class Ingestion:
             log.debug("Waiting tasks could not be looked up: %s", error)  # /healthz reports it.
             return None
 
-    async def _hand_over(self, lane: _Lane, address: Address, task_id: str) -> None:
+    async def _hand_over(self, pool: _Pool, address: Address, task_id: str) -> None:
         try:
             await self._supervisor.ask(
                 address, partial(self._start_actor, address.workspace_id), task_id
@@ -172,7 +172,7 @@ class Ingestion:
         except GreenroomError as error:
             log.warning("The task %s will be taken up again: %s", task_id, error)
             await trio.sleep(self._poll_seconds)
-        del lane.running[task_id]
+        del pool.running[task_id]
         self._news.set()
         self._progress.set()
         self._progress = trio.Event()

@@ -32,7 +32,7 @@ async def once(visit: Visit, view: Callable[[Visit], Awaitable[Reply]]) -> Reply
     # A second press drops the first one's connection, which must not stop its work halfway.
     with trio.move_on_after(WORK_SECONDS, shield=True):
         return await _first_or_repeat(visit, view)
-    raise _in_doubt()
+    raise _outcome_unknown()
 
 
 async def _first_or_repeat(visit: Visit, view: Callable[[Visit], Awaitable[Reply]]) -> Reply:
@@ -68,7 +68,7 @@ def _encrypted(reply: Reply, cipher: Fernet, now: int) -> str:
 
 def _decrypted(answer: str, cipher: Fernet, now: int) -> Reply:
     if answer == UNKNOWN:
-        raise _in_doubt()
+        raise _outcome_unknown()
     try:
         return Reply(*msgpack.decode(cipher.decrypt_at_time(answer, REPLAY_SECONDS, now)))
     except InvalidToken:
@@ -80,6 +80,6 @@ def _seconds(visit: Visit) -> int:
     return visit.site.submissions.clock.now_ms() // 1000
 
 
-def _in_doubt() -> GreenroomError:
+def _outcome_unknown() -> GreenroomError:
     message = "This form may have been carried out. Check that before you send it again."
     return GreenroomError("outcome_unknown", message)

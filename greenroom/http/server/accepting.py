@@ -36,7 +36,7 @@ async def serve(app: Any, listening: socket.socket, stop: trio.Event) -> None:
 
 class Server:
     def __init__(self, app: Any) -> None:
-        # Another app gets no express lane, which relies on how Greenroom's reads and answers.
+        # Another app gets no fast path, which relies on how Greenroom's reads and answers.
         self._own_app = app if isinstance(app, App) else None
         self._tuning = self._own_app.site.tuning if self._own_app else HttpTuning()
         self._hypercorn = Hypercorn(app)

@@ -1,8 +1,8 @@
 """One connection's read loop, which decides who parses the bytes that arrive.
 
-The express lane is offered them only when Hypercorn is between requests and holds no bytes of its
-own, so the two always agree on where a request begins. The lane answers the calls with which the
-bytes start, one after another, and Hypercorn gets all that is left, untouched.
+The fast path is offered them only when Hypercorn is between requests and holds no bytes of its
+own, so the two always agree on where a request begins. The fast path answers the calls with which
+the bytes start, one after another, and Hypercorn gets all that is left, untouched.
 """
 
 import trio
@@ -44,7 +44,7 @@ class Connection:
         return bool(data)
 
     async def _take_call(self) -> express.Call | None:
-        """Takes the next request out of the unread bytes, if it is one for the express lane."""
+        """Takes the next request out of the unread bytes, if it is one for the fast path."""
         if not (self._unread and self._own_app and self._protocol.is_between_requests()):
             return None
         if not (head := express.recognise(self._unread, self._tuning.express_bytes)):

@@ -1,12 +1,12 @@
-"""The express lane: a small tool call in the plainest HTTP/1.1, answered in its connection's task.
+"""The fast path: a small tool call in the plainest HTTP/1.1, answered in its connection's task.
 
 Hypercorn spends a state machine, a task and a channel on each request, which such a call does not
-need; docs/performance.md has the gain. The lane parses a head with httptools, and reaches the same
-ASGI app.
+need; docs/performance.md has the gain. The fast path parses a head with httptools, and reaches
+the same ASGI app.
 
-Two parsers on one connection must never disagree on where a request ends. So the lane takes only
-what can be read in one way: each header once and on one line, a Content-Length, and nothing that
-changes the framing or the protocol. It refuses nothing. Whatever it does not recognise, or
+Two parsers on one connection must never disagree on where a request ends. So the fast path takes
+only what can be read in one way: each header once and on one line, a Content-Length, and nothing
+that changes the framing or the protocol. It refuses nothing. Whatever it does not recognise, or
 httptools rejects, is for Hypercorn to judge.
 """
 
@@ -36,7 +36,7 @@ class Call(NamedTuple):
 
 
 def recognise(data: bytes, most_bytes: int) -> Head | None:
-    """The head with which `data` begins, if its request is one for the lane."""
+    """The head with which `data` begins, if its request is one for the fast path."""
     line = _REQUEST_LINE.match(data)
     if not line or (blank := data.find(_BLANK_LINE, 0, most_bytes)) < 0:
         return None

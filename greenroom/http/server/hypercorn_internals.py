@@ -9,7 +9,7 @@ So these undocumented names are used, and pyproject.toml pins the minor version:
 - `ProtocolWrapper` and the events are the protocols themselves.
 - `ASGIWrapper`, `TaskGroup`, `WorkerContext` and `parse_socket_addr` make its arguments.
 - `WorkerContext.terminated` has it close each connection after the response under way.
-- `Config.response_headers` gives the express lane the Date header that other responses have.
+- `Config.response_headers` gives the fast path the Date header that other responses have.
 - `protocol.connection`, its h11 state machine, tells where one request ends and the next begins.
 - `protocol.stream` and `ASGIHTTPState` tell a response's head from its body, and Hypercorn's own
   refusal from the app's.

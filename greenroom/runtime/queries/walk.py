@@ -47,7 +47,7 @@ Step = Candidate | Signal | Wanted
 
 
 @dataclass(slots=True)
-class _Lane:
+class _Span:
     """What is left of one range, among one owner's records."""
 
     owner: str
@@ -55,10 +55,10 @@ class _Lane:
     high: str
     skip: int | None
     reached: str | None = None  # The ordered part of its last loaded entry, while more follow.
-    waiting: int = 0  # Rows that are loaded, and held back until the other lanes have caught up.
+    waiting: int = 0  # Rows that are loaded, and held back until the other spans have caught up.
 
 
-_Row = tuple[str, _Lane, ScannedRow]  # Behind the part of its entry that orders it.
+_Row = tuple[str, _Span, ScannedRow]  # Behind the part of its entry that orders it.
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Walk:
 
     def _examine(self, plan: IndexPlan, most: int, size: int | None) -> Generator[Step, None, bool]:
         """False if that takes more than `most` records. `size` is its tally, if there is one."""
-        lanes = [_Lane(owner, *each) for owner in self.owners for each in plan.ranges]
+        spans = [_Span(owner, *each) for owner in self.owners for each in plan.ranges]
         # Then its tally says how many will be examined. A record may have several words in range.
         is_whole = not (plan.is_ordered or plan.index.words)
         wanted = self.query.limit + 1 + self.slack if plan.is_ordered else max(FEW, (size or 0) + 1)
@@ -121,18 +121,18 @@ class Walk:
         seen: set[RecordKey] = set()
         fetched: dict[RecordKey, StoredRecord | None] = {}
         tie, visits = None, 0
-        while lanes:
+        while spans:
             if is_whole and size is None and visits >= FEW:
                 (size,) = yield from self._sizes([plan], most + 1)
             if is_whole and size and size > most:
                 return False
-            rows = yield from self._next_rows(plan, lanes, held, min(wanted, most + 1))
+            rows = yield from self._next_rows(plan, spans, held, min(wanted, most + 1))
             wanted *= 4
-            for at, (ordered_part, lane, row) in enumerate(rows):
+            for at, (ordered_part, span, row) in enumerate(rows):
                 earlier_tie, tie = tie, plan.tie_of(ordered_part) if plan.is_ordered else None
                 if earlier_tie not in (None, tie):
                     yield Signal.SETTLED
-                place, visits = RecordKey(self.query.datastore, lane.owner, row.key), visits + 1
+                place, visits = RecordKey(self.query.datastore, span.owner, row.key), visits + 1
                 if place in seen or place in self.replaced:
                     continue
                 if len(seen) == most or visits > most * WORDS_PER_RECORD + MOST_ROWS:
@@ -147,40 +147,40 @@ class Walk:
         return True
 
     def _next_rows(
-        self, plan: IndexPlan, lanes: list[_Lane], held: list[_Row], wanted: int
+        self, plan: IndexPlan, spans: list[_Span], held: list[_Row], wanted: int
     ) -> Generator[Wanted, None, list[_Row]]:
-        """Loads more, drops the lanes that end, and takes the rows whose turn has come."""
+        """Loads more, drops the spans that end, and takes the rows whose turn has come."""
         is_backwards = plan.is_ordered and self.query.is_descending
-        share = max(2, min(wanted, MOST_ROWS // len(lanes)))
-        hungry = [lane for lane in lanes if lane.waiting <= share // 2]
-        name, number, size = self.query.datastore, plan.index.number, ROUND_BYTES // len(lanes)
+        share = max(2, min(wanted, MOST_ROWS // len(spans)))
+        hungry = [span for span in spans if span.waiting <= share // 2]
+        name, number, size = self.query.datastore, plan.index.number, ROUND_BYTES // len(spans)
         scans = yield from self._load(
             [
-                Scan(name, lane.owner, number, lane.low, lane.high, is_backwards, share, size)
-                for lane in hungry
+                Scan(name, span.owner, number, span.low, span.high, is_backwards, share, size)
+                for span in hungry
             ]
         )
-        for lane, scanned in zip(hungry, scans, strict=True):
-            held += _advance(lane, scanned, is_backwards)
-        lanes[:] = [lane for lane in lanes if lane.reached is not None]
+        for span, scanned in zip(hungry, scans, strict=True):
+            held += _advance(span, scanned, is_backwards)
+        spans[:] = [span for span in spans if span.reached is not None]
         due = len(held)
         if plan.is_ordered:
             held.sort(key=itemgetter(0), reverse=is_backwards)
-            if reached := [lane.reached for lane in lanes if lane.reached is not None]:
+            if reached := [span.reached for span in spans if span.reached is not None]:
                 edge = max(reached) if is_backwards else min(reached)
                 due = sum(row[0] >= edge if is_backwards else row[0] <= edge for row in held)
         rows, held[:] = held[:due], held[due:]
-        for _, lane, _ in rows:
-            lane.waiting -= 1
+        for _, span, _ in rows:
+            span.waiting -= 1
         return rows
 
     def _fetch_large(
         self, rows: Sequence[_Row]
     ) -> Generator[Wanted, None, dict[RecordKey, StoredRecord | None]]:
         places, room = [], ROUND_BYTES
-        for _, lane, row in rows:
+        for _, span, row in rows:
             if row.record is None and room > 0:
-                places.append((self.query.datastore, lane.owner, row.key))
+                places.append((self.query.datastore, span.owner, row.key))
                 room -= row.size
         records = yield from self._load([Fetch(*place) for place in places])
         return {RecordKey(*place): record for place, record in zip(places, records, strict=True)}
@@ -191,15 +191,15 @@ class Walk:
         return [self.loaded[key] for key in keys]
 
 
-def _advance(lane: _Lane, scanned: Scanned, is_backwards: bool) -> list[_Row]:
-    if lane.skip is None:  # It is not in order, so its rows go before those of every other lane.
-        rows = [(PAST_ALL if is_backwards else "", lane, row) for row in scanned.rows]
+def _advance(span: _Span, scanned: Scanned, is_backwards: bool) -> list[_Row]:
+    if span.skip is None:  # It is not in order, so its rows go before those of every other span.
+        rows = [(PAST_ALL if is_backwards else "", span, row) for row in scanned.rows]
     else:
-        rows = [(row.entry[lane.skip :], lane, row) for row in scanned.rows]
-    lane.waiting += len(rows)
-    lane.reached = None if scanned.is_all else rows[-1][0]
+        rows = [(row.entry[span.skip :], span, row) for row in scanned.rows]
+    span.waiting += len(rows)
+    span.reached = None if scanned.is_all else rows[-1][0]
     if not scanned.is_all and is_backwards:
-        lane.high = scanned.rows[-1].entry
+        span.high = scanned.rows[-1].entry
     elif not scanned.is_all:
-        lane.low = scanned.rows[-1].entry + END
+        span.low = scanned.rows[-1].entry + END
     return rows

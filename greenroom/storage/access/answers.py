@@ -28,7 +28,7 @@ async def save_answers(
     answers: Answers,
     before: Mapping[Any, Any],
 ) -> None:
-    """Replaces only what was loaded as `before`: a rival's answer since then is a `Collision`."""
+    """Replaces only what was loaded as `before`: an answer stored since then is a `Collision`."""
     if earlier := [
         (workspace_id, *astuple(key), before[key].expires_at) for key in answers if before.get(key)
     ]:

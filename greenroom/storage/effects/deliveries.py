@@ -67,7 +67,7 @@ async def take(
 async def advance(
     database: Database, webhook: StoredWebhook, deliveries: Sequence[StoredDelivery]
 ) -> bool:
-    """Stores a courier's work in one round trip, if the stamp that it read still stands."""
+    """Stores a delivery worker's work in one round trip, if the stamp that it read still stands."""
     key = (webhook.workspace_id, webhook.name)
     progress = (webhook.position, webhook.failures, webhook.paused_until)
     rows = {

@@ -17,7 +17,7 @@ SELECT count(*) FROM (
 
 -- name: deliveries
 -- By type, the events past the webhook's position. Under the empty type, its pending deliveries.
--- It is one statement because a courier turns the first into the second at any time.
+-- It is one statement because a delivery worker turns the first into the second at any time.
 SELECT type, count(*) FROM (
     SELECT type FROM events
     WHERE workspace_id = :workspace_id AND datastore = :datastore AND sequence > (

@@ -22,7 +22,7 @@ SQL = Statements("effects/schedules")
 
 STEPS = (SQL.put, SQL.delete, SQL.add_to_counts)
 GLANCE = 1000  # So many due schedules are looked at to learn whose they are.
-CROWD_CHARS = 2 * MIB  # Of the arguments that are read at once.
+BATCH_CHARS = 2 * MIB  # Of the arguments that are read at once.
 
 Change = tuple[ScheduleKey, ScheduleState | None, StoredSchedule | None]  # Before, and after.
 
@@ -60,7 +60,7 @@ async def due_timers(
         workspace_id=workspace_id,
         now=now,
         most=most,
-        most_chars=CROWD_CHARS,
+        most_chars=BATCH_CHARS,
         busy=[(id,) for id in busy],
     )
     return [_timer(row) for row in await reader.rows(query)]

@@ -1,7 +1,7 @@
 """Storing webhooks.
 
 Whoever changes one holds the workspace's catalog lock alone, and replaces the webhook's stamp. Its
-courier reads without a lock, and writes only if the stamp still stands: see `deliveries.py`.
+worker reads without a lock, and writes only if the stamp still stands: see `deliveries.py`.
 """
 
 from msgspec.structs import asdict

@@ -36,7 +36,7 @@ WHERE workspace_id = :workspace_id
 RETURNING name;
 
 -- name: due
--- Those that have work and no courier, the one that was served longest ago first.
+-- Those that have work and no delivery worker, the one that was served longest ago first.
 SELECT w.workspace_id, w.name, w.id FROM webhooks w
 WHERE w.enabled AND w.paused_until <= :now AND w.leased_until <= :now AND (
     w.position < (

@@ -243,7 +243,7 @@ class Database(Reader):
     async def transaction(
         self, locks: Locks | None = None, *, idle_seconds: int = IDLE_SECONDS
     ) -> AsyncIterator[Transaction]:
-        """Commits if the block ends normally. Only `outcome_unknown` leaves that in doubt."""
+        """Commits if the block ends normally. Only after `outcome_unknown` is that not known."""
         async with self._writers.connection() as connection:
             try:
                 await connection.begin(locks or {}, idle_seconds)

@@ -181,7 +181,7 @@ def history_row(old: StoredMemory) -> tuple[object, ...]:
 
 
 def _prepared(searchable: Searchable, embedded: Embedded) -> Prepared:
-    """A rival write can change the outcome after embedding. The vector then follows later."""
+    """Another write can change the outcome after embedding. The vector then follows later."""
     earlier = embedded.get(searchable.id)
     if earlier and earlier[0].embedded_text == searchable.embedded_text:
         return Prepared(searchable, earlier[1].embedding)

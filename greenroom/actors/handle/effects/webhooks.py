@@ -46,7 +46,7 @@ class Webhooks(Service):
         self, name: Name, url: Url, datastore: Name, types: Patterns | None = None
     ) -> WebhookWithSecret:
         """Has a datastore's later events posted to a URL. Only this answer shows the secret."""
-        await self._core.couriers.guard.check(url)
+        await self._core.deliverer.guard.check(url)
         stream, now = Stream(self._workspace_id, datastore), self._core.clock.now_ms()
         async with self._changing() as transaction:
             await self._require_room(transaction, name)
@@ -95,7 +95,7 @@ class Webhooks(Service):
         Taking away a type of which events are waiting takes `discard_pending`.
         """
         if "url" in fields:
-            await self._core.couriers.guard.check(fields["url"])
+            await self._core.deliverer.guard.check(fields["url"])
         async with self._changing() as transaction:
             before = await require_webhook(transaction, self._workspace_id, name)
             webhook = replace(before.resumed(), **fields, updated_at=self._core.clock.now_ms())
@@ -155,13 +155,13 @@ class Webhooks(Service):
             current = await require_webhook(transaction, self._workspace_id, webhook.name)
             await transaction.execute(retry_query(webhook, sequences, self._core.clock.now_ms()))
             await self._save(transaction, current.resumed(), "retried", deliveries=len(sequences))
-        self._core.couriers.wake()
+        self._core.deliverer.wake()
 
     @asynccontextmanager
     async def _changing(self) -> AsyncIterator[Transaction]:
         async with self._core.database.transaction(changing_locks(self._workspace_id)) as changing:
             yield changing
-        self._core.couriers.wake()
+        self._core.deliverer.wake()
 
     async def _save(
         self, transaction: Transaction, webhook: StoredWebhook, change: str, **detail: object

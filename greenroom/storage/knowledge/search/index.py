@@ -13,14 +13,14 @@ from greenroom.runtime.knowledge.ranking import Candidates
 from greenroom.runtime.knowledge.searching import Searchable, Selection
 from greenroom.storage.engine.database import Row
 from greenroom.storage.knowledge.search.documents import Embedding, decode_searchable
-from greenroom.storage.knowledge.search.postings import Postings, Slots, WordPostings
-from greenroom.storage.knowledge.search.rivals import (
+from greenroom.storage.knowledge.search.equals import (
     CONTENDERS,
     Contender,
+    equals_among,
     later_first,
-    rivals_among,
     unit,
 )
+from greenroom.storage.knowledge.search.postings import Postings, Slots, WordPostings
 from greenroom.storage.knowledge.search.scoring import COLUMNS, NOWHERE, Scope
 from greenroom.storage.knowledge.search.words import read_question, words_of
 
@@ -96,8 +96,8 @@ class Index:
             ids = dict.fromkeys(hit.id for hit in by_vector[:CONTENDERS] + by_words[:CONTENDERS])
             scored = {hit.id: hit.score for hit in by_words}
             contenders = [self._contender(id, scored.get(id, 0), words.terms) for id in ids]
-            rivals = rivals_among(contenders, asked)
-            by_words, by_vector = later_first(by_words, rivals), later_first(by_vector, rivals)
+            equals = equals_among(contenders, asked)
+            by_words, by_vector = later_first(by_words, equals), later_first(by_vector, equals)
         return Candidates(
             by_words=by_words,
             by_vector=by_vector,

@@ -1,8 +1,8 @@
 """Of memories that answer a query equally, the later comes first.
 
 "I live in Ghent" and "I live in Odense" never score quite the same for "Where do I live?", but
-their order says nothing about which is true. Such texts are rivals: they are worded much alike,
-they have the same words of the query, and its vector leans to neither. In each ranking, rivals
+their order says nothing about which is true. Such texts are equals: they are worded much alike,
+they have the same words of the query, and its vector leans to neither. In each ranking, equals
 share out their places by date, so no other text moves.
 """
 
@@ -35,13 +35,13 @@ class Contender(NamedTuple):
     vector: Direction | None
 
 
-def rivals_among(contenders: Sequence[Contender], query: bytes | None) -> list[set[str]]:
-    """Groups of ids. Each is a contender, the best first, with the rivals that it has."""
+def equals_among(contenders: Sequence[Contender], query: bytes | None) -> list[set[str]]:
+    """Groups of ids. Each is a contender, the best first, with its equals."""
     asked = None if query is None else unit(np.frombuffer(query, np.int8))
     groups: list[list[Contender]] = []
     for contender in contenders:
         for group in groups:
-            if _are_rivals(group[0], contender, asked):
+            if _are_equals(group[0], contender, asked):
                 group.append(contender)
                 break
         else:
@@ -49,9 +49,9 @@ def rivals_among(contenders: Sequence[Contender], query: bytes | None) -> list[s
     return [{each.id for each in group} for group in groups if len(group) > 1]
 
 
-def later_first(ranking: list[Scored], rivals: Sequence[set[str]]) -> list[Scored]:
+def later_first(ranking: list[Scored], equals: Sequence[set[str]]) -> list[Scored]:
     ranking = ranking.copy()
-    for ids in rivals:
+    for ids in equals:
         places = [place for place, hit in enumerate(ranking) if hit.id in ids]
         hits = [ranking[place] for place in places]
         by_date = sorted(hits, key=lambda hit: (hit.dated_at, hit.id), reverse=True)
@@ -60,7 +60,7 @@ def later_first(ranking: list[Scored], rivals: Sequence[set[str]]) -> list[Score
     return ranking
 
 
-def _are_rivals(one: Contender, other: Contender, asked: Direction | None) -> bool:
+def _are_equals(one: Contender, other: Contender, asked: Direction | None) -> bool:
     if (one.matches, one.asks) != (other.matches, other.asks):
         return False
     if min(one.score, other.score) < NEAR_SCORE * max(one.score, other.score):

@@ -1,4 +1,4 @@
-"""Finding the webhooks that have work, and starting a courier for each.
+"""Finding the webhooks that have work, and starting a worker for each.
 
 The database is the queue, so it makes no difference which process committed an event. A commit
 tells nobody, and so no webhook can slow one.
@@ -13,7 +13,7 @@ from itertools import islice
 
 import trio
 
-from greenroom.actors.effects.courier import Assignment, Courier, CourierResources
+from greenroom.actors.effects.courier import Assignment, DeliveryResources, DeliveryWorker
 from greenroom.actors.effects.guard import Guard
 from greenroom.actors.effects.webhook_tuning import Sender, WebhookTuning
 from greenroom.actors.metrics import Metrics
@@ -28,7 +28,7 @@ from greenroom.storage.engine.waiting import Threads
 log = logging.getLogger("greenroom.webhooks")
 
 
-class Couriers:
+class Deliverer:
     def __init__(
         self,
         database: Database,
@@ -41,10 +41,10 @@ class Couriers:
     ) -> None:
         self.guard = Guard(rules, tuning.resolve, only_named=tuning.only_named_hosts)
         open_sender = tuning.sender or self._open_http_sender
-        self._resources = CourierResources(database, clock, metrics, tuning, open_sender)
+        self._resources = DeliveryResources(database, clock, metrics, tuning, open_sender)
         self._supervisor = supervisor
         self._tuning = tuning
-        self._running: dict[Assignment, Courier] = {}  # The oldest first.
+        self._running: dict[Assignment, DeliveryWorker] = {}  # The oldest first.
         self._is_closed = False
         self._news = trio.Event()
         self._tls: ssl.SSLContext | None = None
@@ -56,8 +56,8 @@ class Couriers:
 
     def close(self) -> None:
         self._is_closed = True
-        for courier in self._running.values():
-            courier.end(within=self._tuning.stop_seconds)
+        for worker in self._running.values():
+            worker.end(within=self._tuning.stop_seconds)
 
     async def drain(self) -> None:
         """Once closed. Outcomes are stored and leases given back, so a restart doubles nothing."""
@@ -87,23 +87,23 @@ class Couriers:
         return bool(webhooks)
 
     async def _assign(self) -> None:
-        most = self._tuning.couriers
+        most = self._tuning.workers
         query = SQL.due(now=self._resources.clock.now_ms(), limit=most)
         due = [Assignment(*row) for row in await self._resources.database.rows(query)]
         waiting = [each for each in due if each not in self._running and not self._is_closed]
         room = most - len(self._running)
-        for courier in islice(self._running.values(), max(len(waiting) - room, 0)):
-            courier.end()
+        for worker in islice(self._running.values(), max(len(waiting) - room, 0)):
+            worker.end()
         for assignment in waiting[:room]:
-            self._running[assignment] = Courier(self._resources, assignment)
-            self._supervisor.start_task("a courier", partial(self._see_through, assignment))
+            self._running[assignment] = DeliveryWorker(self._resources, assignment)
+            self._supervisor.start_task("a delivery worker", partial(self._see_through, assignment))
 
     async def _see_through(self, assignment: Assignment) -> None:
-        """After a crash the lease runs out, and a new courier starts from what is stored."""
+        """After a crash the lease runs out, and a new worker starts from what is stored."""
         try:
             await self._running[assignment].run()
         except Exception:
-            log.exception("A courier crashed")
+            log.exception("A delivery worker crashed")
         finally:
             del self._running[assignment]
 
