@@ -1,5 +1,6 @@
 """Real databases. A test that asks for `database_url` runs once on each."""
 
+import gc
 import os
 
 import pytest
@@ -10,6 +11,12 @@ from tests.support.pooler import PGBOUNCER, behind_pgbouncer
 from tests.support.postgres_cluster import Cluster, find_binaries
 from tests.support.seams import Gate, SetClock, open_in
 from tests.support.servers import client, serving
+
+
+def pytest_collection_finish():
+    """Spares each garbage collection the search of all the modules and tests that are loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

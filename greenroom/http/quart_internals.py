@@ -10,13 +10,16 @@ pyproject.toml pins the minor versions:
 - quart-trio takes `RESPONSE_TIMEOUT = None` for no time-out. The server has one for each piece.
 - Werkzeug tries converters in the order of their `weight`, and compiles their `regex` without
   flags, so one that is to match a line break has to bring its own.
+- Werkzeug calls a rule's `_compile_builder` for functions that it uses only to build URLs.
 """
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 from quart import Response, request
+from quart.routing import QuartRule
 from quart_trio import QuartTrio
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from werkzeug.routing import BaseConverter
@@ -38,7 +41,21 @@ class _Rest(BaseConverter):
     weight = 200
 
 
+class _Rule(QuartRule):
+    """Compiles the code that builds its URL on first use.
+
+    Greenroom never asks Quart for a URL, and compiling that code for every route would take most
+    of the time needed to create the app.
+    """
+
+    def _compile_builder(self, append_unknown: bool = True) -> Callable[..., tuple[str, str]]:
+        compiled = cache(partial(super()._compile_builder, append_unknown))
+        return lambda *arguments, **values: compiled()(*arguments, **values)
+
+
 class Router(QuartTrio):
+    url_rule_class = _Rule
+
     def __init__(self) -> None:
         super().__init__("greenroom.http", static_folder=None)
         self.config.update(RESPONSE_TIMEOUT=None, PROVIDE_AUTOMATIC_OPTIONS=False)

@@ -3,12 +3,11 @@
 import pytest
 import trio
 
-from greenroom.actors.access.tuning import AccessTuning
 from greenroom.runtime.access.accounts import LOGIN_MS, THROTTLE_MS
 from greenroom.runtime.ids import now_ms
 from tests.support.access import data_of, refusal
 from tests.support.marks import sqlite_only
-from tests.support.seams import open_in
+from tests.support.seams import access_with, open_in
 from tests.support.servers import client, server_process, serving
 
 SIGNUP, LOGIN = "/api/v2/account/signup", "/api/v2/account/login"
@@ -122,7 +121,7 @@ async def test_a_login_ends_on_the_server_at_logout_or_expiry(browser, clock):
     assert (await browser.get(CSRF, headers=other)).status_code == 401
 
 
-FEW_GUESSES = AccessTuning(failed_logins=2)  # Each one costs a hash.
+FEW_GUESSES = access_with(failed_logins=2)
 
 
 @pytest.mark.environment(access=FEW_GUESSES)

@@ -10,7 +10,7 @@ from tests.support.access import VERBS, Issuer, data_of, function_tools, refusal
 from tests.support.databases import sql
 from tests.support.guests import answering
 from tests.support.marks import sqlite_only
-from tests.support.seams import SetClock, open_in, storage_that
+from tests.support.seams import SetClock, access_with, open_in, storage_that
 from tests.support.servers import client, server_process
 
 
@@ -87,12 +87,13 @@ async def test_a_key_counts_only_as_a_bearer_header(url, keys):
 
 
 @sqlite_only
+@pytest.mark.environment(access=AccessTuning())  # The real cost of a hash, unlike in other tests.
 async def test_no_secret_is_stored(runtime, keys, shop, tmp_path):
     token = await shop.subjects.create_token("ann")
     login = await runtime.accounts.login(keys.email, keys.password)
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("greenroom.db*"))
     assert keys.email.encode() in stored
-    assert b"$argon2id$" in stored
+    assert b"$argon2id$v=19$m=65536,t=3,p=4$" in stored
     for secret in (keys.api_key, keys.master_key, keys.password, token.token, login.secret):
         assert secret[-20:].encode() not in stored
 
@@ -203,7 +204,7 @@ async def test_a_warm_call_asks_the_database_nothing_about_its_key(
         tables = ("accounts", "workspaces", "keys", "subject_tokens", "revocations", "functions")
         return [sql(database_url, f"SELECT * FROM {table}") for table in tables]
 
-    trusting = AccessTuning(trust_seconds=600)  # A stalled machine polls late.
+    trusting = access_with(trust_seconds=600)  # A stalled machine polls late.
     async with open_in(database_url, storage=storage_that(watch), access=trusting) as watched:
         before = bookkeeping()
         assert await round_trips_of_calls(watched) > 0

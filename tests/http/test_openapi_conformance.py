@@ -12,7 +12,6 @@ import random
 from collections import Counter
 from functools import cache, cached_property
 
-import argon2
 import hypothesis
 import pytest
 import requests
@@ -20,7 +19,6 @@ import schemathesis
 import trio
 from schemathesis import GenerationMode, checks
 
-from greenroom.actors.access.tuning import AccessTuning
 from tests.support.access import Issuer, register
 from tests.support.access_table import COOKIE, MASTERS, METRICS, OURS, ROWS, Things
 from tests.support.seams import open_in
@@ -182,7 +180,6 @@ async def runtime(database_url, environment):
             yield started
 
 
-@pytest.mark.environment(access=AccessTuning(passwords=argon2.PasswordHasher(1, 8, 1)))  # Quick.
 async def test_every_answer_is_one_that_the_document_describes(runtime, keys, shop):
     await shop.datastores.create(OURS)
     await register(shop, OURS)

@@ -8,7 +8,9 @@ from functools import cache, partial
 from pathlib import Path
 
 import trio
+from argon2 import PasswordHasher
 
+from greenroom.actors.access.tuning import AccessTuning
 from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.environment import Environment
 from greenroom.actors.runtime import Opener
@@ -20,7 +22,11 @@ from greenroom.storage.engine.waiting import Threads
 
 def open_in(url, *, settings=None, **environment):
     """`open_runtime` with these parts of its `Environment`. `settings` are its own arguments."""
-    usual = {"webhooks": webhooks_with(), "sandbox": partial(Sandbox, code_cache=_code_cache())}
+    usual = {
+        "access": access_with(),
+        "webhooks": webhooks_with(),
+        "sandbox": partial(Sandbox, code_cache=_code_cache()),
+    }
     opener = Opener(Environment(**usual | environment))
     return opener.open_runtime(url, **{"embedding_model": "none"} | (settings or {}))
 
@@ -32,6 +38,12 @@ def _code_cache():
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     Path(folder, "cache.toml").write_text(f"[cache]\ndirectory = '{folder}/code'\n")
     return f"{folder}/cache.toml"
+
+
+def access_with(**tuning):
+    """An `AccessTuning` with the cheapest Argon2 hash, which is a thousand times as quick."""
+    cheapest = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
+    return AccessTuning(passwords=cheapest, **tuning)
 
 
 def webhooks_with(names=None, **tuning):
