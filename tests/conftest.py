@@ -5,12 +5,19 @@ import os
 
 import pytest
 
-from tests.support.databases import new_schema
+from tests.support.databases import FSYNC, new_schema
 from tests.support.marks import unavailable
 from tests.support.pooler import PGBOUNCER, behind_pgbouncer
 from tests.support.postgres_cluster import Cluster, find_binaries
 from tests.support.seams import Gate, SetClock, open_in
 from tests.support.servers import client, serving
+
+# These take the longest. They start first, so that no worker is left to finish one alone.
+LONG = ("test_simulation.py", "test_crashes.py", "test_failover.py", "test_silence.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONG)
 
 
 def pytest_collection_finish():
@@ -26,7 +33,7 @@ def postgres_server():
         return
     if find_binaries() is None:
         unavailable("install PostgreSQL, or set GREENROOM_TEST_POSTGRES to a URL")
-    with Cluster() as cluster:
+    with Cluster(fsync=FSYNC) as cluster:
         yield cluster.url
 
 

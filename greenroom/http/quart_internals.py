@@ -54,7 +54,7 @@ class _Rule(QuartRule):
 
 
 class Router(QuartTrio):
-    url_rule_class = _Rule
+    url_rule_class = _Rule  # type: ignore[assignment]
 
     def __init__(self) -> None:
         super().__init__("greenroom.http", static_folder=None)

@@ -43,11 +43,13 @@ def test_without_its_toolchain_a_new_project_says_what_to_install(language, tmp_
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
-def test_a_new_project_builds_and_runs(language, tmp_path):
+def test_a_new_project_builds_and_runs(language, tmp_path, cache):
     if language != "rust" and not os.environ.get("GREENROOM_TEST_TEMPLATES"):
         pytest.skip("run `make templates`")
     if "Install" in command("new", folder := tmp_path / "total", "--language", language).stdout:
         unavailable(LANGUAGES[language].install)
+    if language == "rust":  # Cargo compiles the project anew, and keeps its dependencies here.
+        (folder / "target").symlink_to(cache.mkdir("cargo"))
     subprocess.run(["make"], cwd=folder, check=True)
     assert report(folder)["output"] == {"discount_cents": 742, "total_cents": 4207}
     most = {"lines": [{"quantity": 10**4, "unit_cents": 10**8}] * 1000, "discount_percent": 99}

@@ -22,7 +22,7 @@ from tests.support.servers import GREENROOM
 IS_DEPLOYED = bool(os.environ.get("GREENROOM_TEST_DEPLOYED"))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser(address):
     names = ("chromium-headless-shell", "chromium", "chromium-browser")  # The first is far quicker.
     if not (chromium := next(filter(None, map(shutil.which, names)), None)):
@@ -37,7 +37,7 @@ def browser(address):
         yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def database(request, tmp_path_factory):
     """The URL of the database behind `address`."""
     if IS_DEPLOYED:
@@ -47,7 +47,7 @@ def database(request, tmp_path_factory):
         yield f"sqlite:///{tmp_path_factory.mktemp('dashboard')}/greenroom.db"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def address(database):
     flags = ["--bind", "127.0.0.1:0", "--open-signup", "--embedding-model", "none"]
     flags += ["--webhook-allow", "127.0.0.1", "--workers", "2" if IS_DEPLOYED else "1"]

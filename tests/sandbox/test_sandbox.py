@@ -306,7 +306,8 @@ async def test_the_wall_clock_stops_a_run_and_leaves_no_thread(tmp_path):
     assert "greenroom-watchdog" not in {each.name for each in set(threading.enumerate()) - before}
 
 
-async def test_leaving_the_runtime_does_not_wait_for_an_endless_run(tmp_path):
+async def test_leaving_the_runtime_does_not_wait_for_an_endless_run(tmp_path, mock_clock):
+    mock_clock.rate = 1
     url = f"sqlite:///{tmp_path / 'shop.db'}"
     before = set(threading.enumerate())
     limits = {"run_ms": 10**9, "max_fuel": 10**15}
@@ -315,6 +316,7 @@ async def test_leaving_the_runtime_does_not_wait_for_an_endless_run(tmp_path):
         tool = await register(shop, guests.spinner(), fuel_limit=10**15)
         with trio.move_on_after(0.2) as waiting:
             await shop.call(tool, {})
+        mock_clock.rate = 15  # So the 15 seconds that accepted work gets at a stop pass in one.
     assert waiting.cancelled_caught
     assert "greenroom-watchdog" not in {each.name for each in set(threading.enumerate()) - before}
 

@@ -1,12 +1,17 @@
 """Looking behind the API, as an operator with a SQL prompt would."""
 
 import asyncio
+import os
 import secrets
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import asyncpg
+
+# Waiting for the disk only guards against a power cut, so ordinary tests do without it. The
+# benchmarks, which do not run under pytest, and `make crash` keep it.
+FSYNC = "PYTEST_VERSION" not in os.environ or "GREENROOM_TEST_KILLS" in os.environ
 
 
 def sql(url, statement):

@@ -32,8 +32,13 @@ class Cluster:
     """Runs on a free loopback port inside a `with` block, and leaves nothing behind."""
 
     def __init__(
-        self, binaries: Path | None = None, *, standby_of: "Cluster | None" = None
+        self,
+        binaries: Path | None = None,
+        *,
+        standby_of: "Cluster | None" = None,
+        fsync: bool = True,
     ) -> None:
+        self._fsync = fsync
         self._primary = standby_of
         binaries = binaries or find_binaries()
         if binaries is None:
@@ -99,10 +104,11 @@ class Cluster:
                 f"port = {self.port}\n"
                 "unix_socket_directories = ''\n"
                 "max_connections = 200\n"
+                f"fsync = {'on' if self._fsync else 'off'}\n"
             )
 
     def _create(self) -> None:
-        # --no-sync spares only initdb its flush; the server keeps fsync on.
+        # --no-sync spares only initdb its flush, and not the server.
         options = ("--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync")
         for locale in _LOCALES:
             try:

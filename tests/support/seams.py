@@ -1,7 +1,7 @@
 """What tests pass to a runtime in place of the real thing: a clock, storage, a sandbox."""
 
 import atexit
-import shutil
+import os
 import socket
 import tempfile
 from functools import cache, partial
@@ -17,13 +17,18 @@ from greenroom.actors.runtime import Opener
 from greenroom.runtime.clock import Clock
 from greenroom.sandbox import Sandbox
 from greenroom.storage.engine.opening import StorageEnvironment
+from greenroom.storage.engine.sqlite import SqliteSettings
 from greenroom.storage.engine.waiting import Threads
+from tests.support.databases import FSYNC
+
+_SQLITE = SqliteSettings() if FSYNC else SqliteSettings(synchronous="OFF")
 
 
 def open_in(url, *, settings=None, **environment):
     """`open_runtime` with these parts of its `Environment`. `settings` are its own arguments."""
     usual = {
         "access": access_with(),
+        "storage": StorageEnvironment(sqlite=_SQLITE),
         "webhooks": webhooks_with(),
         "sandbox": partial(Sandbox, code_cache=_code_cache()),
     }
@@ -33,11 +38,18 @@ def open_in(url, *, settings=None, **environment):
 
 @cache
 def _code_cache():
-    """Compiling the same modules for each runtime would take a large part of the suite's time."""
-    folder = tempfile.mkdtemp(prefix="greenroom-code-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    Path(folder, "cache.toml").write_text(f"[cache]\ndirectory = '{folder}/code'\n")
-    return f"{folder}/cache.toml"
+    """Compiling the same modules for each runtime would take a large part of the suite's time.
+
+    All processes and runs share the folder. Wasmtime bounds its size, and finds code in it by the
+    module's bytes together with the compiler's version and settings.
+    """
+    folder = Path(__file__).parents[2] / ".pytest_cache" / "wasmtime"
+    descriptor, settings = tempfile.mkstemp(".toml", "greenroom-code-")
+    atexit.register(Path(settings).unlink, missing_ok=True)
+    with os.fdopen(descriptor, "w") as file:
+        # At the default level, Wasmtime spends seconds on compressing code that is used often.
+        file.write(f"[cache]\ndirectory = '{folder}'\noptimized-compression-level = 3\n")
+    return settings
 
 
 def access_with(**tuning):
@@ -119,7 +131,7 @@ def storage_that(before=None, after=None, *, fetched=None):
         async def connect(self):
             return Connection(await self._real.connect())
 
-    return StorageEnvironment(around_driver=Driver)
+    return StorageEnvironment(around_driver=Driver, sqlite=_SQLITE)
 
 
 def sandbox_that(before):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import trio
 
@@ -34,6 +34,7 @@ class SqliteSettings:
     connect: Callable[..., sqlite3.Connection] = sqlite3.connect
     patience_seconds: float = PATIENCE_SECONDS  # For the file's lock.
     retry_seconds: float = 0.001
+    synchronous: Literal["FULL", "OFF"] = "FULL"  # OFF is for tests, whose data is thrown away.
     version: tuple[int, ...] = sqlite3.sqlite_version_info
 
 
@@ -71,7 +72,7 @@ class SqliteDriver:
         )
         connection.row_factory = sqlite3.Row
         try:
-            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute(f"PRAGMA synchronous = {self._settings.synchronous}")
             connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops short of the disk.
             connection.execute("PRAGMA secure_delete = ON")
             connection.execute("PRAGMA cache_size = -16384")
