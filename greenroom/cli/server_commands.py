@@ -98,10 +98,16 @@ def check(database: str, as_json: bool) -> None:
 
     from greenroom.actors.core import ROUTINES
     from greenroom.runtime.documents import as_text
+    from greenroom.sandbox import lists_written_pages
     from greenroom.storage.engine.checkup import check_database
+    from greenroom.storage.engine.findings import Finding
     from greenroom.storage.transactions.checkup import about_versions
 
     findings = trio.run(check_database, database, ROUTINES, about_versions)
+    reset = "only the pages that it wrote"
+    if not lists_written_pages():
+        reset = "all of the memory, which is slower: this system lists no written pages"
+    findings.append(Finding("interpreters", f"each run is undone by copying back {reset}"))
     can_run = all(finding.status != "problem" for finding in findings)
     if as_json:
         click.echo(as_text({"can_run": can_run, "findings": findings}))

@@ -6,6 +6,7 @@ randomness. `outcome` says how a run ended and `watchdog` ends those that are la
 configures wasmtime, and only `native` touches its C API.
 """
 
+from greenroom.sandbox.interpreters.pages import lists_written_pages
 from greenroom.sandbox.program import Sandbox
 
-__all__ = ["Sandbox"]
+__all__ = ["Sandbox", "lists_written_pages"]

@@ -1,11 +1,10 @@
 """Runs a user's compiled module.
 
 A typical guest is done in tens of microseconds, while a thread that gives up the GIL beside a busy
-event loop can wait 5 ms to get it back, and would do so at every WASI call. So a run begins as a
-sprint: it keeps the GIL, on little fuel. If that is not enough it starts over with its whole budget
-and without the GIL. Guests are deterministic and have no effects, so nobody can tell.
-
-A program sprints only if its last run was brief.
+event loop can wait 5 ms to get it back, and would do so at every WASI call. So if a program's last
+run was brief, the next is first tried on little fuel, and keeps the GIL. If that fuel is not enough
+it starts over with its whole budget and without the GIL. Guests are deterministic and have no
+effects, so nobody can tell.
 """
 
 import queue
@@ -22,12 +21,12 @@ from greenroom.sandbox.wasi import Exit, Process
 from greenroom.sandbox.watchdog import Watchdog
 
 # Well under a millisecond of ordinary code, and several checkouts.
-_SPRINT_FUEL = 1_000_000
+_BRIEF_FUEL = 1_000_000
 # Some instructions are slow for their fuel. This is processor time, so load does not count.
-_SPRINT_SECONDS = 0.005
+_BRIEF_SECONDS = 0.005
 # Touching a new page costs much time and little fuel, so a program that has once had more memory
-# than this never sprints again.
-_SPRINT_MEMORY_BYTES = 8 * MIB
+# than this always gives up the GIL.
+_BRIEF_MEMORY_BYTES = 8 * MIB
 
 
 class ModuleProgram:
@@ -42,7 +41,7 @@ class ModuleProgram:
         self._slots = slots
         # Hints only, so threads may race to set them.
         self._was_brief = False
-        self._always_small = module.initial_memory_bytes <= _SPRINT_MEMORY_BYTES
+        self._always_small = module.initial_memory_bytes <= _BRIEF_MEMORY_BYTES
 
     @property
     def is_warm(self) -> bool:
@@ -54,17 +53,17 @@ class ModuleProgram:
             return Run(b"", b"", 0, 0, outcome.out_of_memory(budget))
         deadline = time.monotonic() + budget.seconds
         if self._was_brief and self._always_small:
-            run = self._attempt(stdin, budget, world, deadline, sprint=True)
-            if run.fuel_used < _SPRINT_FUEL or budget.fuel <= _SPRINT_FUEL:
+            run = self._attempt(stdin, budget, world, deadline, is_brief=True)
+            if run.fuel_used < _BRIEF_FUEL or budget.fuel <= _BRIEF_FUEL:
                 return run
         with self._watchdog.watching(deadline):
-            return self._attempt(stdin, budget, world, deadline, sprint=False)
+            return self._attempt(stdin, budget, world, deadline, is_brief=False)
 
     def _attempt(
-        self, stdin: bytes, budget: Budget, world: World, deadline: float, *, sprint: bool
+        self, stdin: bytes, budget: Budget, world: World, deadline: float, *, is_brief: bool
     ) -> Run:
         process = Process(stdin, world, budget, deadline, self._watchdog)
-        fuel = min(budget.fuel, _SPRINT_FUEL) if sprint else budget.fuel
+        fuel = min(budget.fuel, _BRIEF_FUEL) if is_brief else budget.fuel
         started = time.thread_time()
         self._slots.get()
         try:
@@ -73,27 +72,27 @@ class ModuleProgram:
             )
             try:
                 instance.fuel = fuel
-                failure = self._execute(instance, process, budget, sprint=sprint)
+                failure = self._execute(instance, process, budget, is_brief=is_brief)
                 fuel_used, peak_bytes = fuel - instance.fuel, instance.memory_bytes
-                if peak_bytes > _SPRINT_MEMORY_BYTES:
+                if peak_bytes > _BRIEF_MEMORY_BYTES:
                     self._always_small = False
             finally:
                 instance.close(release_gil=not self._always_small)
         finally:
             self._slots.put(None)
         seconds = time.thread_time() - started
-        self._was_brief = fuel_used < _SPRINT_FUEL and seconds < _SPRINT_SECONDS
+        self._was_brief = fuel_used < _BRIEF_FUEL and seconds < _BRIEF_SECONDS
         return Run(bytes(process.stdout), bytes(process.stderr), fuel_used, peak_bytes, failure)
 
     def _execute(
-        self, instance: native.Instance, process: Process, budget: Budget, *, sprint: bool
+        self, instance: native.Instance, process: Process, budget: Budget, *, is_brief: bool
     ) -> CallFailed | None:
         try:
-            if not sprint:
+            if not is_brief:
                 instance.heed_epochs()
             process.check_deadline()
             for entry_point in self._module.entry_points:
-                instance.call(entry_point, process, release_gil=not sprint)
+                instance.call(entry_point, process, release_gil=not is_brief)
             return None
         except CallFailed as stop:
             return stop.fresh()

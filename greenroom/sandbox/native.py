@@ -181,8 +181,8 @@ class _Store:
         return size
 
     def view(self) -> memoryview:
-        """Use it in a `with`, so that no traceback keeps a view that outlives the store."""
-        view: memoryview = _view(self.address, self.memory_bytes, _WRITABLE)
+        """No view may outlive the store. Use it in a `with`, so that no traceback keeps one."""
+        view: memoryview = _view(self.address, _memory_size(self._context, self._memory), _WRITABLE)
         return view
 
     @property
@@ -222,7 +222,8 @@ class _Store:
         outer, _running.store, self._host = _running.store, self, host
         try:
             error = call(self._context, byref(function, _EXTERN_VALUE), values, count, byref(trap))
-            _check(error, trap.value)
+            if error or trap:
+                _check(error, trap.value)
         except (Trapped, wasmtime.WasmtimeError):
             if self._raised is None:
                 raise
@@ -306,8 +307,9 @@ class Machine(_Store):
 
     def call(self, name: str, arguments: Sequence[int], host: Host, *, release_gil: bool) -> int:
         """Calls a function that is known to take that many i32, and to return at most one."""
-        values = (c_uint32 * (_WORDS_PER_VALUE * max(len(arguments), 1)))()
-        values[: _WORDS_PER_VALUE * len(arguments) : _WORDS_PER_VALUE] = [*arguments]
+        words = _WORDS_PER_VALUE * len(arguments)
+        values = (c_uint32 * (words or _WORDS_PER_VALUE))()
+        values[:words:_WORDS_PER_VALUE] = [*arguments]
         self._invoke(self._functions[name], values, host, release_gil)
         return int(values[0])
 

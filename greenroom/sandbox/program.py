@@ -7,7 +7,7 @@ from greenroom.runtime.source import Declarations, Language, Source
 from greenroom.sandbox import native
 from greenroom.sandbox.admission import admit
 from greenroom.sandbox.interpreters.loading import Interpreters
-from greenroom.sandbox.interpreters.snapshots import FindWritten, written_pages
+from greenroom.sandbox.interpreters.pages import FindWritten, written_pages
 from greenroom.sandbox.modules import ModuleProgram
 from greenroom.sandbox.wasi import WasiMode
 from greenroom.sandbox.watchdog import Watchdog

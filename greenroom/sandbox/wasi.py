@@ -137,7 +137,7 @@ class Process:
         start = self._position
         for at, length in self._buffers(memory, iovecs, count):
             chunk = self._stdin[self._position : self._position + length]
-            _store(memory, at, chunk)
+            memory[at : at + len(chunk)] = chunk
             self._position += len(chunk)
         return _store(memory, result, _U32.pack(self._position - start))
 
@@ -208,6 +208,7 @@ class Process:
         return _EINVAL if clock > _LAST_CLOCK else _store(memory, result, _U64.pack(nanoseconds))
 
     def _buffers(self, memory: memoryview, iovecs: int, count: int) -> list[tuple[int, int]]:
+        """The address and length of each buffer, all of which are within the memory."""
         check_bounds(memory, iovecs, count * _IOVEC.size)
         self.spend(count)
         buffers = list(_IOVEC.iter_unpack(memory[iovecs : iovecs + count * _IOVEC.size]))

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from greenroom.sandbox import Sandbox
-from greenroom.sandbox.interpreters.snapshots import all_pages, written_pages
+from greenroom.sandbox.interpreters.pages import written_pages
 from tests.support.seams import open_in
 from tests.support.source_programs import PROGRAMS, loaded, run
 from tests.support.sources import NEVER_CACHED, caller_of, result_of, source_in
@@ -99,7 +99,7 @@ ENDINGS = [
 
 @pytest.mark.parametrize("language", MEDDLERS)
 @pytest.mark.parametrize(
-    "sandbox", [Sandbox, partial(Sandbox, find_written=all_pages)], ids=["page map", "none"]
+    "sandbox", [Sandbox, partial(Sandbox, find_written=lambda _: None)], ids=["page map", "none"]
 )
 async def test_no_state_passes_between_runs_or_workspaces(sqlite_url, language, sandbox):
     source, untouched = MEDDLERS[language]

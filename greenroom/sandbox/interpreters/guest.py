@@ -40,12 +40,12 @@ class Guest:
         self._release_gil = True
 
     @contextmanager
-    def entered(self, fuel: int, *, sprint: bool = False) -> Iterator[None]:
+    def entered(self, fuel: int, *, is_brief: bool = False) -> Iterator[None]:
         """Raises `CallFailed` if the guest is stopped, and then the machine is of no more use."""
-        self._release_gil = not sprint
+        self._release_gil = not is_brief
         self._machine.fuel = fuel
         self._machine.limit_memory(self._budget.memory_bytes)
-        if sprint:
+        if is_brief:
             self._machine.ignore_epochs()
         else:
             self._machine.heed_epochs()

@@ -16,9 +16,10 @@ from greenroom.sandbox import outcome
 from greenroom.sandbox.interpreters import replies, typescript
 from greenroom.sandbox.interpreters.interpreter import Interpreter, open_interpreter
 from greenroom.sandbox.interpreters.javascript import JavaScriptGuest
+from greenroom.sandbox.interpreters.pages import FindWritten
 from greenroom.sandbox.interpreters.python import PythonGuest
 from greenroom.sandbox.interpreters.running import IdleMachines, NewGuest, SourceProgram
-from greenroom.sandbox.interpreters.snapshots import FindWritten, Snapshot
+from greenroom.sandbox.interpreters.snapshots import Snapshot
 from greenroom.sandbox.wasi import WasiMode
 from greenroom.sandbox.watchdog import Watchdog
 

@@ -1,5 +1,6 @@
 """CPython's side of `python_guest/guest.wit`, in the canonical ABI of components."""
 
+import struct
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
@@ -9,6 +10,7 @@ import msgspec
 from greenroom.sandbox.interpreters.guest import Guest
 from greenroom.sandbox.wasi import STDERR_BYTES
 
+_LIST = struct.Struct("<II")  # The address and the size of a `list<u8>`.
 _STEPS_PER_ZONE = 200
 _LONGEST_ZONE_NAME = 100
 
@@ -42,13 +44,11 @@ class PythonGuest(Guest):
         self._give(self._random_bytes(stream, count), result)
 
     def _give(self, data: bytes, result: int) -> None:
-        at, size = self._put(data)
-        self._write_word(result, at)
-        self._write_word(result + 4, size)
+        self._write(result, _LIST.pack(*self._put(data)))
 
     def _enter(self, export: str, request: bytes) -> bytes:
         result = self._work(export, *self._put(request))
-        reply = self._read_reply(self._read_word(result), self._read_word(result + 4))
+        reply = self._read_reply(*_LIST.unpack(self._read(result, _LIST.size)))
         # The result lies on the stack until this, and resetting the memory would not pop it.
         self._call(f"cabi_post_{export}", result)
         return reply

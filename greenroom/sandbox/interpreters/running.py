@@ -1,7 +1,8 @@
 """Runs source that has been loaded.
 
-Making a machine takes milliseconds and resetting one a tenth of that, so a program's machines are
-kept between runs. None ever serves another program. Brief runs sprint, as `modules` explains.
+Making a machine takes milliseconds and resetting one far less, so a program's machines are kept
+between runs. None ever serves another program. A run that is likely to be brief is first tried on
+little fuel without giving up the GIL, as `modules` explains.
 """
 
 import math
@@ -23,53 +24,69 @@ from greenroom.sandbox.native import Machine
 from greenroom.sandbox.wasi import STDERR_BYTES
 from greenroom.sandbox.watchdog import Watchdog
 
-_SPRINT_FUEL = 8_000_000  # About two milliseconds.
-_SPRINT_SECONDS = 0.005
-# A sprint that is cut short costs its machine, so it takes several brief runs to earn one.
-_BRIEF_RUNS_BEFORE_SPRINT = 3
+_BRIEF_FUEL = 8_000_000  # About two milliseconds.
+_BRIEF_SECONDS = 0.005
+# An attempt that runs out of fuel loses its machine, so several runs in a row must have been brief
+# before the next is expected to be.
+_BRIEF_RUNS_NEEDED = 3
 
 # A program that runs again within this time is busy. Most others will not be called again soon, so
 # their machines get far less room, and never push out a busy one's.
 _BUSY_SECONDS = 60
-_BUSY_BYTES, _OTHER_BYTES = 256 * MIB, 32 * MIB
+_BUSY_BYTES, _OTHER_BYTES = 256 * MIB, 8 * MIB
 _MACHINES = 64  # Of either kind.
 
 NewGuest = Callable[[Machine, Budget, float, Watchdog, World], PythonGuest | JavaScriptGuest]
 
 
+class _Pool:
+    """Machines within a limit on their bytes. Those that have waited longest make room."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._room_bytes = most_bytes
+        self._by_age: dict[Resettable, None] = {}
+        self.by_snapshot: dict[Snapshot, list[Resettable]] = {}
+
+    def add(self, machine: Resettable) -> None:
+        self._by_age[machine] = None
+        self.by_snapshot.setdefault(machine.snapshot, []).append(machine)
+        self._room_bytes -= machine.size_bytes
+        while len(self._by_age) > _MACHINES or (len(self._by_age) > 1 and self._room_bytes < 0):
+            self.remove(next(iter(self._by_age)))
+
+    def remove(self, machine: Resettable) -> Resettable:
+        del self._by_age[machine]
+        self.by_snapshot[machine.snapshot].remove(machine)
+        if not self.by_snapshot[machine.snapshot]:
+            del self.by_snapshot[machine.snapshot]
+        self._room_bytes += machine.size_bytes
+        return machine
+
+
 class IdleMachines:
-    """Of all programs. Those that have waited longest make room."""
+    """The machines of all programs that are waiting for a run."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._busy: list[Resettable] = []
-        self._others: list[Resettable] = []
+        self._busy, self._others = _Pool(_BUSY_BYTES), _Pool(_OTHER_BYTES)
 
     def has(self, snapshot: Snapshot) -> bool:
-        with self._lock:
-            return any(kept.snapshot is snapshot for kept in (*self._busy, *self._others))
+        return snapshot in self._busy.by_snapshot or snapshot in self._others.by_snapshot
 
     def take(self, snapshot: Snapshot) -> Resettable | None:
         with self._lock:
-            for machines in (self._busy, self._others):
-                for index in reversed(range(len(machines))):
-                    if machines[index].snapshot is snapshot:
-                        return machines.pop(index)
+            for pool in self._busy, self._others:
+                if machines := pool.by_snapshot.get(snapshot):
+                    return pool.remove(machines[-1])
         return None
 
     def keep(self, machine: Resettable, *, is_busy: bool) -> None:
-        machines, room = (self._busy, _BUSY_BYTES) if is_busy else (self._others, _OTHER_BYTES)
         with self._lock:
-            machines.append(machine)
-            while len(machines) > _MACHINES or (
-                len(machines) > 1 and sum(kept.size_bytes for kept in machines) > room
-            ):
-                del machines[0]
+            (self._busy if is_busy else self._others).add(machine)
 
     def clear(self) -> None:
         with self._lock:
-            self._busy.clear()
-            self._others.clear()
+            self._busy, self._others = _Pool(_BUSY_BYTES), _Pool(_OTHER_BYTES)
 
 
 class SourceProgram:
@@ -104,31 +121,31 @@ class SourceProgram:
         if self._snapshot.memory_bytes > budget.memory_bytes:
             return Run(b"", b"", 0, 0, outcome.out_of_memory(budget))
         deadline = time.monotonic() + budget.seconds
-        if self._brief_runs >= _BRIEF_RUNS_BEFORE_SPRINT:
-            run = self._attempt(stdin, budget, world, deadline, sprint=True)
-            if run.fuel_used < _SPRINT_FUEL or budget.fuel <= _SPRINT_FUEL:
+        if self._brief_runs >= _BRIEF_RUNS_NEEDED:
+            run = self._attempt(stdin, budget, world, deadline, is_brief=True)
+            if run.fuel_used < _BRIEF_FUEL or budget.fuel <= _BRIEF_FUEL:
                 return run
         with self._watchdog.watching(deadline):
-            return self._attempt(stdin, budget, world, deadline, sprint=False)
+            return self._attempt(stdin, budget, world, deadline, is_brief=False)
 
     def _attempt(
-        self, stdin: bytes, budget: Budget, world: World, deadline: float, *, sprint: bool
+        self, stdin: bytes, budget: Budget, world: World, deadline: float, *, is_brief: bool
     ) -> Run:
         resettable = self._idle.take(self._snapshot) or Resettable(
             self._interpreter.new_machine(), self._snapshot
         )
         machine = resettable.machine
         guest = self._new_guest(machine, budget, deadline, self._watchdog, world)
-        fuel = min(budget.fuel, _SPRINT_FUEL) if sprint else budget.fuel
+        fuel = min(budget.fuel, _BRIEF_FUEL) if is_brief else budget.fuel
         started = time.thread_time()
         reply, failure = b"", None
         try:
-            with guest.entered(fuel, sprint=sprint):
+            with guest.entered(fuel, is_brief=is_brief):
                 reply = guest.run(stdin)
         except CallFailed as stop:
             failure = stop.fresh()
         fuel_used, peak_bytes = fuel - machine.fuel, machine.memory_bytes
-        was_brief = fuel_used < _SPRINT_FUEL and time.thread_time() - started < _SPRINT_SECONDS
+        was_brief = fuel_used < _BRIEF_FUEL and time.thread_time() - started < _BRIEF_SECONDS
         self._brief_runs = self._brief_runs + 1 if was_brief else 0
         ran_before, self._ran_at = self._ran_at, time.monotonic()
         # After a trap the stack pointer, which is not in the memory, is wherever the guest was.

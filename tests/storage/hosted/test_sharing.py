@@ -152,7 +152,7 @@ def test_check_changes_nothing_and_counts_migrations(own_database):
     findings, can_run = check(url)
     assert can_run and list(findings) == [
         *("version", "tls", "pooler", "rights", "grantees", "durability", "round_trip"),
-        *("connections", "migrations"),
+        *("connections", "migrations", "interpreters"),
     ]
     assert "pending, which" in findings["migrations"]["text"]
     assert sql(own_database, "SELECT to_regnamespace('shop')") == [(None,)]

@@ -29,9 +29,13 @@ def check_conditions(operation: Any) -> None:
     """A None is most often a lookup that failed, and the host would take it for no condition."""
     for name in "if_match", "if_absent":
         if isinstance(operation, dict) and operation.get(name, _NOT_GIVEN) is None:
-            raise EmptyCondition(
-                f"{name} is None. Give it a value, or leave it out to write unconditionally."
-            )
+            raise _empty_condition(name)
+
+
+def _empty_condition(name: str) -> EmptyCondition:
+    return EmptyCondition(
+        f"{name} is None. Give it a value, or leave it out to write unconditionally."
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -93,15 +97,28 @@ class Call:
     arguments: dict[str, Any]
     reads: dict[str, Any]
     context: dict[str, Any]
-    operations: list[dict[str, Any]]
 
     def __init__(self, document: Mapping[str, Any], counters: Mapping[str, str]) -> None:
         """The runtime makes these. `counters` has the datastore of each read of a counter."""
         self.arguments = document.get("arguments", {})
         self.reads = document.get("reads", {})
         self.context = document.get("context", {})
-        self.operations = _Operations()
         self._counters = [(counters[name], self.reads.get(name)) for name in counters]
+        # Each operation is encoded as it is added, which both checks it and fixes its data. Most
+        # functions never look at `operations`, so the list is made only for one that does.
+        self._encoded: list[str] | None = []
+        self._operations: list[dict[str, Any]]
+
+    @property
+    def operations(self) -> list[dict[str, Any]]:
+        """The operations so far, to which any other can be added."""
+        if self._encoded is not None:
+            self.operations = _Operations(map(json.loads, self._encoded))
+        return self._operations
+
+    @operations.setter
+    def operations(self, operations: list[dict[str, Any]]) -> None:
+        self._encoded, self._operations = None, operations
 
     def put(
         self,
@@ -116,28 +133,32 @@ class Call:
         operation = {"op": "put", "datastore": datastore, "key": key, "data": data}
         if if_match is not _NOT_GIVEN:
             operation["if_match"] = if_match
-        check_conditions({"if_absent": if_absent})
         if if_absent:
             operation["if_absent"] = True
-        self.operations.append(operation)
+        if if_absent is None or if_match is None:
+            raise _empty_condition("if_absent" if if_absent is None else "if_match")
+        self._add(operation)
 
     def delete(self, datastore: str, key: str, *, if_match: str = _NOT_GIVEN) -> None:
         """Removes the record, if the call succeeds."""
         operation = {"op": "delete", "datastore": datastore, "key": key}
+        if if_match is None:
+            raise _empty_condition("if_match")
         if if_match is not _NOT_GIVEN:
             operation["if_match"] = if_match
-        self.operations.append(operation)
+        self._add(operation)
 
     def counter(self, datastore: str, counter: str) -> int:
         """Takes the counter's next number. The function must declare a read of that counter."""
         operation = {"op": "counter", "datastore": datastore, "counter": counter}
-        number = self._first_number(datastore, counter) + self.operations.count(operation)
-        self.operations.append(operation)
-        return number
+        first = self._first_number(datastore, counter)
+        self._add(operation)
+        added: list[Any] = self._encoded or self._operations
+        return first + added.count(added[-1]) - 1
 
     def emit(self, datastore: str, type: str, data: Any) -> None:
         """Adds an event to the datastore's sequence, if the call succeeds."""
-        self.operations.append({"op": "emit", "datastore": datastore, "type": type, "data": data})
+        self._add({"op": "emit", "datastore": datastore, "type": type, "data": data})
 
     def schedule(
         self,
@@ -156,11 +177,24 @@ class Call:
             operation["after_ms"] = after_ms
         if at is not None:
             operation["at"] = at
-        self.operations.append(operation)
+        self._add(operation)
 
     def unschedule(self, datastore: str, key: str) -> None:
         """Cancels what is scheduled under the key, if the call succeeds."""
-        self.operations.append({"op": "unschedule", "datastore": datastore, "key": key})
+        self._add({"op": "unschedule", "datastore": datastore, "key": key})
+
+    def _add(self, operation: dict[str, Any]) -> None:
+        if self._encoded is None:
+            self._operations.append(operation)
+        else:
+            self._encoded.append(as_json(operation))
+
+    def _operations_as_json(self) -> str:
+        if self._encoded is not None:
+            return f"[{','.join(self._encoded)}]"
+        for operation in self._operations:  # The list may have been replaced, or an item changed.
+            check_conditions(operation)
+        return as_json(self._operations)
 
     def _first_number(self, datastore: str, counter: str) -> int:
         for name, entry in self._counters:

@@ -16,7 +16,7 @@ from typing import Any
 import wit_world
 
 from . import world
-from .call import Call, CounterNotRead, EmptyCondition, NotJson, as_json, check_conditions
+from .call import Call, CounterNotRead, EmptyCondition, NotJson, as_json
 from .importing import FunctionFiles, StandardLibrary
 
 # Loaded ahead, so that importing them costs a function nothing, even inside `run`.
@@ -35,10 +35,16 @@ _HINTS: dict[type, str] = {
 }
 _TRACEBACK_FRAMES = 30
 _SPARE_HEAP_BYTES = 4 << 20
+_SMALLEST_BLOCK_BYTES = 16  # What the allocator sets aside for an `object()`.
+_HOLE_BYTES = 16 * 1024
+_MOST_FILLERS = 50_000
+
+_DECODER = json.JSONDecoder()
 
 _files = FunctionFiles()
 _settings: dict[str, Any] = {}
 _run: Callable[[Call], object]
+_fillers: list[object] = [None] * _MOST_FILLERS
 
 
 class WitWorld(wit_world.WitWorld):  # type: ignore[misc]
@@ -66,18 +72,20 @@ def _load(request: bytes) -> bytes:
 
 
 def _call(input: bytes) -> bytes:
-    call = Call(json.loads(input), _settings["counters"])
+    # The host writes the input, so it needs none of the checks that `json.loads` would add.
+    call = Call(_DECODER.raw_decode(input.decode())[0], _settings["counters"])
     result = _run(call)
     if isinstance(result, CoroutineType):
         raise NotJson("a coroutine (run must not be async)")
     if _settings["transactional"]:
-        for operation in call.operations:  # The list may have been replaced, or an item changed.
-            check_conditions(operation)
-        result = {"result": result, "operations": call.operations}
+        operations = call._operations_as_json()
+        output = f'{{"result":{as_json(result)},"operations":{operations}}}'
     elif call.operations:
         return b"W"
+    else:
+        output = as_json(result)
     # Half a surrogate pair is passed on as its escape, for the host to refuse.
-    return b"R" + as_json(result).encode(errors="backslashreplace")
+    return b"R" + output.encode(errors="backslashreplace")
 
 
 def _reply(work: Callable[[bytes], bytes], request: bytes) -> bytes:
@@ -125,11 +133,34 @@ def _traceback(error: BaseException) -> str:
 def _warm_up() -> None:
     """Makes the imports that happen late, and lets CPython specialise the code of every call."""
     global _run
-    _run = lambda call: call.put("a", "b", call.arguments)  # noqa: E731
-    _settings.update(counters={}, transactional=True)
+
+    def sample(call: Call) -> object:
+        call.put("a", "b", call.arguments, if_absent=True)
+        call.delete("a", "b")
+        return {"number": call.counter("a", "b")}
+
+    _run = sample
+    _settings.update(counters={"n": "a"}, transactional=True)
     for _ in range(100):
-        _reply(_call, b'{"arguments":{"a":[1]}}')
+        WitWorld().run(b'{"arguments":{"a":[1]},"reads":{"n":{"counter":"b","next":1}}}')
     _reply(lambda _: [].apend, b"")  # type: ignore[attr-defined]
+
+
+def _fill_holes() -> None:
+    """Takes up the small free blocks that the build has left all over the heap.
+
+    A function's objects would be put there, and each page that it writes has to be kept in its
+    snapshot or put back after its run. The allocator uses its smallest holes first, so they are
+    all gone once it hands out a long row of neighbouring blocks.
+    """
+    in_a_row = 0
+    for index in range(_MOST_FILLERS):
+        _fillers[index] = object()
+        is_next = id(_fillers[index]) - id(_fillers[index - 1]) == _SMALLEST_BLOCK_BYTES
+        in_a_row = in_a_row + 1 if is_next else 0
+        if in_a_row * _SMALLEST_BLOCK_BYTES >= _HOLE_BYTES:
+            break
+    del _fillers[index:]
 
 
 def _build() -> None:
@@ -147,6 +178,7 @@ def _build() -> None:
     bytes(_SPARE_HEAP_BYTES)
     gc.collect()
     gc.freeze()
+    _fill_holes()
 
 
 _build()
