@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from greenroom.actors.access.key_uses import SAVE_SECONDS
-from greenroom.http.dashboard.rights import Catalog
+from greenroom.http.dashboard.access.rights import Catalog
 from tests.support import guests
 from tests.support.browsing import Agent
 from tests.support.checkouts import ANY

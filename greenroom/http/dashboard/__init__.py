@@ -1,23 +1,10 @@
 """The dashboard: pages rendered on the server, for an account's owner in a browser."""
 
-from greenroom.http.dashboard import (
-    account,
-    activity,
-    calls,
-    datastores,
-    functions,
-    keys,
-    login,
-    memories,
-    procedures,
-    records,
-    reference,
-    review,
-    settings,
-    timers,
-    trials,
-    webhooks,
-)
+from greenroom.http.dashboard import reference
+from greenroom.http.dashboard.access import account, activity, keys, login, settings
+from greenroom.http.dashboard.effects import timers, webhooks
+from greenroom.http.dashboard.knowledge import memories, procedures, review
+from greenroom.http.dashboard.transactions import calls, datastores, functions, records, trials
 from greenroom.http.route import Endpoint
 
 PAGES: list[Endpoint] = [

@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl
 
 from werkzeug.datastructures import MultiDict
 
-from greenroom.http.dashboard.edits import with_line_feeds
-from greenroom.http.dashboard.once import once
+from greenroom.http.dashboard.forms.edits import with_line_feeds
+from greenroom.http.dashboard.forms.once import once
 from greenroom.http.dashboard.returning import to_login
 from greenroom.http.dashboard.visit import Visit, first_pages
 from greenroom.http.exchange import Exchange

@@ -7,9 +7,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from greenroom.http.dashboard.differences import compared_with, revealed
-from greenroom.http.dashboard.documents import as_document, changed_from, in_brief
-from greenroom.http.dashboard.wording import field_in_words, in_plain_notation, in_plain_words
+from greenroom.http.dashboard.display.differences import compared_with, revealed
+from greenroom.http.dashboard.display.documents import as_document, changed_from, in_brief
+from greenroom.http.dashboard.display.wording import (
+    field_in_words,
+    in_plain_notation,
+    in_plain_words,
+)
 from greenroom.runtime.documents import as_text, decode
 
 

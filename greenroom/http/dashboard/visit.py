@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from werkzeug.datastructures import MultiDict
 
 from greenroom.actors.handle import Handle
-from greenroom.http.dashboard.edits import fingerprint, fingerprints, with_line_ends_of
+from greenroom.http.dashboard.forms.edits import fingerprint, fingerprints, with_line_ends_of
 from greenroom.http.dashboard.rendering import render
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import STATUSES, Reply

@@ -1,0 +1,1 @@
+"""Logging in, the account, workspaces, keys and the audit trail."""

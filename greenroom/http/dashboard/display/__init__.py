@@ -1,0 +1,1 @@
+"""Text, JSON and errors as a person should see them."""

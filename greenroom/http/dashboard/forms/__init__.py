@@ -1,0 +1,1 @@
+"""What forms share: finding a person's edits, noticing collisions, and acting only once."""

@@ -1,0 +1,1 @@
+"""Memories, procedures, and the page Review, which also lists requests for approval."""

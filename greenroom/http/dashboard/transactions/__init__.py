@@ -1,0 +1,1 @@
+"""Datastores, records, functions and the journal of calls."""
