@@ -81,7 +81,7 @@ def test_an_old_tab_decides_nothing(owner, till, happened):
     elif happened == "cancelled":
         till.http.patch(f"/functions/{till.function}", json={"enabled": False})
     else:
-        till.http.delete(f"/functions/{till.function}")
+        till.http.delete(f"/functions/{till.function}?discard_pending=true").raise_for_status()
     owner.submit("Approve")
     owner.sees(f"was {happened} since it was shown")
     assert till.paid() is None
