@@ -39,7 +39,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/greenroom prepare
 	$(BIN)/python -m compileall -q greenroom tests/support
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -2,9 +2,13 @@
 
 import gc
 import os
+import shutil
+from pathlib import Path
 
 import pytest
+import trio
 
+from greenroom.storage.engine.opening import open_database
 from tests.support.databases import FSYNC, new_schema
 from tests.support.marks import unavailable
 from tests.support.pooler import PGBOUNCER, behind_pgbouncer
@@ -21,9 +25,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """Spares each garbage collection the search of all the modules and tests that are loaded."""
-    gc.collect()
+    """Garbage is collected less often, and not among the modules and tests that are loaded."""
     gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(scope="session")
@@ -92,8 +96,27 @@ def environment(request, clock):
     return parts
 
 
+@pytest.fixture(scope="session")
+def skip_migrations(tmp_path_factory):
+    """Gives a SQLite URL that has no file yet the copy of an empty, migrated database."""
+    template = tmp_path_factory.mktemp("template") / "greenroom.db"
+
+    async def migrate():
+        async with open_database(f"sqlite:///{template}"):
+            pass
+
+    def copy_to(url):
+        path = url.removeprefix("sqlite:///")
+        if path != url and not Path(path).exists():
+            shutil.copy(template, path)
+
+    trio.run(migrate)
+    return copy_to
+
+
 @pytest.fixture
-async def runtime(database_url, environment):
+async def runtime(database_url, environment, skip_migrations):
+    skip_migrations(database_url)
     async with open_in(database_url, **environment) as opened:
         yield opened
 
@@ -104,8 +127,9 @@ async def shop(runtime):
 
 
 @pytest.fixture
-async def local_shop(sqlite_url, environment):
+async def local_shop(sqlite_url, environment, skip_migrations):
     """For what cannot differ between the databases."""
+    skip_migrations(sqlite_url)
     async with open_in(sqlite_url, **environment) as opened:
         yield await opened.workspace("default")
 

@@ -1,12 +1,14 @@
-"""Real Chromium, against `greenroom serve`.
+"""Real Chromium, against a server process. Each test has its own account and browser context.
 
-With GREENROOM_TEST_DEPLOYED, which `make deployed` sets, the server has two workers on PostgreSQL
-behind nginx, and the browser reaches it over a slow link. Agents keep a fast one.
+With GREENROOM_TEST_DEPLOYED, which `make deployed` sets, the server is `greenroom serve` with two
+workers on PostgreSQL behind nginx, and the browser reaches it over a slow link. Agents keep a fast
+one.
 """
 
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -49,9 +51,11 @@ def database(request, tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def address(database):
-    flags = ["--bind", "127.0.0.1:0", "--open-signup", "--embedding-model", "none"]
-    flags += ["--webhook-allow", "127.0.0.1", "--workers", "2" if IS_DEPLOYED else "1"]
-    command = [*GREENROOM, "serve", "--database", database, "--log-level", "error", *flags]
+    command = [sys.executable, "-m", "tests.support.quick_server", database]
+    if IS_DEPLOYED:
+        command = [*GREENROOM, "serve", "--database", database, "--log-level", "error"]
+        command += ["--bind", "127.0.0.1:0", "--open-signup", "--embedding-model", "none"]
+        command += ["--webhook-allow", "127.0.0.1", "--workers", "2"]
     with ExitStack() as stack:
         server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         stack.callback(server.terminate)

@@ -65,6 +65,13 @@ def test_a_new_password_ends_the_other_logins(owner):
     owner.sees("password.changed")
 
 
+def test_signing_up_leads_to_a_new_workspace(owner):
+    owner.page.context.clear_cookies()
+    owner.page.goto(f"{owner.address}/dashboard/signup")
+    owner.submit("Create account", email=f"second-{owner.email}", password=PASSWORD)
+    assert owner.page.url.endswith("/review") and not owner.page.url.startswith(owner.home)
+
+
 def test_a_wrong_address_gets_a_page_in_plain_words(owner):
     for name, complaint in [
         ("audit?cursor=x", "Start from the first page."),

@@ -9,17 +9,17 @@ import trio
 from greenroom import GreenroomError, read_manifest
 from greenroom.runtime.ids import now_ms
 from greenroom.testing import open_scratch
-from tests.access.test_internal import LESSER_ADMINS, unknown
-from tests.access.test_keys import sqlite_only
-from tests.access.test_policy import rule
-from tests.chat.test_conversations import outcomes, shop_with
-from tests.chat.test_mcp import over_http, over_stdio
 from tests.support import guests
+from tests.support.conversations import outcomes, shop_with
+from tests.support.functions import ANYTHING, add_version, register
+from tests.support.marks import sqlite_only
+from tests.support.mcp_clients import over_http, over_stdio
+from tests.support.policies import LESSER_ADMINS, rule, unknown
 from tests.support.refunds import FIELDS, TOOL, arguments, ask, log_in, paid, refund, set_up
+from tests.support.refusals import refused
 from tests.support.seams import open_in
 from tests.support.servers import run_command
 from tests.support.upstream import in_turn, says
-from tests.transactions.test_functions import ANYTHING, add_version, refused, register
 
 UNGUARDED = FIELDS | {"approval": None}
 

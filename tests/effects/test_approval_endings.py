@@ -7,15 +7,16 @@ from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.access.context import RETRY_KEY_PREFIX
 from greenroom.runtime.ids import DAY_MS, now_ms
 from greenroom.testing import together
-from tests.access.test_keys import Issuer, sqlite_only
-from tests.effects.test_approvals import events
 from tests.support import guests
+from tests.support.access import Issuer
 from tests.support.checkouts import until
 from tests.support.databases import sql
+from tests.support.functions import add_version, register
 from tests.support.furnishing import load, written
-from tests.support.refunds import FIELDS, TOOL, arguments, ask, log_in, paid, refund, set_up
+from tests.support.marks import sqlite_only
+from tests.support.refunds import FIELDS, TOOL, arguments, ask, events, log_in, paid, refund, set_up
+from tests.support.refusals import refused
 from tests.support.seams import open_in, storage_that
-from tests.transactions.test_functions import add_version, refused, register
 
 HOUR_MS = 3_600_000
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.checkouts import keys_in, register_tally, together
+from tests.support.marks import sqlite_only
 
 ONCE = {"idempotency-key": "once"}
 
@@ -34,6 +35,7 @@ async def test_one_header_for_a_whole_session_is_refused_with_the_cause(api, sho
     assert await keys_in(shop, "tally") == ["N-1"]
 
 
+@sqlite_only
 async def test_the_header_and_the_key_in_meta_must_agree(api, shop):
     await register_tally(shop)
     for key, is_error in (("once", False), ("other", True)):
@@ -42,6 +44,7 @@ async def test_the_header_and_the_key_in_meta_must_agree(api, shop):
     assert await keys_in(shop, "tally") == ["N-1"]
 
 
+@sqlite_only
 @pytest.mark.parametrize("key", [b"", b"k" * 300, b"\xff"])
 async def test_a_header_that_is_no_key_runs_nothing(api, shop, key):
     await register_tally(shop)

@@ -14,7 +14,14 @@ from greenroom.storage.knowledge.search.excerpts import excerpt
 from greenroom.storage.knowledge.search.hub import local_folder
 from tests.support.databases import sql
 from tests.support.remembering import ANN, bare, found, opened, remember
-from tests.support.upstream import Raw, in_turn, scripted_upstream, vectors
+from tests.support.upstream import (
+    Raw,
+    counting_vowels,
+    in_turn,
+    scripted_upstream,
+    through,
+    vectors,
+)
 
 MODEL = EmbeddingSettings().model
 CASES = json.loads(Path(__file__).with_name("paraphrases.json").read_text())["cases"]
@@ -42,14 +49,6 @@ async def converse(shop, *turns, user_id="ann", session_id="s"):
         mode="verbatim", user_id=user_id, session_id=session_id, messages=messages
     )
     return (await shop.tasks.wait(added.task_id)).memory_ids
-
-
-def counting_vowels(request):
-    return vectors([[1 + text.count(vowel) for vowel in "aeiou"] for text in request["input"]])
-
-
-def through(upstream, model="one"):
-    return {"embedding_url": upstream.url, "embedding_model": model, "embedding_key": "k3y"}
 
 
 def embedded(upstream):

@@ -3,6 +3,7 @@
 import base64
 import secrets
 import time
+from urllib.parse import urljoin
 
 import httpx
 from playwright.sync_api import expect
@@ -26,8 +27,11 @@ class Owner:
         page.on("dialog", self._answer)
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
         page.on("console", lambda said: "Policy" in said.text and self.complaints.append(said.text))
-        page.goto(f"{address}/dashboard/signup")
-        self.submit("Create account", email=self.email, password=PASSWORD)
+        # Posting the form without showing it saves each test one page.
+        form = {"email": self.email, "password": PASSWORD}
+        made = page.request.post(f"{address}/dashboard/signup", form=form, max_redirects=0)
+        page.goto(urljoin(address, made.headers["location"]))
+        assert page.url.endswith("/review")
         self.home = page.url.removesuffix("/review")
 
     def _answer(self, dialog):

@@ -12,11 +12,12 @@ from greenroom.runtime.transactions.functions import UnchangedFunction
 from tests.support import guests
 from tests.support.checkouts import ANY
 from tests.support.databases import sql
+from tests.support.datastores import peek
+from tests.support.functions import MIB, add_version, register
 from tests.support.furnishing import lines_of, load, written
+from tests.support.refusals import refused
 from tests.support.seams import open_in
 from tests.support.sources import register_source, script
-from tests.transactions.test_counters import peek
-from tests.transactions.test_functions import MIB, add_version, refused, register
 
 MODULE = guests.answering({})
 

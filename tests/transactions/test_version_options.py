@@ -7,15 +7,15 @@ import pytest
 from greenroom import read_manifest
 from greenroom.runtime.schemas import Schema
 from greenroom.testing import open_scratch
-from tests.access.test_keys import sqlite_only
-from tests.chat.test_mcp import over_http
-from tests.storage.test_upgrades import RELEASES, restore
+from tests.support.functions import add_version, register, relay
 from tests.support.furnishing import lines_of, load, written
 from tests.support.guests import answering, echo, exiting
+from tests.support.marks import sqlite_only
+from tests.support.mcp_clients import over_http
+from tests.support.refusals import refused
+from tests.support.releases.stored import RELEASES, restore
 from tests.support.remembering import opened
 from tests.support.servers import run_command
-from tests.transactions.test_functions import add_version, refused, register
-from tests.transactions.test_reads_and_writes import relay
 
 DAY = {"type": "object", "properties": {"day": {"format": "date"}}}
 OPTIONS = {
