@@ -81,7 +81,7 @@ def clock():
 
 @pytest.fixture
 def gate():
-    """In a test that asks for it, no wave is played until it is opened."""
+    """In a test that asks for it, no wave is executed until it is opened."""
     return Gate()
 
 
@@ -90,7 +90,7 @@ def environment(request, clock):
     """The parts of an `Environment`. Give more with `@pytest.mark.environment(part=...)`."""
     parts = {"clock": clock}
     if "gate" in request.fixturenames:
-        parts["threads"] = request.getfixturevalue("gate").threads
+        parts |= {"threads": request.getfixturevalue("gate").threads, "loop_seconds": 0}
     for mark in reversed(list(request.node.iter_markers("environment"))):
         parts |= mark.kwargs
     return parts

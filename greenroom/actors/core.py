@@ -10,11 +10,11 @@ from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.clearer import Clearer
 from greenroom.actors.effects.approvals import Approver
 from greenroom.actors.effects.deliverer import Deliverer
-from greenroom.actors.effects.event_watch import EventWatch
 from greenroom.actors.effects.timer_metrics import sample_timers
 from greenroom.actors.effects.timers import Timers
 from greenroom.actors.engine.definitions import DefinitionCache
 from greenroom.actors.engine.dispatcher import Dispatcher
+from greenroom.actors.engine.event_watch import EventWatch
 from greenroom.actors.engine.interpreters import InterpreterPreparer
 from greenroom.actors.engine.programs import COMPILERS, ProgramCache
 from greenroom.actors.engine.querier import Querier
@@ -39,7 +39,7 @@ from greenroom.runtime.limits import Limits
 from greenroom.storage.effects.deliveries import ADVANCE
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import Threads, background
-from greenroom.storage.transactions.commit import COMMIT
+from greenroom.storage.rows.commit import COMMIT
 
 ROUTINES = [COMMIT, ADVANCE]
 DRAIN_SECONDS = 15  # What accepted work gets at an orderly stop: more than one run's limit.
@@ -127,6 +127,7 @@ async def open_core(
             event_watch=EventWatch(database, limits.waiting_calls),
             threads=runners,
             locked_threads=locked_runners,
+            loop_seconds=environment.loop_seconds,
             on_call=environment.on_call,
         )
         programs = ProgramCache(database, sandbox, compilers, interpreters)

@@ -28,4 +28,7 @@ class Environment:
     export: ExportTuning = field(default_factory=ExportTuning)
     sweep: SweepTuning = field(default_factory=SweepTuning)
     timers: TimerTuning = field(default_factory=TimerTuning)
+    # After this long, a run on the event loop is broken off and repeated on a thread. Brief runs
+    # take a millisecond, so only a starved processor gets here. 0 sends all runs to threads.
+    loop_seconds: float = 0.02
     on_call: OnCall | None = None

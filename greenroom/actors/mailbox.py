@@ -40,7 +40,7 @@ class Envelope:
         return self._answer
 
 
-class Batch(list[Envelope]):
+class InHand(list[Envelope]):
     """The envelopes that an actor has in hand, oldest first."""
 
     def __init__(self, mailbox: "Mailbox") -> None:
@@ -60,7 +60,7 @@ class Mailbox:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._inlet, self._outlet = trio.open_memory_channel[Envelope](capacity)
-        self._in_hand = Batch(self)
+        self._in_hand = InHand(self)
         self._queued = 0
 
     def __len__(self) -> int:
@@ -76,7 +76,7 @@ class Mailbox:
         self._queued += 1
         return envelope
 
-    async def take(self, most: int, patience: float) -> Batch:
+    async def take(self, most: int, patience: float) -> InHand:
         """The envelopes left unanswered last time, then newer ones. It never waits to fill a batch.
 
         Empty once the mailbox is closed and drained, or nothing has come for `patience` seconds.

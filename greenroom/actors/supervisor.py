@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import trio
 
-from greenroom.actors.mailbox import Batch, Envelope, Mailbox
+from greenroom.actors.mailbox import Envelope, InHand, Mailbox
 from greenroom.runtime import ids
 from greenroom.runtime.errors import GreenroomError, outcome_unknown, overloaded, unavailable
 
@@ -29,7 +29,7 @@ class Address(NamedTuple):
 
 
 class Actor(Protocol):
-    async def serve(self, envelopes: Batch) -> None:
+    async def serve(self, envelopes: InHand) -> None:
         """Envelopes left unanswered come back first. A `GreenroomError` answers them all."""
 
 

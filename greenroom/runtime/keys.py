@@ -38,3 +38,15 @@ class RevisionKey(Key, frozen=True):
 
 
 Values = dict[Key, Any]
+
+
+class LargeRow(Struct, frozen=True, gc=False):
+    """A value whose size counts towards the bounds on waves and caches."""
+
+    @property
+    def size_bytes(self) -> int:
+        raise NotImplementedError
+
+
+def size_of(values: Values) -> int:
+    return sum([value.size_bytes for value in values.values() if isinstance(value, LargeRow)])

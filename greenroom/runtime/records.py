@@ -1,24 +1,25 @@
 """Records and counters, as they are stored and as callers see them."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from greenroom.runtime.documents import JsonObject, decode
+from greenroom.runtime.keys import DatastoreKey, LargeRow
 
 SHARED = ""  # The owner of records that belong to no person.
 
 
-class RecordKey(Struct, frozen=True, cache_hash=True, gc=False):
+class RecordKey(DatastoreKey, frozen=True):
     """Its value is a `StoredRecord`."""
 
-    datastore: str
     owner: str
     key: str
 
 
-class CounterKey(Struct, frozen=True, cache_hash=True, gc=False):
+class CounterKey(DatastoreKey, frozen=True):
     """Its value is the last number given out."""
 
-    datastore: str
     name: str
 
 
@@ -34,7 +35,7 @@ class Record(Struct, frozen=True):
         return int(self.etag.strip('"').rpartition(".")[2])
 
 
-class StoredRecord(Struct, frozen=True, gc=False):
+class StoredRecord(LargeRow, frozen=True):
     id: str
     revision: int
     data: str
@@ -45,5 +46,21 @@ class StoredRecord(Struct, frozen=True, gc=False):
     def etag(self) -> str:
         return f'"{self.id}.{self.revision}"'
 
+    @property
+    def size_bytes(self) -> int:
+        return len(self.data)
+
     def as_record(self, key: str) -> Record:
         return Record(key, decode(self.data), self.etag, self.created_at, self.updated_at)
+
+
+class HistoryRow(NamedTuple):
+    """One put or delete of a shared record, in a datastore that keeps a history."""
+
+    datastore: str
+    key: str
+    at: int
+    etag: str | None
+    key_id: str | None
+    call_id: str | None  # None for a direct write.
+    data: str | None

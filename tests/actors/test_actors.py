@@ -26,7 +26,9 @@ def waiting(runtime):
 
 async def test_a_full_mailbox_is_overloaded_and_writes_nothing(sqlite_url, gate):
     settings = {"limits": {"waiting_calls": 3}}
-    async with open_in(sqlite_url, settings=settings, threads=gate.threads) as runtime:
+    async with open_in(
+        sqlite_url, settings=settings, threads=gate.threads, loop_seconds=0
+    ) as runtime:
         key, shop = (await runtime.init()).api_key, await runtime.workspace()
         await register_tally(shop)
         answers = []
@@ -118,7 +120,7 @@ async def test_a_stop_answers_every_accepted_call(database_url, gate, cancelled)
 
     async with trio.open_nursery() as callers:
         with trio.CancelScope() as scope:
-            async with open_in(database_url, threads=gate.threads) as runtime:
+            async with open_in(database_url, threads=gate.threads, loop_seconds=0) as runtime:
                 shop = await runtime.workspace()
                 await register_tally(shop)
                 callers.start_soon(call_often, shop)

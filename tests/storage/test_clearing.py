@@ -15,7 +15,7 @@ from greenroom.storage.engine import locks
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.erasure.erasure import SQL as ERASURE
 from greenroom.storage.knowledge.search.documents import SQL as SEARCHABLES
-from greenroom.storage.transactions.clearing import SQL as CLEARING
+from greenroom.storage.rows.records import SQL as RECORDS
 from tests.support.access import Issuer, refusal
 from tests.support.checkouts import keys_in, register, together, until
 from tests.support.databases import sql
@@ -104,7 +104,7 @@ async def half_cleared(url, watch):
     """A second server, beside one that has deleted `old` and is stuck between two steps."""
     async with watch.open(url) as first, Watch().open(url) as second:
         await fill(shop := await first.workspace())
-        watch.stop_after(CLEARING.records)
+        watch.stop_after(RECORDS.clear)
         await shop.datastores.delete("old")
         await watch.stopped.wait()
         assert count(url, "records") == 16 - STEP

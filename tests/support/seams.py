@@ -79,7 +79,7 @@ class SetClock(Clock):
 
 
 class Gate:
-    """As a runtime's `threads`, it holds up every wave until it is opened."""
+    """As the `threads` of a runtime with `loop_seconds=0`, it holds up every wave until opened."""
 
     def __init__(self):
         self.reached, self.opened = trio.Event(), trio.Event()

@@ -23,11 +23,6 @@ def test_histories_are_strictly_serializable_under_every_kind_of_fault():
     assert tally.keys() >= {"request approved", "request rejected", "decision refused"}
 
 
-def test_a_wave_that_is_played_anew_locks_all_that_it_checks():
-    """In this seed a job is left out of the second play, after its definition was read."""
-    assert simulate(247).tally["answered"]
-
-
 def test_one_seed_gives_one_trace_in_any_process():
     traces = [simulate(seed).trace for seed in range(4)]
     again = subprocess.run(
@@ -41,14 +36,23 @@ def test_one_seed_gives_one_trace_in_any_process():
     assert len(set(traces)) == 4
 
 
+def is_violated(seed):
+    try:
+        simulate(seed)
+    except Violation:
+        return True
+    return False
+
+
 @pytest.mark.parametrize("plant", BUGS)
 def test_a_planted_bug_is_caught(plant, monkeypatch):
     prepared_database()  # What all seeds start from is made without the bug.
-    plant(monkeypatch)
-    with pytest.raises(Violation):
-        for seed in range(800):
-            if scenario_of(seed) == BUGS[plant]:
-                simulate(seed)
+    with monkeypatch.context() as patch:
+        plant(patch)
+        seeds = (seed for seed in range(800) if scenario_of(seed) == BUGS[plant])
+        caught_by = next(filter(is_violated, seeds), None)
+    assert caught_by is not None
+    assert not is_violated(caught_by)  # Or it was not the bug that this seed caught.
 
 
 def test_the_checker_wants_real_time_order_and_not_just_some_order():

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import trio
 
 from greenroom.actors.chat.built_in_tools import call_built_in, is_built_in, require_built_in
 from greenroom.actors.chat.operations import KnowledgeOperations
 from greenroom.actors.chat.tool_resolver import ToolResolver
-from greenroom.actors.engine.dispatcher import REPLANS, Dispatcher, keeps_changing
+from greenroom.actors.engine.dispatcher import Dispatcher, until_current
 from greenroom.actors.offloader import Offloader
 from greenroom.runtime.access.callers import FULL_ADMIN, Caller
 from greenroom.runtime.chat.built_in_tools import VERSION
 from greenroom.runtime.chat.calls import require_may_call_functions
-from greenroom.runtime.engine.wave import Outdated
+from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
@@ -40,25 +41,30 @@ class ToolRunner:
             return await self.run(await self._by_real_name(request, self.resolver))
         # A deploy changes toolsets and functions together. No commit checks a toolset, so it is
         # read again after the function's plan: if both stand, they stood at the same time.
-        for _ in range(REPLANS):
-            resolver = self.resolver.afresh()
-            try:
-                real = await self._by_real_name(request, resolver)
-                if is_built_in(real["name"]):
-                    break
-                return await self.dispatcher.call(self.caller, real, resolver.is_current)
-            except Outdated:
-                continue
-            except GreenroomError as error:
-                if error.code != "validation_error" or await resolver.is_current():
-                    raise
-        else:
-            raise keeps_changing()
+        return await until_current(partial(self._call_in_toolset, request))
+
+    async def _call_in_toolset(self, request: CallRequest) -> ToolCall | NotYet:
+        resolver = self.resolver.afresh()
+
+        async def confirm() -> None:
+            if not await resolver.is_current():
+                raise no_such_tool(request["name"], None)
+
+        try:
+            real = await self._by_real_name(request, resolver)
+            if not is_built_in(real["name"]):
+                return await self.dispatcher.call(self.caller, real, confirm)
+        except GreenroomError as error:
+            if error.code != "validation_error" or await resolver.is_current():
+                raise
+            return NotYet.OUTDATED
         return await self.run(real)
 
     async def call_many(self, requests: Sequence[CallRequest]) -> list[ToolCall]:
         """Every call is admitted before any runs, so a bad request changes nothing."""
-        admitted = [await self._admit(index, request) for index, request in enumerate(requests)]
+        admitted = [
+            await until_current(partial(self._admit, *each)) for each in enumerate(requests)
+        ]
         answers: dict[int, ToolCall] = {}
 
         async def answer(index: int, request: CallRequest, version: int) -> None:
@@ -96,17 +102,16 @@ class ToolRunner:
             raise no_such_tool(name, None)
         return tools[name].request(request)
 
-    async def _admit(self, index: int, request: CallRequest) -> tuple[CallRequest, int]:
+    async def _admit(self, index: int, request: CallRequest) -> tuple[CallRequest, int] | NotYet:
         """The request by its tool's real name, and the version that it would run."""
-        for _ in range(REPLANS):
-            resolver = self.resolver.afresh()
-            try:
-                real = await self._by_real_name(request, resolver)
-                if real["name"].startswith(TOOL_PREFIX):
-                    return real, await self.dispatcher.version_for(self.caller, real)
-                require_built_in(self.caller, real)
-                return real, VERSION
-            except GreenroomError as error:
-                if error.code != "validation_error" or await resolver.is_current():
-                    raise error.on(error.field and f"calls[{index}].{error.field}") from None
-        raise keeps_changing()
+        resolver = self.resolver.afresh()
+        try:
+            real = await self._by_real_name(request, resolver)
+            if real["name"].startswith(TOOL_PREFIX):
+                return real, await self.dispatcher.version_for(self.caller, real)
+            require_built_in(self.caller, real)
+            return real, VERSION
+        except GreenroomError as error:
+            if error.code != "validation_error" or await resolver.is_current():
+                raise error.on(error.field and f"calls[{index}].{error.field}") from None
+            return NotYet.OUTDATED

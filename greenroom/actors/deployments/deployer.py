@@ -38,7 +38,7 @@ from greenroom.storage.deployments.switch import Switch, switch_locks
 from greenroom.storage.effects.webhooks import find_webhook
 from greenroom.storage.engine.database import Reader
 from greenroom.storage.engine.steps import first_rows
-from greenroom.storage.transactions.commit import writing_locks
+from greenroom.storage.rows.revisions import writing_locks
 from greenroom.storage.transactions.definitions import stamped_datastore
 from greenroom.storage.transactions.indexes import indexes_of, stage_indexes
 

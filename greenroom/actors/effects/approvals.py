@@ -7,17 +7,16 @@ expired before a commit has made it so: whoever finds one overdue ends it first.
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 
 import trio
 
 from greenroom.actors.engine.definitions import DefinitionCache
-from greenroom.actors.engine.dispatcher import REPLANS, Dispatcher, keeps_changing
+from greenroom.actors.engine.dispatcher import Dispatcher, until_current
 from greenroom.actors.engine.resources import WaveResources
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.calls.deciding import ApprovedCall, Lapse, Rejection
+from greenroom.runtime.calls.deciding import Approved, ApproveJob, LapseJob, RejectJob
 from greenroom.runtime.effects.approvals import (
     Status,
     StoredApproval,
@@ -26,7 +25,7 @@ from greenroom.runtime.effects.approvals import (
     require_as_shown,
 )
 from greenroom.runtime.engine.job import A, Job
-from greenroom.runtime.engine.wave import Outdated
+from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.paging import Page
 from greenroom.runtime.transactions.plans import Plan
@@ -68,28 +67,30 @@ class Approver:
         self, owner: Caller, id: str, revision: int, reason: str | None
     ) -> StoredApproval:
         started = time.perf_counter()
-        for _ in range(REPLANS):
+
+        async def attempt() -> Approved | NotYet:
             request = await self._as_shown(owner, id, revision)
             name, datastore = request.function, request.datastore
             plan = await self._definitions.for_stored_call(owner.workspace_id, name, datastore)
             # A cached plan can be of a version without a rule, or of a deleted function's.
             found = plan.functions[name]
-            if found and found.approval and found.function.id == request.function_id:
-                call = ApprovedCall(self._context(owner), plan, request, reason)
-                with suppress(Outdated):
-                    answer = await self._dispatcher.submit(call)
-                    self._resources.observe(call, answer, time.perf_counter() - started)
-                    if call.decided.status == "pending":
-                        raise not_carried_out(call.decided)
-                    return call.decided
-            plan.is_outdated = True
-        raise keeps_changing()
+            if not (found and found.approval and found.function.id == request.function_id):
+                plan.is_outdated = True
+                return NotYet.OUTDATED
+            job = ApproveJob(self._context(owner), plan, request, reason)
+            if isinstance(outcome := await self._dispatcher.submit(job), Approved):
+                self._resources.observe(job.call, outcome.answer, time.perf_counter() - started)
+            return outcome
+
+        if (decided := (await until_current(attempt)).request).status == "pending":
+            raise not_carried_out(decided)
+        return decided
 
     async def reject(
         self, owner: Caller, id: str, revision: int, reason: str | None
     ) -> StoredApproval:
         request = await self._as_shown(owner, id, revision)
-        job = partial(Rejection, self._context(owner), request=request, reason=reason)
+        job = partial(RejectJob, self._context(owner), request=request, reason=reason)
         return await self._submit(owner.workspace_id, request.datastore, job)
 
     async def run(self) -> None:
@@ -129,15 +130,14 @@ class Approver:
 
     async def _lapse(self, workspace_id: str, id: str, datastore: str) -> StoredApproval | None:
         context = self._context(Caller("", "admin", workspace_id))
-        return await self._submit(workspace_id, datastore, partial(Lapse, context, id=id))
+        return await self._submit(workspace_id, datastore, partial(LapseJob, context, id=id))
 
     async def _submit(self, workspace_id: str, datastore: str, job: Callable[[Plan], Job[A]]) -> A:
-        for _ in range(REPLANS):
+        async def attempt() -> A | NotYet:
             plan = await self._definitions.for_records(workspace_id, frozenset([datastore]))
-            with suppress(Outdated):
-                return await self._dispatcher.submit(job(plan))
-            plan.is_outdated = True
-        raise keeps_changing()
+            return await self._dispatcher.submit(job(plan))
+
+        return await until_current(attempt)
 
     def _context(self, caller: Caller) -> CallContext:
         return CallContext(caller, None, self._clock.now_us())

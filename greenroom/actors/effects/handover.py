@@ -27,8 +27,9 @@ from greenroom.runtime.effects.approvals import StoredApproval, call_fingerprint
 from greenroom.runtime.paging import Page, within_bytes
 from greenroom.runtime.schemas import Schema
 from greenroom.runtime.transactions.functions import Function
-from greenroom.storage.effects.approvals import SQL, request_in
+from greenroom.storage.effects.approvals import SQL
 from greenroom.storage.engine.database import Reader, Row, Transaction
+from greenroom.storage.rows.approvals import request_in
 
 AT_ONCE = 100  # Requests that are read together, unless they are large.
 

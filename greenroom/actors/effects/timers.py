@@ -1,4 +1,4 @@
-"""Firing the timers that are due.
+"""TimerJob the timers that are due.
 
 Every process looks a few times a second for workspaces that have some, and starts a *lane* for
 each. A lane reads a crowd of the oldest, posts them all to their owners, where they share waves,
@@ -24,9 +24,10 @@ from greenroom.actors.mailbox import Envelope
 from greenroom.runtime.access.accounts import StoredWorkspace
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.calls.timers import Firing
+from greenroom.runtime.calls.timers import TimerJob
 from greenroom.runtime.effects.schedules import CRONS, Timer, must_rest
-from greenroom.runtime.engine.wave import Outdated, Programs, TooSlow
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import Programs
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import KIB, MIB
 from greenroom.runtime.transactions.plans import Plan
@@ -147,10 +148,10 @@ class Timers:
         posted: dict[str, list[Envelope]] = {id: [] for id, _ in ready}
         for timer in () if self._is_stopped else crowd:
             if found := ready[timer.schedule.function_id, timer.place.datastore]:
-                firing = Firing(CallContext(runner, None, self._clock.now_us()), found.plan, timer)
-                firing.programs = found.programs
+                job = TimerJob(CallContext(runner, None, self._clock.now_us()), found.plan, timer)
+                job.programs = found.programs
                 with suppress(GreenroomError):  # A full mailbox. It stays due.
-                    posted[timer.schedule.function_id].append(self._send(firing))
+                    posted[timer.schedule.function_id].append(self._send(job))
         return posted
 
     async def _prepare(self, workspace_id: str, timer: Timer) -> _Ready | None:
@@ -165,9 +166,9 @@ class Timers:
                 plan.is_outdated = True  # It may be that of an earlier function of this name.
         return None
 
-    def _send(self, firing: Firing, *, is_slow: bool = False) -> Envelope:
-        written = () if is_slow else [name for name in firing.plan.written if name != CRONS]
-        return self._dispatcher.post(firing, written, f"timers of {firing.function.name}")
+    def _send(self, job: TimerJob, *, is_slow: bool = False) -> Envelope:
+        written = () if is_slow else [name for name in job.plan.written if name != CRONS]
+        return self._dispatcher.post(job, written, f"timers of {job.call.function.name}")
 
     async def _attend(
         self,
@@ -176,7 +177,7 @@ class Timers:
         answered: trio.Event,
         task_status: trio.TaskStatus[None],
     ) -> None:
-        weight = sum(KIB + len(envelope.message.invocation.arguments) for envelope in posted)
+        weight = sum(KIB + len(envelope.message.call.invocation.arguments) for envelope in posted)
         self._busy.add(function)
         self._held_bytes += weight
         try:
@@ -193,26 +194,26 @@ class Timers:
         """Whether anything came of them. Those that did not commit are found again."""
         has_moved, waiting = False, list(posted)
         for envelope in waiting:
-            firing: Firing = envelope.message
+            job: TimerJob = envelope.message
             try:
-                self._observe(firing, await envelope.wait())
-                has_moved = True
-            except TooSlow:
-                with suppress(GreenroomError):
-                    waiting.append(self._send(firing, is_slow=True))
-            except Outdated:
-                has_moved = firing.plan.is_outdated = True
+                if (outcome := await envelope.wait()) is NotYet.TOO_SLOW:
+                    waiting.append(self._send(job, is_slow=True))
+                elif outcome is NotYet.OUTDATED:
+                    has_moved = job.plan.is_outdated = True
+                else:
+                    self._observe(job, outcome)
+                    has_moved = True
             except GreenroomError as error:
                 if error.code != "not_found":  # Then it has been run or removed by another.
                     self._metrics.timer_runs.labels("postponed").inc()
-                    name = firing.function.name
+                    name = job.call.function.name
                     log.warning("A timer of %r did not run, and is still due: %s", name, error)
         return has_moved
 
-    def _observe(self, firing: Firing, answer: ToolCall) -> None:
-        self._resources.observe(firing, answer, answer.duration_ms / 1000)
+    def _observe(self, job: TimerJob, answer: ToolCall) -> None:
+        self._resources.observe(job.call, answer, answer.duration_ms / 1000)
         self._metrics.timer_runs.labels("failed" if answer.error_code else "succeeded").inc()
-        name, schedule = firing.function.name, firing.timer.schedule
+        name, schedule = job.call.function.name, job.timer.schedule
         self._metrics.timer_lateness.observe(max(self._clock.now_ms() - schedule.at, 0) / 1000)
         if answer.error_code:
             attempt = schedule.attempts + 1

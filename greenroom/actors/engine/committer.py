@@ -1,19 +1,19 @@
 """Taking waves of jobs from a mailbox to their commits.
 
-1. A wave is played without locks, on what the last one left and on what it loads.
+1. A wave executes without locks, on what the last wave left in the cache and on what it loads.
 2. One round trip locks its datastores, checks what it read, and writes all or nothing. Only then
    does any job get its answer.
-3. Meanwhile the next wave is played, on this one's writes. It is sent only if this one's verdict
-   is clean. Any other verdict, and any error, drops it and all that is remembered.
-4. The jobs of a wave that lost stay in the mailbox, and are played again. Only those whose input
-   has changed run their modules again. After a lost race they lock first, and so cannot lose.
-5. Modules get one second under locks. A job that needs more tries once more without them. If it
-   loses again, it gets the locks to itself for longer, so that busy data cannot starve it.
+3. Meanwhile the next wave executes, on this one's writes. It is sent only if this one's verdict is
+   clean. Any other verdict, and any error, drops it and empties the cache.
+4. The jobs of a wave whose check failed stay in the mailbox, and execute again. Only those whose
+   input has changed run their modules again. After a lost race they lock first, and so cannot lose.
+5. Modules get one second under locks. A job that needs more gets the locks to itself for longer, so
+   that busy data cannot starve it.
 
 So every job takes effect at one instant between its arrival and its answer.
 """
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -21,140 +21,175 @@ from typing import Any, NamedTuple
 
 import trio
 
-from greenroom.actors.engine.loader import Player
+from greenroom.actors.engine.loader import DatabaseSource, Source, complete
 from greenroom.actors.engine.resources import WaveResources
-from greenroom.actors.mailbox import Batch, Envelope
-from greenroom.runtime.engine.cache import SNAPSHOT_BYTES, Snapshot
-from greenroom.runtime.engine.contention import Strategy
-from greenroom.runtime.engine.job import Job
-from greenroom.runtime.engine.keys import Verdict, datastore_of
-from greenroom.runtime.engine.wave import Again, Terms, Wave
-from greenroom.runtime.errors import GreenroomError
-from greenroom.storage.engine.database import IDLE_SECONDS, PATIENCE_SECONDS, Collision
-from greenroom.storage.transactions.commit import commit_wave, locks_for, write_wave
+from greenroom.actors.mailbox import Envelope, InHand
+from greenroom.runtime.engine.cache import CACHE_BYTES, RecordCache
+from greenroom.runtime.engine.commit import Commit, Verdict
+from greenroom.runtime.engine.contention import ContentionPolicy
+from greenroom.runtime.engine.job import Footprint, Job
+from greenroom.runtime.engine.outcomes import STARVED, NotYet
+from greenroom.runtime.engine.transaction import Terms
+from greenroom.runtime.engine.wave import Wave
+from greenroom.runtime.errors import GreenroomError, overloaded
+from greenroom.runtime.keys import DatastoreKey, Key, RevisionKey
+from greenroom.storage.engine.database import IDLE_SECONDS, PATIENCE_SECONDS, Collision, Reader
+from greenroom.storage.rows.commit import commit_alone, commit_within, locks_for
 
 # How long modules may run, in all, while their wave holds locks.
 LOCKED_SECONDS = 1.0
-# The same for the last try of a job that has overrun that. It is half of the time for which other
-# writers wait for a lock, so they are delayed and not refused.
+# The same for the last try of a job that needs more. It is half of the time for which other writers
+# wait for a lock, so they are delayed and not refused.
 LAST_TRY_SECONDS = PATIENCE_SECONDS / 2
 
 
-class Played(NamedTuple):
-    wave: Wave
+class Executed(NamedTuple):
+    commit: Commit
     envelopes: list[Envelope]  # Of the jobs that have an outcome in it.
+    cache: RecordCache  # For the next wave, if this one's verdict is clean.
+    has_loaded: bool
 
     @staticmethod
-    def of(wave: Wave, offered: Sequence[Envelope]) -> "Played":
-        return Played(wave, [envelope for envelope in offered if envelope.message in wave.outcomes])
+    def of(wave: Wave, commit: Commit, offered: Iterable[Envelope]) -> "Executed":
+        envelopes = [envelope for envelope in offered if envelope.message in commit.outcomes]
+        return Executed(commit, envelopes, wave.cache_after(commit), wave.usage.loads > 0)
 
 
 class Committer:
-    """As an actor, it is the owner of some datastores, or serves jobs too slow for their owner."""
+    """As an actor, it serves one group of datastores, or the jobs too slow for their group."""
 
-    def __init__(self, resources: WaveResources, workspace_id: str, *, is_owner: bool) -> None:
-        self.strategy = Strategy()
+    def __init__(self, resources: WaveResources, workspace_id: str, *, is_shared: bool) -> None:
+        self.policy = ContentionPolicy()
         self._resources = resources
+        self._database = resources.database
         self._workspace_id = workspace_id
-        self._terms = Terms(resources.limits, resources.clock, is_shared=is_owner)
-        self._player = Player(resources, workspace_id, self.strategy)
-        self._snapshot = Snapshot()
+        self._terms = Terms(
+            resources.limits, resources.clock, is_shared, loop_seconds=resources.loop_seconds
+        )
+        self._cache = RecordCache()
 
-    async def serve(self, envelopes: Batch) -> None:
-        await self.commit(envelopes[: self.strategy.wave_size(envelopes.waiting)], envelopes)
+    async def serve(self, envelopes: InHand) -> None:
+        await self.commit(envelopes[: self.policy.wave_size(envelopes.waiting)], envelopes)
 
-    async def commit(self, first: Sequence[Envelope], batch: Batch | None) -> None:
-        """Commits a wave of `first`, and then more from the batch for as long as all goes well."""
-        snapshot, self._snapshot = self._snapshot, Snapshot()
+    async def commit(self, first: Sequence[Envelope], more: InHand | None) -> None:
+        """Commits a wave of `first`, and then more waves for as long as all goes well."""
+        cache, self._cache = self._cache, RecordCache()
         with _failing(first):
-            if self.strategy.locks_first:
+            if self.policy.locks_first:
                 await self._commit_locked(first)
                 return
-            played: Played | None = await self._play(first, snapshot)
-            while played:
-                played = await self._commit_and_play_next(played, batch)
+            executed: Executed | None = await self._execute(first, cache)
+            while executed:
+                executed = await self._commit_and_execute_next(executed, more)
 
     async def rehearse(self, job: Job[Any]) -> None:
-        """Plays a job alone and commits nothing. It remembers its run for when its wave comes."""
+        """Executes a job alone and commits nothing. It keeps its run for when its wave comes."""
         with suppress(GreenroomError):  # The wave will meet it again, and answer with it.
-            await self._player.play(Wave([job], Snapshot(), self._terms), self._resources.database)
+            await self._complete(Wave([job], RecordCache(), self._terms), self._database)
 
-    async def _play(self, envelopes: Sequence[Envelope], snapshot: Snapshot) -> Played:
-        wave = Wave([envelope.message for envelope in envelopes], snapshot, self._terms)
-        return Played.of(await self._player.play(wave, self._resources.database), envelopes)
+    async def _execute(self, envelopes: Sequence[Envelope], cache: RecordCache) -> Executed:
+        jobs = [envelope.message for envelope in envelopes]
+        wave = Wave(jobs, cache, self._terms, self.policy.hints)
+        return Executed.of(wave, await self._complete(wave, self._database), envelopes)
 
-    async def _commit_and_play_next(self, played: Played, batch: Batch | None) -> Played | None:
-        snapshot = played.wave.snapshot_after()
+    async def _complete(self, wave: Wave, reader: Reader) -> Commit:
+        """The commit has an outcome for the wave's first job at least."""
+        source, offered = DatabaseSource(reader, self._workspace_id), len(wave.jobs)
+        commit = await complete(wave, source, self._on_thread(wave))
+        self.policy.measure(wave.usage, offered, len(commit.outcomes))
+        if self.policy.verifies(commit):
+            commit, _ = await self._verify(wave, source, commit.unverified)
+        return commit
+
+    async def _verify(self, wave: Wave, source: Source, keys: Iterable[Key]) -> tuple[Commit, bool]:
+        """Loads these keys, and executes the wave again if any was not as it thought."""
+        loaded, _ = await source.load(wave.to_verify([*keys]))
+        if was_wrong := wave.correct(loaded):
+            return await complete(wave, source, self._on_thread(wave)), was_wrong
+        return wave.commit(), was_wrong
+
+    def _on_thread(self, wave: Wave) -> Callable[[Callable[[], Any]], Any]:
+        resources = self._resources
+
+        async def on_shared_thread(work: Callable[[], Any]) -> Any:
+            async with resources.thread_shares[self._workspace_id]:
+                return await resources.threads.run(work)
+
+        return on_shared_thread if wave.terms.deadline is None else resources.locked_threads.run
+
+    async def _commit_and_execute_next(
+        self, executed: Executed, more: InHand | None
+    ) -> Executed | None:
         waiting_for_jobs = trio.CancelScope()
         successor = None
 
-        async def play_next(batch: Batch) -> None:
+        async def execute_next(more: InHand) -> None:
             nonlocal successor
             with waiting_for_jobs:
-                most = self.strategy.wave_size(batch.waiting)
-                more = await batch.more(most, besides=played.envelopes)
-            if not waiting_for_jobs.cancelled_caught and more:
+                most = self.policy.wave_size(more.waiting)
+                envelopes = await more.more(most, besides=executed.envelopes)
+            if not waiting_for_jobs.cancelled_caught and envelopes:
                 with suppress(GreenroomError):  # They get another try when nothing is under way.
-                    successor = await self._play(more, snapshot)
+                    successor = await self._execute(envelopes, executed.cache)
 
         async with trio.open_nursery() as nursery:
-            # Beside slow runs a commit is nothing, and a wave that lost would wait for them.
-            if batch is not None and not self.strategy.has_slow_jobs:
-                nursery.start_soon(play_next, batch, name=trio.lowlevel.current_task().name)
-            is_clean = await self._send(played) is Verdict.CLEAN
+            # Don't start the next wave early when functions are slow. The overlap saves little,
+            # and a failed commit could not be retried until that wave had finished.
+            if more is not None and not self.policy.has_slow_jobs:
+                nursery.start_soon(execute_next, more, name=trio.lowlevel.current_task().name)
+            is_clean = await self._send(executed) is Verdict.CLEAN
             waiting_for_jobs.cancel()
         if not is_clean:
             return None
         if successor is None:
-            self._remember(snapshot)
+            self._keep(executed.cache)
         return successor
 
-    async def _send(self, played: Played) -> Verdict | None:
-        wave = played.wave
-        with _failing(played.envelopes):
-            async with self._turns_at(wave.written):
-                verdict = await commit_wave(self._resources.database, self._workspace_id, wave)
+    async def _send(self, executed: Executed) -> Verdict | None:
+        commit = executed.commit
+        with _failing(executed.envelopes):
+            async with self._turns_at(commit.written):
+                verdict = await commit_alone(self._database, self._workspace_id, commit)
             if verdict >= 0:
-                self._answer(played)
+                self._answer(executed)
             else:
-                self._resources.metrics.lost_checks.inc(verdict is Verdict.OVERTAKEN)
-                self.strategy.lost(wave, verdict)
+                self._resources.metrics.lost_checks.inc(verdict is Verdict.CONFLICT)
+                self.policy.lost(commit, verdict, has_loaded=executed.has_loaded)
             return verdict
         return None
 
     async def _commit_locked(self, envelopes: Sequence[Envelope]) -> None:
-        seconds, idle_seconds = LOCKED_SECONDS, IDLE_SECONDS
         jobs: list[Job[Any]] = [envelope.message for envelope in envelopes]
-        if jobs[0].has_overrun:
+        if jobs[0].has_overrun or self.policy.seconds_per_job > LOCKED_SECONDS:
             jobs, seconds = jobs[:1], LAST_TRY_SECONDS
-            idle_seconds += int(seconds)
         else:
-            jobs = list(takewhile(lambda job: not job.has_overrun, jobs))
-        plans = {job.plan for job in jobs}
-        written = {name for plan in plans for name in plan.written}
-        wanted = locks_for(
-            self._workspace_id,
-            {key for plan in plans for key in plan.stamps},
-            written,
-            has_persons=any(job.context.erasure_key for job in jobs),
-            has_approvals=any(job.uses_approvals for job in jobs),
+            jobs, seconds = list(takewhile(lambda job: not job.has_overrun, jobs)), LOCKED_SECONDS
+        footprints = [job.footprint() for job in jobs]
+        wanted = Footprint(
+            {key for each in footprints for key in each.reads},
+            {key for each in footprints for key in each.writes},
         )
-        player, database = self._player, self._resources.database
-        with suppress(Collision):  # The rival's answer is there now, for the next wave to find.
+        idle_seconds = IDLE_SECONDS + int(seconds - LOCKED_SECONDS)
+        locks = locks_for(self._workspace_id, wanted)
+        with suppress(Collision):  # The other server's answer is there for the next wave to find.
             async with (
-                self._turns_at(written),
-                database.transaction(wanted, idle_seconds=idle_seconds) as transaction,
+                self._turns_at({name for job in jobs for name in job.plan.written}),
+                self._database.transaction(locks, idle_seconds=idle_seconds) as transaction,
                 self._time_under_locks(seconds) as terms,
             ):
-                wave = await player.play(Wave(jobs, Snapshot(), terms), transaction)
-                # Under the locks only a guess can be wrong, or what no datastore's lock covers.
-                while await write_wave(transaction, self._workspace_id, wave) < 0:
-                    unsure = wave.guessed | {key for key in wave.read_set if not datastore_of(key)}
-                    refused, wave = wave, await player.correct(wave, transaction, unsure)
-                    if wave is refused:  # Such an answer came and went.
+                wave = Wave(jobs, RecordCache(), terms, self.policy.hints)
+                commit = await self._complete(wave, transaction)
+                while await commit_within(transaction, self._workspace_id, commit) < 0:
+                    # Under the locks only a guess can be wrong, or a row of no datastore.
+                    unsure = {key for key in commit.checks if not _is_in_a_datastore(key)}
+                    source = DatabaseSource(transaction, self._workspace_id)
+                    commit, was_wrong = await self._verify(wave, source, unsure | commit.unverified)
+                    if not was_wrong:
+                        # The check failed, but reloading shows no change. Another server must have
+                        # stored an answer for an idempotency key and then removed it.
                         raise Collision
-            self._answer(Played.of(wave, envelopes))
-            self._remember(wave.snapshot_after())
+            self._answer(executed := Executed.of(wave, commit, envelopes))
+            self._keep(executed.cache)
 
     @asynccontextmanager
     async def _time_under_locks(self, seconds: float) -> AsyncIterator[Terms]:
@@ -164,28 +199,36 @@ class Committer:
             yield replace(self._terms, deadline=began + seconds)
         finally:  # Also if PostgreSQL has ended it for idling, or each retry would end so too.
             if clock.monotonic() > began + LOCKED_SECONDS / 2:
-                self.strategy.ran_long_under_locks()
+                self.policy.ran_long_under_locks()
 
     @asynccontextmanager
-    async def _turns_at(self, datastores: set[str]) -> AsyncIterator[None]:
+    async def _turns_at(self, datastores: Iterable[str]) -> AsyncIterator[None]:
         async with AsyncExitStack() as held:
             for name in sorted(datastores):
                 await held.enter_async_context(self._resources.turns[self._workspace_id, name])
             yield
 
-    def _answer(self, played: Played) -> None:
-        self.strategy.won(played.wave)
-        self._resources.event_watch.committed(self._workspace_id, played.wave)
-        self._resources.metrics.wave_size.observe(len(played.envelopes))
-        for envelope in played.envelopes:
-            outcome = played.wave.outcomes[envelope.message]
-            if isinstance(outcome, Again):
-                envelope.message.prepare_retry(outcome)
+    def _answer(self, executed: Executed) -> None:
+        commit = executed.commit
+        self.policy.won(commit)
+        self._resources.event_watch.committed(self._workspace_id, commit)
+        self._resources.metrics.wave_size.observe(len(executed.envelopes))
+        for envelope in executed.envelopes:
+            job: Job[Any] = envelope.message
+            outcome = commit.outcomes[job]
+            if outcome is NotYet.OVERTIME and job.has_overrun:
+                envelope.answer(overloaded(STARVED))
+            elif outcome is NotYet.OVERTIME or outcome is NotYet.UNMET_CONDITION:
+                job.setbacks += (outcome,)  # The commit has confirmed what the job saw.
             else:
                 envelope.answer(outcome)
 
-    def _remember(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot if snapshot.size_bytes <= SNAPSHOT_BYTES else Snapshot()
+    def _keep(self, cache: RecordCache) -> None:
+        self._cache = cache if cache.size_bytes <= CACHE_BYTES else RecordCache()
+
+
+def _is_in_a_datastore(key: Key) -> bool:
+    return isinstance(key, DatastoreKey | RevisionKey)
 
 
 @contextmanager

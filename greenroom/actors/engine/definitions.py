@@ -11,13 +11,13 @@ from greenroom.runtime.limits import MIB, Limits
 from greenroom.runtime.transactions.plans import DatastorePlan, FunctionPlan, Plan
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.waiting import SlotsByKey
+from greenroom.storage.rows.loading import load_rows
 from greenroom.storage.transactions.definitions import (
     at_live_version,
     stamped_datastore,
     stamped_function,
 )
 from greenroom.storage.transactions.indexes import indexes_of
-from greenroom.storage.transactions.read_set import load_read_set
 
 CACHE_BYTES = 16 * MIB  # Of definitions as JSON. A plan that is pushed out is read again.
 
@@ -47,7 +47,10 @@ class DefinitionCache:
         async def make() -> Plan:
             datastores = await self._datastores(workspace_id, names)
             guards = {found.datastore.write_function for found in datastores.values() if found}
-            functions = {name: await self._function(workspace_id, name) for name in guards if name}
+            functions = {
+                name: await self._function(workspace_id, name)
+                for name in sorted(filter(None, guards))
+            }
             read = {name for f in functions.values() if f for name in f.function.datastores}
             datastores |= await self._datastores(workspace_id, read - names)
             return Plan(functions, datastores, names)
@@ -55,12 +58,12 @@ class DefinitionCache:
         return await self._cached((workspace_id, names), make)
 
     async def is_current(self, workspace_id: str, plan: Plan) -> bool:
-        return await load_read_set(self._database, workspace_id, plan.stamps) == plan.stamps
+        return await load_rows(self._database, workspace_id, plan.versions) == plan.versions
 
     def forget(self, workspace_id: str, definition: DefinitionKey) -> None:
         """Spares this process's next caller a wasted run on what it has itself just changed."""
         for key in [key for key in self._plans if key[0] == workspace_id]:
-            if definition in self._plans[key].stamps:
+            if definition in self._plans[key].versions:
                 del self._plans[key]
 
     async def _cached(self, key: tuple[str, Hashable], make: Callable[[], Awaitable[Plan]]) -> Plan:
@@ -95,7 +98,7 @@ class DefinitionCache:
     async def _datastores(
         self, workspace_id: str, names: Iterable[str]
     ) -> dict[str, DatastorePlan | None]:
-        return {name: await self._datastore(workspace_id, name) for name in names}
+        return {name: await self._datastore(workspace_id, name) for name in sorted(names)}
 
     async def _datastore(self, workspace_id: str, name: str) -> DatastorePlan | None:
         if (found := await stamped_datastore(self._database, workspace_id, name)) is None:

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import TTLCache
 from msgspec.structs import replace
@@ -21,21 +20,20 @@ from greenroom.actors.supervisor import Actor, Address, Supervisor
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
-from greenroom.runtime.calls.asking import new_call
-from greenroom.runtime.calls.call import Call, replayed, request_identity
 from greenroom.runtime.calls.invocation import LastRun
-from greenroom.runtime.engine.groups import Owners
+from greenroom.runtime.calls.requested import CallJob, replayed, request_identity
+from greenroom.runtime.engine.groups import Groups
 from greenroom.runtime.engine.job import A, Job
-from greenroom.runtime.engine.keys import ReadSet
-from greenroom.runtime.engine.wave import Outdated, TooSlow
+from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.errors import GreenroomError, not_found, overloaded
 from greenroom.runtime.fields import NAME
-from greenroom.runtime.keys import DefinitionKey
+from greenroom.runtime.keys import DefinitionKey, Values
 from greenroom.runtime.limits import MIB
+from greenroom.runtime.operations.table import Operation
 from greenroom.runtime.queries.query import Query
 from greenroom.runtime.records import Record
 from greenroom.runtime.transactions.approval_answers import answer_of, binding_in
-from greenroom.runtime.transactions.datastores import Operation, QueryPage
+from greenroom.runtime.transactions.datastores import QueryPage
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 from greenroom.runtime.transactions.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.privileged import may_run
@@ -47,9 +45,7 @@ from greenroom.runtime.transactions.tools import (
     only_for_persons,
 )
 from greenroom.storage.effects.approvals import load_approvals
-from greenroom.storage.transactions.read_set import load_read_set
-
-T = TypeVar("T")
+from greenroom.storage.rows.loading import load_rows
 
 REPLANS = 8  # Each one means that the definitions changed again while the job waited.
 RESULT_CACHE_BYTES = 16 * MIB  # Of JSON text. A result that is pushed out is computed again.
@@ -70,7 +66,7 @@ class Dispatcher:
         self._definitions = definitions
         self._programs = programs
         self._querier = querier
-        self._owners = Owners()
+        self._groups = Groups()
         self._results: TTLCache[tuple[Hashable, ...], LastRun] = TTLCache(
             RESULT_CACHE_BYTES, RESULT_SECONDS, getsizeof=_weight
         )
@@ -96,27 +92,24 @@ class Dispatcher:
         self,
         caller: Caller,
         request: CallRequest,
-        still_meant: Callable[[], Awaitable[bool]] | None = None,
+        confirm: Callable[[], Awaitable[None]] | None = None,
     ) -> ToolCall:
-        """`still_meant` is asked once it has a plan. If not, it raises `Outdated`."""
-        started = time.perf_counter()
-        context = CallContext(
-            caller, request.get("idempotency_key"), self._resources.clock.now_us()
-        )
+        """`confirm` is awaited each time that it has a plan, and may raise."""
+        started, resources = time.perf_counter(), self._resources
+        context = CallContext(caller, request.get("idempotency_key"), resources.clock.now_us())
         arguments = canonical_arguments(request)
+
+        async def attempt() -> ToolCall | NotYet:
+            plan = await self._plan_call(caller, request)
+            if confirm:
+                await confirm()
+            job = CallJob(context, plan, arguments, request)
+            if not isinstance(answer := await self._call(job), NotYet):
+                resources.observe(job.call, answer, time.perf_counter() - started)
+            return answer
+
         try:
-            for _ in range(REPLANS):
-                plan = await self._plan_call(caller, request)
-                if still_meant and not await still_meant():
-                    raise Outdated
-                try:
-                    answer = await self._call(call := new_call(context, plan, arguments, request))
-                except Outdated:
-                    plan.is_outdated = True
-                else:
-                    self._resources.observe(call, answer, time.perf_counter() - started)
-                    return answer
-            raise keeps_changing()
+            return await until_current(attempt)
         except GreenroomError as error:
             if earlier := await self._answer_despite(error, context, request):
                 return earlier
@@ -147,7 +140,7 @@ class Dispatcher:
             return None
         arguments = canonical_arguments(request)
         database, workspace_id = self._resources.database, context.caller.workspace_id
-        stored = (await load_read_set(database, workspace_id, [key]))[key]
+        stored = (await load_rows(database, workspace_id, [key]))[key]
         fingerprint = context.caller.fingerprint(request_identity(request, arguments))
         is_repeat = stored and stored.request_fingerprint == fingerprint
         if not is_repeat or stored.expires_at <= self._resources.clock.now_ms():
@@ -157,22 +150,23 @@ class Dispatcher:
         found = await load_approvals(database, workspace_id, [binding.approval_id])
         return replace(answer_of(binding, next(iter(found), None)), idempotent_replay=True)
 
-    async def _call(self, call: Call) -> ToolCall:
-        caller, function, invocation = call.context.caller, call.function, call.invocation
+    async def _call(self, job: CallJob) -> ToolCall | NotYet:
+        call, caller = job.call, job.context.caller
+        function, invocation = call.function, call.invocation
+        apart = Address("function", caller.workspace_id, function.name)
+        if function.writes and not call.dry_run:
+            return await self._send(
+                job, self._groups.join(caller.workspace_id, function.writes), apart
+            )
+        if not function.is_pure or call.dry_run or job.debug:
+            return await self._send(job, None, apart)
         # An erasure in another process ends the person's credentials, and so their entries here.
-        owner = (caller.workspace_id, caller.person, caller.key_id, caller.issued_at_us)
-        cache_key = (*owner, function.id, function.version, invocation.arguments)
-        if is_cacheable := function.is_pure and not (call.dry_run or call.debug):
-            invocation.last = self._results.get(cache_key)
-        written = () if call.dry_run else function.writes
-        answer: ToolCall = await self._submit(
-            call,
-            self._owners.join(caller.workspace_id, written) if written else None,
-            Address("function", caller.workspace_id, function.name),
-        )
-        run = invocation.last
-        is_new_success = answer.runs and not answer.error_code
-        if is_cacheable and is_new_success and run and not run.used_world and _weight(run) < MIB:
+        whose = (caller.workspace_id, caller.person, caller.key_id, caller.issued_at_us)
+        cache_key = (*whose, function.id, function.version, invocation.arguments)
+        invocation.last = self._results.get(cache_key)
+        answer, run = await self._send(job, None, apart), invocation.last
+        is_new_success = isinstance(answer, ToolCall) and answer.runs and not answer.error_code
+        if is_new_success and run and not run.used_world and _weight(run) < MIB:
             self._results[cache_key] = run
         return answer
 
@@ -184,43 +178,43 @@ class Dispatcher:
     ) -> A:
         workspace_id = context.caller.workspace_id
         names = frozenset(operation["datastore"] for operation in operations)
-        for _ in range(REPLANS):
+
+        async def attempt() -> A | NotYet:
             plan = await self._definitions.for_records(workspace_id, names)
             # A name that stands for nothing gets no actor of its own.
-            written = [name for name in names if plan.datastores[name]] or [""]
-            owner = self._owners.of(workspace_id, written)
-            apart = Address("batch", workspace_id, owner)
-            try:
-                answer: A = await self._submit(kind(context, plan, operations), owner, apart)
-            except Outdated:
-                plan.is_outdated = True
-            else:
-                return answer
-        raise keeps_changing()
+            group = self._groups.of(workspace_id, [n for n in names if plan.datastores[n]] or [""])
+            job = kind(context, plan, operations)
+            return await self._send(job, group, Address("batch", workspace_id, group))
 
-    async def submit(self, job: Job[A]) -> A:
-        """For a job that writes, and whose sender plans it again if it is `Outdated`."""
+        return await until_current(attempt)
+
+    async def submit(self, job: Job[A]) -> A | NotYet:
+        """For a job that writes. It may come back as `OUTDATED`; see `until_current`."""
         workspace_id = job.context.caller.workspace_id
-        owner = self._owners.join(workspace_id, job.plan.written)
-        answer: A = await self._submit(job, owner, Address("batch", workspace_id, owner))
-        return answer
+        group = self._groups.join(workspace_id, job.plan.written)
+        return await self._send(job, group, Address("batch", workspace_id, group))
 
-    async def _submit(self, job: Job[Any], owner: str | None, apart: Address) -> Any:
-        """To the owner of what it writes. It goes `apart` if it writes nothing, or is slow."""
-        workspace_id = apart.workspace_id
-        job.programs = await self._programs.load(workspace_id, job.plan.modules)
-        if owner is not None and not job.plan.is_slow:
-            address = Address("datastore", workspace_id, owner)
-            with suppress(TooSlow):
-                return await self._supervisor.ask(address, partial(self._start, address), job)
-        return await self._supervisor.ask(apart, partial(self._start, apart), job)
+    async def _send(self, job: Job[A], group: str | None, apart: Address) -> A | NotYet:
+        """To the committer of the group that it writes. Without one, or if slow, `apart`."""
+        job.programs = await self._programs.load(apart.workspace_id, job.plan.modules)
+        outcome: A | NotYet = NotYet.TOO_SLOW
+        if group is not None and not job.plan.is_slow:
+            outcome = await self._ask(Address("datastore", apart.workspace_id, group), job)
+        if outcome is NotYet.TOO_SLOW:
+            outcome = await self._ask(apart, job)
+        if outcome is NotYet.OUTDATED:
+            job.plan.is_outdated = True
+        return outcome
+
+    def _ask(self, address: Address, message: object) -> Awaitable[Any]:
+        return self._supervisor.ask(address, partial(self._start, address), message)
 
     def post(self, job: Job[Any], written: Sequence[str], apart: str) -> Envelope:
-        """`_submit` for a job that has its programs, and whose sender deals with `TooSlow`."""
+        """`_send` for a job that has its programs, and whose sender deals with `NotYet`."""
         workspace_id = job.context.caller.workspace_id
         address = Address("batch", workspace_id, apart)
         if written and not job.plan.is_slow:
-            address = Address("datastore", workspace_id, self._owners.join(workspace_id, written))
+            address = Address("datastore", workspace_id, self._groups.join(workspace_id, written))
         return self._supervisor.post(address, partial(self._start, address), job)
 
     async def read(self, caller: Caller, datastore: str, key: str) -> Record | None:
@@ -228,13 +222,11 @@ class Dispatcher:
         places = Visibility(caller.policy, caller.person).places(datastore, key)
         address = Address("reader", caller.workspace_id, datastore)
 
-        async def read(plan: DatastorePlan) -> Record | None:
-            read_set: ReadSet = await self._supervisor.ask(
-                address, partial(self._start, address), [definition, *places]
-            )
-            if read_set[definition] != plan.stamp:
-                raise Outdated
-            return next((read_set[at].as_record(key) for at in places if read_set[at]), None)
+        async def read(plan: DatastorePlan) -> Record | NotYet | None:
+            found: Values = await self._ask(address, [definition, *places])
+            if found[definition] != plan.stamp:
+                return NotYet.OUTDATED
+            return next((found[at].as_record(key) for at in places if found[at]), None)
 
         return await self._read_from(caller, datastore, read)
 
@@ -243,24 +235,25 @@ class Dispatcher:
         return await self._read_from(caller, query.datastore, search)
 
     async def _read_from(
-        self, caller: Caller, datastore: str, read: Callable[[DatastorePlan], Awaitable[T]]
-    ) -> T:
-        for _ in range(REPLANS):
-            plan = await self._definitions.for_records(caller.workspace_id, frozenset([datastore]))
-            found = plan.datastores[datastore]
-            if found and found.datastore.visible_to(caller):
-                with suppress(Outdated):
-                    return await read(found)
+        self, caller: Caller, name: str, read: Callable[[DatastorePlan], Awaitable[A | NotYet]]
+    ) -> A:
+        async def attempt() -> A | NotYet:
+            plan = await self._definitions.for_records(caller.workspace_id, frozenset([name]))
+            if (found := plan.datastores[name]) and found.datastore.visible_to(caller):
+                if (outcome := await read(found)) is not NotYet.OUTDATED:
+                    return outcome
             elif await self._definitions.is_current(caller.workspace_id, plan):
                 raise not_found("datastore")
             plan.is_outdated = True
-        raise keeps_changing()
+            return NotYet.OUTDATED
+
+        return await until_current(attempt)
 
     def _start(self, address: Address) -> Actor:
         kind, workspace_id, _ = address
         if kind == "reader":
             return ReaderActor(self._resources.database, workspace_id)
-        committer = Committer(self._resources, workspace_id, is_owner=kind == "datastore")
+        committer = Committer(self._resources, workspace_id, is_shared=kind == "datastore")
         return FunctionActor(committer) if kind == "function" else committer
 
 
@@ -268,5 +261,10 @@ def _weight(run: LastRun) -> int:
     return 1024 + 2 * (len(run.stdin) + len(run.output_text)) + len(run.logs)
 
 
-def keeps_changing() -> GreenroomError:
-    return overloaded("The definitions that this request uses keep changing.")
+async def until_current(attempt: Callable[[], Awaitable[A | NotYet]]) -> A:
+    """Makes the attempt again for as long as the definitions that it planned on prove outdated."""
+    for _ in range(REPLANS):
+        if not isinstance(outcome := await attempt(), NotYet):
+            return outcome
+        assert outcome is NotYet.OUTDATED
+    raise overloaded("The definitions that this request uses keep changing.")

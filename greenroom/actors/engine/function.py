@@ -7,7 +7,7 @@ from itertools import takewhile
 import trio
 
 from greenroom.actors.engine.committer import Committer
-from greenroom.actors.mailbox import Batch, Envelope
+from greenroom.actors.mailbox import Envelope, InHand
 
 PARALLEL_RUNS = min(os.cpu_count() or 1, 4)
 # After this the rest go back to the mailbox, which turns away those that have waited too long.
@@ -19,13 +19,13 @@ class FunctionActor:
         self._committer = committer
         self._is_slow = False
 
-    async def serve(self, envelopes: Batch) -> None:
+    async def serve(self, envelopes: InHand) -> None:
         # A second thread speeds up a module's run, but not Python's work around it.
         if self._is_slow and (pure := list(takewhile(_is_pure, envelopes))):
             await self._serve_side_by_side(iter(pure))
         else:
             await self._committer.serve(envelopes)
-            self._is_slow = self._committer.strategy.has_slow_jobs
+            self._is_slow = self._committer.policy.has_slow_jobs
 
     async def _serve_side_by_side(self, waiting: Iterator[Envelope]) -> None:
         """These need no order, so no thread waits for the run of another."""
@@ -36,7 +36,7 @@ class FunctionActor:
         async def work() -> None:
             for envelope in waiting:
                 await self._committer.rehearse(envelope.message)
-                self._is_slow = self._committer.strategy.has_slow_jobs
+                self._is_slow = self._committer.policy.has_slow_jobs
                 rehearsed.append(envelope)
                 async with committing:
                     wave, rehearsed[:] = rehearsed[:], []
@@ -51,4 +51,4 @@ class FunctionActor:
 
 
 def _is_pure(envelope: Envelope) -> bool:
-    return not envelope.message.function.uses_datastores
+    return not envelope.message.call.function.uses_datastores

@@ -1,54 +1,117 @@
-"""Playing a wave on a thread, and loading what its jobs read."""
+"""The one loop that gives waves and queries the rows that they lack, and the sources of those rows.
 
-from collections.abc import Iterable
+The server loads from its database, `greenroom run` from sample records, and a replay from what a
+kept call was given. The work is the same in all three, and never knows which it is.
+"""
 
-from greenroom.actors.engine.resources import WaveResources
-from greenroom.runtime.engine.contention import Strategy
-from greenroom.runtime.engine.keys import ReadKey
-from greenroom.runtime.engine.wave import Wave
-from greenroom.runtime.keys import RevisionKey
-from greenroom.runtime.queries.scans import SearchKey
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import trio
+
+from greenroom.runtime.calls.replay import NotRecorded
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.engine.cache import RecordCache
+from greenroom.runtime.engine.commit import Commit
+from greenroom.runtime.engine.job import Job
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import Terms
+from greenroom.runtime.engine.wave import Needs, Wave
+from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.keys import DatastoreKey, Values
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.queries.scans import Fetch, Loaded, Scanned, ScannedRow, SearchKey, Tally
+from greenroom.runtime.records import RecordKey
 from greenroom.storage.engine.database import Reader
-from greenroom.storage.transactions.read_set import load_read_set
-from greenroom.storage.transactions.scans import load_with_searches
+from greenroom.storage.rows.scans import load_with_searches
+
+T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
+
+OnThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
-class Player:
-    def __init__(self, resources: WaveResources, workspace_id: str, strategy: Strategy) -> None:
-        self._resources = resources
-        self._workspace_id = workspace_id
-        self._strategy = strategy
+class Work(Protocol[T_co]):
+    is_brief: bool  # Whether its next `advance` may run on the event loop.
 
-    async def play(self, wave: Wave, reader: Reader) -> Wave:
-        """Gives a whole wave of at least the first job, though perhaps not this very one."""
-        await self._finish(wave, reader)
-        self._strategy.measure(wave)
-        if self._strategy.doubts(wave):
-            return await self.correct(wave, reader, wave.guessed)
-        return wave
+    def advance(self) -> Needs | T_co: ...
 
-    async def correct(self, wave: Wave, reader: Reader, keys: Iterable[ReadKey]) -> Wave:
-        """Loads these keys of a whole wave, and plays it again if any was not as it thought."""
-        corrected = wave.corrected(
-            await load_read_set(reader, self._workspace_id, _with_revisions(wave, keys))
-        )
-        if corrected is not wave:
-            await self._finish(corrected, reader)
-        return corrected
-
-    async def _finish(self, wave: Wave, reader: Reader) -> None:
-        while missing := await self._advance(wave):
-            searched = [key for key in missing if isinstance(key, SearchKey)]
-            keys = [key for key in missing if not isinstance(key, SearchKey)]
-            keys = _with_revisions(wave, [*keys, *self._strategy.likely_needed(wave)])
-            wave.learn(*await load_with_searches(reader, self._workspace_id, keys, searched))
-
-    async def _advance(self, wave: Wave) -> set[ReadKey | SearchKey]:
-        if wave.terms.deadline is not None:
-            return await self._resources.locked_threads.run(wave.advance)
-        async with self._resources.thread_shares[self._workspace_id]:
-            return await self._resources.threads.run(wave.advance)
+    def learn(self, loaded: Values, scanned: Loaded) -> None: ...
 
 
-def _with_revisions(wave: Wave, keys: Iterable[ReadKey]) -> list[ReadKey]:
-    return [*keys, *map(RevisionKey, wave.datastores)]
+class Source(Protocol):
+    async def load(self, needs: Needs) -> tuple[Values, Loaded]:
+        """All of one instant."""
+
+
+async def complete(work: Work[T], source: Source, on_thread: OnThread) -> T:
+    while True:
+        step: Needs | T = work.advance() if work.is_brief else await on_thread(work.advance)
+        if not isinstance(step, Needs):
+            return step
+        if step.keys or step.scans:
+            work.learn(*await source.load(step))
+        else:
+            await trio.lowlevel.checkpoint()
+
+
+async def execute_alone(
+    job: Job[Any],
+    source: "SampleSource | JournalSource",
+    limits: Limits,
+    on_thread: OnThread,
+) -> Commit:
+    """In a wave that is never committed. Raises the job's error."""
+    while True:
+        cache = RecordCache()
+        cache.values = dict(source.rows)  # No commit will check a guess, so it must not need any.
+        cache.revisions = dict.fromkeys(job.plan.datastores)
+        commit = await complete(Wave([job], cache, Terms(limits, Clock())), source, on_thread)
+        if isinstance(outcome := commit.outcomes[job], GreenroomError):
+            raise outcome
+        if not isinstance(outcome, NotYet):
+            return commit
+        job.setbacks += (outcome,)
+
+
+class DatabaseSource(NamedTuple):
+    reader: Reader
+    workspace_id: str
+
+    async def load(self, needs: Needs) -> tuple[Values, Loaded]:
+        return await load_with_searches(self.reader, self.workspace_id, needs.keys, needs.scans)
+
+
+class SampleSource(NamedTuple):
+    """These records and nothing else. They have no indexes."""
+
+    rows: Values
+
+    async def load(self, needs: Needs) -> tuple[Values, Loaded]:
+        loaded = {key: self.rows.get(key) for key in needs.keys}
+        return loaded, {scan: self._scanned(scan) for scan in needs.scans}
+
+    def _scanned(self, scan: SearchKey) -> Scanned | int:
+        assert not isinstance(scan, Fetch)  # Each record comes with its scan, however large.
+        rows = [
+            ScannedRow(place.key, place.key, record, len(record.data), False)
+            for place, record in self.rows.items()
+            if isinstance(place, RecordKey)
+            and (place.datastore, place.owner) == (scan.datastore, scan.owner)
+            and scan.low <= place.key < scan.high
+        ]
+        if isinstance(scan, Tally):
+            return len(rows)
+        return Scanned(sorted(rows, key=lambda row: row.key, reverse=scan.is_backwards), True)
+
+
+class JournalSource(NamedTuple):
+    """What a kept call read. Of any other row it cannot even tell that it was absent."""
+
+    rows: Values
+
+    async def load(self, needs: Needs) -> tuple[Values, Loaded]:
+        wanted = (key for key in needs.keys if isinstance(key, DatastoreKey))
+        if needs.scans or not all(key in self.rows for key in wanted):
+            raise NotRecorded
+        return {key: self.rows.get(key) for key in needs.keys}, {}

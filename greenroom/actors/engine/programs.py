@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from cachetools import LRUCache, TTLCache
 
 from greenroom.actors.engine.interpreters import PATIENCE_SECONDS, InterpreterPreparer
-from greenroom.runtime.engine.wave import Programs
+from greenroom.runtime.engine.transaction import Programs
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.runs import Program

@@ -1,8 +1,8 @@
 """Reads of single records. They wait for no write, and those that arrive together share a query."""
 
-from greenroom.actors.mailbox import Batch
+from greenroom.actors.mailbox import InHand
 from greenroom.storage.engine.database import Database
-from greenroom.storage.transactions.read_set import load_read_set
+from greenroom.storage.rows.loading import load_rows
 
 READS_PER_QUERY = 64  # At most 32 MiB of the largest records.
 
@@ -14,9 +14,9 @@ class ReaderActor:
         self._database = database
         self._workspace_id = workspace_id
 
-    async def serve(self, envelopes: Batch) -> None:
+    async def serve(self, envelopes: InHand) -> None:
         reads = envelopes[:READS_PER_QUERY]
         wanted = [key for envelope in reads for key in envelope.message]
-        found = await load_read_set(self._database, self._workspace_id, wanted)
+        found = await load_rows(self._database, self._workspace_id, wanted)
         for envelope in reads:
             envelope.answer({key: found[key] for key in envelope.message})

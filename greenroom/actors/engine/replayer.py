@@ -1,14 +1,17 @@
-"""Replaying a function's kept calls. They join no wave, so no caller waits behind them."""
+"""Replaying a function's kept calls. Each has a wave to itself, so no caller waits behind it."""
 
 from contextlib import suppress
+from typing import cast
 
 import trio
 
+from greenroom.actors.engine.loader import JournalSource, execute_alone
 from greenroom.actors.engine.programs import ProgramCache
 from greenroom.actors.engine.resources import WaveResources
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.calls.replay import NotRecorded, difference_in
-from greenroom.runtime.documents import encode
+from greenroom.runtime.calls.invocation import Output
+from greenroom.runtime.calls.replay import Kept, NotRecorded, ReplayJob, difference_in
+from greenroom.runtime.documents import decode, encode
 from greenroom.runtime.errors import CallFailed, GreenroomError, invalid
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.runs import Program
@@ -59,11 +62,16 @@ class Replayer:
             if call.version not in plans:
                 first = await require_function(database, admin, id, call.version)
                 plans[call.version] = self._plan(first)
+            made_by = plans[call.version]
             with suppress(NotRecorded):
                 async with resources.thread_shares[workspace_id]:
-                    difference = await resources.threads.run(
-                        difference_in, call, plans[call.version], plan, program, resources.limits
-                    )
+                    on_thread = resources.threads.run
+                    kept = Kept(call, await on_thread(decode, call.input), call.seed, made_by)
+                    job = await on_thread(ReplayJob, kept, plan, program, resources.limits)
+                    source = JournalSource(job.rows)
+                    commit = await execute_alone(job, source, resources.limits, on_thread)
+                    outcome = cast(Output | CallFailed, commit.outcomes[job])
+                    difference = await on_thread(difference_in, call, made_by, plan, outcome)
                 if difference is None:
                     same += 1
                     continue

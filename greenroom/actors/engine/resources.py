@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from greenroom.actors.effects.event_watch import EventWatch
+from greenroom.actors.engine.event_watch import EventWatch
 from greenroom.actors.metrics import Metrics
 from greenroom.runtime.calls.call import Call
 from greenroom.runtime.clock import Clock
@@ -24,6 +24,7 @@ class WaveResources:
     event_watch: EventWatch
     threads: Threads
     locked_threads: Threads  # Apart, so that no wave waits for a thread while it holds locks.
+    loop_seconds: float  # See `Terms`.
     on_call: OnCall | None = None
     # A quarter of the threads, so that one workspace's slow modules leave the others theirs.
     thread_shares: SlotsByKey = field(default_factory=lambda: SlotsByKey(8, "a thread"))

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from greenroom.actors.mailbox import Envelope
 from greenroom.actors.supervisor import Address, Supervisor
-from greenroom.runtime.access.audit import AuditBuffer
+from greenroom.runtime.access.audit import new_usage
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import DAY_MS
-from greenroom.storage.access.audit import audit_queries
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.statements import Statements
+from greenroom.storage.rows.audit import SQL as AUDIT
 
 SQL = Statements("knowledge/quota")
 
@@ -39,7 +39,7 @@ class SearchQuota:
     async def serve(self, envelopes: Sequence[Envelope]) -> None:
         charges: list[_Charge] = [envelope.message for envelope in envelopes]
         ids = {id for charge in charges for id in charge.workspace_ids}
-        audit = AuditBuffer()
+        usage = []
         lock = {locks.searches(charges[0].caller.account_id): True}
         async with self._database.transaction(lock) as transaction:
             day, elapsed_ms = divmod(self._clock.now_ms(), DAY_MS)
@@ -52,10 +52,10 @@ class SearchQuota:
                     continue
                 for id in workspace_ids:
                     used[id] += 1
-                    audit.count(replace(caller, workspace_id=id), "retrieval", name)
-            if audit.usage:
+                    usage.append(new_usage(replace(caller, workspace_id=id), "retrieval", name))
+            if usage:
                 counts = SQL.put_counts(rows=[(id, day, used[id]) for id in used])
-                await transaction.execute(counts, *audit_queries(audit))
+                await transaction.execute(counts, AUDIT.insert_usage(rows=usage))
         for envelope in envelopes:
             envelope.answer(None)
 

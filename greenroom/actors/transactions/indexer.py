@@ -14,7 +14,7 @@ from greenroom.storage.clearings import LEASE_MS
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.engine.waiting import Threads
-from greenroom.storage.transactions.commit import writing_locks
+from greenroom.storage.rows.revisions import writing_locks
 from greenroom.storage.transactions.indexes import SQL, IndexKey, indexes_of, take_step
 
 log = logging.getLogger("greenroom.housekeeping")

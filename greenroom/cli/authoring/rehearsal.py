@@ -1,16 +1,17 @@
-"""One call, played by the server's own wave on fixture records in place of a database."""
+"""One call, executed by the server's own engine on sample records in place of a database."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from greenroom.actors.engine.loader import JournalSource, SampleSource, execute_alone
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.calls.call import Call
 from greenroom.runtime.calls.invocation import Output, read_output
-from greenroom.runtime.calls.replay import input_for
+from greenroom.runtime.calls.replay import Kept, NotRecorded, ReplayJob
+from greenroom.runtime.calls.requested import CallJob
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.documents import (
     JsonObject,
@@ -18,20 +19,17 @@ from greenroom.runtime.documents import (
     canonical,
     decode,
     encode,
-    encode_sorted,
 )
 from greenroom.runtime.effects.events import SEQUENCE_COUNTER, EventKey
 from greenroom.runtime.effects.schedules import ScheduleKey
-from greenroom.runtime.engine.cache import Snapshot
-from greenroom.runtime.engine.keys import ReadSet, WriteSet
-from greenroom.runtime.engine.wave import Again, Terms, Wave
+from greenroom.runtime.engine.commit import Commit
+from greenroom.runtime.engine.job import Job
 from greenroom.runtime.errors import CallFailed, invalid
 from greenroom.runtime.ids import new_id
+from greenroom.runtime.keys import Key, Values
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.queries.scans import Fetch, Scanned, ScannedRow, SearchKey, Tally
 from greenroom.runtime.records import SHARED, CounterKey, RecordKey, StoredRecord
 from greenroom.runtime.runs import Budget, Program, Run, World
-from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
     Function,
@@ -41,7 +39,7 @@ from greenroom.runtime.transactions.functions import (
 )
 from greenroom.runtime.transactions.journal import KeptCall
 from greenroom.runtime.transactions.pitfalls import first_pitfall
-from greenroom.runtime.transactions.plans import DatastorePlan, FunctionPlan, Plan
+from greenroom.runtime.transactions.plans import FunctionPlan, Plan, plain_datastore
 from greenroom.runtime.transactions.reads import CounterLookup, Lookup, QueryLookup
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.transactions.worlds import new_seed, world_of
@@ -111,53 +109,63 @@ class Rehearsal:
                 now = given
             case _:
                 now = Clock().now_ms()
-        return self._on_input(canonical(encode(document)), now, new_seed(self._plan.function))
+        function, stdin = self._plan.function, canonical(encode(document))
+        run = self.run(stdin, self._plan.budget, world_of(function, now, new_seed(function)))
+        return self._of_run(stdin, run.failure or read_output(run.output, self._plan, self._limits))
 
-    def _on_input(self, stdin: bytes, now: int, seed: str | None) -> Report:
-        run = self.run(stdin, self._plan.budget, world_of(self._plan.function, now, seed))
-        output = run.failure or read_output(run.output, self._plan, self._limits)
-        if isinstance(output, Exception):
-            return self._failure(output.code, output.details)
-        return self._success(decode(stdin), output, [dict(each) for each in output.operations])
+    def _of_run(self, stdin: bytes, outcome: Output | CallFailed) -> Report:
+        if isinstance(outcome, CallFailed):
+            return self._failure(outcome.code, outcome.details)
+        return self._success(decode(stdin), outcome, [dict(each) for each in outcome.operations])
 
     def on_kept_call(self, call: KeptCall, first: Function) -> Report:
         """`first` is the version that made it. Raises `NotRecorded`."""
-        kept = call.input or {"arguments": call.arguments}
         made_by = FunctionPlan(first, first, STAMP, self._limits)
+        kept = Kept(call, call.input or {"arguments": call.arguments}, call.seed or None, made_by)
+        job = ReplayJob(kept, self._plan, cast(Program, self), self._limits)
         try:
-            document = input_for(self._plan, call, kept, made_by, self._limits)
-        except CallFailed as failure:
-            return self._failure(failure.code, failure.details)
-        self._reads = [
-            f"{name}: {as_text(read)}" for name, read in document.get("reads", {}).items()
-        ]
-        return self._on_input(encode_sorted(document), call.at, call.seed or None)
+            outcome = self._execute(job, JournalSource(job.rows)).outcomes[job]
+        except NotRecorded:
+            raise NotRecorded(job.last_read) from None
+        if run := job.invocation.last:
+            reads = decode(run.stdin).get("reads", {})
+            self._reads = [f"{name}: {as_text(read)}" for name, read in reads.items()]
+        return self._of_run(run.stdin if run else b"", cast(Output | CallFailed, outcome))
 
     def on_arguments(
         self, arguments: JsonObject, records: JsonObject, person: str | None
     ) -> Report:
         function, caller = self._plan.function, Caller("", "admin")
-        datastores = {name: _plain_datastore(name) for name in function.datastores}
+        datastores = {name: plain_datastore(name) for name in function.datastores}
         targets = {name: self._plain_target(name) for name in function.schedules}
-        call = Call(
+        job = CallJob(
             CallContext(caller.for_person(person) if person else caller),
             Plan({function.name: self._plan}, datastores, function.writes, targets),
             canonical(encode(arguments)),
             {"name": function.tool_name, "debug": True},  # Its author may see all details.
         )
-        fixtures = _as_read_set(records)
-        while isinstance(answer := (wave := self._play(call, fixtures)).outcomes[call], Again):
-            call.prepare_retry(answer)
-        self._reads = [*_as_reads(function, call.invocation.lookups, records)]
-        if isinstance(answer, Exception):
-            raise answer
-        assert isinstance(answer, ToolCall)
+        job.programs = {self._plan.module: cast(Program, self)}
+        commit = self._execute(job, SampleSource(_as_rows(records)))
+        answer, invocation = cast(ToolCall, commit.outcomes[job]), job.call.invocation
+        self._reads = [*_as_reads(function, invocation.lookups, records)]
         if answer.error_code:
             return self._failure(answer.error_code, answer.text)
-        last = call.invocation.last
-        assert last and isinstance(last.outcome, Output)
-        operations = _as_operations(wave.changes) + _unschedules(call, wave)
-        return self._success(call.invocation.document, last.outcome, operations)
+        output = invocation.last and invocation.last.outcome
+        assert isinstance(output, Output)
+        operations = _as_operations(commit.writes) + _unschedules(output, commit.writes)
+        return self._success(invocation.document, output, operations)
+
+    def _execute(self, job: Job[Any], source: SampleSource | JournalSource) -> Commit:
+        """Neither source ever waits, so this needs no event loop, and also works inside one."""
+
+        async def here(work: Callable[[], Any]) -> Any:
+            return work()
+
+        try:
+            execute_alone(job, source, self._limits, here).send(None)
+        except StopIteration as finished:
+            return cast(Commit, finished.value)
+        raise AssertionError("it waited")
 
     def _plain_target(self, name: str) -> FunctionPlan:
         """Only the server knows what it takes, so here it takes anything. Its id is its name."""
@@ -166,14 +174,6 @@ class Rehearsal:
             self._plan.function, id=name, name=name, internal=True, parameters=anything
         )
         return FunctionPlan(target, target, STAMP, self._limits)
-
-    def _play(self, call: Call, fixtures: ReadSet) -> Wave:
-        call.programs = {self._plan.module: cast(Program, self)}
-        wave = Wave([call], Snapshot(fixtures), Terms(self._limits, Clock()))
-        while missing := wave.advance():
-            searched = {k: _search(k, fixtures) for k in missing if isinstance(k, SearchKey)}
-            wave.learn({k: None for k in missing if not isinstance(k, SearchKey)}, searched)
-        return wave
 
     def _success(self, input: JsonObject, output: Output, operations: list[JsonObject]) -> Report:
         report, rule = self._report(output.result, operations), self._approval
@@ -210,35 +210,16 @@ class Rehearsal:
         )
 
 
-def _plain_datastore(name: str) -> DatastorePlan:
-    return DatastorePlan(Datastore(name, None, None, None, False, 0, 0), STAMP)
-
-
-def _as_read_set(records: JsonObject) -> ReadSet:
-    read_set: ReadSet = {}
+def _as_rows(records: JsonObject) -> Values:
+    rows: Values = {}
     for datastore, by_key in records.items():
         if not (isinstance(by_key, dict) and all(isinstance(d, dict) for d in by_key.values())):
             shape = f'{{"{datastore}": {{"a key": {{its data}}}}}}'
             raise invalid("records", f"The fixture records must have the shape {shape}.")
         for key, data in by_key.items():
             stored = StoredRecord(new_id("dsr"), 1, as_text(data), 0, 0)
-            read_set[RecordKey(datastore, SHARED, key)] = stored
-    return read_set
-
-
-def _search(key: SearchKey, fixtures: ReadSet) -> Scanned | int:
-    """Fixtures have no indexes, and each comes with its scan."""
-    assert not isinstance(key, Fetch)
-    rows = [
-        ScannedRow(place.key, place.key, record, len(record.data), False)
-        for place, record in fixtures.items()
-        if isinstance(place, RecordKey)
-        and (place.datastore, place.owner) == (key.datastore, key.owner)
-        and key.low <= place.key < key.high
-    ]
-    if isinstance(key, Tally):
-        return len(rows)
-    return Scanned(sorted(rows, key=lambda row: row.key, reverse=key.is_backwards), is_all=True)
+            rows[RecordKey(datastore, SHARED, key)] = stored
+    return rows
 
 
 def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) -> Iterator[str]:
@@ -259,21 +240,19 @@ def _as_reads(function: Function, lookups: list[Lookup], records: JsonObject) ->
             yield f"{read['as']}: {read['datastore']}/{key}{absent}"
 
 
-def _unschedules(call: Call, wave: Wave) -> list[JsonObject]:
-    """No fixture holds a schedule, so these have changed nothing."""
-    output = call.invocation.last and call.invocation.last.outcome
-    assert isinstance(output, Output)
+def _unschedules(output: Output, writes: Mapping[Key, Any]) -> list[JsonObject]:
+    """No sample holds a schedule, so these have changed nothing."""
     return [
         dict(each)
         for each in output.operations
         if each["op"] == "unschedule"
-        and not wave.changes.get(ScheduleKey(each["datastore"], each["key"]))
+        and not writes.get(ScheduleKey(each["datastore"], each["key"]))
     ]
 
 
-def _as_operations(changes: WriteSet) -> list[JsonObject]:
+def _as_operations(writes: Mapping[Key, Any]) -> list[JsonObject]:
     operations: list[JsonObject] = []
-    for key, value in changes.items():
+    for key, value in writes.items():
         if isinstance(key, CounterKey) and key.name != SEQUENCE_COUNTER:
             place = {"datastore": key.datastore, "counter": key.name}
             operations.append({"op": "counter", **place, "value": value})

@@ -133,32 +133,50 @@ def entries_in(
     return list(islice(wanted, most))
 
 
-class AuditBuffer:
-    """Rows that wait for the commit of the change that they describe."""
+class NewEntry(Struct, frozen=True, array_like=True, gc=False):
+    """An audit entry that waits for the commit of the change that it describes."""
 
-    __slots__ = ("entries", "late", "usage")
+    workspace_id: str
+    id: str
+    event: str | None
+    key_id: str | None
+    request_id: str
+    at: int
+    detail: str
+    changes: str | None
 
-    def __init__(self) -> None:
-        self.entries: list[tuple[object, ...]] = []
-        self.late: list[tuple[object, ...]] = []
-        self.usage: list[tuple[object, ...]] = []
 
-    def record(
-        self,
-        caller: Caller,
-        request_id: str,
-        event: str | None,
-        detail: JsonObject,
-        changes: Sequence[RecordChange] = (),
-    ) -> None:
-        row_id, at = dated_id(AUDIT_PREFIX)
-        content = (as_text(detail), as_text(changes) if changes else None)
-        self.entries.append(
-            (caller.workspace_id, row_id, event, caller.key_id, request_id, at, *content)
-        )
-        if event == "function.called" and not row_id.startswith(half_minute_of(detail["call_id"])):
-            self.late.append((caller.workspace_id, detail["call_id"], row_id))
+class LateEntry(Struct, frozen=True, array_like=True, gc=False):
+    """Leads from a call's id to an entry of it that is outside the id's half minute."""
 
-    def count(self, caller: Caller, kind: str, name: str) -> None:
-        row_id, at = dated_id(USAGE_PREFIX)
-        self.usage.append((caller.workspace_id, row_id, kind, name, caller.key_id, at))
+    workspace_id: str
+    call_id: str
+    audit_id: str
+
+
+class NewUsage(Struct, frozen=True, array_like=True, gc=False):
+    workspace_id: str
+    id: str
+    kind: str
+    name: str
+    key_id: str | None
+    at: int
+
+
+def new_entry(
+    caller: Caller,
+    request_id: str,
+    event: str | None,
+    detail: JsonObject,
+    changes: Sequence[RecordChange] = (),
+) -> NewEntry:
+    id, at = dated_id(AUDIT_PREFIX)
+    listed = as_text(changes) if changes else None
+    return NewEntry(
+        caller.workspace_id, id, event, caller.key_id, request_id, at, as_text(detail), listed
+    )
+
+
+def new_usage(caller: Caller, kind: str, name: str) -> NewUsage:
+    id, at = dated_id(USAGE_PREFIX)
+    return NewUsage(caller.workspace_id, id, kind, name, caller.key_id, at)

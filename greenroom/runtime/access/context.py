@@ -5,6 +5,7 @@ from msgspec import Struct
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import forbidden, idempotency_conflict
 from greenroom.runtime.ids import DAY_MS, current_request_id, now_us
+from greenroom.runtime.keys import Key
 
 ANSWER_LIFETIME_MS = DAY_MS
 # A person's mark while their erasure takes its steps. All work for them counts as earlier.
@@ -13,7 +14,7 @@ BEING_ERASED = 2**62
 RETRY_KEY_PREFIX = "greenroom-retry-"
 
 
-class AnswerKey(Struct, frozen=True, cache_hash=True, gc=False):
+class AnswerKey(Key, frozen=True):
     """An idempotency key in its caller's scope. Its value is a `StoredAnswer`."""
 
     key_id: str
@@ -40,7 +41,7 @@ def answer_in(stored: StoredAnswer | None, request_fingerprint: str, now: int) -
     return stored.answer
 
 
-class ErasureKey(Struct, frozen=True, cache_hash=True, gc=False):
+class ErasureKey(Key, frozen=True):
     """Its value is the microsecond of the person's latest erasure."""
 
     person_fingerprint: str

@@ -1,1 +1,8 @@
-"""The jobs: calls of functions, direct writes, timers and decisions on approvals."""
+"""The engine's jobs, which are made from the few steps that `call.Call` offers.
+
+requested.py   a caller's call: idempotency, run, apply, approval, record
+timers.py      a timer's run
+deciding.py    approving, rejecting and ending a request for approval
+batch.py       direct writes, with their write functions
+replay.py      a version on the input of a kept call
+"""

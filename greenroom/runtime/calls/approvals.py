@@ -1,32 +1,45 @@
-"""Reading and changing requests for approval in a job's overlay.
+"""Reading and changing requests for approval in a job's transaction.
 
-Each change writes to the wave's audit, which is never discarded. So it comes after all of a job's
-reads, and after anything else that could refuse the job.
+After a miss these methods go on as if the row were absent, which is harmless: the wave drops all
+that the job then does.
 """
 
 from typing import Any
 
 from msgspec.structs import replace
 
+from greenroom.runtime.access.audit import new_entry
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.documents import as_text
-from greenroom.runtime.effects.approvals import ApprovalKey, Binding, Status, StoredApproval
-from greenroom.runtime.effects.events import DECIDED, REQUESTED
-from greenroom.runtime.engine.job import Job
-from greenroom.runtime.engine.wave import Overlay
+from greenroom.runtime.effects.approvals import (
+    ApprovalKey,
+    Binding,
+    NewRequestKey,
+    Status,
+    StoredApproval,
+)
+from greenroom.runtime.effects.events import DECIDED, REQUESTED, StoredEvent
+from greenroom.runtime.engine.job import Footprint
+from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed
-from greenroom.runtime.operations.events import Emitter
+from greenroom.runtime.ids import new_id
+from greenroom.runtime.operations.events import put_event
 from greenroom.runtime.transactions.approval_answers import answer_of
 from greenroom.runtime.transactions.tools import ToolCall
 
 
+def with_approvals(footprint: Footprint) -> Footprint:
+    """For a job that may make or end a request, which changes how many are pending."""
+    return Footprint(footprint.reads, [*footprint.writes, *_counts(None)])
+
+
 class Requests:
-    def __init__(self, job: Job[Any], overlay: Overlay, by: CallContext | None = None) -> None:
+    def __init__(self, tx: Transaction, by: CallContext | None = None) -> None:
         """The audit names `by`, or else the job's own caller."""
-        self._overlay = overlay
-        self._plan = job.plan
-        self._by = by or job.context
+        self._tx = tx
+        self._plan = tx.job.plan
+        self._by = by or tx.job.context
 
     def get(self, id: str) -> StoredApproval | None:
         request: StoredApproval | None = self._read(ApprovalKey("request", id))
@@ -52,28 +65,26 @@ class Requests:
             request = self.end_overdue(request)
         return answer_of(binding, request)
 
-    def require_room(self, person: str | None) -> None:
-        overlay, limits = self._overlay, self._overlay.limits
-        overlay.require(counts := _counts(person))
-        if overlay.get(counts[0]) >= (most := limits.pending_approvals):
+    def lack_of_room(self, person: str | None) -> CallFailed | None:
+        limits = self._tx.limits
+        pending = [self._read(count) or 0 for count in _counts(person)]
+        if pending[0] >= (most := limits.pending_approvals):
             full = f"{most} calls wait for one already (the limit pending_approvals)"
-        elif person and overlay.get(counts[1]) >= (most := limits.pending_approvals_per_person):
+        elif person and pending[1] >= (most := limits.pending_approvals_per_person):
             full = f"{most} of this user's wait already (the limit pending_approvals_per_person)"
         else:
-            return
-        raise CallFailed(
+            return None
+        return CallFailed(
             "quota_exceeded",
             f"This call needs a person's approval, and {full}. Nothing was written or asked for.",
             f"it needs approval, and {full}",
         )
 
     def add(self, request: StoredApproval) -> None:
-        """After `require_room`."""
-        changes = self._overlay.changes
         if self._added(request.fingerprint) is None:
-            changes[ApprovalKey("added", request.fingerprint)] = request
+            self._tx.put(NewRequestKey(request.fingerprint), request)
         for count in _counts(request.person):
-            changes[count] = self._overlay.get(count) + 1
+            self._tx.put(count, (self._read(count) or 0) + 1)
         self._store(request, "approval.requested")
         self._emit(request, REQUESTED)
 
@@ -95,7 +106,7 @@ class Requests:
             status=status,
             reason=reason,
             answer=answer and as_text(answer),
-            ended_at=min(self._overlay.now, request.expires_at),
+            ended_at=min(self._tx.now, request.expires_at),
             arguments="{}",  # It will not run again, so nobody's data is kept for that.
             operations="[]",
             seed=None,
@@ -108,20 +119,17 @@ class Requests:
         return self.end(request, "expired" if request.status == "pending" else request.status)
 
     def _added(self, fingerprint: str) -> StoredApproval | None:
-        added: StoredApproval | None = self._overlay.left_by_others(
-            ApprovalKey("added", fingerprint)
-        )
+        added: StoredApproval | None = self._tx.note(NewRequestKey(fingerprint))
         return added
 
     def _is_overdue(self, request: StoredApproval) -> bool:
-        return request.is_overdue(self._overlay.now)
+        return request.is_overdue(self._tx.now)
 
     def _read(self, key: ApprovalKey) -> Any:
-        self._overlay.require([key])
-        return self._overlay.get(key)
+        return self._tx.get(key) if self._tx.fetch([key]) else None
 
     def _store(self, request: StoredApproval, event: str) -> None:
-        self._overlay.changes[ApprovalKey("request", request.id)] = request
+        self._tx.put(ApprovalKey("request", request.id), request)
         detail = {
             "approval_id": request.id,
             "name": request.function,
@@ -131,14 +139,17 @@ class Requests:
         caller = self._by.caller
         if request.status in ("expired", "cancelled"):  # Not the doing of whoever noticed.
             caller = Caller("", "admin", caller.workspace_id)
-        self._overlay.audit.record(caller, self._by.request_id, event, detail)
+        self._tx.append(new_entry(caller, self._by.request_id, event, detail))
 
     def _emit(self, request: StoredApproval, type: str) -> None:
         if self._plan.datastores.get(request.datastore):  # It can go once a request is cancelled.
             data = {"approval_id": request.id, "function": request.function}
-            Emitter(request.function, request.call_id).emit(
-                self._overlay, request.datastore, type, as_text(data | {"status": request.status})
+            text, origin = (
+                as_text(data | {"status": request.status}),
+                (request.function, request.call_id),
             )
+            event = StoredEvent(new_id("evt"), type, self._tx.now, *origin, text)
+            put_event(self._tx, request.datastore, event)
 
 
 def _counts(person: str | None) -> list[ApprovalKey]:

@@ -5,14 +5,16 @@ from functools import partial
 
 from msgspec import convert
 
+from greenroom.runtime.access.audit import new_entry
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.access.visibility import Visibility
+from greenroom.runtime.calls.idempotency import earlier_answer, keep_answer
 from greenroom.runtime.calls.invocation import Invocation
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.engine.job import A, Job
-from greenroom.runtime.engine.keys import ReadKey
-from greenroom.runtime.engine.wave import Overlay
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import (
     CallFailed,
     ErrorCode,
@@ -22,11 +24,13 @@ from greenroom.runtime.errors import (
     not_found,
 )
 from greenroom.runtime.ids import new_id
-from greenroom.runtime.operations.table import Reason, Refused, TooMuchWork, Writer
-from greenroom.runtime.records import SHARED, CounterKey, Record, RecordKey, StoredRecord
-from greenroom.runtime.transactions.datastores import BatchResult, Operation, OperationResult
+from greenroom.runtime.operations.table import KINDS, Operation, TooMuchWork, apply
+from greenroom.runtime.operations.writer import Reason, Refused, Writer
+from greenroom.runtime.records import SHARED, Record, RecordKey, StoredRecord
+from greenroom.runtime.transactions.datastores import BatchResult, OperationResult
 from greenroom.runtime.transactions.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.worlds import new_seed
+from greenroom.runtime.weights import LIGHT, weight_of
 
 _BATCH_ERRORS: dict[Reason, ErrorCode] = {
     "denied": "denied_by_policy",
@@ -39,7 +43,10 @@ _RECORD_ERRORS: dict[Reason, ErrorCode] = _BATCH_ERRORS | {"condition": "precond
 class _DirectWrite(Job[A]):
     def __init__(self, context: CallContext, plan: Plan, operations: Sequence[Operation]) -> None:
         super().__init__(context, plan)
+        # Write functions and indexes multiply what each operation costs.
+        self.is_small = not (plan.functions or plan.indexes) and weight_of(operations) < LIGHT // 4
         self._operations = operations
+        self._record_ids: dict[int, str] = {}
         self._guard_runs: dict[int, Invocation] = {}
         self._guard_ms: dict[int, int] = {}  # How long the last run for each operation took.
         self._datastores: dict[str, DatastorePlan] = {
@@ -48,24 +55,19 @@ class _DirectWrite(Job[A]):
             if (found := plan.datastores[name]) and found.datastore.visible_to(context.caller)
         }
 
-    def _write(self, overlay: Overlay) -> list[OperationResult]:
+    def _write(self, tx: Transaction) -> list[OperationResult] | NotYet:
         caller = self.context.caller
-        targets: list[ReadKey] = []
         for index, operation in enumerate(self._operations):
-            datastore = operation["datastore"]
-            if operation["op"] == "counter":
-                if caller.person:
-                    raise Refused("denied", index, Problem("a person may not advance a counter."))
-                targets.append(CounterKey(datastore, operation["counter"]))
-            elif operation["op"] in ("put", "delete") and (key := operation.get("key")):
-                targets += (RecordKey(datastore, o, key) for o in {SHARED, caller.person or SHARED})
-        overlay.require(targets)
-        visibility = Visibility(caller.policy, caller.person)
-        writer = Writer(
-            self, overlay, visibility, self._datastores, guard=partial(self._guard, overlay)
-        )
-        results = writer.apply(self._operations)
-        self._audit(overlay, None, {})
+            if operation["op"] == "counter" and caller.person:
+                raise Refused("denied", index, Problem("a person may not advance a counter."))
+            tx.fetch(KINDS[operation["op"]].targets(operation, caller.person))
+        if tx.missing:
+            return NotYet.NEEDS_ROWS
+        visibility, guard = Visibility(caller.policy, caller.person), partial(self._guard, tx)
+        writer = Writer(tx, visibility, self._datastores, self._record_ids, guard=guard)
+        results = apply(writer, self._operations)
+        if writer.audited:
+            tx.append(new_entry(caller, self.context.request_id, None, {}, writer.audited))
         return results
 
     def _may_see_details(self, refusal: Refused) -> bool:
@@ -75,12 +77,12 @@ class _DirectWrite(Job[A]):
 
     def _guard(
         self,
-        overlay: Overlay,
+        tx: Transaction,
         index: int,
         place: RecordKey,
         data: JsonObject | None,
         previous: StoredRecord | None,
-    ) -> JsonObject | None:
+    ) -> JsonObject | NotYet | None:
         name = self._datastores[place.datastore].datastore.write_function
         if name is None:
             return data
@@ -104,21 +106,25 @@ class _DirectWrite(Job[A]):
         # Without the caller's policy: a guard that could be blinded would fail open.
         person = self.context.caller.person if guard.function.runs_as == "caller" else None
         visibility = Visibility(UNRESTRICTED, person, self.plan.missing, guards_write=True)
-        runs, began = invocation.runs, overlay.elapsed_ms(overlay.now)
+        runs, began = invocation.runs, tx.elapsed_ms(tx.now)
         try:
-            output = invocation.output(overlay, visibility)
+            output = invocation.output(tx, visibility)
         except CallFailed as failure:
+            output = failure.fresh()
+        if isinstance(output, NotYet):
+            return output
+        if isinstance(output, CallFailed):
             # Its arguments hold the stored record, which the caller may not be allowed to read.
-            quotes_record = previous and failure.code == "invalid_arguments"
-            public = f"{failure.reason}." if quotes_record else failure.text
-            failed = f"failed ({failure.code}):"
-            raise refusal(f"{failed} {failure.details}", f"{failed} {public}") from None
+            quotes_record = previous and output.code == "invalid_arguments"
+            public = f"{output.reason}." if quotes_record else output.text
+            failed = f"failed ({output.code}):"
+            raise refusal(f"{failed} {output.details}", f"{failed} {public}")
         if invocation.runs > runs:
-            self._guard_ms[index] = overlay.elapsed_ms(overlay.now) - began
+            self._guard_ms[index] = tx.elapsed_ms(tx.now) - began
         run = invocation.last
         assert run
         size = len(run.stdin) + len(output.text)
-        overlay.work.add_run(run.fuel_used, self._guard_ms[index], size)
+        tx.work.add_run(run.fuel_used, self._guard_ms[index], size)
         # `"data": null` lets a delete pass. For a put it is a failed lookup, and must not.
         empty = ("refuse", "data") if data is None else ("refuse",)
         match {key: v for key, v in output.result.items() if v is not None or key not in empty}:
@@ -133,23 +139,25 @@ class _DirectWrite(Job[A]):
         raise refusal('must answer {}, {"refuse": "reason"} or, for a put, {"data": {...}}.')
 
 
-class Batch(_DirectWrite[BatchResult]):
-    def _play(self, overlay: Overlay) -> BatchResult:
-        if self.context.answer_key is None:
-            return BatchResult(self._results(overlay))
-        request = b"batch " + canonical(encode(self._operations))
-        if earlier := self._earlier_answer(overlay, request):
+class BatchJob(_DirectWrite[BatchResult]):
+    def execute(self, tx: Transaction) -> BatchResult | NotYet:
+        is_keyed = self.context.answer_key is not None
+        request = b"batch " + canonical(encode(self._operations)) if is_keyed else b""
+        if is_keyed and (earlier := earlier_answer(tx, request)):
             return BatchResult(convert(decode(earlier), list[OperationResult]), True)
-        results = self._results(overlay)
-        self._keep_answer(overlay, request, as_text(results))
+        if isinstance(results := self._results(tx), NotYet):
+            return results
+        if not is_keyed:
+            return BatchResult(results)
+        keep_answer(tx, request, as_text(results))
         return BatchResult(results, False)
 
-    def _results(self, overlay: Overlay) -> list[OperationResult]:
+    def _results(self, tx: Transaction) -> list[OperationResult] | NotYet:
         for index, operation in enumerate(self._operations):
             if (name := operation["datastore"]) not in self._datastores:
                 raise invalid(f"operations[{index}]", f"There is no datastore {name!r}.")
         try:
-            return self._write(overlay)
+            return self._write(tx)
         except TooMuchWork as refusal:
             raise invalid("operations", refusal.explained(in_detail=False)) from None
         except Refused as refusal:
@@ -158,14 +166,15 @@ class Batch(_DirectWrite[BatchResult]):
             raise GreenroomError(_BATCH_ERRORS[refusal.reason], message, field=field) from None
 
 
-class RecordWrite(_DirectWrite[Record | None]):
+class RecordJob(_DirectWrite[Record | None]):
     """A put or a delete of one record. Its answer is the record that a put has stored."""
 
-    def _play(self, overlay: Overlay) -> Record | None:
+    def execute(self, tx: Transaction) -> Record | NotYet | None:
         if not self._datastores:
             raise not_found("datastore")
         try:
-            (result,) = self._write(overlay)
+            if isinstance(results := self._write(tx), NotYet):
+                return results
         except Refused as refusal:
             is_data = refusal.reason == "invalid" and self._operations[0]["op"] == "put"
             problem = refusal.problem if self._may_see_details(refusal) else refusal.problem.public
@@ -174,9 +183,10 @@ class RecordWrite(_DirectWrite[Record | None]):
                 f"The write was refused: {problem}",
                 field="data" if is_data else None,
             ) from None
+        (result,) = results
         if result.deleted is False:
             raise not_found("record")
         assert result.key is not None
         place = RecordKey(result.datastore, self.context.caller.person or SHARED, result.key)
-        stored: StoredRecord | None = overlay.get(place)
+        stored: StoredRecord | None = tx.get(place)
         return stored.as_record(result.key) if stored else None

@@ -1,25 +1,29 @@
-"""One call of a function."""
+"""One call of a function, whoever made it: its run, its operations, and what is recorded of it."""
 
-from msgspec import convert
-from msgspec.structs import replace
+from collections.abc import Sequence
 
+from msgspec import Struct
+
+from greenroom.runtime.access.audit import (
+    LateEntry,
+    RecordChange,
+    half_minute_of,
+    new_entry,
+    new_usage,
+)
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
-from greenroom.runtime.calls.approvals import Requests
 from greenroom.runtime.calls.invocation import Invocation, Output
-from greenroom.runtime.calls.recording import debug_of, journal_row
-from greenroom.runtime.documents import JsonObject, as_text, decode
-from greenroom.runtime.engine.history import Author
-from greenroom.runtime.engine.job import Job
-from greenroom.runtime.engine.wave import Again, Overlay
+from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed, FailureCode
 from greenroom.runtime.ids import new_id
-from greenroom.runtime.operations.events import Emitter
-from greenroom.runtime.operations.schedules import Scheduler
-from greenroom.runtime.operations.table import Reason, Refused, Writer
-from greenroom.runtime.transactions.approval_answers import binding_in
+from greenroom.runtime.operations.table import apply
+from greenroom.runtime.operations.writer import Cause, Reason, Refused, Writer
+from greenroom.runtime.transactions.journal import DOCUMENT_BYTES, JournalRow, as_storable
 from greenroom.runtime.transactions.plans import DatastorePlan, Plan
-from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
+from greenroom.runtime.transactions.tools import ToolCall, TransactionCall
 
 CONDITION_RETRIES = 3
 
@@ -30,178 +34,127 @@ _FAILURES: dict[Reason, FailureCode] = {
 }
 
 
-def request_identity(request: CallRequest, arguments: bytes) -> bytes:
-    """What must be the same for a call to count as a repeat."""
-    return f"{request['name']} {request.get('version')} ".encode() + arguments
+class Applied(Struct, frozen=True):
+    """A run that succeeded, and whose operations are in the transaction."""
+
+    output: Output
+    text: str  # For the answer.
+    changes: Sequence[RecordChange] = ()
 
 
-def replayed(stored_answer: str) -> ToolCall:
-    nests_result, first = decode(stored_answer)
-    kind = TransactionCall if nests_result else ToolCall
-    return convert(first | {"idempotent_replay": True}, kind)
+class Call:
+    """It lasts as long as its job, and remembers its last run from one execution to the next."""
 
-
-class Call(Job[ToolCall]):
     def __init__(
         self,
         context: CallContext,
         plan: Plan,
         arguments: bytes,
-        request: CallRequest,
+        *,
         id: str | None = None,
+        dry_run: bool = False,
+        shows_details: bool = False,
     ) -> None:
-        """`arguments` is the request's, as canonical JSON."""
-        super().__init__(context, plan)
+        """`arguments` is canonical JSON. For `shows_details`, see `CallFailed`."""
         (version,) = plan.functions.values()
         assert version
         self.id = id or new_id("call")
-        self.function = version.function
+        self.context = context
+        self.version = version
+        self.function = function = version.function
+        self.dry_run = dry_run
         self.invocation = Invocation(version, arguments, context, self.id)
-        self._request = request
-        self.dry_run = request.get("dry_run", False)
-        self.debug = request.get("debug", False)
-        # The person behind it. A timer's run is for nobody, but keeps who caused its schedule.
-        self.caused_by = context.caller.person
-        self.is_unlinked = False  # That person has been erased, so nothing may be kept of the run.
-        self.chain = 0  # For a timer's run: see `StoredSchedule.chain`.
-        self._retries = 0
+        caller = context.caller
+        self.cause = Cause(function, self.id, caller.person)
+        self._plan = plan
+        self._shows_details = shows_details
+        self._record_ids: dict[int, str] = {}
         self._writable: dict[str, DatastorePlan] | None = None
-        person = context.caller.person if self.function.runs_as == "caller" else None
-        self._visibility = Visibility(context.caller.policy, person, plan.missing)
+        person = caller.person if function.runs_as == "caller" else None
+        self._visibility = Visibility(caller.policy, person, plan.missing)
 
-    def author(self) -> Author:
-        return Author(self.context.caller.key_id, self.id)
-
-    def prepare_retry(self, reason: Again) -> None:
-        super().prepare_retry(reason)
-        if Refused in reason.args:
-            self._retries += 1
-            self.invocation.last = None
-
-    def _play(self, overlay: Overlay) -> ToolCall:
-        self.invocation.used = None
-        answer = self._answer(overlay)
-        if self.debug:  # Added last, so that nothing stores it.
-            return replace(answer, debug=debug_of(self.invocation.used, overlay.limits))
-        return answer
-
-    def _answer(self, overlay: Overlay) -> ToolCall:
-        if self.dry_run or self.context.answer_key is None:
-            return self._attempt(overlay)
-        request = request_identity(self._request, self.invocation.arguments)
-        if earlier := self._earlier_answer(overlay, request):
-            if binding := binding_in(earlier):
-                answer = Requests(self, overlay).answer_under(binding)
-                answer = replace(answer, idempotent_replay=True)
-            else:
-                answer = replayed(earlier)
-            self._account(overlay, replace(answer, fuel_used=0, runs=0), 0, "idempotent_replay")
-            return answer
-        answer = self._attempt(overlay)
-        if answer.error_code is None:
-            self._keep_answer(overlay, request, as_text([self.function.nests_result, answer]))
-        return answer
-
-    def _attempt(self, overlay: Overlay) -> ToolCall:
-        error_code = reason = details = None
+    def attempt(self, tx: Transaction) -> Applied | CallFailed | NotYet:
+        """Reads, runs, and applies the operations."""
         try:
-            text, operations = self._transact(overlay)
+            if self._writable is None:
+                self._writable = {name: self._datastore(name) for name in self.function.writes}
+            output = self.invocation.output(tx, self._visibility)
         except CallFailed as failure:
-            error_code, reason, details = failure.code, failure.reason, failure.details
-            text, operations = details if self._may_see_details() else failure.text, 0
-        if error_code or self.dry_run:
-            overlay.discard()
-        runs, last = self.invocation.runs, self.invocation.last
-        answer = (TransactionCall if self.function.nests_result else ToolCall)(
-            id=self.id,
-            name=self.function.tool_name,
-            version=self.function.version,
-            status="failed" if error_code else "succeeded",
-            text=text,
-            error_code=error_code,
-            fuel_used=last.fuel_used if last else 0,
-            runs=runs,
-            cached=runs == 0 and error_code is None,
-            duration_ms=overlay.elapsed_ms(self.context.accepted_at),
-        )
-        remark = "dry_run" if self.dry_run else "cached" if answer.cached else None
-        self._account(overlay, answer, operations, remark, reason)
-        if self.function.journal_days and not (self.dry_run or self.is_unlinked):
-            kept = replace(answer, text=details) if details else answer
-            overlay.journal.keep(
-                journal_row(self.context, self.function.id, self.caused_by, self.invocation, kept)
-            )
-        return answer
-
-    def _may_see_details(self) -> bool:
-        """A full admin may, unless it passes on the call of a model, which will read the answer."""
-        is_for_a_model = self._request.get("listed_only")
-        return self.debug or (self.context.caller.is_full_admin and not is_for_a_model)
-
-    def _transact(self, overlay: Overlay) -> tuple[str, int]:
-        """The answer's text and the number of operations applied."""
-        if self._writable is None:
-            self._writable = {name: self._datastore(name) for name in self.function.writes}
-        output = self.invocation.output(overlay, self._visibility)
+            return failure.fresh()
+        if not isinstance(output, Output):
+            return output
         if not self.function.nests_result:
-            return output.text, 0
-        is_shown = self.function.show_operations
+            return Applied(output, output.text)
         writer = Writer(
-            self,
-            overlay,
+            tx,
             self._visibility,
             self._writable,
+            self._record_ids,
+            cause=self.cause,
             hidden=self.invocation.hidden,
-            shows_keys=is_shown,
-            emitter=Emitter(self.function.name, self.id),
-            scheduler=Scheduler(
-                self.function,
-                self.plan.targets,
-                self.context.accepted_at,
-                self.caused_by,
-                self.is_unlinked,
-                self.chain,
-            ),
         )
         try:
-            results = writer.apply(output.operations)
+            results = apply(writer, output.operations)
         except Refused as refusal:
-            if refusal.reason == "condition" and self._retries < CONDITION_RETRIES:
-                raise Again(Refused) from None
-            text = f"{refusal.explained(in_detail=False)} Nothing was written."
-            details = f"{refusal.explained(in_detail=True)} Nothing was written."
-            reason = f"operations[{refusal.operation}]: {refusal.problem.rule}"
-            raise CallFailed(_FAILURES[refusal.reason], text, reason, details=details) from None
-        self._admit(overlay, output)
-        shown = {"operations": results} if is_shown else {}
-        return as_text({"result": output.result, **shown}), len(results)
+            retries = tx.job.setbacks.count(NotYet.UNMET_CONDITION)
+            if refusal.reason == "condition" and retries < CONDITION_RETRIES:
+                return NotYet.UNMET_CONDITION
+            return _refused(refusal)
+        if isinstance(results, NotYet):
+            return results
+        answer: JsonObject = {"result": output.result}
+        if self.function.show_operations:
+            answer["operations"] = results
+        return Applied(output, as_text(answer), writer.audited)
 
-    def _admit(self, overlay: Overlay, output: Output) -> None:
-        """May still fail a call whose operations have all been applied."""
-        assert not self.function.approval  # `new_call` gives such a version another class.
+    def record(
+        self, tx: Transaction, result: Applied | CallFailed, occasion: JsonObject | None = None
+    ) -> ToolCall:
+        """Makes the answer, with its audit, usage and journal rows. Unless the call is to take
+        effect, all that the transaction has written so far is dropped first.
 
-    def _datastore(self, name: str) -> DatastorePlan:
-        datastore = self.plan.datastores[name]
-        if datastore is None or not self._visibility.policy.allows("read", "datastore", name):
-            raise CallFailed(
-                "executor_failed",
-                f"The function writes to the datastore {name!r}, which does not exist.",
-                f"it writes to {name!r}, which does not exist or is hidden from the key",
-            )
-        return datastore
+        `occasion` adds to the audit entry.
+        """
+        function, invocation = self.function, self.invocation
+        failure = result if isinstance(result, CallFailed) else None
+        if failure or self.dry_run:
+            tx.discard()
+        text = failure.details if failure and self._shows_details else result.text
+        answer = (TransactionCall if function.nests_result else ToolCall)(
+            id=self.id,
+            name=function.tool_name,
+            version=function.version,
+            status="failed" if failure else "succeeded",
+            text=text,
+            error_code=failure.code if failure else None,
+            fuel_used=invocation.last.fuel_used if invocation.last else 0,
+            runs=invocation.runs,
+            cached=invocation.runs == 0 and not failure,
+            duration_ms=tx.elapsed_ms(self.context.accepted_at),
+        )
+        detail = dict(occasion or ())
+        changes: Sequence[RecordChange] = ()
+        if isinstance(result, CallFailed):
+            detail["reason"] = result.reason
+        else:
+            detail["operations"] = len(result.output.operations)
+            changes = () if self.dry_run else result.changes
+        if self.dry_run or answer.cached:
+            detail["dry_run" if self.dry_run else "cached"] = True
+        self.audit(tx, answer, detail, changes)
+        if function.journal_days and not (self.dry_run or self.cause.is_unlinked):
+            row = self._journal_row(answer, failure)
+            tx.append(row, row.size_bytes)
+        return answer
 
-    def _occasion(self) -> JsonObject:
-        """What the audit entry says of a call that no request made."""
-        return {}
-
-    def _account(
+    def audit(
         self,
-        overlay: Overlay,
+        tx: Transaction,
         answer: ToolCall,
-        operations: int,
-        remark: str | None,
-        reason: str | None = None,
+        more: JsonObject,
+        changes: Sequence[RecordChange] = (),
     ) -> None:
+        """Every answer leaves an audit entry and a usage row, also one that needed no run."""
         caller = self.context.caller
         detail = {
             "name": self.function.name,
@@ -212,12 +165,59 @@ class Call(Job[ToolCall]):
             "outcome": answer.error_code or "succeeded",
             "fuel_used": answer.fuel_used,
             "runs": answer.runs,
-            "operations": operations,
-            **self._occasion(),
+            "operations": 0,
+            **more,
         }
         if answer.error_code:  # A repeat of a call that waits for approval has only its code.
-            detail["reason"] = reason or answer.error_code.replace("_", " ")
-        if remark:
-            detail[remark] = True
-        self._audit(overlay, "function.called", detail)
-        overlay.audit.count(caller, "tool_invocation", answer.name)
+            detail.setdefault("reason", answer.error_code.replace("_", " "))
+        entry = new_entry(caller, self.context.request_id, "function.called", detail, changes)
+        tx.append(entry)
+        if not entry.id.startswith(half_minute_of(answer.id)):
+            tx.append(LateEntry(caller.workspace_id, answer.id, entry.id))
+        tx.append(new_usage(caller, "tool_invocation", answer.name))
+
+    def _datastore(self, name: str) -> DatastorePlan:
+        datastore = self._plan.datastores[name]
+        if datastore is None or not self._visibility.policy.allows("read", "datastore", name):
+            raise CallFailed(
+                "executor_failed",
+                f"The function writes to the datastore {name!r}, which does not exist.",
+                f"it writes to {name!r}, which does not exist or is hidden from the key",
+            )
+        return datastore
+
+    def _journal_row(self, answer: ToolCall, failure: CallFailed | None) -> JournalRow:
+        context, invocation, run = self.context, self.invocation, self.invocation.used
+        input = output = None
+        if run and max(len(run.stdin), len(run.output_text.encode())) <= DOCUMENT_BYTES:
+            input, output = run.stdin.decode(), run.output_text
+        text = as_storable(failure.details.encode()) if failure else answer.text
+        return JournalRow(
+            workspace_id=context.caller.workspace_id,
+            id=answer.id,
+            function_id=self.function.id,
+            version=answer.version,
+            at=context.accepted_at,
+            status=answer.status,
+            error_code=answer.error_code,
+            run_error=run.outcome.code if run and isinstance(run.outcome, CallFailed) else None,
+            subject=context.caller.person,
+            person=self.cause.person,
+            key_id=context.caller.key_id,
+            request_id=context.request_id,
+            duration_ms=answer.duration_ms,
+            fuel_used=answer.fuel_used,
+            arguments=None if input else invocation.arguments.decode(),
+            input=input,
+            output=output,
+            logs=as_storable(run.logs) if run else "",
+            text=None if text == output else text,
+            seed=invocation.seed,
+        )
+
+
+def _refused(refusal: Refused) -> CallFailed:
+    text = f"{refusal.explained(in_detail=False)} Nothing was written."
+    details = f"{refusal.explained(in_detail=True)} Nothing was written."
+    reason = f"operations[{refusal.operation}]: {refusal.problem.rule}"
+    return CallFailed(_FAILURES[refusal.reason], text, reason, details=details)

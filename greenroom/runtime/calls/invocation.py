@@ -12,15 +12,17 @@ from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
 from greenroom.runtime.dates import day_at
 from greenroom.runtime.documents import JsonObject, decode, decode_clean, encode_sorted
-from greenroom.runtime.engine.wave import Overlay
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
+from greenroom.runtime.operations.table import Operation, Operations
 from greenroom.runtime.signatures import validated
-from greenroom.runtime.transactions.datastores import Operation, Operations
-from greenroom.runtime.transactions.journal import LOG_BYTES, as_storable
+from greenroom.runtime.transactions.journal import LOG_BYTES, as_document, as_storable
 from greenroom.runtime.transactions.plans import FunctionPlan
 from greenroom.runtime.transactions.reads import Lookup, input_too_large
+from greenroom.runtime.transactions.tools import Debug
 from greenroom.runtime.transactions.worlds import new_seed, world_of
 
 
@@ -55,7 +57,7 @@ _TRANSACTION_OUTPUT: TypeAdapter[Any] = TypeAdapter(_TransactionOutput)
 
 
 class Invocation:
-    """One version on one set of arguments. It remembers its last run, across plays."""
+    """One version on one set of arguments. It keeps its last run between executions."""
 
     def __init__(
         self, plan: FunctionPlan, arguments: bytes, context: CallContext, call_id: str
@@ -65,8 +67,9 @@ class Invocation:
         self.seed = new_seed(plan.function)  # Its owner may replace it before the first run.
         self.runs = 0
         self.last: LastRun | None = None
-        self.used: LastRun | None = None  # By its latest play, which may have failed before a run.
+        self.used: LastRun | None = None  # By its latest execution, unless that failed earlier.
         self.lookups: list[Lookup] = []
+        self._retries = 0  # After a failed condition it runs again, even on the same input.
         self._plan = plan
         self._context = context
         self._call_id = call_id
@@ -83,61 +86,68 @@ class Invocation:
         assert self._document
         return self._document
 
-    def output(self, overlay: Overlay, visibility: Visibility) -> Output:
-        self.used = None
-        stdin = encode_sorted(self._input(overlay, visibility))
-        if len(stdin) > overlay.limits.input_bytes:
-            raise input_too_large(overlay.limits)
-        if self.last is None or self.last.stdin != stdin:
+    def output(self, tx: Transaction, visibility: Visibility) -> Output | CallFailed | NotYet:
+        """Raises `CallFailed` if it cannot run. A run is repeated only if its input has changed."""
+        self.used, last = None, self.last
+        if isinstance(document := self._input(tx, visibility), NotYet):
+            return document
+        stdin = encode_sorted(document)
+        if len(stdin) > tx.limits.input_bytes:
+            raise input_too_large(tx.limits)
+        retries = tx.job.setbacks.count(NotYet.UNMET_CONDITION)
+        if last is None or last.stdin != stdin or retries != self._retries:
             world = world_of(self._plan.function, self._context.accepted_at, self.seed)
-            run = overlay.run(self._plan.module, stdin, self._plan.budget, world)
-            self.runs += 1
-            outcome = run.failure or read_output(run.output, self._plan, overlay.limits)
+            run = tx.run(self._plan.module, stdin, self._plan.budget, world)
+            if isinstance(run, NotYet):
+                return run
+            self.runs, self._retries = self.runs + 1, retries
+            outcome = run.failure or read_output(run.output, self._plan, tx.limits)
             refused = run.output if isinstance(outcome, CallFailed) else b""
             logs = run.stderr[-LOG_BYTES:]
-            self.last = LastRun(stdin, run.fuel_used, outcome, logs, refused, run.used_world)
-        self.used = self.last
-        if isinstance(self.last.outcome, CallFailed):
-            raise self.last.outcome.fresh()
-        return self.last.outcome
+            last = self.last = LastRun(stdin, run.fuel_used, outcome, logs, refused, run.used_world)
+        self.used = last
+        return last.outcome
 
-    def _input(self, overlay: Overlay, visibility: Visibility) -> JsonObject:
+    def debug(self, limits: Limits) -> Debug:
+        if (run := self.used) is None:
+            return Debug(None, None, "")
+        return Debug(decode(run.stdin), as_document(run.output_text, limits), as_storable(run.logs))
+
+    def _input(self, tx: Transaction, visibility: Visibility) -> JsonObject | NotYet:
         document = self._document = self._document or self._checked_arguments()
         if not self._plan.reads:
             return document
         reads = document["reads"] = {}
         for step, read in enumerate(self._plan.reads):
             if step == len(self.lookups):
-                self.lookups.append(read.look_up(document, visibility, overlay.limits))
+                self.lookups.append(read.look_up(document, visibility, tx.limits))
             lookup = self.lookups[step]
-            if lookup.refresh(overlay):
+            if (has_changed := lookup.refresh(tx)) is None:
+                return NotYet.NEEDS_ROWS
+            if has_changed:
                 del self.lookups[step + 1 :]  # Their keys may have come from what has changed.
+            if tx.is_on_loop and lookup.size_bytes > LOOP_BYTES:
+                return NotYet.NEEDS_THREAD
             reads[read.alias] = lookup.entry
         return document
 
     def _checked_arguments(self) -> JsonObject:
-        person, now = self._context.caller.person, self._context.accepted_at
-        return input_without_reads(self._plan, decode(self.arguments), person, now, self._call_id)
-
-
-def input_without_reads(
-    plan: FunctionPlan, arguments: JsonObject, person: str | None, now: int, call_id: str
-) -> JsonObject:
-    if problem := plan.parameters.violation(arguments):
-        raise CallFailed(
-            "invalid_arguments",
-            f"The arguments do not fit the tool's parameters: {problem}.",
-            f"the arguments do not fit parameters: {problem.rule}",
-        )
-    if not plan.function.context:
-        return {"arguments": arguments}
-    known = {"subject": person, "now": now, "call_id": call_id}
-    context = {
-        name: day_at(now, plan.zone) if name == "today" else known[name]
-        for name in sorted(plan.function.context)
-        if name == "today" or name in known  # The seed is secret, and travels beside the input.
-    }
-    return {"arguments": arguments, "context": context}
+        plan, arguments, now = self._plan, decode(self.arguments), self._context.accepted_at
+        if problem := plan.parameters.violation(arguments):
+            raise CallFailed(
+                "invalid_arguments",
+                f"The arguments do not fit the tool's parameters: {problem}.",
+                f"the arguments do not fit parameters: {problem.rule}",
+            )
+        if not plan.function.context:
+            return {"arguments": arguments}
+        known = {"subject": self._context.caller.person, "now": now, "call_id": self._call_id}
+        context = {
+            name: day_at(now, plan.zone) if name == "today" else known[name]
+            for name in sorted(plan.function.context)
+            if name == "today" or name in known  # The seed is secret, and travels beside the input.
+        }
+        return {"arguments": arguments, "context": context}
 
 
 def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:

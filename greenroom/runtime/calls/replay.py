@@ -1,127 +1,134 @@
 """Running a version on the input of a kept call, which another version may have had.
 
-An input is made anew for the version that is to run. Its reads are worked out as in a wave, and
-answered from what the kept call was given. So a version may rename a read, drop one, or ask for
-fewer records. It cannot be told of a record, counter or query that the call did not read.
+The version executes as a job, in a wave of its own that is never committed. Its reads are answered
+from what the kept call was given. So a version may rename a read, drop one, or ask for fewer
+records. It cannot be told of a record, counter or query that the call did not read.
 """
 
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.access.visibility import Visibility
-from greenroom.runtime.calls.invocation import input_without_reads, read_output
-from greenroom.runtime.documents import JsonObject, canonical, decode, encode, encode_sorted
+from greenroom.runtime.calls.invocation import Invocation, Output
+from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
+from greenroom.runtime.engine.job import Job
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.keys import Key, Values
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE
 from greenroom.runtime.queries.query import EVERY_MATCH, Query
+from greenroom.runtime.records import SHARED, RecordKey, StoredRecord
 from greenroom.runtime.runs import Program
 from greenroom.runtime.transactions.journal import CallSummary, Difference, StoredCall
-from greenroom.runtime.transactions.plans import FunctionPlan
-from greenroom.runtime.transactions.reads import CounterLookup, Lookup, QueryLookup
-from greenroom.runtime.transactions.worlds import world_of
+from greenroom.runtime.transactions.plans import FunctionPlan, Plan, plain_datastore
+from greenroom.runtime.transactions.reads import CounterLookup, KeptAnswer, Lookup, QueryLookup
 
-# What a policy hid from the call is null in its input already.
+# What a policy hid from the call is null in its input already. A person's own records were merged
+# with the shared ones there too.
 _EVERYTHING = Visibility(UNRESTRICTED, None)
 
 
 class NotRecorded(Exception):
-    """Its argument is the name of a read that the kept call cannot answer."""
+    """The version asks for something that the kept call was not given."""
+
+
+class Kept(NamedTuple):
+    """A kept call, with the version that made it."""
+
+    call: CallSummary
+    input: JsonObject
+    seed: str | None
+    made_by: FunctionPlan
+
+
+class ReplayJob(Job[Output | CallFailed]):
+    """It runs the function, and applies none of its operations."""
+
+    def __init__(self, kept: Kept, version: FunctionPlan, program: Program, limits: Limits) -> None:
+        call, function, caller = kept.call, version.function, Caller("", "admin")
+        caller = caller.for_person(call.subject) if call.subject else caller
+        datastores = {name: plain_datastore(name) for name in function.datastores}
+        plan = Plan({function.name: version}, datastores, ())
+        super().__init__(CallContext(caller, None, call.at * 1000), plan)
+        self.programs = {version.module: program}
+        arguments = canonical(encode(kept.input["arguments"]))
+        self.invocation = Invocation(version, arguments, self.context, call.id)
+        self.invocation.seed = kept.seed
+        self.rows: Values = dict(_rows_in(kept, version, limits))
+        self._version = version
+
+    def execute(self, tx: Transaction) -> Output | CallFailed | NotYet:
+        for key, answer in self.rows.items():
+            if isinstance(key, KeptAnswer):
+                tx.put(key, answer)
+        try:
+            return self.invocation.output(tx, _EVERYTHING)
+        except CallFailed as failure:
+            return failure.fresh()
+
+    @property
+    def last_read(self) -> str:
+        """The name of the read that it came to."""
+        return self._version.reads[len(self.invocation.lookups) - 1].alias
 
 
 def difference_in(
-    call: StoredCall, first: FunctionPlan, plan: FunctionPlan, program: Program, limits: Limits
+    call: StoredCall, made_by: FunctionPlan, version: FunctionPlan, outcome: Output | CallFailed
 ) -> Difference | None:
-    """`first` is the version that made the call, whose input was kept. Raises `NotRecorded`."""
-    assert call.input
     before = call.run_error or decode(call.output or "")
-    after: JsonObject | str
-    try:
-        input = input_for(plan, call, decode(call.input), first, limits)
-        world = world_of(plan.function, call.at, call.seed)
-        run = program.run(encode_sorted(input), plan.budget, world)
-        outcome = run.failure or read_output(run.output, plan, limits)
-        after = outcome.code if isinstance(outcome, CallFailed) else decode(outcome.text)
-    except CallFailed as failure:
-        after = failure.code
-    is_same = _meaning(before, first) == _meaning(after, plan)
+    after = outcome.code if isinstance(outcome, CallFailed) else decode(outcome.text)
+    is_same = _meaning(before, made_by) == _meaning(after, version)
     return None if is_same else Difference(call.id, before, after)
 
 
-def input_for(
-    plan: FunctionPlan, call: CallSummary, kept: JsonObject, first: FunctionPlan, limits: Limits
-) -> JsonObject:
-    """Raises `CallFailed` where a call would, and else perhaps `NotRecorded`."""
-    document = input_without_reads(plan, kept["arguments"], call.subject, call.at, call.id)
-    if not plan.reads:
-        return document
-    answers = dict(
-        _answers_in(kept, first, call, limits, is_rerun=plan.function.reads == first.function.reads)
-    )
-    reads = document["reads"] = {}
-    for declared, read in zip(plan.function.reads, plan.reads, strict=True):
-        lookup = read.look_up(document, _EVERYTHING, limits)
-        questions = _questions(declared, lookup, plan, call)
-        if not all(question in answers for question in questions or ()):
-            raise NotRecorded(read.alias)
-        found = None if questions is None else [answers[question] for question in questions]
-        reads[read.alias] = found[0] if found and declared["kind"] != "records" else found
-    return document
-
-
-def _answers_in(
-    kept: JsonObject, plan: FunctionPlan, call: CallSummary, limits: Limits, *, is_rerun: bool
-) -> Iterator[tuple[Hashable, Any]]:
-    """`is_rerun` says that the version which is to run has the same reads."""
+def _rows_in(kept: Kept, version: FunctionPlan, limits: Limits) -> Iterator[tuple[Key, Any]]:
+    """What the kept call's input tells `version` about the data."""
+    made_by, entries = kept.made_by, kept.input.get("reads", {})
+    is_rerun = version.function.reads == made_by.function.reads
+    # A version that works on other records than the call did can only use its counters.
+    has_same_records = not kept.call.subject or version.function.runs_as == made_by.function.runs_as
     reads: JsonObject = {}  # Each expression sees only the reads before its own, as it did then.
-    document = kept | {"reads": reads}
-    for declared, read in zip(plan.function.reads, plan.reads, strict=True):
-        if read.alias not in kept.get("reads", ()):
-            return
+    document = kept.input | {"reads": reads}
+    for read in (read for read in made_by.reads if read.alias in entries):
+        lookup: Lookup | None
         try:
             lookup = read.look_up(document, _EVERYTHING, limits)
-        except CallFailed:  # An earlier release let it pass. The other reads can still be used.
+        except CallFailed:  # It passed when the call was made. The other reads can still be used.
             lookup = None
-        entry = reads[read.alias] = kept["reads"][read.alias]
-        if isinstance(lookup, QueryLookup):
-            for query in _answered_by(entry, lookup.query, is_rerun):
-                yield (_person_of(plan, call), query), entry
-        elif lookup and (questions := _questions(declared, lookup, plan, call)):
-            yield from zip(
-                questions, entry if declared["kind"] == "records" else [entry], strict=True
-            )
+        entry = reads[read.alias] = entries[read.alias]
+        if isinstance(lookup, CounterLookup):
+            yield from [(lookup.key, entry["next"] - 1)] if entry else ()
+        elif isinstance(lookup, QueryLookup):
+            queries = _answered_by(entry, lookup.query, is_rerun) if has_same_records else ()
+            yield from ((KeptAnswer(query), entry) for query in queries)
+        elif lookup and lookup.keys and has_same_records:
+            found = entry if isinstance(entry, list) else [entry]
+            for key, record in zip(lookup.keys, found, strict=True):
+                yield RecordKey(lookup.datastore, SHARED, key), record and _stored(record)
+
+
+def _stored(read: JsonObject) -> StoredRecord:
+    id, _, revision = read["etag"].strip('"').rpartition(".")
+    return StoredRecord(id, int(revision), as_text(read["data"]), 0, 0)
 
 
 def _answered_by(entry: JsonObject, query: Query, is_rerun: bool) -> Iterator[Query]:
     """The queries that would have been given this entry, which may differ in their limit."""
     size, is_whole = len(entry["records"]), query.limit and entry["next_cursor"] is None
-    # An earlier release gave a read without a limit one page, which is not every match.
+    # In the oldest journals a read without a limit has one page, which is not every match.
     if is_whole or is_rerun or query.limit != EVERY_MATCH:
         yield query
     if is_whole:
         yield replace(query, limit=EVERY_MATCH)
     if size == DEFAULT_PAGE_SIZE or (is_whole and size < DEFAULT_PAGE_SIZE):
         yield replace(query, limit=DEFAULT_PAGE_SIZE)
-
-
-def _person_of(plan: FunctionPlan, call: CallSummary) -> str | None:
-    return call.subject if plan.function.runs_as == "caller" else None
-
-
-def _questions(
-    declared: JsonObject, lookup: Lookup, plan: FunctionPlan, call: CallSummary
-) -> list[Hashable] | None:
-    """What the read asks for, in terms that all versions share. None if its key is null."""
-    if isinstance(lookup, CounterLookup):
-        return [lookup.key]
-    person = _person_of(plan, call)
-    if isinstance(lookup, QueryLookup):
-        return [(person, lookup.query)]
-    keys = lookup.keys
-    return None if keys is None else [(person, declared["datastore"], key) for key in keys]
 
 
 def _meaning(outcome: JsonObject | str, plan: FunctionPlan) -> bytes:

@@ -1,14 +1,14 @@
-"""A timer's run: a call that reads its own schedule, and whose first change removes it.
+"""A timer's run: a call that reads its own schedule, and whose first write removes it.
 
 So two servers may fire one timer, and a payment may unschedule it meanwhile. Only one of them
-passes the check of its commit, and the others are played again and find the schedule gone.
+passes the check of its commit. The others are executed again, and find the schedule gone.
 """
 
 from msgspec.structs import replace
 
 from greenroom.runtime.access.context import BEING_ERASED, CallContext, ErasureKey
-from greenroom.runtime.calls.call import Call
-from greenroom.runtime.documents import JsonObject, canonical
+from greenroom.runtime.calls.call import Applied, Call
+from greenroom.runtime.documents import canonical
 from greenroom.runtime.effects.cron import next_tick
 from greenroom.runtime.effects.schedules import (
     CRONS,
@@ -18,43 +18,51 @@ from greenroom.runtime.effects.schedules import (
     Timer,
     tick_schedule,
 )
-from greenroom.runtime.engine.job import STARVED
-from greenroom.runtime.engine.wave import Overlay, Overtime
+from greenroom.runtime.engine.job import Job
+from greenroom.runtime.engine.outcomes import STARVED, NotYet
+from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
 from greenroom.runtime.errors import CallFailed, not_found
 from greenroom.runtime.operations.schedules import put_schedule
+from greenroom.runtime.operations.writer import Cause
 from greenroom.runtime.transactions.plans import Plan
 from greenroom.runtime.transactions.tools import ToolCall
 
 
-class Firing(Call):
-    """Its outcome is `not_found` if the schedule is no longer as it was found."""
+class TimerJob(Job[ToolCall]):
+    """Its answer is `not_found` if the schedule is no longer as it was found."""
 
     def __init__(self, context: CallContext, plan: Plan, timer: Timer) -> None:
         """The plan writes the schedule's datastore, whether or not the function does."""
-        super().__init__(context, plan, canonical(timer.schedule.arguments), {"name": ""})
+        super().__init__(context, plan)
         self.timer = timer
-        self.chain = timer.schedule.chain + 1
+        self.call = Call(context, plan, canonical(timer.schedule.arguments), shows_details=True)
+        self.is_small = len(timer.schedule.arguments) < LOOP_BYTES // 8
 
-    def _play(self, overlay: Overlay) -> ToolCall:
-        place, schedule = self.timer.place, self._claim(overlay)
-        self.caused_by, self.is_unlinked = schedule.person, schedule.is_unlinked
-        successor = self._next_tick(overlay.now) if self.timer.is_next_tick else None
-        put_schedule(overlay, place, successor)
-        answer = self._attempt(overlay)
-        if answer.error_code:  # All its changes are discarded.
+    def execute(self, tx: Transaction) -> ToolCall | NotYet:
+        call, place, schedule = self.call, self.timer.place, self.claim(tx)
+        call.invocation.used = None
+        call.cause = Cause(
+            call.function, call.id, schedule.person, schedule.is_unlinked, schedule.chain + 1
+        )
+        successor = self._next_tick(tx.now) if self.timer.is_next_tick else None
+        put_schedule(tx, place, successor)
+        if isinstance(result := self._attempt(tx), NotYet):
+            return result
+        answer = call.record(tx, result, {"schedule_id": schedule.id})
+        if answer.error_code:  # All its writes have been dropped, the removal too.
             if self.timer.is_next_tick:  # It is tried again apart, and holds up no later tick.
-                put_schedule(overlay, place, successor)
+                put_schedule(tx, place, successor)
                 place = ScheduleKey(CRONS, f"{place.key} {schedule.id}")
             error = f"{answer.error_code}: {answer.text}"
-            put_schedule(overlay, place, schedule.after_failure(error, overlay.now))
+            put_schedule(tx, place, schedule.after_failure(error, tx.now))
         return answer
 
-    def _claim(self, overlay: Overlay) -> StoredSchedule:
+    def claim(self, tx: Transaction) -> StoredSchedule:
         place, found = self.timer.place, self.timer.schedule
         guess = ScheduleState(
             found.id, found.revision, found.status, found.person, found.function_id
         )
-        state = overlay.get(place, guess)
+        state = tx.get(place, guess)
         has_datastore = place.datastore == CRONS or self.plan.datastores[place.datastore]
         if not (
             has_datastore and state and (state.id, state.revision) == (found.id, found.revision)
@@ -62,31 +70,25 @@ class Firing(Call):
             raise not_found("schedule")
         # An erasure that takes steps may be past the datastore in which this run would link anew.
         erasure = found.person and ErasureKey.of(self.context.caller, found.person)
-        if erasure and overlay.get(erasure) == BEING_ERASED:
+        if erasure and tx.get(erasure) == BEING_ERASED:
             return replace(found, person=None, is_unlinked=True)
         return found
 
+    def _attempt(self, tx: Transaction) -> Applied | CallFailed | NotYet:
+        if not self.call.function.enabled:
+            return CallFailed("executor_failed", "The function is disabled.", "it is disabled")
+        if not self.call.function.internal:
+            text = "The function's live version is not internal."
+            return CallFailed("executor_failed", text, "its live version is not internal")
+        result = self.call.attempt(tx)
+        if result is NotYet.OVERTIME and self.has_overrun:
+            # No caller is there to see an error, so this uses up an attempt like any failure.
+            return CallFailed("timeout", STARVED, "its reads changed during every run")
+        return result
+
     def _next_tick(self, now: int) -> StoredSchedule | None:
         """It follows now, so all the ticks that were missed have become this one."""
-        plan = self.plan.functions[self.function.name]
-        assert plan
-        cron = self.function.cron
-        at = next_tick(cron, plan.zone, max(now, self.timer.schedule.at)) if cron else None
-        return None if at is None else tick_schedule(self.function.id, at)
-
-    def _transact(self, overlay: Overlay) -> tuple[str, int]:
-        if not self.function.enabled:
-            raise CallFailed("executor_failed", "The function is disabled.", "it is disabled")
-        if not self.function.internal:
-            text = "The function's live version is not internal."
-            raise CallFailed("executor_failed", text, "its live version is not internal")
-        try:
-            return super()._transact(overlay)
-        except Overtime:
-            if not self.has_overrun:
-                raise
-            # No caller is there to see an error, so this uses up an attempt like any failure.
-            raise CallFailed("timeout", STARVED, "its reads changed during every run") from None
-
-    def _occasion(self) -> JsonObject:
-        return {"schedule_id": self.timer.schedule.id}
+        function, zone = self.call.function, self.call.version.zone
+        cron = function.cron
+        at = next_tick(cron, zone, max(now, self.timer.schedule.at)) if cron else None
+        return None if at is None else tick_schedule(function.id, at)

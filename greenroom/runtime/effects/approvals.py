@@ -19,22 +19,28 @@ from greenroom.runtime.access.callers import Caller, Reads, Role, Subject, Verb
 from greenroom.runtime.access.policy import Policy, Rule
 from greenroom.runtime.documents import encode
 from greenroom.runtime.errors import GreenroomError, not_found
+from greenroom.runtime.keys import Key, Note
 
 Status = Literal["pending", "approved", "rejected", "expired", "cancelled"]
 
 
-class ApprovalKey(Struct, frozen=True, cache_hash=True, gc=False):
+class ApprovalKey(Key, frozen=True):
     """What a wave can ask about requests.
 
     request   by its id, a `StoredApproval`
     pending   by a call's fingerprint, the first id above `after` of a pending request that has it
-    added     by a call's fingerprint, the first request that this wave made with it. Never stored
     count     how many are pending for a person or, with the empty name, in the workspace
     """
 
-    kind: Literal["request", "pending", "added", "count"]
+    kind: Literal["request", "pending", "count"]
     name: str
     after: str = ""
+
+
+class NewRequestKey(Note, frozen=True):
+    """Its value is the first request that this wave has made for calls with this fingerprint."""
+
+    fingerprint: str
 
 
 class Asker(Struct, frozen=True):

@@ -11,6 +11,7 @@ from greenroom.runtime.access.policy import Policy
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, forbidden
 from greenroom.runtime.fields import Identifier, Name, strict
+from greenroom.runtime.keys import DatastoreKey
 from greenroom.runtime.paging import Page, cursor_at, number_in
 
 # A datastore's newest sequence is its counter of this name, which no request can spell.
@@ -39,10 +40,9 @@ class Emit(TypedDict):
     data: JsonObject
 
 
-class EventKey(Struct, frozen=True, cache_hash=True, gc=False):
+class EventKey(DatastoreKey, frozen=True):
     """Its value is a `StoredEvent`. A wave writes it, and never reads it."""
 
-    datastore: str
     sequence: int
 
 

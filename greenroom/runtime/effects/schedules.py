@@ -10,6 +10,8 @@ from typing_extensions import TypedDict
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Key, Name, Timestamp, strict
 from greenroom.runtime.ids import DAY_MS, new_id
+from greenroom.runtime.keys import DatastoreKey, LargeRow, Note
+from greenroom.runtime.keys import Key as RowKey
 
 # The schedules that crons make are kept under this name, which no datastore can have. A next tick
 # has its function's name for a key.
@@ -68,14 +70,13 @@ class Schedule(Struct, frozen=True):
     last_error: str | None
 
 
-class ScheduleKey(Struct, frozen=True, cache_hash=True, gc=False):
+class ScheduleKey(DatastoreKey, frozen=True):
     """It is read as a `ScheduleState`, and written as a `StoredSchedule`."""
 
-    datastore: str
     key: str
 
 
-class BacklogKey(Struct, frozen=True, cache_hash=True, gc=False):
+class BacklogKey(RowKey, frozen=True):
     """Its value is true if over `most` schedules are pending, which a wave can guess to be false.
 
     The number itself changes with every commit, and could not be guessed.
@@ -85,18 +86,22 @@ class BacklogKey(Struct, frozen=True, cache_hash=True, gc=False):
     most: int
 
 
-class AddedKey(Struct, frozen=True, cache_hash=True, gc=False):
-    """Its value is by how many the wave has grown that backlog so far. It is never stored."""
+class AddedKey(Note, frozen=True):
+    """Its value is by how many the wave has grown that backlog so far."""
 
     person: str
 
 
-class ScheduleState(Struct, frozen=True, gc=False):
+class ScheduleState(LargeRow, frozen=True):
     id: str
     revision: int  # Every change raises it.
     status: Status
     person: str | None  # Who caused it, directly or through earlier timers.
     function_id: str
+
+    @property
+    def size_bytes(self) -> int:
+        return 0
 
 
 class StoredSchedule(ScheduleState, frozen=True, gc=False):
@@ -106,6 +111,10 @@ class StoredSchedule(ScheduleState, frozen=True, gc=False):
     attempts: int = 0
     last_error: str | None = None
     chain: int = 0  # How many timers' runs led to it, each of which scheduled the next for at once.
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.arguments) + len(self.last_error or "")
 
     def after_failure(self, error: str, now: int) -> "StoredSchedule":
         is_last = self.attempts >= len(RETRY_SECONDS)

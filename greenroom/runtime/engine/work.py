@@ -21,7 +21,7 @@ EXAMINED_BYTES_PER_UNIT = 16 * KIB
 
 
 class Work:
-    """That of one play of one job."""
+    """That of one execution of one job."""
 
     __slots__ = ("_searched", "units")
 

@@ -1,1 +1,5 @@
-"""What a batch or a function can ask to have written."""
+"""What a batch or a function can ask to have written.
+
+Each kind of operation has its fields and its `apply` function in the module of its subject, and one
+line in `table.py`.
+"""

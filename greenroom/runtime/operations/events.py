@@ -1,24 +1,30 @@
-"""Adding an event to a job's changes, so that it commits or vanishes with them."""
+"""The operation `emit`. An event commits or vanishes with its job's other writes."""
 
-from typing import NamedTuple
-
-from greenroom.runtime.effects.events import SEQUENCE_COUNTER, EventKey, StoredEvent
-from greenroom.runtime.engine.wave import Overlay
+from greenroom.runtime.effects.events import SEQUENCE_COUNTER, Emit, EventKey, StoredEvent
+from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.ids import new_id
+from greenroom.runtime.operations.writer import Writer
 from greenroom.runtime.records import CounterKey
+from greenroom.runtime.transactions.datastores import OperationResult
 
 
-class Emitter(NamedTuple):
-    """The call that its events name as their cause."""
+def emit(writer: Writer, operation: Emit) -> OperationResult:
+    tx, cause, datastore = writer.tx, writer.cause, operation["datastore"]
+    assert cause  # A batch has no such operation.
+    writer.require_writable(datastore)
+    data = writer.encoded(operation["data"])
+    origin = (cause.function.name, cause.call_id)
+    event = StoredEvent(new_id("evt"), operation["type"], tx.now, *origin, data)
+    sequence = put_event(tx, datastore, event)
+    writer.audited.append(("event.emitted", datastore, event.id, sequence))
+    is_person = tx.job.context.caller.person  # Who is not to learn how busy the shop is.
+    return OperationResult("emit", datastore, value=None if is_person else sequence)
 
-    function: str
-    call_id: str
 
-    def emit(self, overlay: Overlay, datastore: str, type: str, data: str) -> int:
-        """Returns the event's sequence. `data` is JSON, and the job's plan writes `datastore`."""
-        counter = CounterKey(datastore, SEQUENCE_COUNTER)
-        sequence = overlay.changes[counter] = (overlay.get(counter) or 0) + 1
-        overlay.changes[EventKey(datastore, sequence)] = StoredEvent(
-            new_id("evt"), type, overlay.now, self.function, self.call_id, data
-        )
-        return sequence
+def put_event(tx: Transaction, datastore: str, event: StoredEvent) -> int:
+    """Returns its sequence. The job's plan must write `datastore`."""
+    counter = CounterKey(datastore, SEQUENCE_COUNTER)
+    sequence: int = (tx.get(counter) or 0) + 1
+    tx.put(counter, sequence)
+    tx.put(EventKey(datastore, sequence), event)
+    return sequence

@@ -1,7 +1,4 @@
-"""Setting and removing schedules among a job's changes, so that they commit or vanish with them."""
-
-from collections.abc import Mapping
-from typing import NamedTuple
+"""The operations `schedule` and `unschedule`. A timer commits or vanishes with its job's writes."""
 
 from greenroom.runtime.effects.schedules import (
     AT_ONCE_MS,
@@ -16,106 +13,107 @@ from greenroom.runtime.effects.schedules import (
     backlog_share,
     must_rest,
 )
-from greenroom.runtime.engine.wave import Overlay
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import Problem
 from greenroom.runtime.ids import new_id
+from greenroom.runtime.operations.writer import Cause, Refused, Writer
 from greenroom.runtime.transactions.datastores import OperationResult
 from greenroom.runtime.transactions.functions import Function
-from greenroom.runtime.transactions.plans import FunctionPlan
 
 
-def put_schedule(
-    overlay: Overlay, place: ScheduleKey, schedule: StoredSchedule | None
-) -> ScheduleState | None:
-    """Returns the one that was there."""
-    previous: ScheduleState | None = overlay.get(place)
-    overlay.changes[place] = schedule
-    for state, sign in ((previous, -1), (schedule, 1)):
+def schedule(writer: Writer, operation: SetSchedule) -> OperationResult:
+    tx, (place, cause) = writer.tx, _place(writer, operation)
+    target = _target(writer, cause, operation)
+    previous: ScheduleState | None = tx.get(place)
+    if previous and previous.function_id != target.id:
+        rule = f"its key has a timer of another function than {target.name!r}"
+        cure = "Give each function's timers keys of their own, or unschedule that one first."
+        raise writer.refusal("invalid", Problem(f"{rule}. {cure}", rule))
+    arguments = writer.encoded(operation.get("arguments") or {})
+    now = tx.job.context.accepted_at
+    at = operation.get("at") or now + (operation.get("after_ms") or 0)
+    chain = cause.chain if at < now + AT_ONCE_MS else 0
+    stored = StoredSchedule(
+        id=new_id("sch"),
+        revision=1,
+        status="pending",
+        person=cause.person,
+        function_id=target.id,
+        is_unlinked=cause.is_unlinked,
+        arguments=arguments,
+        at=now + REST_MS if must_rest(chain) else at,
+        chain=chain,
+    )
+    put_schedule(tx, place, stored)
+    writer.last_scheduled = writer.index
+    writer.audited.append(("schedule.set", place.datastore, stored.id, 1))
+    return OperationResult("schedule", place.datastore, place.key, created=previous is None)
+
+
+def unschedule(writer: Writer, operation: Unschedule) -> OperationResult | NotYet:
+    tx, (place, _) = writer.tx, _place(writer, operation)
+    if not tx.fetch([place]):  # It is mostly there, and its id cannot be guessed.
+        return NotYet.NEEDS_ROWS
+    if previous := tx.get(place):
+        put_schedule(tx, place, None)
+        writer.audited.append(("schedule.removed", place.datastore, previous.id, previous.revision))
+    return OperationResult("unschedule", place.datastore, place.key, deleted=bool(previous))
+
+
+def put_schedule(tx: Transaction, place: ScheduleKey, schedule: StoredSchedule | None) -> None:
+    """Also keeps count of how far the wave has grown each backlog."""
+    for state, sign in ((tx.get(place), -1), (schedule, 1)):
         if state and backlog_share(place, state):
             for added in map(AddedKey, ("", state.person) if state.person else ("",)):
-                so_far = overlay.changes.get(added, overlay.left_by_others(added) or 0)
-                overlay.changes[added] = so_far + sign
-    return previous
+                tx.put(added, (tx.note(added) or 0) + sign)
+    tx.put(place, schedule)
 
 
-class Scheduler(NamedTuple):
-    """What one call may schedule, and whom its schedules name as their cause."""
+def require_room(writer: Writer, index: int) -> None:
+    """Once all operations are applied. A call that adds no more than it removes always passes."""
+    tx, person = writer.tx, writer.cause and writer.cause.person
+    if _is_over(tx, "", most := tx.limits.pending_schedules):
+        problem = f"the workspace may have {most} pending schedules (the limit pending_schedules)."
+    elif person and _is_over(tx, person, most := tx.limits.pending_schedules_per_person):
+        name = "pending_schedules_per_person"
+        problem = f"one person may cause {most} pending schedules (the limit {name})."
+    else:
+        return
+    raise Refused("invalid", index, Problem(problem))
 
-    function: Function
-    targets: Mapping[str, FunctionPlan | None]
-    now: int
-    person: str | None
-    is_unlinked: bool
-    chain: int
 
-    def problem(self, overlay: Overlay, operation: SetSchedule | Unschedule) -> Problem | None:
-        if self.function.runs_as != "backend":
-            return Problem(f"{operation['op']} needs a version with runs_as: backend.")
-        if operation["op"] == "unschedule":
-            return None
-        name = operation["function"]
-        if name not in self.function.schedules:
-            rule = "is not among the function's schedules"
-            return Problem(f"{name!r} {rule}.", f"its function {rule}")
-        if (target := self.targets[name]) is None:
-            return Problem(f"there is no function {name!r} to schedule.")
-        if not target.function.internal:
-            return Problem(f"{name!r} cannot be scheduled, since its live version is not internal.")
-        if violation := target.parameters.violation(operation.get("arguments") or {}):
-            return violation.in_value(f"the arguments do not fit the parameters of {name!r}")
-        previous = overlay.get(ScheduleKey(operation["datastore"], operation["key"]))
-        if previous and previous.function_id != target.function.id:
-            rule = f"its key has a timer of another function than {name!r}"
-            cure = "Give each function's timers keys of their own, or unschedule that one first."
-            return Problem(f"{rule}. {cure}", rule)
-        return None
+def _is_over(tx: Transaction, person: str, limit: int) -> bool:
+    key = AddedKey(person)
+    added, by_earlier_jobs = tx.note(key) or 0, tx.earlier_note(key) or 0
+    return added > by_earlier_jobs and (
+        added > limit or bool(tx.get(BacklogKey(person, limit - added)))
+    )
 
-    def set(self, overlay: Overlay, operation: SetSchedule, arguments: str) -> OperationResult:
-        place = ScheduleKey(operation["datastore"], operation["key"])
-        target = self.targets[operation["function"]]
-        assert target
-        at = operation.get("at") or self.now + (operation.get("after_ms") or 0)
-        chain = self.chain if at < self.now + AT_ONCE_MS else 0
-        if must_rest(chain):
-            at = self.now + REST_MS
-        schedule = StoredSchedule(
-            new_id("sch"),
-            1,
-            "pending",
-            self.person,
-            target.function.id,
-            self.is_unlinked,
-            arguments,
-            at,
-            chain=chain,
+
+def _place(writer: Writer, operation: SetSchedule | Unschedule) -> tuple[ScheduleKey, Cause]:
+    assert writer.cause  # A batch has no such operation.
+    writer.require_writable_key(operation["datastore"], operation["key"])
+    if writer.cause.function.runs_as != "backend":
+        problem = Problem(f"{operation['op']} needs a version with runs_as: backend.")
+        raise writer.refusal("invalid", problem)
+    return ScheduleKey(operation["datastore"], operation["key"]), writer.cause
+
+
+def _target(writer: Writer, cause: Cause, operation: SetSchedule) -> Function:
+    name = operation["function"]
+    if name not in cause.function.schedules:
+        rule = "its function is not among the function's schedules"
+        # The name may have come from a stored record.
+        problem = Problem(
+            f"{name!r} is not among the function's schedules.", rule, public=f"{rule}."
         )
-        previous = put_schedule(overlay, place, schedule)
-        overlay.audited.append(("schedule.set", place.datastore, schedule.id, 1))
-        return OperationResult("schedule", place.datastore, place.key, created=previous is None)
-
-    def remove(self, overlay: Overlay, operation: Unschedule) -> OperationResult:
-        place = ScheduleKey(operation["datastore"], operation["key"])
-        overlay.require([place])  # It is mostly there, and its id cannot be guessed.
-        if previous := overlay.get(place):
-            put_schedule(overlay, place, None)
-            identity = (previous.id, previous.revision)
-            overlay.audited.append(("schedule.removed", place.datastore, *identity))
-        return OperationResult("unschedule", place.datastore, place.key, deleted=bool(previous))
-
-    def excess(self, overlay: Overlay) -> str | None:
-        """Once all operations are applied. A call that adds no more than it removes is free."""
-        limits = overlay.limits
-        if self._passes(overlay, "", most := limits.pending_schedules):
-            return f"the workspace may have {most} pending schedules (the limit pending_schedules)."
-        most = limits.pending_schedules_per_person
-        if self.person and self._passes(overlay, self.person, most):
-            name = "pending_schedules_per_person"
-            return f"one person may cause {most} pending schedules (the limit {name})."
-        return None
-
-    def _passes(self, overlay: Overlay, person: str, limit: int) -> bool:
-        before = overlay.left_by_others(key := AddedKey(person)) or 0
-        added = overlay.changes.get(key, before)
-        return added > before and (
-            added > limit or bool(overlay.get(BacklogKey(person, limit - added)))
-        )
+    elif (target := writer.tx.job.plan.targets[name]) is None:
+        problem = Problem(f"there is no function {name!r} to schedule.")
+    elif not target.function.internal:
+        problem = Problem(f"{name!r} cannot be scheduled, since its live version is not internal.")
+    elif violation := target.parameters.violation(operation.get("arguments") or {}):
+        problem = violation.in_value(f"the arguments do not fit the parameters of {name!r}")
+    else:
+        return target.function
+    raise writer.refusal("invalid", problem)

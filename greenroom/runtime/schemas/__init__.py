@@ -1,6 +1,7 @@
 """JSON Schema checks that fetch nothing and cannot stall."""
 
 import json
+import re
 from typing import Any
 
 from greenroom.runtime.errors import Problem, invalid
@@ -17,6 +18,8 @@ class Schema:
         self._document = document
         self._draft = (DRAFT_WITH_FORMATS if check_formats else DEFAULT_DRAFT).of(document)
         self._resolver = resolver_for(document, self._draft)
+        # Only a pattern or a reference can make the check of a small value take long.
+        self.is_plain = not re.search(r'"(pattern\w*|\$\w*[rR]ef)"', json.dumps(document))
 
     def violation(self, value: Any) -> Problem | None:
         """What is wrong with `value` and where, or None. Never raises."""

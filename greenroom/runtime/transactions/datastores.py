@@ -1,18 +1,16 @@
 """Datastores, records and operations, as callers send and see them."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.effects.events import Emit
-from greenroom.runtime.effects.schedules import SetSchedule, Unschedule
 from greenroom.runtime.errors import invalid, not_found
-from greenroom.runtime.fields import NAME, Identifier, Key, Name, limits_of, strict
+from greenroom.runtime.fields import NAME, Name
 from greenroom.runtime.paging import Page
 from greenroom.runtime.queries.fields import Indexes
 from greenroom.runtime.records import Record
@@ -92,62 +90,6 @@ class QueryPage(Page[Record], frozen=True, tag="list"):
 
     count: int | UnsetType = UNSET
     sums: dict[str, int | float] | UnsetType = UNSET
-
-
-@strict
-class KeyFrom(TypedDict):
-    operation: Annotated[int, Field(ge=0)]
-    prefix: NotRequired[str]
-
-
-@strict
-class Put(TypedDict):
-    op: Literal["put"]
-    datastore: Name
-    key: NotRequired[Key | None]
-    key_from: NotRequired[KeyFrom | None]
-    data: JsonObject
-    if_match: NotRequired[str | None]
-    if_absent: NotRequired[bool | None]
-
-
-@strict
-class Delete(TypedDict):
-    op: Literal["delete"]
-    datastore: Name
-    key: Key
-    if_match: NotRequired[str | None]
-
-
-@strict
-class Count(TypedDict):
-    op: Literal["counter"]
-    datastore: Name
-    counter: Identifier
-
-
-def _unambiguous(put: Put) -> Put:
-    if (put.get("key") is None) == (put.get("key_from") is None):
-        raise ValueError("needs exactly one of key and key_from")
-    if put.get("if_absent") and put.get("if_match") is not None:
-        raise ValueError("cannot have both if_match and if_absent")
-    return put
-
-
-def _not_too_many(operations: Any, info: ValidationInfo) -> Any:
-    if isinstance(operations, list) and len(operations) > (limit := limits_of(info).operations):
-        raise ValueError(f"has more than {limit} items (the limit operations)")
-    return operations
-
-
-_Write = Annotated[Put, AfterValidator(_unambiguous)] | Delete | Count
-_BY_OP, _BOUNDED = Field(discriminator="op"), BeforeValidator(_not_too_many)
-
-Operation = Annotated[_Write | Emit | SetSchedule | Unschedule, _BY_OP]
-Operations = Annotated[list[Operation], _BOUNDED]
-BatchOperations = Annotated[
-    list[Annotated[_Write, _BY_OP]], _BOUNDED
-]  # Only functions have effects.
 
 
 class OperationResult(Struct, frozen=True):

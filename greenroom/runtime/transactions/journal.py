@@ -91,20 +91,10 @@ class JournalRow(NamedTuple):
     text: str | None  # None where it is the output.
     seed: str | None
 
-
-class JournalBuffer:
-    """Rows that wait for their wave's commit. Of two runs of one call, the later is kept."""
-
-    __slots__ = ("rows", "size_bytes")
-
-    def __init__(self) -> None:
-        self.rows: dict[str, JournalRow] = {}
-        self.size_bytes = 0
-
-    def keep(self, row: JournalRow) -> None:
-        self.rows[row.id] = row
-        texts = (row.arguments, row.input, row.output, row.logs, row.text)
-        self.size_bytes += sum(map(len, filter(None, texts)))
+    @property
+    def size_bytes(self) -> int:
+        texts = (self.arguments, self.input, self.output, self.logs, self.text)
+        return sum(map(len, filter(None, texts)))
 
 
 def as_storable(printed: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Definitions made ready for use, with the stamps by which a commit checks that they still hold."""
+"""Definitions made ready for use, with the versions by which a commit checks that they hold."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,12 +21,23 @@ def _schema(document: JsonObject | None, check_formats: bool) -> Schema | None:
     return None if document is None else Schema(document, check_formats=check_formats)
 
 
+def _are_plain(*schemas: Schema | None) -> bool:
+    return all(schema.is_plain for schema in schemas if schema)
+
+
 class DatastorePlan:
     def __init__(self, datastore: Datastore, stamp: str, indexes: Sequence[Index] = ()) -> None:
         self.datastore = datastore
         self.indexes = indexes
         self.stamp = stamp
         self.schema = _schema(datastore.schema, datastore.check_formats)
+        # Whether little data always means little work.
+        self.has_bounded_cost = _are_plain(self.schema)
+
+
+def plain_datastore(name: str) -> DatastorePlan:
+    """One with no schema or index, for a wave that is never committed."""
+    return DatastorePlan(Datastore(name, None, None, None, False, 0, 0), "")
 
 
 class FunctionPlan:
@@ -51,6 +62,8 @@ class FunctionPlan:
             seconds=limits.run_ms / 1000,
         )
         self.module = module_ref(function, self.budget.memory_bytes)
+        has_queries = any(read["kind"] == "query" for read in function.reads)
+        self.has_bounded_cost = _are_plain(self.parameters, self.output) and not has_queries
 
 
 @dataclass(eq=False)
@@ -62,7 +75,9 @@ class Plan:
     written: Collection[str]
     targets: Mapping[str, FunctionPlan | None] = field(default_factory=dict)  # Of its schedules.
     is_outdated: bool = False
-    is_slow: bool = False  # Whether its latest run took more than a shared wave would give.
+    # How its latest jobs went. `ContentionPolicy.measure` sets these, on the event loop.
+    is_slow: bool = False  # Its run took more than a shared wave would give.
+    waves_until_brief: int = 1
 
     def __post_init__(self) -> None:
         self.size_bytes = 1024 + sum(
@@ -85,10 +100,24 @@ class Plan:
         self.with_history = {
             name for name, d in self.datastores.items() if d and d.datastore.history_days
         }
+        self._can_be_brief = all(
+            plan.has_bounded_cost
+            for plan in (
+                *self.functions.values(),
+                *self.datastores.values(),
+                *self.targets.values(),
+            )
+            if plan
+        )
         self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)
-        self.stamps: dict[DefinitionKey, str | None] = {}
+        self.versions: dict[DefinitionKey, str | None] = {}
         # One that schedules itself was read before its target was, and the older stamp counts.
         for name, function in (*self.targets.items(), *self.functions.items()):
-            self.stamps[DefinitionKey("function", name)] = function.stamp if function else None
+            self.versions[DefinitionKey("function", name)] = function.stamp if function else None
         for name, datastore in self.datastores.items():
-            self.stamps[DefinitionKey("datastore", name)] = datastore.stamp if datastore else None
+            self.versions[DefinitionKey("datastore", name)] = datastore.stamp if datastore else None
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether its jobs are known to be brief enough to execute on the event loop."""
+        return self._can_be_brief and not self.waves_until_brief

@@ -1,7 +1,7 @@
 """A version's declared reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import tzinfo
 from typing import Any, Protocol
 
@@ -10,6 +10,7 @@ from greenroom.runtime.documents import JsonObject, canonical, decode, is_storab
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.expressions import Expression
 from greenroom.runtime.fields import key_problem
+from greenroom.runtime.keys import Key, Note
 from greenroom.runtime.limits import KEYS_PER_READ, Limits
 from greenroom.runtime.queries.declared import DeclaredQuery
 from greenroom.runtime.queries.planner import could_reach
@@ -20,15 +21,23 @@ from greenroom.runtime.transactions.functions import expression_field
 
 
 class Stored(Protocol):
-    """What a read needs of its job's overlay."""
+    """What a read needs of its job's transaction."""
 
     limits: Limits
 
-    def records(self, lookups: Sequence[Sequence[RecordKey]]) -> list[StoredRecord | None]: ...
+    def get(self, key: Key) -> Any: ...
 
-    def counter(self, key: CounterKey) -> int: ...
+    def fetch(self, keys: Iterable[Key]) -> bool: ...
 
-    def query(self, query: Query, visibility: Visibility) -> Found: ...
+    def note(self, key: Note) -> Any: ...
+
+    def query(self, query: Query, visibility: Visibility) -> Found | None: ...
+
+
+class KeptAnswer(Note, frozen=True):
+    """In a replay, its value is what the kept call was given for this query."""
+
+    query: Query
 
 
 class DeclaredRead(ABC):
@@ -151,7 +160,7 @@ class CounterLookup:
     """One call's read of a counter, once its name is known."""
 
     __slots__ = ("_exists", "_may_count", "entry", "key")
-    hidden = ()
+    hidden, size_bytes = (), 0
 
     def __init__(self, key: CounterKey, may_count: bool, exists: bool) -> None:
         self.entry: JsonObject | None = None
@@ -159,58 +168,78 @@ class CounterLookup:
         self._may_count = may_count
         self._exists = exists
 
-    def refresh(self, stored: Stored) -> bool:
+    def refresh(self, stored: Stored) -> bool | None:
         if not self._may_count:
             return False
         key, before = self.key, self.entry
-        self.entry = {
-            "counter": key.name,
-            "datastore": key.datastore,
-            "next": stored.counter(key) + 1 if self._exists else 1,
-        }
+        if self._exists and not stored.fetch([key]):
+            return None
+        last = self._exists and stored.get(key)
+        self.entry = {"counter": key.name, "datastore": key.datastore, "next": (last or 0) + 1}
         return self.entry != before
 
 
 class RecordLookup:
-    """One call's read of records, once its keys are known. It is kept from one play to the next."""
+    """One call's read of records, once its keys are known. It lasts as long as the call."""
 
-    __slots__ = ("_records", "_single", "entry", "hidden", "keys", "places")
+    __slots__ = (
+        *("_all_places", "_decoded", "_entry", "_places", "_records", "_single"),
+        *("datastore", "hidden", "keys", "size_bytes"),
+    )
 
     def __init__(
         self, datastore: str, keys: Sequence[str] | None, single: bool, visibility: Visibility
     ) -> None:
-        self.entry: Any = None  # What the module finds under `reads.<alias>`.
+        self.size_bytes = 0
+        self._entry: Any = None
         self.hidden: list[tuple[str, str]] = []
+        self.datastore = datastore
         self.keys = keys
         self._single = single
         self._records: list[StoredRecord | None] | None = None
-        self.places: list[tuple[RecordKey, ...]] = []
+        self._decoded: object = None  # Those that `_entry` shows.
+        self._places: list[tuple[RecordKey, ...]] = []
         for key in keys or ():
             places = visibility.places(datastore, key)
-            self.places.append(() if datastore in visibility.missing else places)
+            self._places.append(() if datastore in visibility.missing else places)
             if not places:
                 self.hidden.append((datastore, key))
+        self._all_places = [place for places in self._places for place in places]
 
-    def refresh(self, stored: Stored) -> bool:
-        """Brings `entry` up to date with the records at `places`, and says whether it changed."""
-        records, limits = stored.records(self.places), stored.limits
+    def refresh(self, stored: Stored) -> bool | None:
+        """Brings `entry` up to date, and says whether it changed. None if rows are missing."""
+        if not stored.fetch(self._all_places):
+            return None
+        records: list[StoredRecord | None] = []
+        self.size_bytes = 0
+        for places in self._places:
+            record = None
+            for place in places:  # The first that has a record counts.
+                record = record or stored.get(place)
+            records.append(record)
+            self.size_bytes += len(record.data) if record else 0
         if self.keys is None or records == self._records:
             return False
-        items: list[JsonObject | None] = []
-        size = 0
-        for key, record in zip(self.keys, records, strict=True):
-            if record and (size := size + len(record.data)) > limits.input_bytes:
-                raise input_too_large(limits)
-            items.append(_as_read(key, record) if record else None)
-        self._records, self.entry = records, items[0] if self._single else items
+        if self.size_bytes > stored.limits.input_bytes:
+            raise input_too_large(stored.limits)
+        self._records = records
         return True
+
+    @property
+    def entry(self) -> Any:
+        """What the module finds under `reads.<alias>`."""
+        if self._decoded is not self._records:
+            pairs = zip(self.keys or (), self._records or (), strict=True)
+            items = [_as_read(key, record) if record else None for key, record in pairs]
+            self._decoded, self._entry = self._records, items[0] if self._single else items
+        return self._entry
 
 
 class QueryLookup:
     """One call's query, once its operands are known."""
 
     __slots__ = ("_alias", "_found", "_visibility", "entry", "query")
-    hidden = ()
+    hidden, size_bytes = (), 0
 
     def __init__(self, alias: str, query: Query, visibility: Visibility) -> None:
         self.entry: JsonObject = {}
@@ -219,9 +248,13 @@ class QueryLookup:
         self._visibility = visibility
         self._found: Found | None = None
 
-    def refresh(self, stored: Stored) -> bool:
+    def refresh(self, stored: Stored) -> bool | None:
+        if kept := stored.note(KeptAnswer(self.query)):
+            has_changed, self.entry = kept is not self.entry, kept
+            return has_changed
         try:
-            found = stored.query(self.query, self._visibility)
+            if (found := stored.query(self.query, self._visibility)) is None:
+                return None
         except TooBroad as refusal:
             text = f"The read {self._alias!r} {refusal}"
             reason = f"the read {self._alias!r} is past the limit scanned_records"

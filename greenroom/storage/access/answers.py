@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 from greenroom.runtime.access.context import AnswerKey, StoredAnswer
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Statements
+from greenroom.storage.rows.answers import SQL as ROWS
 
 SQL = Statements("access/answers")
 
@@ -32,6 +33,6 @@ async def save_answers(
     if earlier := [
         (workspace_id, *astuple(key), before[key].expires_at) for key in answers if before.get(key)
     ]:
-        await transaction.execute(SQL.delete_expired(rows=earlier))
+        await transaction.execute(ROWS.delete_expired(rows=earlier))
     rows = [(workspace_id, *astuple(key), *astuple(new)) for key, new in answers.items()]
-    await transaction.execute(SQL.insert(rows=rows))
+    await transaction.execute(ROWS.insert(rows=rows))

@@ -1,6 +1,7 @@
 """Audit and usage rows. They are written in the transaction of the change that they describe."""
 
 from bisect import bisect
+from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
@@ -8,14 +9,15 @@ from greenroom.runtime.access.audit import (
     AUDIT_PREFIX,
     RECORD_EVENTS,
     USAGE_PREFIX,
-    AuditBuffer,
     AuditEntry,
     AuditRow,
+    NewEntry,
     UsageEntry,
     UsageTotal,
     entries_in,
     half_minute_of,
     id_range,
+    new_entry,
     usage_order,
 )
 from greenroom.runtime.access.callers import Caller
@@ -25,19 +27,17 @@ from greenroom.runtime.paging import Page, page_of, position_of
 from greenroom.storage.engine.database import Reader, Row
 from greenroom.storage.engine.statements import Query, Statements
 from greenroom.storage.paging import paged_rows
+from greenroom.storage.rows.audit import SQL as ROWS
 
 SQL = Statements("access/audit")
 
 
-def audit_queries(audit: AuditBuffer) -> list[Query]:
-    steps = ((SQL.insert_audit, audit.entries), (SQL.insert_usage, audit.usage))
-    return [statement(rows=rows) for statement, rows in steps if rows]
+def audit_queries(entries: Sequence[NewEntry]) -> list[Query]:
+    return [ROWS.insert(rows=list(entries))] if entries else []
 
 
 def audit_query(caller: Caller, event: str, detail: JsonObject) -> Query:
-    audit = AuditBuffer()
-    audit.record(caller, current_request_id(), event, detail)
-    return SQL.insert_audit(rows=audit.entries)
+    return ROWS.insert(rows=[new_entry(caller, current_request_id(), event, detail)])
 
 
 class AuditFilter(NamedTuple):

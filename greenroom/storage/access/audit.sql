@@ -1,18 +1,3 @@
--- name: insert_audit
-INSERT INTO audit (workspace_id, id, event, key_id, request_id, at, detail, changes, written_by)
-SELECT *, SCHEMA_VERSION
-FROM ROWS(:rows; workspace_id TEXT, id TEXT, event TEXT, key_id TEXT, request_id TEXT,
-          at BIGINT, detail TEXT, changes TEXT) AS given;
-
--- name: insert_late
-INSERT INTO late_audit (workspace_id, call_id, audit_id)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, call_id TEXT, audit_id TEXT) AS given;
-
--- name: insert_usage
-INSERT INTO usage (workspace_id, id, kind, name, key_id, at)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, id TEXT, kind TEXT, name TEXT, key_id TEXT,
-                   at BIGINT) AS given;
-
 -- name: list_audit
 -- `replace` looks for a text as it is. LIKE has wildcards, and in SQLite ignores case.
 SELECT id, event, at, key_id, request_id, detail AS detail_json, changes AS changes_json

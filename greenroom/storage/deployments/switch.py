@@ -19,8 +19,8 @@ from greenroom.storage.effects.events import Stream, newest_sequences
 from greenroom.storage.effects.webhooks import delete_webhooks, find_webhook, webhook_query
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Locks, Transaction
+from greenroom.storage.rows.revisions import writing_locks
 from greenroom.storage.transactions.clearing import begin_clearing
-from greenroom.storage.transactions.commit import writing_locks
 from greenroom.storage.transactions.definitions import (
     add_version,
     datastore_query,

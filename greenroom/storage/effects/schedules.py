@@ -1,47 +1,21 @@
-"""Schedules as rows: finding them, and the rows that a change to some of them comes to."""
+"""Schedules as rows: finding them."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
-from typing import Any
-
-from msgspec.structs import astuple
+from collections.abc import Collection
 
 from greenroom.runtime.effects.schedules import (
     ScheduleKey,
-    ScheduleState,
     Status,
     StoredSchedule,
     Timer,
-    backlog_share,
 )
 from greenroom.runtime.limits import MIB
 from greenroom.storage.engine.database import Reader, Row
-from greenroom.storage.engine.statements import Statement, Statements
+from greenroom.storage.engine.statements import Statements
 
 SQL = Statements("effects/schedules")
 
-STEPS = (SQL.put, SQL.delete, SQL.add_to_counts)
 GLANCE = 1000  # So many due schedules are looked at to learn whose they are.
 BATCH_CHARS = 2 * MIB  # Of the arguments that are read at once.
-
-Change = tuple[ScheduleKey, ScheduleState | None, StoredSchedule | None]  # Before, and after.
-
-
-def rows_for(
-    workspace_id: str, changes: Iterable[Change]
-) -> dict[Statement, list[tuple[Any, ...]]]:
-    """For each of `STEPS`. Every change goes through here, which keeps the counts true."""
-    put: list[tuple[Any, ...]] = []
-    delete: list[tuple[Any, ...]] = []
-    added: Counter[str] = Counter()
-    for place, before, after in changes:
-        added[place.datastore] += backlog_share(place, after) - backlog_share(place, before)
-        if after:
-            put.append((workspace_id, place.datastore, place.key, *astuple(after)))
-        else:
-            delete.append((workspace_id, place.datastore, place.key))
-    counts = [(workspace_id, datastore, number) for datastore, number in added.items() if number]
-    return {SQL.put: put, SQL.delete: delete, SQL.add_to_counts: counts}
 
 
 async def due_workspaces(reader: Reader, now: int) -> list[str]:

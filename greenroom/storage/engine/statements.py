@@ -12,7 +12,7 @@ In a migration, `-- only: postgres` or `-- only: sqlite` starts a part for that 
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -57,6 +57,10 @@ class Statement:
         absent = frozenset(name for name in self._optional if values.get(name) is None)
         return Query(self, absent, values)
 
+    def among(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the values for which it has a parameter."""
+        return {name: value for name, value in values.items() if name in self._known}
+
     def picking(self, fields: Mapping[str, Any], **values: Any) -> "Query":
         """Takes from `fields` the parameters that it cannot do without. Filters must be named."""
         return self(**{name: fields[name] for name in self._required - values.keys()}, **values)
@@ -92,6 +96,11 @@ class Query(NamedTuple):
         """Rows travel as one JSON text, which is far quicker to pack than a value at a time."""
         value = self.values[name]
         return as_text(value) if isinstance(value, list) else value
+
+
+def united(statements: Iterable[Statement]) -> str:
+    """The text that selects the rows of all. None of them may have ORDER BY or LIMIT of its own."""
+    return "\nUNION ALL\n".join(each.source.strip().removesuffix(";") for each in statements)
 
 
 def union_of(queries: Sequence[Query]) -> Query:

@@ -8,10 +8,11 @@ deletes. The last one sets the mark to its own time, which goes on refusing what
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from greenroom.runtime.access.accounts import Erased
-from greenroom.runtime.access.audit import AuditBuffer
+from greenroom.runtime.access.audit import new_entry
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import BEING_ERASED, ErasureKey
 from greenroom.runtime.documents import JsonObject, as_text, decode
@@ -23,8 +24,10 @@ from greenroom.storage.engine.database import Locks, Reader, Row, Transaction
 from greenroom.storage.engine.statements import Query, Statement, Statements
 from greenroom.storage.engine.steps import Removal, Sequel, Steps, remove_some
 from greenroom.storage.knowledge.search.documents import remove_searchables
-from greenroom.storage.transactions.commit import revision_query, writing_locks
-from greenroom.storage.transactions.indexes import holder_of
+from greenroom.storage.rows.index_entries import holder_of
+from greenroom.storage.rows.kind import Erasing
+from greenroom.storage.rows.revisions import revision_query, writing_locks
+from greenroom.storage.rows.table import KINDS
 
 SQL = Statements("erasure/erasure")
 
@@ -92,7 +95,11 @@ class Erasure:
     async def _parts(self, reader: Reader) -> list[_Part]:
         """All that is a person's, in the order in which it goes."""
         workspace_id = self._workspace_id
-        whose = {"workspace_id": workspace_id, "person": self._clearing.name}
+        whose = {
+            "workspace_id": workspace_id,
+            "person": self._clearing.name,
+            "holder": self._holder,
+        }
         unswept = {locks.SWEEP: False}  # A sweep of the same rows would deadlock with the step.
         knowledge = {locks.knowledge(workspace_id): True}
 
@@ -109,20 +116,24 @@ class Erasure:
                 if then:
                     await then(transaction, rows)
 
-            return _Part(Removal(statement, count, **whose, **where), wanted)
+            return _Part(Removal(statement, count, **statement.among(whose), **where), wanted)
 
-        def in_datastore(statement: Statement, counted_as: str | None, name: str) -> _Part:
-            async def replace_revision(transaction: Transaction, _: Sequence[Row]) -> None:
-                await transaction.execute(revision_query(workspace_id, [name]))
-
-            wanted = writing_locks(workspace_id, name)
-            return part(statement, counted_as, wanted, replace_revision, datastore=name)
-
-        def entries_in(name: str) -> _Part:
-            where = {"workspace_id": workspace_id, "datastore": name, "holder": self._holder}
-            return _Part(
-                Removal(SQL.index_entries, None, **where), writing_locks(workspace_id, name)
-            )
+        async def parts_of(erasing: Erasing) -> list[_Part]:
+            """For one of the kinds of row that waves write."""
+            removal, counted_as, datastores, lock = erasing
+            if datastores is None:
+                wanted = unswept | ({lock(workspace_id): True} if lock else {})
+                return [part(removal, counted_as, wanted)]
+            return [
+                part(
+                    removal,
+                    counted_as if is_live else None,
+                    writing_locks(workspace_id, name),
+                    partial(self._replace_revision, name),
+                    datastore=name,
+                )
+                for name, is_live in await reader.rows(datastores(**datastores.among(whose)))
+            ]
 
         return [
             # First: a running task that has lost its place in the queue cannot commit.
@@ -132,22 +143,7 @@ class Erasure:
             part(SQL.memories, "memories", knowledge, self._remove_from_search),
             part(SQL.memory_versions, None, knowledge),  # After these, an edit can add none.
             part(SQL.tasks, "tasks", knowledge | unswept),
-            part(SQL.approvals, None, {locks.approvals(workspace_id): True} | unswept),
-            part(SQL.idempotent_answers, "idempotent_answers", unswept),
-            part(SQL.journal, None, unswept),
-            part(SQL.watched_writes, None, unswept),
-            *(
-                in_datastore(SQL.schedule_links, None, name)
-                for (name,) in await reader.rows(SQL.schedule_datastores(**whose))
-            ),
-            *(
-                each
-                for name, is_live in await reader.rows(SQL.datastores(**whose, holder=self._holder))
-                for each in (
-                    in_datastore(SQL.records, "records" if is_live else None, name),
-                    entries_in(name),  # Second, since a build adds entries while records remain.
-                )
-            ),
+            *[each for kind in KINDS if kind.erasing for each in await parts_of(kind.erasing)],
         ]
 
     async def _resume(self, transaction: Transaction) -> bool:
@@ -156,6 +152,9 @@ class Erasure:
         query = SQL.counts(workspace_id=self._workspace_id, person_fingerprint=self._fingerprint)
         self._counts = Counter(decode(await transaction.value(query)))
         return is_unfinished
+
+    async def _replace_revision(self, name: str, transaction: Transaction, _: object) -> None:
+        await transaction.execute(revision_query(self._workspace_id, [name]))
 
     async def _audit_revocations(self, transaction: Transaction, keys: Sequence[Row]) -> None:
         await transaction.execute(*self._audit("key.revoked", [{"key_id": id} for (id,) in keys]))
@@ -181,8 +180,6 @@ class Erasure:
 
     def _audit(self, event: str, details: Sequence[JsonObject]) -> list[Query]:
         """In the name of the request that began it."""
-        asked, audit = self._clearing.detail, AuditBuffer()
+        asked = self._clearing.detail
         admin = Caller("", "admin", self._workspace_id, key_id=asked["key_id"])
-        for detail in details:
-            audit.record(admin, asked["request_id"], event, detail)
-        return audit_queries(audit)
+        return audit_queries([new_entry(admin, asked["request_id"], event, d) for d in details])

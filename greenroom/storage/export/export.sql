@@ -31,32 +31,6 @@ WHERE workspace_id = :workspace_id
   AND name > :name -- optional
 ORDER BY name LIMIT :limit;
 
--- name: records
-SELECT owner, key, id, revision, data, created_at, updated_at FROM records
-WHERE workspace_id = :workspace_id AND datastore = :datastore
-  AND (owner, key) > (:owner, :key) -- optional
-ORDER BY owner, key LIMIT :limit;
-
--- name: counters
--- Not the one that numbers events.
-SELECT datastore, name, value FROM counters
-WHERE workspace_id = :workspace_id AND datastore = :datastore AND name > ''
-  AND name > :name -- optional
-ORDER BY name LIMIT :limit;
-
--- name: event_sequences
-SELECT d.name AS datastore, c.value AS newest FROM datastores d
-JOIN counters c ON (c.workspace_id, c.datastore, c.name) = (d.workspace_id, d.name, '')
-WHERE d.workspace_id = :workspace_id
-  AND d.name > :datastore -- optional
-ORDER BY d.name LIMIT :limit;
-
--- name: events
-SELECT datastore, sequence, id, type AS event_type, at, function, call_id, data FROM events
-WHERE workspace_id = :workspace_id AND datastore = :datastore
-  AND sequence < :sequence -- optional
-ORDER BY sequence DESC LIMIT :limit;
-
 -- name: toolsets_and_agents
 SELECT kind, name, document AS members_json FROM presets
 WHERE workspace_id = :workspace_id
@@ -128,23 +102,6 @@ SELECT 'memories' WHERE EXISTS (SELECT 1 FROM memories WHERE workspace_id = :wor
 UNION ALL
 SELECT 'procedures' WHERE EXISTS (SELECT 1 FROM procedures WHERE workspace_id = :workspace_id);
 
--- name: insert_records
--- This and the next two return the keys that were new, which shows the line that repeats one.
-INSERT INTO records (workspace_id, datastore, owner, key, id, revision, data, created_at, updated_at)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, owner TEXT, key TEXT, id TEXT,
-                   revision BIGINT, data TEXT, created_at BIGINT, updated_at BIGINT) AS given
-WHERE true
-ON CONFLICT DO NOTHING
-RETURNING workspace_id, datastore, owner, key;
-
--- name: insert_counters
-INSERT INTO counters (workspace_id, datastore, name, value, written_by)
-SELECT *, SCHEMA_VERSION
-FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, name TEXT, value BIGINT) AS given
-WHERE true
-ON CONFLICT DO NOTHING
-RETURNING workspace_id, datastore, name;
-
 -- name: insert_memories
 INSERT INTO memories (workspace_id, id, version, memory_type, subject_id, author_agent, session_id,
                       category, confidence, verification, availability, match_key, created_at,
@@ -167,16 +124,6 @@ WHERE sibling.account_id = (SELECT account_id FROM workspaces WHERE id = :worksp
   AND sibling.id <> :workspace_id
   AND ((SELECT 1 FROM memories WHERE workspace_id = sibling.id AND id = wanted.id) = 1
        OR (SELECT 1 FROM procedures WHERE workspace_id = sibling.id AND id = wanted.id) = 1);
-
--- name: schedules
-SELECT id, datastore, key, (
-           SELECT name FROM functions f
-           WHERE (f.workspace_id, f.id) = (s.workspace_id, s.function_id)) AS function,
-       arguments, at, status, attempts, last_error, person, is_unlinked
-FROM schedules s
-WHERE workspace_id = :workspace_id AND datastore = :datastore
-  AND key > :key -- optional
-ORDER BY key LIMIT :limit;
 
 -- name: disable_function
 UPDATE functions SET enabled = false WHERE workspace_id = :workspace_id AND name = :name;

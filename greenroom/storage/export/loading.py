@@ -14,21 +14,21 @@ from greenroom.runtime.records import RecordKey
 from greenroom.storage.chat.toolsets import toolset_query
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.effects.events import SQL as EVENTS
-from greenroom.storage.effects.schedules import SQL as SCHEDULES
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Query, Statement
 from greenroom.storage.export.writing import SQL
 from greenroom.storage.knowledge.memories import MEMORIES, history_row, memory_row
 from greenroom.storage.knowledge.procedures import save_procedure
 from greenroom.storage.knowledge.search.documents import put_searchables, unembedded
+from greenroom.storage.rows import counters, events, index_entries, records, schedules
+from greenroom.storage.rows.index_entries import entry_rows
 from greenroom.storage.transactions.definitions import (
     FUNCTIONS,
     datastore_query,
     function_query,
     version_queries,
 )
-from greenroom.storage.transactions.indexes import SQL as INDEXES
-from greenroom.storage.transactions.indexes import entry_rows, index_query
+from greenroom.storage.transactions.indexes import index_query
 
 
 async def require_empty(reader: Reader, workspace_id: str) -> None:
@@ -60,17 +60,17 @@ async def store_items(transaction: Transaction, workspace_id: str, items: Sequen
         return workspace_id, *row
 
     await _insert_new(
-        transaction, SQL.insert_records, many["record"], lambda value: placed(value[0])
+        transaction, records.SQL.insert_new, many["record"], lambda value: placed(value[0])
     )
     entries = ((RecordKey(*row[:3]), own) for _, _, (row, own) in many["record"] if own)
     if indexed := entry_rows(workspace_id, entries):
-        await transaction.execute(INDEXES.add_entries(rows=indexed))
-    await _insert_new(transaction, SQL.insert_counters, many["counter"], placed)
-    if events := [placed(item.value) for item in many["event"]]:
-        await transaction.execute(EVENTS.insert(rows=events))
+        await transaction.execute(index_entries.SQL.add(rows=indexed))
+    await _insert_new(transaction, counters.SQL.insert_new, many["counter"], placed)
+    if emitted := [placed(item.value) for item in many["event"]]:
+        await transaction.execute(events.SQL.insert(rows=emitted))
     await _insert_new(
         transaction,
-        SCHEDULES.insert_new,
+        schedules.SQL.insert_new,
         many["schedule"],
         lambda value: placed(astuple(value[0]) + astuple(value[1])),
     )

@@ -8,9 +8,9 @@ from greenroom.runtime.errors import invalid
 from greenroom.runtime.export.items import Item
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.transactions.functions import Function
-from greenroom.storage.effects.schedules import SQL as SCHEDULES
 from greenroom.storage.engine.database import Transaction
 from greenroom.storage.export.writing import SQL
+from greenroom.storage.rows.schedules import SQL as SCHEDULES
 from greenroom.storage.transactions.schedules import cron_queries
 
 

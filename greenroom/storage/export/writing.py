@@ -1,10 +1,11 @@
 """Writing out a snapshot of a workspace, a page of rows at a time."""
 
+import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from msgspec import Raw, convert
+from msgspec import convert
 from msgspec.structs import asdict, replace
 
 from greenroom.runtime.documents import JsonObject, encode
@@ -13,7 +14,6 @@ from greenroom.runtime.export.lines import FORMAT, VERSION, Transfer
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.limits import KIB
-from greenroom.runtime.records import StoredRecord
 from greenroom.runtime.transactions.sources import is_source, unpack_source
 from greenroom.storage.clearings import find_clearings
 from greenroom.storage.effects.pending import count_deliveries
@@ -21,6 +21,7 @@ from greenroom.storage.effects.webhooks import SQL as WEBHOOKS
 from greenroom.storage.engine.database import Reader, Row, members
 from greenroom.storage.engine.statements import Statement, Statements
 from greenroom.storage.knowledge.memories import MEMORIES
+from greenroom.storage.rows.table import KINDS
 
 SQL = Statements("export/export")
 
@@ -100,7 +101,6 @@ class Exporter:
         self._gather("header", header)
         await self._functions()
         await self._datastores()
-        await self._events()
         await self._toolsets_and_agents()
         await self._memories()
         await self._procedures()
@@ -144,48 +144,11 @@ class Exporter:
         async for row in self._rows(SQL.datastores, "name"):
             names.append(row["name"])
             await self._write("datastore", _with_flags(row, "open_to_persons", "check_formats"))
-        for name in names:
-            await self._records(name)
-        for name in names:
-            async for row in self._rows(SQL.counters, "name", datastore=name):
-                await self._write("counter", row)
-        for name in names:
-            await self._schedules(name)
-
-    async def _schedules(self, datastore: str) -> None:
-        async for row in self._rows(SQL.schedules, "key", datastore=datastore):
-            if row["function"] is None:  # It has been deleted.
-                continue
-            line = row | {
-                "arguments": Raw(row["arguments"]),
-                "is_unlinked": bool(row["is_unlinked"]),
-            }
-            if row["person"] in self._being_erased:
-                line |= {"person": None, "is_unlinked": True}
-            await self._write("schedule", line)
-
-    async def _records(self, datastore: str) -> None:
-        async for row in self._rows(SQL.records, "owner", "key", datastore=datastore):
-            owner, key, *stored = row.values()
-            if owner in self._being_erased:
-                continue
-            record = StoredRecord(*stored)
-            line = {
-                "datastore": datastore,
-                "person": owner or None,
-                "key": key,
-                "etag": record.etag,
-                "created_at": record.created_at,
-                "updated_at": record.updated_at,
-                "data": Raw(record.data),
-            }
-            await self._write("record", line)
-
-    async def _events(self) -> None:
-        async for stream in self._rows(SQL.event_sequences, "datastore"):
-            await self._write("event_sequence", stream)
-            async for row in self._rows(SQL.events, "sequence", datastore=stream["datastore"]):
-                await self._write("event", row | {"data": Raw(row["data"])})
+        for kind, name in itertools.product(KINDS, names):
+            for type, statement, key, line_of in kind.exporting:
+                async for row in self._rows(statement, *key, datastore=name):
+                    if line := line_of(row, self._being_erased):
+                        await self._write(type, line)
 
     async def _toolsets_and_agents(self) -> None:
         async for row in self._rows(SQL.toolsets_and_agents, "kind", "name"):

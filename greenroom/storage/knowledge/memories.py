@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import json
 from msgspec.structs import asdict, astuple, replace
 
-from greenroom.runtime.access.audit import AuditBuffer, AuditEntry
+from greenroom.runtime.access.audit import AuditEntry, new_entry
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.knowledge.learning import Change, Draft, Standing, Withholding
@@ -140,12 +140,12 @@ async def save_changes(
     """Writes memories with their history and audit entries, and keeps search in step."""
     if not changes:
         return
-    audit = AuditBuffer()
+    audit = []
     for event, memory, old in changes:
         if old and event == "memory.restored":
-            audit.record(caller, request_id, "memory.rejected", audit_detail(old))
+            audit.append(new_entry(caller, request_id, "memory.rejected", audit_detail(old)))
         if event:
-            audit.record(caller, request_id, event, audit_detail(memory))
+            audit.append(new_entry(caller, request_id, event, audit_detail(memory)))
     history = [history_row(old) for _, _, old in changes if old]
     await transaction.execute(
         MEMORIES.put(rows=[memory_row(change.memory) for change in changes]),

@@ -8,24 +8,9 @@ may read rows by a name that no datastore has: see `Visibility.missing`.
 from greenroom.runtime.ids import new_token
 from greenroom.storage.clearings import Clearing
 from greenroom.storage.engine.database import Transaction
-from greenroom.storage.engine.statements import Statements
 from greenroom.storage.engine.steps import Removal, Steps, remove_some
-from greenroom.storage.transactions.commit import writing_locks
-
-SQL = Statements("transactions/clearing")
-
-# One for each table that has rows of a datastore.
-CLEARED = (
-    SQL.records,
-    SQL.history,
-    SQL.index_entries,
-    SQL.counters,
-    SQL.events,
-    SQL.deliveries,
-    SQL.schedules,
-    SQL.schedule_counts,
-    SQL.approvals,
-)
+from greenroom.storage.rows.revisions import writing_locks
+from greenroom.storage.rows.table import KINDS
 
 
 async def begin_clearing(transaction: Transaction, workspace_id: str, name: str, most: int) -> None:
@@ -48,5 +33,6 @@ async def finish_clearing(steps: Steps, clearing: Clearing) -> None:
 def _removals(clearing: Clearing) -> list[Removal]:
     return [
         Removal(statement, workspace_id=clearing.workspace_id, datastore=clearing.name)
-        for statement in CLEARED
+        for kind in KINDS
+        for statement in kind.clearing
     ]

@@ -5,9 +5,10 @@ from greenroom.runtime.records import CounterKey
 from greenroom.runtime.transactions.datastores import Counter
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Database
-from greenroom.storage.transactions.commit import SQL, revision_query, writing_locks
+from greenroom.storage.rows.counters import SQL
+from greenroom.storage.rows.loading import load_rows
+from greenroom.storage.rows.revisions import revision_query, writing_locks
 from greenroom.storage.transactions.definitions import require_datastore
-from greenroom.storage.transactions.read_set import load_read_set
 
 
 async def raise_counter(
@@ -17,12 +18,12 @@ async def raise_counter(
     workspace_id = admin.workspace_id
     async with database.transaction(writing_locks(workspace_id, key.datastore)) as transaction:
         await require_datastore(transaction, admin, key.datastore)
-        value = (await load_read_set(transaction, workspace_id, [key]))[key] or 0
+        value = (await load_rows(transaction, workspace_id, [key]))[key] or 0
         if value < at_least:
             # Without the counter's name, which like a record's key may be a person's.
             detail = {"datastore": key.datastore, "previous": value, "value": at_least}
             await transaction.execute(
-                SQL.put_counters(rows=[(workspace_id, key.datastore, key.name, at_least)]),
+                SQL.put(rows=[(workspace_id, key.datastore, key.name, at_least)]),
                 revision_query(workspace_id, [key.datastore]),
                 audit_query(admin, "counter.raised", detail),
             )

@@ -9,10 +9,12 @@ from greenroom.runtime.paging import Page, number_in, page_of, position_of, with
 from greenroom.runtime.transactions.datastores import HistoryEntry
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.engine.database import Database, Reader, Row
+from greenroom.storage.engine.statements import Statements
 from greenroom.storage.engine.steps import Removal, Steps, remove_some
-from greenroom.storage.transactions.commit import HISTORY as SQL
-from greenroom.storage.transactions.commit import writing_locks
+from greenroom.storage.rows.revisions import writing_locks
 from greenroom.storage.transactions.definitions import require_datastore
+
+SQL = Statements("transactions/history")
 
 
 async def list_history(

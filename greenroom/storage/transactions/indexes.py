@@ -6,41 +6,25 @@ last step replaces the stamp again, which lets queries use the index. Each step 
 database where the last one ended, so any server can take the next.
 """
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.ids import new_id, new_token
 from greenroom.runtime.limits import KIB
-from greenroom.runtime.queries.entries import Entry, Index, entries_of
+from greenroom.runtime.queries.entries import Index, entries_of
 from greenroom.runtime.records import RecordKey
 from greenroom.storage.engine.database import Reader, Row, Transaction
 from greenroom.storage.engine.statements import Query, Statements
 from greenroom.storage.engine.waiting import Threads
+from greenroom.storage.rows.index_entries import SQL as ENTRIES
+from greenroom.storage.rows.index_entries import entry_rows
 
 SQL = Statements("transactions/indexes")
 
 STEP_BYTES = 256 * KIB  # Of records, whose words can make an entry for every few bytes.
 STEP_ENTRIES = 4096  # A step ends with the record that reaches this many.
-
-
-def holder_of(workspace_id: str, owner: str) -> str:
-    if not owner:
-        return ""
-    return hashlib.blake2b(f"{workspace_id}/{owner}".encode(), digest_size=16).hexdigest()
-
-
-def entry_rows(
-    workspace_id: str, entries: Iterable[tuple[RecordKey, Iterable[Entry]]]
-) -> list[tuple[Any, ...]]:
-    return [
-        (workspace_id, place.datastore, number, holder, entry, len(entry) - len(place.key))
-        for place, own in entries
-        for holder in [holder_of(workspace_id, place.owner)]
-        for number, entry in own
-    ]
 
 
 async def indexes_of(reader: Reader, workspace_id: str, datastore: str) -> list[Index]:
@@ -162,7 +146,7 @@ async def _build_some(
         return rows, len(records)
 
     rows, done = await threads.run(first_rows)
-    queries = [SQL.add_entries(rows=rows)]
+    queries = [ENTRIES.add(rows=rows)]
     if is_last := done == len(sizes) < most:
         queries.append(key.state_query("ready"))
         queries.append(SQL.replace_stamp(**where, stamp=new_id("def"), revision=new_token()))

@@ -45,21 +45,6 @@ ORDER BY owner, key LIMIT :most;
 UPDATE datastores SET stamp = :stamp, revision = :revision
 WHERE workspace_id = :workspace_id AND name = :datastore;
 
--- name: add_entries
--- A writer and a build may each add the same one.
-INSERT INTO index_entries (workspace_id, datastore, number, holder, entry, key_at)
-SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, number INTEGER, holder TEXT,
-                   entry TEXT, key_at INTEGER) AS given
-WHERE true
-ON CONFLICT DO NOTHING;
-
--- name: remove_entries
-DELETE FROM index_entries
-WHERE (workspace_id, datastore, number, holder, entry, key_at) IN (
-    SELECT * FROM ROWS(:rows; workspace_id TEXT, datastore TEXT, number INTEGER, holder TEXT,
-                       entry TEXT, key_at INTEGER) AS given
-);
-
 -- name: clear_entries
 DELETE FROM index_entries
 WHERE (workspace_id, datastore, number, holder, entry, key_at) IN (

@@ -14,8 +14,8 @@ from greenroom.runtime.ranges import Range, within
 from greenroom.runtime.records import Record, StoredRecord
 from greenroom.storage.engine.database import Reader
 from greenroom.storage.paging import across, next_visible, sifted
+from greenroom.storage.rows.loading import load_rows
 from greenroom.storage.transactions.definitions import DATASTORES, require_datastore
-from greenroom.storage.transactions.read_set import load_read_set
 
 KEYS_PER_QUERY = 1000
 
@@ -66,7 +66,7 @@ class _Listing:
         visibility = Visibility(self.caller.policy, self.caller.person)
         places = {key: visibility.places(self.datastore, key) for key in keys}
         wanted = (place for each in places.values() for place in each)
-        stored = await load_read_set(self.reader, self.caller.workspace_id, wanted)
+        stored = await load_rows(self.reader, self.caller.workspace_id, wanted)
         records = {key: next(filter(None, map(stored.get, places[key])), None) for key in keys}
         return [(key, record) for key, record in records.items() if record]
 

@@ -22,13 +22,14 @@ from greenroom.runtime.ids import new_token
 from greenroom.runtime.transactions.functions import Function
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.clearings import Clearing
-from greenroom.storage.effects.schedules import SQL, Change, find_timer, rows_for
+from greenroom.storage.effects.schedules import SQL, find_timer
 from greenroom.storage.engine.database import Database, Transaction
 from greenroom.storage.engine.statements import Query
 from greenroom.storage.engine.steps import Steps
-from greenroom.storage.transactions.commit import revision_query, writing_locks
+from greenroom.storage.rows.loading import load_rows
+from greenroom.storage.rows.revisions import revision_query, writing_locks
+from greenroom.storage.rows.schedules import Change, rows_for
 from greenroom.storage.transactions.definitions import stamped_function
-from greenroom.storage.transactions.read_set import load_read_set
 
 
 def change_queries(workspace_id: str, changes: Sequence[Change]) -> list[Query]:
@@ -109,7 +110,7 @@ async def _remove(steps: Steps, find: Callable[..., Query]) -> bool:
         found[workspace_id, datastore][ScheduleKey(datastore, key)] = ScheduleState(*state)
     for (workspace_id, datastore), states in found.items():
         async with steps.next(writing_locks(workspace_id, datastore)) as transaction:
-            current = await load_read_set(transaction, workspace_id, states)
+            current = await load_rows(transaction, workspace_id, states)
             gone = [
                 (place, state, None) for place, state in states.items() if current[place] == state
             ]

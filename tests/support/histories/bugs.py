@@ -1,28 +1,30 @@
 """Bugs that the simulation must catch. Each changes the product, so these patch its internals."""
 
+from dataclasses import replace
+from functools import partial
+
 from greenroom.actors import supervisor
 from greenroom.actors.effects import courier
 from greenroom.actors.effects.handover import Handover
 from greenroom.actors.engine.committer import Committer
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.calls import deciding
-from greenroom.runtime.calls import timers as firing
-from greenroom.runtime.calls.asking import AskingCall
+from greenroom.runtime.calls import batch, deciding, requested, timers
 from greenroom.runtime.effects.deliveries import Outcome
 from greenroom.runtime.effects.schedules import ScheduleKey
-from greenroom.runtime.engine.cache import Snapshot
-from greenroom.runtime.engine.job import Job
-from greenroom.runtime.engine.keys import Verdict
+from greenroom.runtime.engine.cache import RecordCache
+from greenroom.runtime.engine.commit import Commit, Verdict
+from greenroom.runtime.engine.job import Footprint
 from greenroom.runtime.engine.searches import Searches
-from greenroom.runtime.engine.wave import Overlay, Wave
+from greenroom.runtime.engine.transaction import Transaction
+from greenroom.runtime.engine.wave import Wave
 from greenroom.runtime.errors import unavailable
-from greenroom.runtime.keys import DefinitionKey, RevisionKey
-from greenroom.runtime.operations import schedules as scheduling
-from greenroom.runtime.operations.events import Emitter
+from greenroom.runtime.keys import RevisionKey
+from greenroom.runtime.operations import events, schedules
 from greenroom.runtime.queries.changes import EntryChanges
 from greenroom.storage.engine import sqlite
 from greenroom.storage.erasure import erasure
-from greenroom.storage.transactions import commit
+from greenroom.storage.rows import commit as stored_commit
+from greenroom.storage.rows.revisions import revision_query
 
 BUGS = {}  # Each function that plants a bug, and the scenario that must catch it.
 
@@ -35,48 +37,70 @@ def caught_among(scenario):
     return register
 
 
+class Unchecked(dict):
+    """A commit's checks, of which it hides some from the database."""
+
+    def __init__(self, checks, is_checked):
+        super().__init__(checks)
+        self._is_checked = is_checked
+
+    def items(self):
+        return [(key, value) for key, value in super().items() if self._is_checked(key)]
+
+
+def change_commits(patch, change):
+    commit = Wave.commit
+    patch.setattr(Wave, "commit", lambda wave: change(commit(wave)))
+
+
+def check_only(patch, is_checked):
+    """`is_checked` is given the commit and a key."""
+
+    def change(commit):
+        return replace(commit, checks=Unchecked(commit.checks, partial(is_checked, commit)))
+
+    change_commits(patch, change)
+
+
 @caught_among("keys")
 def skip_the_read_check(patch):
-    patch.setattr(Wave, "to_check", lambda _: {})
+    check_only(patch, lambda commit, key: False)
 
 
 @caught_among("keys")
 def check_only_what_is_written(patch):
-    to_check = Wave.to_check
+    def is_checked(commit, key):
+        return type(key) is RevisionKey or key in commit.writes or key in commit.unverified
 
-    def skewing(wave):
-        only_read = wave.read_set.keys() - wave.changes.keys() - wave.guessed
-        return {key: value for key, value in to_check(wave).items() if key not in only_read}
-
-    patch.setattr(Wave, "to_check", skewing)
+    check_only(patch, is_checked)
 
 
 @caught_among("keys")
 def reply_before_the_commit(patch):
     send = Committer._send
 
-    async def hasty(committer, played):
-        committer._answer(played)
-        return await send(committer, played)
+    async def hasty(committer, executed):
+        committer._answer(executed)
+        return await send(committer, executed)
 
     patch.setattr(Committer, "_send", hasty)
 
 
 @caught_among("keys")
 def use_a_cached_record_after_a_rivals_commit(patch):
-    def forgetting_nothing(snapshot, loaded):
-        snapshot.revisions |= loaded
+    def forgetting_nothing(cache, loaded):
+        cache.revisions |= loaded
         return set()
 
-    patch.setattr(Snapshot, "meet", forgetting_nothing)
+    patch.setattr(RecordCache, "meet", forgetting_nothing)
 
 
 @caught_among("keys")
 def send_a_wave_although_the_last_one_failed(patch):
     send = Committer._send
 
-    async def heedless(committer, played):
-        verdict = await send(committer, played)
+    async def heedless(committer, executed):
+        verdict = await send(committer, executed)
         return verdict if verdict is Verdict.MOVED else Verdict.CLEAN
 
     patch.setattr(Committer, "_send", heedless)
@@ -84,57 +108,52 @@ def send_a_wave_although_the_last_one_failed(patch):
 
 @caught_among("turns")
 def trust_the_cache_although_a_rival_wrote_beside(patch):
-    patch.setattr(commit, "Verdict", lambda number: Verdict(min(number, 0)))
+    patch.setattr(stored_commit, "Verdict", lambda number: Verdict(min(number, 0)))
 
 
 @caught_among("erasure")
 def erase_without_replacing_revisions(patch):
-    patch.setattr(erasure, "revision_query", lambda id, _: commit.revision_query(id, []))
+    patch.setattr(erasure, "revision_query", lambda id, _: revision_query(id, []))
 
 
 @caught_among("keys")
 def leave_out_the_locks_of_what_is_only_read(patch):
-    locks_for = commit.locks_for
+    footprint = Commit.footprint
 
-    def fewer(workspace_id, definitions, written, **rest):
-        unread = {DefinitionKey("datastore", name) for name in {"left", "right"} - set(written)}
-        return locks_for(workspace_id, set(definitions) - unread, written, **rest)
+    def smaller(commit):
+        reads, writes = footprint(commit)
+        kept = [key for key in reads if getattr(key, "name", "") not in ("left", "right")]
+        return Footprint(kept, writes)
 
-    patch.setattr(commit, "locks_for", fewer)
+    patch.setattr(Commit, "footprint", smaller)
 
 
 @caught_among("keys")
 def answer_a_read_without_its_check(patch):
-    to_check = Wave.to_check
-    patch.setattr(Wave, "to_check", lambda wave: to_check(wave) if wave.written else {})
+    check_only(patch, lambda commit, key: bool(commit.written))
 
 
 @caught_among("queries")
 def miss_a_phantom_of_another_server(patch):
     """The commit compares the records that it read, and a new one is none of them."""
-    expected = commit._expected
-
-    def unsearched(key, value, wave):
-        return (value, False) if type(key) is RevisionKey else expected(key, value, wave)
-
-    patch.setattr(commit, "_expected", unsearched)
+    change_commits(patch, lambda commit: replace(commit, searched=set()))
 
 
 @caught_among("queries")
 def miss_a_phantom_of_the_same_wave(patch):
-    patch.setattr(Searches, "note_changes", lambda *_: None)
+    patch.setattr(Searches, "note_writes", lambda *_: None)
 
 
 @caught_among("queries")
 def miss_a_phantom_of_the_wave_in_flight(patch):
-    after = Snapshot.after
+    after = RecordCache.after
 
     def forgetful(*arguments):
         later = after(*arguments)
         later.latest = {}
         return later
 
-    patch.setattr(Snapshot, "after", forgetful)
+    patch.setattr(RecordCache, "after", forgetful)
 
 
 @caught_among("queries")
@@ -144,25 +163,29 @@ def leave_a_stale_index_entry(patch):
 
 @caught_among("keys")
 def forget_idempotency_keys(patch):
-    patch.setattr(Job, "_keep_answer", lambda *_: None)
+    for job in (requested, batch):
+        patch.setattr(job, "keep_answer", lambda *_, **__: None)
 
 
 @caught_among("approvals")
 def decide_a_request_twice(patch):
-    patch.setattr(deciding, "require_as_shown", lambda request, *_: request)
+    require_as_shown = deciding.require_as_shown
+
+    def heedless(request, *rest):
+        return request or require_as_shown(request, *rest)
+
+    patch.setattr(deciding, "require_as_shown", heedless)
 
 
 @caught_among("approvals")
 def approve_what_was_not_shown(patch):
-    patch.setattr(deciding.ApprovedCall, "_admit", lambda *_: None)
+    patch.setattr(deciding, "is_as_agreed", lambda *_: True)
 
 
 @caught_among("approvals")
 def bind_no_idempotency_key_to_a_request(patch):
-    def keep(call, *arguments, since=None):
-        return since or Job._keep_answer(call, *arguments)
-
-    patch.setattr(AskingCall, "_keep_answer", keep)
+    keep_answer = requested.keep_answer
+    patch.setattr(requested, "keep_answer", lambda *given, since=None: since or keep_answer(*given))
 
 
 @caught_among("approvals")
@@ -182,24 +205,31 @@ def call_a_lost_commit_unwritten(patch):
 
 @caught_among("events")
 def keep_the_events_of_a_failed_call(patch):
-    def partly(overlay):
-        kept = {k: v for k, v in overlay.changes.items() if getattr(k, "datastore", "") == "news"}
-        overlay.changes = {k: v for k, v in kept.items() if not hasattr(k, "key")}
+    discard = Transaction.discard
 
-    patch.setattr(Overlay, "discard", partly)
+    def partly(tx):
+        writes = getattr(tx, "writes", {}).items()
+        discard(tx)
+        tx.writes = {
+            key: value
+            for key, value in writes
+            if getattr(key, "datastore", "") == "news" and not hasattr(key, "key")
+        }
+
+    patch.setattr(Transaction, "discard", partly)
 
 
 @caught_among("events")
-def emit_again_for_each_play(patch):
-    emit, played = Emitter.emit, set()
+def emit_again_for_each_execution(patch):
+    put_event, executed = events.put_event, set()
 
-    def repeating(emitter, *event):
-        if emitter.call_id in played:
-            emit(emitter, *event)
-        played.add(emitter.call_id)
-        return emit(emitter, *event)
+    def repeating(tx, datastore, event):
+        if event.call_id in executed:
+            put_event(tx, datastore, event)
+        executed.add(event.call_id)
+        return put_event(tx, datastore, event)
 
-    patch.setattr(Emitter, "emit", repeating)
+    patch.setattr(events, "put_event", repeating)
 
 
 @caught_among("events")
@@ -215,7 +245,8 @@ def store_a_delivery_as_done_before_it_is_sent(patch):
 
 @caught_among("keys")
 def let_dry_runs_write(patch):
-    patch.setattr(Overlay, "discard", lambda _: None)
+    discard = Transaction.discard
+    patch.setattr(Transaction, "discard", lambda tx: hasattr(tx, "writes") or discard(tx))
 
 
 @caught_among("keys")
@@ -228,33 +259,26 @@ def drop_the_callers_of_a_failed_wave(patch):
 
 @caught_among("timers")
 def fire_a_timer_without_checking_its_schedule(patch):
-    to_check = Wave.to_check
-
-    def trusting(wave):
-        return {key: v for key, v in to_check(wave).items() if type(key) is not ScheduleKey}
-
-    patch.setattr(Wave, "to_check", trusting)
+    check_only(patch, lambda commit, key: type(key) is not ScheduleKey)
 
 
 @caught_among("timers")
 def keep_a_schedule_after_its_first_run(patch):
-    play, firsts = firing.Firing._play, {}
+    put_schedule, firsts = timers.put_schedule, {}
 
-    def forgetful(job, overlay):
-        if firsts.setdefault(job.timer.schedule.id, job) is not job:
-            return play(job, overlay)
-        job._claim(overlay)
-        return job._attempt(overlay)
+    def forgetful(tx, place, schedule):
+        if schedule or firsts.setdefault(tx.job.timer.schedule.id, tx.job) is not tx.job:
+            put_schedule(tx, place, schedule)
 
-    patch.setattr(firing.Firing, "_play", forgetful)
+    patch.setattr(timers, "put_schedule", forgetful)
 
 
 @caught_among("timers")
 def keep_the_schedule_that_a_payment_removes(patch):
-    put_schedule = scheduling.put_schedule
-    patch.setattr(scheduling, "put_schedule", lambda *given: given[2] and put_schedule(*given))
+    put_schedule = schedules.put_schedule
+    patch.setattr(schedules, "put_schedule", lambda *given: given[2] and put_schedule(*given))
 
 
 @caught_among("timers")
 def lose_a_schedule_that_was_set(patch):
-    patch.setattr(scheduling, "put_schedule", lambda *_: None)
+    patch.setattr(schedules, "put_schedule", lambda *_: None)

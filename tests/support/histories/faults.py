@@ -52,6 +52,7 @@ class Faults:
     def __init__(self, random, *, has_news=False):
         self.random = random
         self.rates = {kind: rate * random.choice([0, 1, 1, 4]) for kind, rate in self.RATES.items()}
+        self.loop_seconds = random.choice([0, 60, 60])
         self.struck = Counter()
         self.is_calm = True
         self.locks = LockWatch()
@@ -162,6 +163,8 @@ def environment_of(faults):
     return {
         "clock": VirtualClock(faults),
         "threads": OnTheLoop,
+        # No real time limit may decide anything. A third of the seeds keep all runs on threads.
+        "loop_seconds": faults.loop_seconds,
         "sweep": SweepTuning(rows=1),  # So that an erasure takes several steps.
         "webhooks": WebhookTuning(
             poll_seconds=0.25 if faults.has_news else math.inf,

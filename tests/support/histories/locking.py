@@ -5,13 +5,13 @@ SQLite has one lock for everything, so no history on it shows a lock that Postgr
 
 import trio
 
-from greenroom.storage.effects import approvals
 from greenroom.storage.engine import locks
-from greenroom.storage.transactions.commit import ANSWERS, AUDIT, COMMIT, JOURNAL, WATCHES
+from greenroom.storage.rows import answers, approvals, audit, journal, watched_writes
+from greenroom.storage.rows.commit import COMMIT
 
-OF_NO_DATASTORE = (ANSWERS.insert, ANSWERS.delete_expired, AUDIT.insert_audit, AUDIT.insert_usage)
-OF_NO_DATASTORE += (AUDIT.insert_late, JOURNAL.put, *approvals.STEPS)
-OF_NO_DATASTORE += (WATCHES.note,)  # Each repeats a record's or a schedule's row, which counts.
+# A watched write repeats a record's or a schedule's row, which counts.
+_APART = (answers.KIND, approvals.KIND, journal.KIND, watched_writes.KIND, *audit.KINDS)
+OF_NO_DATASTORE = {step for kind in _APART for step in kind.writing.steps}
 
 
 class LockWatch:

@@ -10,9 +10,9 @@ from greenroom.runtime.fields import Label
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.storage.access.accounts import KEYS as SQL
 from greenroom.storage.access.accounts import insert_key, require_key, require_workspace, revoke_key
-from greenroom.storage.effects.approvals import SQL as APPROVALS
 from greenroom.storage.engine import locks
 from greenroom.storage.paging import paged_rows
+from greenroom.storage.rows.approvals import SQL as APPROVALS
 
 
 class Keys(Service):

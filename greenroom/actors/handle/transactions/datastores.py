@@ -9,15 +9,15 @@ from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.transactions.checks import Checks, open_checks
 from greenroom.runtime.access.callers import FULL_ADMIN, Needs
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.calls.batch import Batch
+from greenroom.runtime.calls.batch import BatchJob
 from greenroom.runtime.fields import Identifier, Name
 from greenroom.runtime.ids import now_ms
 from greenroom.runtime.keys import DefinitionKey
+from greenroom.runtime.operations.table import BatchOperations
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.records import CounterKey
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.datastores import (
-    BatchOperations,
     BatchResult,
     Counter,
     CounterValue,
@@ -29,8 +29,8 @@ from greenroom.storage.clearings import find_clearings
 from greenroom.storage.effects.webhooks import delete_webhooks
 from greenroom.storage.engine.steps import first_rows
 from greenroom.storage.paging import paged_rows
+from greenroom.storage.rows.revisions import writing_locks
 from greenroom.storage.transactions.clearing import begin_clearing
-from greenroom.storage.transactions.commit import writing_locks
 from greenroom.storage.transactions.counters import raise_counter
 from greenroom.storage.transactions.definitions import DATASTORES as SQL
 from greenroom.storage.transactions.definitions import (
@@ -120,7 +120,7 @@ class Datastores(Service):
     ) -> BatchResult:
         """Applies operations in order, across datastores, in one transaction or not at all."""
         context = CallContext(self._caller, idempotency_key)
-        return await self._core.dispatcher.write(Batch, context, operations)
+        return await self._core.dispatcher.write(BatchJob, context, operations)
 
     async def _update(
         self, checks: Checks, name: str, fields: DatastoreFields

@@ -6,11 +6,11 @@ from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.handle.transactions.datastores import MEMBER, READER
 from greenroom.runtime.access.callers import FULL_ADMIN
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.calls.batch import RecordWrite
+from greenroom.runtime.calls.batch import RecordJob
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Key
-from greenroom.runtime.operations.table import unmet_condition
+from greenroom.runtime.operations.records import unmet_condition
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.queries.fields import Order, QueryLimit, Summed, Where
 from greenroom.runtime.queries.query import make_query
@@ -123,4 +123,4 @@ class Records(Service):
         if write["if_absent"] and write["if_match"] is not None:
             raise invalid("if_match", "A record cannot both be absent and match an etag.")
         operations: Any = [write]
-        return await self._core.dispatcher.write(RecordWrite, CallContext(self._caller), operations)
+        return await self._core.dispatcher.write(RecordJob, CallContext(self._caller), operations)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import trio
 
 from greenroom.runtime.effects.events import SEQUENCE_COUNTER
-from greenroom.runtime.engine.wave import Wave
+from greenroom.runtime.engine.commit import Commit
 from greenroom.runtime.errors import GreenroomError, overloaded
 from greenroom.runtime.records import CounterKey
 from greenroom.storage.effects.events import Stream, newest_sequences
@@ -53,9 +53,9 @@ class EventWatch:
         self._is_needed.set()
         await waiter.woken.wait()
 
-    def committed(self, workspace_id: str, wave: Wave) -> None:
-        for datastore in sorted(wave.written) if self._waiters else ():
-            if CounterKey(datastore, SEQUENCE_COUNTER) in wave.changes:
+    def committed(self, workspace_id: str, commit: Commit) -> None:
+        for datastore in sorted(commit.written) if self._waiters else ():
+            if CounterKey(datastore, SEQUENCE_COUNTER) in commit.writes:
                 for waiter in self._waiters.get(Stream(workspace_id, datastore), ()):
                     waiter.woken.set()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
-from greenroom.runtime.engine.keys import ReadKey, ReadSet
+from greenroom.runtime.keys import Key, Values
 from greenroom.runtime.limits import MIB
 from greenroom.runtime.queries.scans import (
     Fetch,
@@ -19,25 +19,25 @@ from greenroom.runtime.queries.scans import (
 from greenroom.runtime.records import RecordKey, StoredRecord
 from greenroom.storage.engine.database import Reader, Row
 from greenroom.storage.engine.statements import Query, Statements, union_of
-from greenroom.storage.transactions.indexes import holder_of
-from greenroom.storage.transactions.read_set import load_query, load_read_set, value_in
+from greenroom.storage.rows.index_entries import holder_of
+from greenroom.storage.rows.loading import load_query, load_rows, value_in
 
-SQL = Statements("transactions/scans")
+SQL = Statements("rows/scans")
 
 # Shared out among the scans of one load. Whoever gets too little goes on in the next.
 LOAD_ROWS, LOAD_BYTES = 4096, 16 * MIB
 
 
 async def load_with_searches(
-    reader: Reader, workspace_id: str, keys: Iterable[ReadKey], searched: Iterable[SearchKey]
-) -> tuple[ReadSet, Loaded]:
+    reader: Reader, workspace_id: str, keys: Iterable[Key], searched: Iterable[SearchKey]
+) -> tuple[Values, Loaded]:
     """All of one instant."""
-    read_set: ReadSet = dict.fromkeys(keys)
+    keyed: Values = dict.fromkeys(keys)
     loaded: Loaded = dict.fromkeys(searched)
     if not loaded:
-        return await load_read_set(reader, workspace_id, read_set), loaded
+        return await load_rows(reader, workspace_id, keyed), loaded
     fetched = {RecordKey(k.datastore, k.owner, k.key): k for k in loaded if type(k) is Fetch}
-    plain: list[ReadKey] = [*dict.fromkeys([*read_set, *fetched])]
+    plain: list[Key] = [*dict.fromkeys([*keyed, *fetched])]
     scans = dict(enumerate((key for key in loaded if type(key) is Scan), len(plain)))
     tallies = dict(enumerate((k for k in loaded if type(k) is Tally), len(plain) + len(scans)))
     most = max(2, min(max((s.rows for s in scans.values()), default=0), _share(LOAD_ROWS, scans)))
@@ -54,7 +54,7 @@ async def load_with_searches(
     loaded |= {fetch: values.get(place) for place, fetch in fetched.items()}
     loaded |= {tally: rows[at][0][2] for at, tally in tallies.items()}
     loaded |= {scan: _scanned(scan, rows[at], most) for at, scan in scans.items()}
-    return {key: values.get(key) for key in read_set}, loaded
+    return {key: values.get(key) for key in keyed}, loaded
 
 
 def _share(whole: int, scans: dict[int, Scan]) -> int:

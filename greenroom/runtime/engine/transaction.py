@@ -1,0 +1,209 @@
+"""One job's reads and writes.
+
+A read never waits. If the wave does not have the row, there are two ways on. `get` guesses, and the
+commit checks the guess. `fetch` notes the key as missing, and the wave then drops all that the job
+did, loads the row, and executes the job again. So a job may carry on after a miss, for example to
+name more rows for the same load, and need not undo anything.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.access.visibility import Visibility
+from greenroom.runtime.clock import Clock
+from greenroom.runtime.engine.cache import RecordCache
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.searches import Searches
+from greenroom.runtime.engine.work import Work
+from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.keys import Key, Note, Values
+from greenroom.runtime.limits import KIB, Limits
+from greenroom.runtime.queries.changes import EntryChanges
+from greenroom.runtime.queries.query import Query
+from greenroom.runtime.queries.scans import SearchKey
+from greenroom.runtime.queries.search import Found
+from greenroom.runtime.records import RecordKey, StoredRecord
+from greenroom.runtime.runs import Budget, Program, Run, World
+from greenroom.runtime.transactions.plans import Plan
+from greenroom.runtime.transactions.programs import ModuleRef
+
+# What one run may take in a wave that other functions share: some tens of milliseconds of fuel.
+SHARED_FUEL, SHARED_SECONDS = 50_000_000, 1.0
+# What it may take on the event loop: a millisecond or two. Past it, the run is repeated on a
+# thread.
+LOOP_FUEL, LOOP_BYTES = 3_000_000, 32 * KIB
+
+
+Programs = Mapping[ModuleRef, Program | CallFailed]
+
+
+class Transacting(Protocol):
+    """What a transaction knows of its `Job`."""
+
+    context: CallContext
+    plan: Plan
+    programs: Programs
+    setbacks: tuple[NotYet, ...]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a wave is executed under."""
+
+    limits: Limits
+    clock: Clock
+    is_shared: bool = False  # By different functions, so that none may run for long.
+    deadline: float | None = None  # When modules must stop if locks are held; monotonic.
+    loop_seconds: float = 0.0  # The most that a run may take on the event loop. 0 keeps all off it.
+
+
+class View:
+    """The data as a wave's next job finds it."""
+
+    def __init__(self, cache: RecordCache, terms: Terms) -> None:
+        self.cache = cache
+        self.terms = terms
+        self.stored: Values = {}  # Loaded, taken from the cache, or guessed.
+        self.unverified: set[Key] = set()  # Those not known to hold at the cache's revisions.
+
+    def begin(self) -> None:
+        """Forgets what jobs have done, and keeps what is stored."""
+        self.writes: Values = {}  # Of the jobs that have finished.
+        self.searches = Searches(self.cache, self.terms.limits)
+
+    def add_writes(self, writes: Values) -> None:
+        self.writes |= writes
+        self.searches.note_writes(writes)
+
+
+class Transaction:
+    __slots__ = (
+        *("_view", "appended", "appended_bytes", "entries", "fuel_used", "is_on_loop", "job"),
+        *("limits", "missing", "now", "reads", "work", "writes"),
+    )
+
+    def __init__(self, view: View, job: Transacting, now: int, is_on_loop: bool) -> None:
+        self._view = view
+        self.job = job
+        self.limits = view.terms.limits
+        self.now = now
+        self.is_on_loop = is_on_loop
+        self.reads: Values = {}  # The log of what it took from storage, which the commit checks.
+        self.missing: list[Key | SearchKey] = []
+        self.work = Work()
+        self.fuel_used: float | None = None  # By its longest run. Infinite for one that timed out.
+        self.discard()
+
+    def discard(self) -> None:
+        """Drops what it has written so far. Its reads stay, since its answer rests on them."""
+        self.writes: Values = {}
+        self.appended: list[object] = []
+        self.appended_bytes = 0
+        self.entries: EntryChanges | None = None
+
+    def elapsed_ms(self, since: int) -> int:
+        """Up to this moment. `now` is from before any module of the wave ran."""
+        return max(0, self._view.terms.clock.now_ms() - since)
+
+    def get(self, key: Key, guess: Any = None) -> Any:
+        """The key's current value. If it is not loaded, `guess` stands in until the commit."""
+        if key in self.writes:
+            return self.writes[key]
+        view = self._view
+        if key in view.writes:
+            return view.writes[key]
+        if key in view.stored:
+            value = view.stored[key]
+        elif key in view.cache.values:
+            value = view.stored[key] = view.cache.values[key]
+        else:
+            value = view.stored[key] = guess
+            view.unverified.add(key)
+        self.reads[key] = value
+        return value
+
+    def fetch(self, keys: Iterable[Key]) -> bool:
+        """Whether `get` has all of these. For values where a wrong guess would waste a run."""
+        stored, cached, has_all = self._view.stored, self._view.cache.values, True
+        for key in keys:
+            if key not in stored and key not in cached:
+                self.missing.append(key)
+                has_all = False
+        return has_all
+
+    def note(self, key: Note) -> Any:
+        """What this job or an earlier one of its wave has put there, or None."""
+        return self.writes[key] if key in self.writes else self._view.writes.get(key)
+
+    def earlier_note(self, key: Note) -> Any:
+        """The same, as it was before this job."""
+        return self._view.writes.get(key)
+
+    def put(self, key: Key, value: Any) -> None:
+        """None deletes. The job has read the key, unless no job reads rows of its kind."""
+        self.writes[key] = value
+
+    def put_record(
+        self, place: RecordKey, previous: StoredRecord | None, record: StoredRecord | None
+    ) -> None:
+        """`put`, with the record's index entries."""
+        self.writes[place] = record
+        if indexes := self.job.plan.indexes.get(place.datastore):
+            self.entries = self.entries or EntryChanges()
+            differing = self.entries.note(indexes, place, previous, record)
+            has_words = any(index.words for index in indexes)
+            split = sum(len(each.data) for each in (previous, record) if each and has_words)
+            self.work.add_indexing(differing, split)
+
+    def append(self, row: object, size_bytes: int = 0) -> None:
+        """Adds a row that no job reads. Give the size of one that can be large."""
+        self.appended.append(row)
+        self.appended_bytes += size_bytes
+
+    def query(self, query: Query, visibility: Visibility) -> Found | None:
+        """None if rows are missing."""
+        view, plan = self._view, self.job.plan
+        if datastore := plan.datastores[query.datastore]:
+            query = query.under(datastore.datastore.schema)
+        indexes = plan.indexes.get(query.datastore, ())
+        found = view.searches.advance(query, visibility, indexes, self.writes, self.work)
+        if isinstance(found, list):
+            self.missing += found
+            return None
+        if query.datastore in plan.written and view.searches.still_hold:
+            for match in found.matches:  # Or a write to one would guess that it is absent.
+                view.stored.setdefault(match.place, match.record)
+        return found
+
+    def run(self, module: ModuleRef, stdin: bytes, budget: Budget, world: World) -> Run | NotYet:
+        """Runs a module on as much of its budget as this wave can spare. If that is not enough,
+        the result says where the job must go for more."""
+        program, terms = self.job.programs[module], self._view.terms
+        if isinstance(program, CallFailed):
+            raise program.fresh()
+        fuel, seconds, output_bytes = budget.fuel, budget.seconds, budget.output_bytes
+        if self.is_on_loop:
+            if len(stdin) > LOOP_BYTES or not program.is_warm:
+                return NotYet.NEEDS_THREAD
+            fuel, seconds = min(fuel, LOOP_FUEL), min(seconds, terms.loop_seconds)
+            output_bytes = min(output_bytes, LOOP_BYTES)
+        elif terms.is_shared:
+            fuel, seconds = min(fuel, SHARED_FUEL), min(seconds, SHARED_SECONDS)
+        left = seconds if terms.deadline is None else terms.deadline - terms.clock.monotonic()
+        if left <= 0:
+            return NotYet.OVERTIME
+        spared = Budget(fuel, budget.memory_bytes, output_bytes, min(seconds, left))
+        run = program.run(stdin, spared, world)
+        code = run.failure and run.failure.code
+        if self.is_on_loop and code in ("out_of_fuel", "timeout", "invalid_output"):
+            return NotYet.NEEDS_THREAD
+        if code == "timeout" and left < seconds:
+            return NotYet.OVERTIME
+        is_cut_short = (code == "out_of_fuel" and fuel < budget.fuel) or (
+            code == "timeout" and seconds < budget.seconds
+        )
+        used = float("inf") if is_cut_short or code == "timeout" else run.fuel_used
+        self.fuel_used = max(self.fuel_used or 0, used)
+        return NotYet.TOO_SLOW if is_cut_short else run

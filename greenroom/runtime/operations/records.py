@@ -1,0 +1,164 @@
+"""The operations `put` and `delete`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
+
+from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.errors import Problem
+from greenroom.runtime.fields import Key, Name, key_problem, strict
+from greenroom.runtime.ids import new_id
+from greenroom.runtime.operations.writer import Writer
+from greenroom.runtime.records import SHARED, HistoryRow, Record, RecordKey, StoredRecord
+from greenroom.runtime.transactions.datastores import OperationResult
+
+
+@strict
+class KeyFrom(TypedDict):
+    operation: Annotated[int, Field(ge=0)]
+    prefix: NotRequired[str]
+
+
+@strict
+class Put(TypedDict):
+    op: Literal["put"]
+    datastore: Name
+    key: NotRequired[Key | None]
+    key_from: NotRequired[KeyFrom | None]
+    data: JsonObject
+    if_match: NotRequired[str | None]
+    if_absent: NotRequired[bool | None]
+
+
+@strict
+class Delete(TypedDict):
+    op: Literal["delete"]
+    datastore: Name
+    key: Key
+    if_match: NotRequired[str | None]
+
+
+def _unambiguous(put: Put) -> Put:
+    if (put.get("key") is None) == (put.get("key_from") is None):
+        raise ValueError("needs exactly one of key and key_from")
+    if put.get("if_absent") and put.get("if_match") is not None:
+        raise ValueError("cannot have both if_match and if_absent")
+    return put
+
+
+CheckedPut = Annotated[Put, AfterValidator(_unambiguous)]
+
+
+def targets(operation: Mapping[str, Any], person: str | None) -> list[RecordKey]:
+    """The places that it looks at, as far as they are known before any operation is applied."""
+    key, owners = operation.get("key"), {SHARED, person or SHARED}
+    return [RecordKey(operation["datastore"], owner, key) for owner in owners] if key else []
+
+
+def put(writer: Writer, operation: Put) -> OperationResult | NotYet:
+    key = operation.get("key") or _key_from_counter(writer, operation)
+    return _replace(writer, operation, key, operation["data"])
+
+
+def delete(writer: Writer, operation: Delete) -> OperationResult | NotYet:
+    return _replace(writer, operation, operation["key"], None)
+
+
+def _replace(
+    writer: Writer, operation: Put | Delete, key: str, data: JsonObject | None
+) -> OperationResult | NotYet:
+    place = _place(writer, operation["datastore"], key)
+    # Without a condition the record is guessed to be absent, which a new order mostly is.
+    if operation.get("if_match") is not None and not writer.tx.fetch([place]):
+        return NotYet.NEEDS_ROWS
+    previous: StoredRecord | None = writer.tx.get(place)
+    if unmet := unmet_condition(operation, previous):
+        raise writer.refusal_about("condition", place.datastore, key, "the record {} " + unmet)
+    if writer.guard:
+        if isinstance(admitted := writer.guard(writer.index, place, data, previous), NotYet):
+            return admitted
+        data = admitted
+    if data is None:
+        if previous:
+            _store(writer, place, previous, None)
+        return OperationResult("delete", place.datastore, key, deleted=previous is not None)
+    record = _put(writer, place, data, previous)
+    return OperationResult("put", place.datastore, key, record.etag, previous is None)
+
+
+def _key_from_counter(writer: Writer, operation: Put) -> str:
+    source = operation["key_from"]
+    assert source
+    if source["operation"] not in writer.numbers:
+        rule = "key_from must name an earlier counter operation."
+        raise writer.refusal("invalid", Problem(rule))
+    key = f"{source.get('prefix', '')}{writer.numbers[source['operation']]}"
+    if problem := key_problem(key, writer.tx.limits):
+        raise writer.refusal("invalid", Problem(f"the key made by key_from {problem}."))
+    return key
+
+
+def _place(writer: Writer, datastore: str, key: str) -> RecordKey:
+    writer.require_writable_key(datastore, key)
+    if (datastore, key) in writer.hidden:
+        raise writer.refusal_about("denied", datastore, key, "this key may not write {}")
+    person = writer.visibility.person
+    if person and writer.tx.get(RecordKey(datastore, SHARED, key)):
+        words = "{} is shared, and a call for a person may not change it"
+        raise writer.refusal_about("denied", datastore, key, words)
+    place = RecordKey(datastore, person or SHARED, key)
+    if place in writer.touched:
+        raise writer.refusal_about("invalid", datastore, key, "an earlier operation also names {}")
+    writer.touched.add(place)
+    return place
+
+
+def _put(
+    writer: Writer, place: RecordKey, data: JsonObject, previous: StoredRecord | None
+) -> StoredRecord:
+    encoded, now = writer.encoded(data), writer.tx.now
+    schema = writer.datastores[place.datastore].schema
+    if schema and (violation := schema.violation(data)):
+        unfit = f"the data does not fit the schema of {place.datastore!r}"
+        raise writer.refusal("invalid", violation.in_value(unfit))
+    if previous:
+        record = StoredRecord(previous.id, previous.revision + 1, encoded, previous.created_at, now)
+    else:
+        if (id := writer.record_ids.get(writer.index)) is None:
+            id = writer.record_ids[writer.index] = new_id("dsr")
+        record = StoredRecord(id, 1, encoded, now, now)
+    _store(writer, place, previous, record)
+    return record
+
+
+def _store(
+    writer: Writer, place: RecordKey, previous: StoredRecord | None, record: StoredRecord | None
+) -> None:
+    tx, named = writer.tx, record or previous
+    assert named
+    tx.put_record(place, previous, record)
+    event = "record.put" if record else "record.deleted"
+    writer.audited.append((event, place.datastore, named.id, named.revision))
+    if place.datastore in tx.job.plan.with_history and place.owner == SHARED:
+        etag, data = (record.etag, record.data) if record else (None, None)
+        author = (tx.job.context.caller.key_id, writer.cause.call_id if writer.cause else None)
+        row = HistoryRow(place.datastore, place.key, tx.now, etag, *author, data)
+        tx.append(row, len(data or ""))
+
+
+def unmet_condition(
+    conditions: Mapping[str, Any], record: Record | StoredRecord | None
+) -> str | None:
+    """`if_match` reads as HTTP's If-Match does: an etag, a list of them, or `*`."""
+    if conditions.get("if_absent") and record:
+        return "already exists"
+    if (expected := conditions.get("if_match")) is None:
+        return None
+    if record is None:
+        return "does not exist"
+    if expected != "*" and record.etag not in map(str.strip, expected.split(",")):
+        return "does not have the expected etag; read it again"
+    return None

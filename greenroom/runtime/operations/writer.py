@@ -1,0 +1,104 @@
+"""What the operations of one job share: who writes, where they may, and how one is refused."""
+
+from collections.abc import Callable, Container, Mapping
+from typing import Literal, NamedTuple
+
+from greenroom.runtime.access.audit import RecordChange
+from greenroom.runtime.access.visibility import Visibility
+from greenroom.runtime.documents import JsonObject, encode
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import Transaction
+from greenroom.runtime.errors import Problem
+from greenroom.runtime.records import RecordKey, StoredRecord
+from greenroom.runtime.transactions.functions import Function
+from greenroom.runtime.transactions.plans import DatastorePlan
+
+Reason = Literal["denied", "condition", "invalid"]
+
+# Given an operation's index, its place, its data and the record there, returns the data to store.
+Guard = Callable[
+    [int, RecordKey, JsonObject | None, StoredRecord | None], JsonObject | NotYet | None
+]
+
+
+class Refused(Exception):
+    """An operation that cannot be applied. `operation` is its index."""
+
+    def __init__(self, reason: Reason, operation: int, problem: Problem) -> None:
+        self.reason = reason
+        self.operation = operation
+        self.problem = problem
+
+    def explained(self, *, in_detail: bool) -> str:
+        problem = self.problem if in_detail else self.problem.public
+        return f"operations[{self.operation}] was refused: {problem}"
+
+
+class Cause(NamedTuple):
+    """The call whose operations these are."""
+
+    function: Function
+    call_id: str
+    person: str | None  # Who is behind it. For a timer's run, who caused its schedule.
+    is_unlinked: bool = False  # That person has been erased, so nothing may be kept of the run.
+    chain: int = 0  # See `StoredSchedule.chain`.
+
+
+class Writer:
+    """For one execution of a job."""
+
+    __slots__ = (
+        *("audited", "cause", "datastores", "guard", "hidden", "index", "last_scheduled"),
+        *("numbers", "record_ids", "touched", "tx", "visibility"),
+    )
+
+    def __init__(
+        self,
+        tx: Transaction,
+        visibility: Visibility,
+        datastores: Mapping[str, DatastorePlan],
+        record_ids: dict[int, str],
+        *,
+        cause: Cause | None = None,
+        hidden: Container[tuple[str, str]] = (),
+        guard: Guard | None = None,
+    ) -> None:
+        """`record_ids` lasts as long as the job, so that a new record has the same etag in every
+        execution. `hidden` has the keys that the job read as null only because of policy."""
+        self.tx = tx
+        self.visibility = visibility
+        self.datastores = datastores
+        self.record_ids = record_ids
+        self.cause = cause
+        self.hidden = hidden
+        self.guard = guard
+        self.index = 0  # Of the operation that is being applied.
+        self.audited: list[RecordChange] = []
+        self.numbers: dict[int, int] = {}  # What each `counter` operation gave.
+        self.touched: set[RecordKey] = set()
+        self.last_scheduled: int | None = None
+
+    def refusal(self, reason: Reason, problem: Problem) -> Refused:
+        return Refused(reason, self.index, problem)
+
+    def refusal_about(self, reason: Reason, datastore: str, key: str, words: str) -> Refused:
+        """`words` has `{}` where it names the record."""
+        rule = words.format(f"{datastore}/…")
+        shows_keys = self.cause is None or self.cause.function.show_operations
+        text = words.format(f"{datastore}/{key}") if shows_keys else rule
+        return self.refusal(reason, Problem(f"{text}.", rule))
+
+    def require_writable(self, datastore: str) -> None:
+        if not self.visibility.policy.allows("write", "datastore", datastore):
+            raise self.refusal("denied", Problem(f"this key may not write to {datastore!r}."))
+
+    def require_writable_key(self, datastore: str, key: str) -> None:
+        if not self.visibility.policy.allows_record("write", datastore, key):
+            raise self.refusal_about("denied", datastore, key, "this key may not write {}")
+
+    def encoded(self, data: JsonObject) -> str:
+        encoded, limit = encode(data), self.tx.limits.record_bytes
+        if len(encoded) > limit:
+            problem = f"the data has {len(encoded)} bytes; the limit record_bytes is {limit}."
+            raise self.refusal("invalid", Problem(problem))
+        return encoded.decode()
