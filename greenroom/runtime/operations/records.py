@@ -1,4 +1,4 @@
-"""The operations `put` and `delete`."""
+"""The operations `put`, `delete` and `add`."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NotRequired
@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from greenroom.runtime.documents import JsonObject
+from greenroom.runtime.documents import JsonObject, decode
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.errors import Problem
-from greenroom.runtime.fields import Key, Name, key_problem, strict
+from greenroom.runtime.fields import Key, Label, Name, key_problem, strict
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.operations.writer import Writer
 from greenroom.runtime.records import SHARED, HistoryRow, Record, RecordKey, StoredRecord
@@ -41,6 +41,15 @@ class Delete(TypedDict):
     if_match: NotRequired[str | None]
 
 
+@strict
+class Add(TypedDict):
+    op: Literal["add"]
+    datastore: Name
+    key: Key
+    field: Annotated[Label, Field(description="A dotted path through the objects in data")]
+    by: Annotated[int, Field(ge=-(2**63), lt=2**63)]
+
+
 def _unambiguous(put: Put) -> Put:
     if (put.get("key") is None) == (put.get("key_from") is None):
         raise ValueError("needs exactly one of key and key_from")
@@ -65,6 +74,35 @@ def put(writer: Writer, operation: Put) -> OperationResult | NotYet:
 
 def delete(writer: Writer, operation: Delete) -> OperationResult | NotYet:
     return _replace(writer, operation, operation["key"], None)
+
+
+def add(writer: Writer, operation: Add) -> OperationResult | NotYet:
+    datastore, key, tx = operation["datastore"], operation["key"], writer.tx
+    place = _place(writer, datastore, key)
+    if not writer.visibility.policy.allows_record("read", datastore, key):
+        raise writer.refusal_about("denied", datastore, key, "this key may not read {}")
+    if not tx.fetch([place]):
+        return NotYet.NEEDS_ROWS
+    if (previous := tx.get(place)) is None:
+        raise writer.refusal_about("invalid", datastore, key, "the record {} does not exist")
+    *path, name = operation["field"].split(".")
+    data = holder = decode(previous.data)
+    for step in path:
+        holder = holder.get(step) if isinstance(holder, dict) else None
+    number: Any = holder.get(name) if isinstance(holder, dict) else None
+    if type(number) not in (int, float) or number % 1:
+        raise writer.refusal_about("invalid", datastore, key, "that field of {} is no whole number")
+    total = holder[name] = int(number) + operation["by"]
+    if not -(2**63) <= total < 2**63:
+        raise writer.refusal("invalid", Problem("the sum does not fit in 64 bits."))
+    admitted = writer.guard(writer.index, place, data, previous) if writer.guard else data
+    if isinstance(admitted, NotYet):
+        return admitted
+    assert admitted is not None
+    record = _put(writer, place, admitted, previous)
+    # A write function may have stored something else. A person is not told what a function read.
+    is_told = admitted is data and not (writer.cause and tx.job.context.caller.person)
+    return OperationResult("add", datastore, key, record.etag, value=total if is_told else None)
 
 
 def _replace(

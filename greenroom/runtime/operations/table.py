@@ -25,12 +25,13 @@ class Kind(NamedTuple):
 KINDS = {
     "put": Kind(records.put, records.targets),
     "delete": Kind(records.delete, records.targets),
+    "add": Kind(records.add, records.targets),
     "counter": Kind(counters.count, counters.targets),
     "emit": Kind(events.emit),
     "schedule": Kind(schedules.schedule),
     "unschedule": Kind(schedules.unschedule),
 }
-_InBatches = records.CheckedPut | records.Delete | counters.Count
+_InBatches = records.CheckedPut | records.Delete | records.Add | counters.Count
 _OnlyInFunctions = Emit | SetSchedule | Unschedule
 
 

@@ -110,7 +110,7 @@ def _changes(call: KeptCall) -> list[Change]:
     return [
         Change(operation["op"], operation["datastore"], operation.get("key"))
         for operation in operations or ()
-        if operation["op"] in ("put", "delete") and operation.get("deleted") is not False
+        if operation["op"] in ("put", "delete", "add") and operation.get("deleted") is not False
     ]
 
 
