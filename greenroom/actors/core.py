@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import trio
 
 from greenroom.actors.access.credentials import Credentials
-from greenroom.actors.clearer import Clearer
+from greenroom.actors.cleaner import Cleaner
 from greenroom.actors.effects.approvals import Approver
 from greenroom.actors.effects.deliverer import Deliverer
 from greenroom.actors.effects.timer_metrics import sample_timers
@@ -61,7 +61,7 @@ class Core:
     knowledge: Knowledge
     ingestion: Ingestion
     eraser: Eraser
-    clearer: Clearer
+    cleaner: Cleaner
     indexer: Indexer
     event_watch: EventWatch
     deliverer: Deliverer
@@ -171,7 +171,7 @@ async def open_core(
             knowledge=knowledge,
             ingestion=ingestion,
             eraser=eraser,
-            clearer=Clearer(database, eraser, environment.clock, environment.sweep),
+            cleaner=Cleaner(database, eraser, environment.clock, environment.sweep),
             indexer=Indexer(database, definitions, indexers, environment.clock, environment.sweep),
             event_watch=resources.event_watch,
             deliverer=deliverer,
@@ -194,14 +194,14 @@ async def open_core(
         supervisor.start_task("key uses", core.credentials.uses.run)
         supervisor.start_task("sweep", sweeper.run)
         supervisor.start_task("approvals", core.approver.run)
-        supervisor.start_task("deletions", lambda: core.clearer.run("datastore"))
-        supervisor.start_task("erasures", lambda: core.clearer.run("person"))
-        supervisor.start_task("cleared calls", lambda: core.clearer.run("calls"))
+        supervisor.start_task("deletions", lambda: core.cleaner.run("datastore"))
+        supervisor.start_task("erasures", lambda: core.cleaner.run("person"))
+        supervisor.start_task("cleared calls", lambda: core.cleaner.run("calls"))
         supervisor.start_task("indexes", core.indexer.run)
         supervisor.start_task("event readers", core.event_watch.run)
         supervisor.start_task("webhooks", deliverer.run)
         supervisor.start_task("timers", core.timers.run)
-        supervisor.start_task("deleted timers", lambda: core.clearer.run("timers"))
+        supervisor.start_task("deleted timers", lambda: core.cleaner.run("timers"))
         supervisor.start_task("timer metrics", lambda: sample_timers(resources))
         supervisor.start_task("metrics", lambda: sample_mailboxes(core.metrics, supervisor))
         try:

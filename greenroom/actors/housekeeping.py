@@ -47,7 +47,7 @@ _RETAINED = (
 class SweepTuning:
     seconds: float = 60
     rows: int = 1000  # The most in one step, so that calls never wait long behind it.
-    resume_seconds: float = 5  # Between looks for clearings that no server is working on.
+    resume_seconds: float = 5  # Between looks for cleanups that no server is working on.
     name_seconds: float = 60  # How long a change to a datastore waits for old rows to be cleared.
 
 

@@ -15,7 +15,7 @@ DAY_MS = 86_400_000
 _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 # Ids must differ, and need not be secret. Asking the system for each would hand the interpreter's
-# lock back and forth between the loop and the thread that plays a wave.
+# lock back and forth between the loop and the thread that executes a wave.
 _random = random.Random()
 
 # The HTTP app sets this for each request.

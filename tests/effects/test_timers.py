@@ -330,7 +330,7 @@ async def test_a_slow_functions_timers_hold_up_no_others(database_url, environme
         assert await settled(shop, clock.at_ms) == []
 
 
-@pytest.mark.environment(timers=TimerTuning(look_seconds=0.01, lanes=1))
+@pytest.mark.environment(timers=TimerTuning(look_seconds=0.01, workspaces=1))
 async def test_a_workspace_that_always_has_one_due_takes_turns(runtime, shop, clock):
     await furnish(shop)
     await hold(shop, schedule("a"))

@@ -1,4 +1,4 @@
-"""Nobody can tell the express lane from Hypercorn, except by its speed."""
+"""Nobody can tell the fast path from Hypercorn, except by its speed."""
 
 import itertools
 import random

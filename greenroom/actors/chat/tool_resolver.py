@@ -27,7 +27,7 @@ from greenroom.runtime.transactions.tools import Tool, no_such_tool, require_may
 from greenroom.runtime.weights import CHARACTERS_PER_VALUE
 from greenroom.storage.chat.toolsets import find_toolset
 from greenroom.storage.engine.database import Database, members
-from greenroom.storage.transactions.definitions import FUNCTIONS, at_live_version, stamped_function
+from greenroom.storage.transactions.definitions import FUNCTIONS, at_live_version, find_function
 
 EVERY_TOOL: list[Entry] = [{"type": "tool", "name": "*"}]
 
@@ -177,7 +177,7 @@ class ToolResolver:
 
     async def _versions(self, name: str, version: int | None) -> tuple[Function, Function] | None:
         """The function at this version, and at its live one."""
-        found = await stamped_function(self._database, self._workspace_id, name, version)
+        found = await find_function(self._database, self._workspace_id, name, version)
         live = found and await at_live_version(self._database, self._workspace_id, found[0])
         return (found[0], live) if found and live else None
 

@@ -1,7 +1,7 @@
 """A deploy: check everything, prepare what is slow, and then switch in one transaction.
 
-It plans without locks, from a catalog whose stamps it notes. The switch takes the locks, and
-writes only if those stamps still stand. Otherwise it plans again.
+It plans without locks, from a catalog whose versions it notes. The switch takes the locks, and
+writes only if those versions still stand. Otherwise it plans again.
 
 What the plan does to stored records and to pending work is checked twice: before the slow work, so
 that a refusal comes early, and under the switch's locks, where only what is new is left to check.
@@ -32,14 +32,19 @@ from greenroom.runtime.deployments.projects import (
 from greenroom.runtime.errors import overloaded
 from greenroom.runtime.keys import DefinitionKey
 from greenroom.runtime.transactions.demands import record_demand
-from greenroom.storage.clearings import find_clearings
-from greenroom.storage.deployments.catalog import Stamps, catalog_stamps, contents_of, load_catalog
+from greenroom.storage.cleanups import find_cleanups
+from greenroom.storage.deployments.catalog import (
+    Versions,
+    catalog_versions,
+    contents_of,
+    load_catalog,
+)
 from greenroom.storage.deployments.switch import Switch, switch_locks
 from greenroom.storage.effects.webhooks import find_webhook
 from greenroom.storage.engine.database import Reader
 from greenroom.storage.engine.steps import first_rows
 from greenroom.storage.rows.revisions import writing_locks
-from greenroom.storage.transactions.definitions import stamped_datastore
+from greenroom.storage.transactions.definitions import find_datastore
 from greenroom.storage.transactions.indexes import indexes_of, stage_indexes
 
 PLANS = 24  # After the second, each means that somebody else has changed a definition meanwhile.
@@ -70,9 +75,9 @@ class Deployer:
 
     async def deploy(self, *, only_plan: bool) -> Deployment:
         for attempt in range(PLANS):
-            stamps = await catalog_stamps(self._database, self._workspace_id)
-            before = await self._load(stamps)
-            if stamps != await catalog_stamps(self._database, self._workspace_id):
+            versions = await catalog_versions(self._database, self._workspace_id)
+            before = await self._load(versions)
+            if versions != await catalog_versions(self._database, self._workspace_id):
                 continue
             plan = await self._plan(before)
             pending = await self._check_data(self._database, plan)
@@ -83,17 +88,17 @@ class Deployer:
             if await self._build_indexes(before, plan, tidy=attempt == 0):
                 continue
             await self._free_names(plan)
-            clearer, shifts = self._core.clearer, _history_shifts(plan)
+            cleaner, shifts = self._core.cleaner, _history_shifts(plan)
             for name in (name for name, days in shifts.items() if days > 0):
-                await clearer.settle_history(self._workspace_id, name)
-            if deployment := await self._checks.run(partial(self._switch, stamps, before, plan)):
+                await cleaner.settle_history(self._workspace_id, name)
+            if deployment := await self._checks.run(partial(self._switch, versions, before, plan)):
                 for name in (name for name, days in shifts.items() if days < 0):
-                    await clearer.trim_history(self._workspace_id, name)
+                    await cleaner.trim_history(self._workspace_id, name)
                 return deployment
         raise overloaded("The workspace's definitions keep changing.")
 
-    async def _load(self, stamps: Stamps) -> Catalog:
-        catalog = await load_catalog(self._database, self._workspace_id, stamps)
+    async def _load(self, versions: Versions) -> Catalog:
+        catalog = await load_catalog(self._database, self._workspace_id, versions)
         if self._prune:
             unnamed = catalog.datastores.keys() - self._project.get("datastores", {})
             catalog.contents = await contents_of(self._database, self._workspace_id, unnamed)
@@ -134,7 +139,7 @@ class Deployer:
         return [warning for warning in warnings if warning]
 
     async def _build_indexes(self, before: Catalog, plan: Plan, *, tidy: bool) -> bool:
-        """True if there was work, which has replaced stamps.
+        """True if there was work, which has replaced versions.
 
         It is `tidy` only once, or two deploys would drop each other's staged indexes for ever.
         """
@@ -149,7 +154,7 @@ class Deployer:
                 continue
             staged = wanted if tidy else [*wanted, *others[: self._core.limits.indexes]]
             async with self._database.transaction(writing_locks(workspace_id, name)) as transaction:
-                if found := await stamped_datastore(transaction, workspace_id, name):
+                if found := await find_datastore(transaction, workspace_id, name):
                     await stage_indexes(transaction, workspace_id, name, found[0].indexes, staged)
             self._core.definitions.forget(workspace_id, DefinitionKey("datastore", name))
             await self._core.indexer.build(workspace_id, name)
@@ -158,11 +163,11 @@ class Deployer:
 
     async def _free_names(self, plan: Plan) -> None:
         new = {step.name for step in plan.datastores if step.before is None}
-        for clearing in await find_clearings(self._database, self._workspace_id, "datastore"):
-            if clearing.name in new:
-                await self._core.clearer.free_name(clearing)
+        for cleanup in await find_cleanups(self._database, self._workspace_id, "datastore"):
+            if cleanup.name in new:
+                await self._core.cleaner.free_name(cleanup)
 
-    async def _switch(self, stamps: Stamps, before: Catalog, plan: Plan) -> Deployment | None:
+    async def _switch(self, versions: Versions, before: Catalog, plan: Plan) -> Deployment | None:
         """None if the plan has proved out of date, and nothing was written."""
         if not plan.changes:
             return Deployment(True, [], plan.left_alone, plan.warnings)
@@ -171,11 +176,11 @@ class Deployer:
         pruned = [step.name for step in plan.datastores if step.after is None]
         await core.credentials.confirm(self._admin)  # Building an index can outlast a key.
         async with self._database.transaction(switch_locks(workspace_id, plan)) as transaction:
-            clearings = await find_clearings(transaction, workspace_id, "datastore")
+            cleanups = await find_cleanups(transaction, workspace_id, "datastore")
             if (
-                stamps != await catalog_stamps(transaction, workspace_id)
+                versions != await catalog_versions(transaction, workspace_id)
                 or await contents_of(transaction, workspace_id, pruned)
-                or any(clearing.name in new for clearing in clearings)
+                or any(cleanup.name in new for cleanup in cleanups)
             ):
                 return None
             pending = await self._check_data(transaction, plan)
@@ -197,7 +202,7 @@ class Deployer:
         return _account(True, plan, changes, pending, cancelled)
 
     def _announce(self, plan: Plan) -> None:
-        """To this process's caches and background tasks. Others find out by the stamps."""
+        """To this process's caches and background tasks. Others find out by the versions."""
         core = self._core
         for change in plan.changes:
             if change.kind == "function" or change.kind == "datastore":
@@ -205,7 +210,7 @@ class Deployer:
         core.indexer.wake()
         core.deliverer.wake()
         for kind in ("datastore", "timers", "calls"):
-            core.clearer.wake(kind)
+            core.cleaner.wake(kind)
 
 
 def _account(

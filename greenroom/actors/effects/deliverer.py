@@ -13,7 +13,7 @@ from itertools import islice
 
 import trio
 
-from greenroom.actors.effects.courier import Assignment, DeliveryResources, DeliveryWorker
+from greenroom.actors.effects.delivery_worker import Assignment, DeliveryResources, DeliveryWorker
 from greenroom.actors.effects.guard import Guard
 from greenroom.actors.effects.webhook_tuning import Sender, WebhookTuning
 from greenroom.actors.metrics import Metrics

@@ -1,10 +1,10 @@
-"""TimerJob the timers that are due.
+"""Running the timers that are due.
 
-Every process looks a few times a second for workspaces that have some, and starts a *lane* for
-each. A lane reads a crowd of the oldest, posts them all to their owners, where they share waves,
-and reads the next crowd once they are answered. Nothing is claimed: see `waves/firing.py`.
+Every process looks a few times a second for workspaces that have some, and starts a task for
+each. That reads a batch of the oldest, posts them all to their committers, where they share waves,
+and reads the next batch once they are answered. Nothing is claimed: see `runtime/calls/timers.py`.
 
-A function whose timers are not answered soon is *busy*, and the lane goes on without it. So is,
+A function whose timers are not answered soon is *busy*, and the task goes on without it. So is,
 for a moment, one whose timers came to nothing, as when another server is ahead of this one.
 """
 
@@ -37,16 +37,16 @@ from greenroom.storage.effects.schedules import SQL, due_timers, due_workspaces
 
 log = logging.getLogger("greenroom.timers")
 
-CROWD = 256  # And a quarter of `waiting_calls`, so that callers keep most of a mailbox.
+BATCH_SIZE = 256  # And a quarter of `waiting_calls`, so that callers keep most of a mailbox.
 HELD_BYTES = 64 * MIB  # Of timers under way. Past this, no more are read.
 CHAIN_LOGGED_EVERY = 1000  # Runs. An endless chain makes that many in about a quarter of an hour.
-PATIENCE_SECONDS = 0.5  # For a crowd's answers, and the rest after a crowd that came to nothing.
+PATIENCE_SECONDS = 0.5  # For a batch's answers, and the rest after a batch that came to nothing.
 
 
 @dataclass(frozen=True)
 class TimerTuning:
     look_seconds: float = 0.25
-    lanes: int = 32  # That have a crowd in hand. Past it, workspaces take turns.
+    workspaces: int = 32  # That have a batch in hand. Past it, workspaces take turns.
 
 
 class _Ready(NamedTuple):
@@ -65,13 +65,13 @@ class Timers:
     ) -> None:
         self._database, self._clock = resources.database, resources.clock
         self._resources, self._metrics = resources, resources.metrics
-        self._crowd = max(1, min(CROWD, resources.limits.waiting_calls // 4))
+        self._batch_size = max(1, min(BATCH_SIZE, resources.limits.waiting_calls // 4))
         self._definitions = definitions
         self._programs = programs
         self._dispatcher = dispatcher
         self._tuning = tuning
-        self._lanes: set[str] = set()
-        self._turns = trio.CapacityLimiter(tuning.lanes)  # First come, first served.
+        self._serving: set[str] = set()
+        self._turns = trio.CapacityLimiter(tuning.workspaces)  # First come, first served.
         self._busy: set[tuple[str, str]] = set()  # By workspace and function id.
         self._held_bytes = 0
         self._is_stopped = False
@@ -81,15 +81,15 @@ class Timers:
         self._is_stopped = True
 
     async def run(self) -> None:
-        self._lanes.clear()  # Of a run that crashed.
+        self._serving.clear()  # Of a run that crashed.
         async with trio.open_nursery() as nursery:
             while not self._is_stopped:
                 await trio.sleep(self._tuning.look_seconds)
                 with suppress(GreenroomError):  # /healthz reports a database that is away.
                     for workspace_id in await due_workspaces(self._database, self._clock.now_ms()):
-                        if workspace_id not in self._lanes:
-                            self._lanes.add(workspace_id)
-                            nursery.start_soon(self._lane, workspace_id, nursery)
+                        if workspace_id not in self._serving:
+                            self._serving.add(workspace_id)
+                            nursery.start_soon(self._serve, workspace_id, nursery)
 
     async def earliest(self) -> int | None:
         """When the next of any workspace is due."""
@@ -97,41 +97,41 @@ class Timers:
         return at
 
     async def fire_some(self) -> None:
-        """A crowd of each workspace, now, for a test that moves the clock."""
+        """A batch of each workspace, now, for a test that moves the clock."""
         for workspace_id in await due_workspaces(self._database, now := self._clock.now_ms()):
-            crowd = await due_timers(self._database, workspace_id, now, self._crowd)
-            for posted in (await self._post(await self._runner(workspace_id), crowd)).values():
+            batch = await due_timers(self._database, workspace_id, now, self._batch_size)
+            for posted in (await self._post(await self._runner(workspace_id), batch)).values():
                 await self._see_through(posted)
 
-    async def _lane(self, workspace_id: str, nursery: trio.Nursery) -> None:
-        """It queues anew for each crowd, since a workspace may always have more that are due."""
+    async def _serve(self, workspace_id: str, nursery: trio.Nursery) -> None:
+        """It queues anew for each batch, since a workspace may always have more that are due."""
         try:
             async with self._turns:
                 runner = await self._runner(workspace_id)
             while True:
                 async with self._turns:
-                    if not await self._fire_crowd(runner, nursery):
+                    if not await self._fire_batch(runner, nursery):
                         break
         except GreenroomError as error:
             log.debug("Timers will be taken up again: %s", error)
         finally:
-            self._lanes.discard(workspace_id)
+            self._serving.discard(workspace_id)
 
-    async def _fire_crowd(self, runner: Caller, nursery: trio.Nursery) -> bool:
+    async def _fire_batch(self, runner: Caller, nursery: trio.Nursery) -> bool:
         """False if there was none to take."""
         if self._is_stopped or self._held_bytes >= HELD_BYTES:
             return False
         workspace_id, now = runner.workspace_id, self._clock.now_ms()
         busy = [function for whose, function in self._busy if whose == workspace_id]
-        crowd = await due_timers(self._database, workspace_id, now, self._crowd, busy)
+        batch = await due_timers(self._database, workspace_id, now, self._batch_size, busy)
         answered = []
-        for function_id, posted in (await self._post(runner, crowd)).items():
+        for function_id, posted in (await self._post(runner, batch)).items():
             answered.append(event := trio.Event())
             await nursery.start(self._attend, (workspace_id, function_id), posted, event)
         with trio.move_on_after(PATIENCE_SECONDS):
             for event in answered:
                 await event.wait()
-        return bool(crowd)
+        return bool(batch)
 
     async def _runner(self, workspace_id: str) -> Caller:
         """No key and no person, so no policy either."""
@@ -139,14 +139,14 @@ class Timers:
         (workspace,) = await self._database.all(query, StoredWorkspace)
         return workspace.entered_by(Caller(workspace.account_id, "master"))
 
-    async def _post(self, runner: Caller, crowd: Sequence[Timer]) -> dict[str, list[Envelope]]:
+    async def _post(self, runner: Caller, batch: Sequence[Timer]) -> dict[str, list[Envelope]]:
         """By function id. All is loaded first, so that they enter the mailboxes in their order."""
         ready: dict[tuple[str, str], _Ready | None] = {}
-        for timer in crowd:
+        for timer in batch:
             if (kind := (timer.schedule.function_id, timer.place.datastore)) not in ready:
                 ready[kind] = await self._prepare(runner.workspace_id, timer)
         posted: dict[str, list[Envelope]] = {id: [] for id, _ in ready}
-        for timer in () if self._is_stopped else crowd:
+        for timer in () if self._is_stopped else batch:
             if found := ready[timer.schedule.function_id, timer.place.datastore]:
                 job = TimerJob(CallContext(runner, None, self._clock.now_us()), found.plan, timer)
                 job.programs = found.programs

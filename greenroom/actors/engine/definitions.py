@@ -1,4 +1,4 @@
-"""Cached definitions. They may be stale: every commit checks their stamps."""
+"""Cached definitions. They may be stale: every commit checks their definition versions."""
 
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import suppress
@@ -14,8 +14,8 @@ from greenroom.storage.engine.waiting import SlotsByKey
 from greenroom.storage.rows.loading import load_rows
 from greenroom.storage.transactions.definitions import (
     at_live_version,
-    stamped_datastore,
-    stamped_function,
+    find_datastore,
+    find_function,
 )
 from greenroom.storage.transactions.indexes import indexes_of
 
@@ -89,11 +89,11 @@ class DefinitionCache:
     async def _function(
         self, workspace_id: str, name: str, version: int | None = None
     ) -> FunctionPlan | None:
-        if (found := await stamped_function(self._database, workspace_id, name, version)) is None:
+        if (found := await find_function(self._database, workspace_id, name, version)) is None:
             return None
-        function, stamp = found
+        function, definition_version = found
         live = await at_live_version(self._database, workspace_id, function)
-        return FunctionPlan(function, live, stamp, self._limits) if live else None
+        return FunctionPlan(function, live, definition_version, self._limits) if live else None
 
     async def _datastores(
         self, workspace_id: str, names: Iterable[str]
@@ -101,7 +101,7 @@ class DefinitionCache:
         return {name: await self._datastore(workspace_id, name) for name in sorted(names)}
 
     async def _datastore(self, workspace_id: str, name: str) -> DatastorePlan | None:
-        if (found := await stamped_datastore(self._database, workspace_id, name)) is None:
+        if (found := await find_datastore(self._database, workspace_id, name)) is None:
             return None
         # Even if it declares none, since writers also keep up those that a deploy has staged.
         return DatastorePlan(*found, await indexes_of(self._database, workspace_id, name))

@@ -224,7 +224,7 @@ class Dispatcher:
 
         async def read(plan: DatastorePlan) -> Record | NotYet | None:
             found: Values = await self._ask(address, [definition, *places])
-            if found[definition] != plan.stamp:
+            if found[definition] != plan.definition_version:
                 return NotYet.OUTDATED
             return next((found[at].as_record(key) for at in places if found[at]), None)
 

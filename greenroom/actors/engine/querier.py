@@ -69,7 +69,7 @@ class _Answering:
         )
 
     def advance(self) -> Needs | QueryPage | NotYet | None:
-        if self._latest and self._latest[self._definition] != self._plan.stamp:
+        if self._latest and self._latest[self._definition] != self._plan.definition_version:
             return NotYet.OUTDATED
         if len(self._revisions) > 1:
             return None

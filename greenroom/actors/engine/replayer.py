@@ -81,7 +81,7 @@ class Replayer:
         return Replay(same, len(differences), len(listed) - same - len(differences), differences)
 
     def _plan(self, version: Function) -> FunctionPlan:
-        """With no stamp, since no commit checks it."""
+        """With no definition version, since no commit checks it."""
         return FunctionPlan(version, version, "", self._resources.limits)
 
 

@@ -9,7 +9,7 @@ from greenroom.actors.knowledge.knowledge import Knowledge
 from greenroom.runtime.access.accounts import Erased
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.errors import GreenroomError
-from greenroom.storage.clearings import Clearing
+from greenroom.storage.cleanups import Cleanup
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.steps import Steps, first_rows
 from greenroom.storage.erasure.erasure import Erasure, begin_erasure, first_locks
@@ -24,7 +24,7 @@ class Eraser:
     knowledge: Knowledge
 
     async def erase(self, admin: Caller, person: str) -> Erased:
-        """A caller who stops waiting has not stopped it: a `Clearer` takes it up."""
+        """A caller who stops waiting has not stopped it: a `Cleaner` takes it up."""
         async with self.credentials.revoking(first_locks(admin.workspace_id)) as transaction:
             begun = await begin_erasure(transaction, admin, person, first_rows(self.step_rows))
         if isinstance(begun, Erased):
@@ -36,9 +36,9 @@ class Eraser:
             message = "The erasure has begun, and will be finished. Repeat the request to be sure."
             raise GreenroomError("outcome_unknown", message) from error
 
-    async def finish(self, clearing: Clearing) -> Erased:
-        erased = await Erasure(clearing).finish(Steps(self.database, self.step_rows))
-        await self._forget(clearing.workspace_id, clearing.name)
+    async def finish(self, cleanup: Cleanup) -> Erased:
+        erased = await Erasure(cleanup).finish(Steps(self.database, self.step_rows))
+        await self._forget(cleanup.workspace_id, cleanup.name)
         return erased
 
     async def _forget(self, workspace_id: str, person: str) -> None:

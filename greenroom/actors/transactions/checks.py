@@ -23,7 +23,7 @@ import trio
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError, overloaded
 from greenroom.runtime.transactions.demands import Demand, Misfits, Watched
-from greenroom.storage.clearings import find_clearings
+from greenroom.storage.cleanups import find_cleanups
 from greenroom.storage.engine.database import Database, Reader, Row, Transaction
 from greenroom.storage.engine.statements import Query
 from greenroom.storage.engine.waiting import Threads, background
@@ -159,7 +159,7 @@ class Checks:
     ) -> _Pass:
         erased: set[str] = set()  # Persons whose erasure is under way. Their records count as gone.
         if demand.watched.kind == "datastore":
-            erased = {c.name for c in await find_clearings(reader, self._workspace_id, "person")}
+            erased = {c.name for c in await find_cleanups(reader, self._workspace_id, "person")}
         found, count, query = Misfits(), 0, pages(limit=FIRST_PAGE_ROWS)
         while rows := await reader.rows(query):
             done = 0

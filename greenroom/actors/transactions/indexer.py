@@ -10,7 +10,7 @@ from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.ids import new_token
 from greenroom.runtime.keys import DefinitionKey
-from greenroom.storage.clearings import LEASE_MS
+from greenroom.storage.cleanups import LEASE_MS
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.engine.waiting import Threads

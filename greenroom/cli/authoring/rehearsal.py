@@ -46,7 +46,7 @@ from greenroom.runtime.transactions.worlds import new_seed, world_of
 from greenroom.sandbox import Sandbox
 from greenroom.sandbox.stored import load_program
 
-STAMP = "rehearsal"
+PLACEHOLDER = "rehearsal"
 
 
 class Report(Struct):
@@ -72,7 +72,7 @@ class Rehearsal:
             raise pitfall
         function = Function(
             **asdict(definition),
-            id=STAMP,
+            id=PLACEHOLDER,
             name=manifest["name"],
             tool_name=TOOL_PREFIX + manifest["name"],
             version=1,
@@ -81,10 +81,10 @@ class Rehearsal:
             created_at=0,
             updated_at=0,
         )
-        # The call is played without it, to show what an approval would apply.
-        self._approval = FunctionPlan(function, function, STAMP, limits).approval
+        # The call is executed without it, to show what an approval would apply.
+        self._approval = FunctionPlan(function, function, PLACEHOLDER, limits).approval
         function = replace(function, approval=None)
-        self._limits, self._plan = limits, FunctionPlan(function, function, STAMP, limits)
+        self._limits, self._plan = limits, FunctionPlan(function, function, PLACEHOLDER, limits)
         self._sandbox = Sandbox(max_memory_bytes=limits.max_memory_bytes, concurrent_runs=1)
         try:
             self._program = load_program(self._sandbox, self._plan.module, code)
@@ -120,7 +120,7 @@ class Rehearsal:
 
     def on_kept_call(self, call: KeptCall, first: Function) -> Report:
         """`first` is the version that made it. Raises `NotRecorded`."""
-        made_by = FunctionPlan(first, first, STAMP, self._limits)
+        made_by = FunctionPlan(first, first, PLACEHOLDER, self._limits)
         kept = Kept(call, call.input or {"arguments": call.arguments}, call.seed or None, made_by)
         job = ReplayJob(kept, self._plan, cast(Program, self), self._limits)
         try:
@@ -173,7 +173,7 @@ class Rehearsal:
         target = replace(
             self._plan.function, id=name, name=name, internal=True, parameters=anything
         )
-        return FunctionPlan(target, target, STAMP, self._limits)
+        return FunctionPlan(target, target, PLACEHOLDER, self._limits)
 
     def _success(self, input: JsonObject, output: Output, operations: list[JsonObject]) -> Report:
         report, rule = self._report(output.result, operations), self._approval

@@ -52,7 +52,7 @@ class ErasureKey(Key, frozen=True):
 
 
 class CallContext:
-    """Who asked and when. It stays the same however often the request is planned or played."""
+    """Who asked and when. It stays the same however often the request is planned or executed."""
 
     __slots__ = ("accepted_at_us", "answer_key", "caller", "erasure_key", "request_id")
 

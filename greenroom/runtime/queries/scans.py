@@ -1,4 +1,4 @@
-"""What a query loads. These values are used and dropped, and never join a read set: they hold
+"""What a query loads. These values are used and dropped, and no commit checks them: they hold
 while their datastore's revision stands, and a commit checks that instead."""
 
 from typing import Any

@@ -26,10 +26,12 @@ def _are_plain(*schemas: Schema | None) -> bool:
 
 
 class DatastorePlan:
-    def __init__(self, datastore: Datastore, stamp: str, indexes: Sequence[Index] = ()) -> None:
+    def __init__(
+        self, datastore: Datastore, definition_version: str, indexes: Sequence[Index] = ()
+    ) -> None:
         self.datastore = datastore
         self.indexes = indexes
-        self.stamp = stamp
+        self.definition_version = definition_version
         self.schema = _schema(datastore.schema, datastore.check_formats)
         # Whether little data always means little work.
         self.has_bounded_cost = _are_plain(self.schema)
@@ -41,12 +43,14 @@ def plain_datastore(name: str) -> DatastorePlan:
 
 
 class FunctionPlan:
-    def __init__(self, function: Function, live: Function, stamp: str, limits: Limits) -> None:
-        """`live` is the function at its live version, which the stamp covers too."""
+    def __init__(
+        self, function: Function, live: Function, definition_version: str, limits: Limits
+    ) -> None:
+        """`live` is the function at its live version, which the definition version covers too."""
         self.function = function
         self.live = live
         self.zone = time_zone(function.time_zone)
-        self.stamp = stamp
+        self.definition_version = definition_version
         self.parameters = Schema(function.parameters, check_formats=function.check_formats)
         self.output = _schema(function.output_schema, function.check_formats)
         self.reads = [
@@ -111,11 +115,16 @@ class Plan:
         )
         self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)
         self.versions: dict[DefinitionKey, str | None] = {}
-        # One that schedules itself was read before its target was, and the older stamp counts.
+        # One that schedules itself was read before its target was, and the older definition version
+        # counts.
         for name, function in (*self.targets.items(), *self.functions.items()):
-            self.versions[DefinitionKey("function", name)] = function.stamp if function else None
+            self.versions[DefinitionKey("function", name)] = (
+                function.definition_version if function else None
+            )
         for name, datastore in self.datastores.items():
-            self.versions[DefinitionKey("datastore", name)] = datastore.stamp if datastore else None
+            self.versions[DefinitionKey("datastore", name)] = (
+                datastore.definition_version if datastore else None
+            )
 
     @property
     def is_brief(self) -> bool:

@@ -16,19 +16,19 @@ from greenroom.storage.transactions.definitions import DATASTORES, FUNCTIONS
 
 SQL = Statements("deployments/catalog")
 
-Stamps = frozenset[tuple[str, ...]]
+Versions = frozenset[tuple[str, ...]]
 
 _PAGE = 200  # Of functions, which are parsed on the loop.
 
 
-async def catalog_stamps(reader: Reader, workspace_id: str) -> Stamps:
+async def catalog_versions(reader: Reader, workspace_id: str) -> Versions:
     return frozenset(map(tuple, await reader.rows(SQL.stamps(workspace_id=workspace_id))))
 
 
-async def load_catalog(reader: Reader, workspace_id: str, stamps: Stamps) -> Catalog:
-    """It is of one instant if `stamps`, read before, still stand afterwards."""
-    every = {"workspace_id": workspace_id, "limit": len(stamps)}
-    names = sorted(name for kind, name, _ in stamps if kind == "function")
+async def load_catalog(reader: Reader, workspace_id: str, versions: Versions) -> Catalog:
+    """It is of one instant if `versions`, read before, still stand afterwards."""
+    every = {"workspace_id": workspace_id, "limit": len(versions)}
+    names = sorted(name for kind, name, _ in versions if kind == "function")
     functions = await _functions(reader, workspace_id, names, live=True)
     latest = await _functions(reader, workspace_id, names, live=False)
     datastores = await reader.all(DATASTORES.find(**every), Datastore)

@@ -20,7 +20,7 @@ from greenroom.storage.effects.webhooks import delete_webhooks, find_webhook, we
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Locks, Transaction
 from greenroom.storage.rows.revisions import writing_locks
-from greenroom.storage.transactions.clearing import begin_clearing
+from greenroom.storage.transactions.cleanup import begin_cleanup
 from greenroom.storage.transactions.definitions import (
     add_version,
     datastore_query,
@@ -29,7 +29,7 @@ from greenroom.storage.transactions.definitions import (
     save_datastore,
     update_function,
 )
-from greenroom.storage.transactions.journal import begin_clearing_calls
+from greenroom.storage.transactions.journal import begin_cleanup_calls
 from greenroom.storage.transactions.schedules import keeping_timers
 
 
@@ -99,13 +99,13 @@ class Switch:
                 await add_version(transaction, admin, new, compiled[step.name].code)
         if old and (wanted := new.journal_days if new else 0) != old.journal_days:
             kept, now = min(wanted, old.journal_days), self._clock.now_ms()
-            await begin_clearing_calls(transaction, self._workspace_id, old.id, kept, now)
+            await begin_cleanup_calls(transaction, self._workspace_id, old.id, kept, now)
 
     async def _datastore(self, step: Step[Datastore]) -> None:
         transaction, admin = self._transaction, self._admin
         if step.after is None:
             await delete_datastore(transaction, admin, step.name)
-            await begin_clearing(transaction, self._workspace_id, step.name, self._cleared_rows)
+            await begin_cleanup(transaction, self._workspace_id, step.name, self._cleared_rows)
             return
         values = asdict(step.after)
         fields = cast(DatastoreFields, {name: values[name] for name in _changed_fields(step)})

@@ -18,7 +18,7 @@ from greenroom.runtime.access.context import BEING_ERASED, ErasureKey
 from greenroom.runtime.documents import JsonObject, as_text, decode
 from greenroom.runtime.ids import current_request_id, new_token, now_ms, now_us
 from greenroom.storage.access.audit import audit_queries
-from greenroom.storage.clearings import LEASE_MS, Clearing, find_clearings
+from greenroom.storage.cleanups import LEASE_MS, Cleanup, find_cleanups
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Locks, Reader, Row, Transaction
 from greenroom.storage.engine.statements import Query, Statement, Statements
@@ -48,35 +48,35 @@ def first_locks(workspace_id: str) -> Locks:
 
 async def begin_erasure(
     transaction: Transaction, admin: Caller, person: str, most: int
-) -> Erased | Clearing:
+) -> Erased | Cleanup:
     """The counts, or else what is left to finish. One that is under way already is joined."""
-    for earlier in await find_clearings(transaction, admin.workspace_id, "person", person):
+    for earlier in await find_cleanups(transaction, admin.workspace_id, "person", person):
         return earlier
     asked = {
         "person_fingerprint": ErasureKey.of(admin, person).person_fingerprint,
         "key_id": admin.key_id,
         "request_id": current_request_id(),
     }
-    clearing = Clearing(admin.workspace_id, "person", person, new_token(), asked)
-    return await Erasure(clearing).begin(transaction, most)
+    cleanup = Cleanup(admin.workspace_id, "person", person, new_token(), asked)
+    return await Erasure(cleanup).begin(transaction, most)
 
 
 class Erasure:
-    def __init__(self, clearing: Clearing) -> None:
-        self._clearing = clearing
-        self._workspace_id = clearing.workspace_id
-        self._fingerprint = clearing.detail["person_fingerprint"]
-        self._holder = holder_of(clearing.workspace_id, clearing.name)
+    def __init__(self, cleanup: Cleanup) -> None:
+        self._cleanup = cleanup
+        self._workspace_id = cleanup.workspace_id
+        self._fingerprint = cleanup.detail["person_fingerprint"]
+        self._holder = holder_of(cleanup.workspace_id, cleanup.name)
         self._counts = Counter(dict.fromkeys(Erased.__struct_fields__, 0))
 
-    async def begin(self, transaction: Transaction, most: int) -> Erased | Clearing:
+    async def begin(self, transaction: Transaction, most: int) -> Erased | Cleanup:
         removals = [part.removal for part in await self._parts(transaction)]
         if await remove_some(transaction, removals, most):
             await transaction.execute(*self._last_queries())
             return Erased(**self._counts)
-        begun = self._clearing.begin_query(due_at=now_ms() + LEASE_MS)
+        begun = self._cleanup.begin_query(due_at=now_ms() + LEASE_MS)
         await transaction.execute(begun, self._mark_query(BEING_ERASED))
-        return self._clearing
+        return self._cleanup
 
     async def finish(self, steps: Steps) -> Erased:
         """The counts are of all its steps, whoever took them."""
@@ -89,7 +89,7 @@ class Erasure:
                         await transaction.execute(self._mark_query(BEING_ERASED))
         async with steps.next({}) as transaction:
             if await self._resume(transaction):
-                await transaction.execute(self._clearing.end_query(), *self._last_queries())
+                await transaction.execute(self._cleanup.end_query(), *self._last_queries())
         return Erased(**self._counts)
 
     async def _parts(self, reader: Reader) -> list[_Part]:
@@ -97,7 +97,7 @@ class Erasure:
         workspace_id = self._workspace_id
         whose = {
             "workspace_id": workspace_id,
-            "person": self._clearing.name,
+            "person": self._cleanup.name,
             "holder": self._holder,
         }
         unswept = {locks.SWEEP: False}  # A sweep of the same rows would deadlock with the step.
@@ -148,7 +148,7 @@ class Erasure:
 
     async def _resume(self, transaction: Transaction) -> bool:
         """Takes up the counts so far. False if another server has finished meanwhile."""
-        is_unfinished = await self._clearing.renew(transaction)
+        is_unfinished = await self._cleanup.renew(transaction)
         query = SQL.counts(workspace_id=self._workspace_id, person_fingerprint=self._fingerprint)
         self._counts = Counter(decode(await transaction.value(query)))
         return is_unfinished
@@ -165,7 +165,7 @@ class Erasure:
     def _last_queries(self) -> list[Query]:
         detail = {"subject_fingerprint": self._fingerprint, **self._counts}
         rewind = SQL.rewind_builds(
-            workspace_id=self._workspace_id, person=self._clearing.name, holder=self._holder
+            workspace_id=self._workspace_id, person=self._cleanup.name, holder=self._holder
         )
         return [self._mark_query(now_us()), rewind, *self._audit("subject.erased", [detail])]
 
@@ -180,6 +180,6 @@ class Erasure:
 
     def _audit(self, event: str, details: Sequence[JsonObject]) -> list[Query]:
         """In the name of the request that began it."""
-        asked = self._clearing.detail
+        asked = self._cleanup.detail
         admin = Caller("", "admin", self._workspace_id, key_id=asked["key_id"])
         return audit_queries([new_entry(admin, asked["request_id"], event, d) for d in details])

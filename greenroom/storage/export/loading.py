@@ -12,7 +12,7 @@ from greenroom.runtime.export.items import Item
 from greenroom.runtime.queries.entries import numbered
 from greenroom.runtime.records import RecordKey
 from greenroom.storage.chat.toolsets import toolset_query
-from greenroom.storage.clearings import find_clearings
+from greenroom.storage.cleanups import find_cleanups
 from greenroom.storage.effects.events import SQL as EVENTS
 from greenroom.storage.engine.database import Reader, Transaction
 from greenroom.storage.engine.statements import Query, Statement
@@ -35,7 +35,7 @@ async def require_empty(reader: Reader, workspace_id: str) -> None:
     if found := [what for (what,) in await reader.rows(SQL.contents(workspace_id=workspace_id))]:
         message = f"The workspace is not empty: it has {', '.join(found)}. Name a new one."
         raise GreenroomError("already_exists", message, field="workspace")
-    if await find_clearings(reader, workspace_id):  # One began after the import had waited for all.
+    if await find_cleanups(reader, workspace_id):  # One began after the import had waited for all.
         raise GreenroomError("conflict", "The workspace is still being cleared. Try again.")
 
 

@@ -15,7 +15,7 @@ from greenroom.runtime.ids import now_ms
 from greenroom.runtime.knowledge.memories import StoredMemory
 from greenroom.runtime.limits import KIB
 from greenroom.runtime.transactions.sources import is_source, unpack_source
-from greenroom.storage.clearings import find_clearings
+from greenroom.storage.cleanups import find_cleanups
 from greenroom.storage.effects.pending import count_deliveries
 from greenroom.storage.effects.webhooks import SQL as WEBHOOKS
 from greenroom.storage.engine.database import Reader, Row, members
@@ -87,7 +87,7 @@ class Exporter:
         self._being_erased: set[str] = set()
 
     async def run(self) -> Transfer:
-        erasures = await find_clearings(self._snapshot, self._workspace_id, "person")
+        erasures = await find_cleanups(self._snapshot, self._workspace_id, "person")
         self._being_erased = {erasure.name for erasure in erasures}
         setting = MEMORIES.withholds_everything(workspace_id=self._workspace_id)
         header = {

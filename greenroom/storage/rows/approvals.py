@@ -66,6 +66,6 @@ KIND = RowKind(
     Reading("approvals", SQL.load, _value, SQL.check, _expected),
     Writing((SQL.put, SQL.answer_bound_keys, SQL.cancel_if_revoked), _add_rows),
     lambda workspace_id, _, is_written: {locks.approvals(workspace_id): is_written},
-    clearing=(SQL.clear,),
+    cleanup=(SQL.clear,),
     erasing=Erasing(SQL.erase, lock=locks.approvals),
 )

@@ -23,6 +23,6 @@ KIND = RowKind(
     CounterKey,
     Reading("counters", SQL.load, number_in, SQL.check, _expected),
     Writing((SQL.put,), _add_rows),
-    clearing=(SQL.clear,),
+    cleanup=(SQL.clear,),
     exporting=(Exporting("counter", SQL.export, ("name",)),),
 )

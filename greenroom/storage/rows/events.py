@@ -21,7 +21,7 @@ def _add_rows(rows: Rows, workspace_id: str, writes: Sequence[Any], _: Commit) -
 KIND = RowKind(
     EventKey,
     writing=Writing((SQL.insert,), _add_rows),
-    clearing=(SQL.clear, SQL.clear_deliveries),
+    cleanup=(SQL.clear, SQL.clear_deliveries),
     exporting=(
         Exporting("event_sequence", SQL.export_sequence, ("newest",)),
         Exporting(

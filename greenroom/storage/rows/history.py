@@ -14,4 +14,4 @@ def _add_rows(rows: Rows, workspace_id: str, changes: Sequence[HistoryRow], _: C
     rows[SQL.insert].extend((n, workspace_id, *each) for n, each in enumerate(changes, 1))
 
 
-KIND = RowKind(HistoryRow, writing=Writing((SQL.insert,), _add_rows), clearing=(SQL.clear,))
+KIND = RowKind(HistoryRow, writing=Writing((SQL.insert,), _add_rows), cleanup=(SQL.clear,))

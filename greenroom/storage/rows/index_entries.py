@@ -41,7 +41,7 @@ def _add_rows(rows: Rows, workspace_id: str, changes: Sequence[EntryChanges], _:
 KIND = RowKind(
     EntryChanges,
     writing=Writing((SQL.remove, SQL.add), _add_rows),
-    clearing=(SQL.clear,),
+    cleanup=(SQL.clear,),
     # Wherever the person has records too, since the build of an index may yet add entries for them.
     erasing=Erasing(SQL.erase, None, records.SQL.datastores_of_person),
 )

@@ -61,7 +61,7 @@ class RowKind(NamedTuple):
     # What to lock for a key, given the workspace and whether the key is written. Rows in datastores
     # need nothing, since the revision of their datastore is checked or written along with them.
     locks: Callable[[str, Any, bool], Locks] | None = None
-    clearing: tuple[Statement, ...] = ()  # What goes with a deleted datastore; see `steps.Removal`.
+    cleanup: tuple[Statement, ...] = ()  # What goes with a deleted datastore; see `steps.Removal`.
     erasing: Erasing | None = None
     exporting: tuple[Exporting, ...] = ()
 

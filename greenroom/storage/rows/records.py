@@ -56,7 +56,7 @@ KIND = RowKind(
     RecordKey,
     Reading("records", SQL.load, stored_record, SQL.check, _expected),
     Writing((SQL.put, SQL.delete), _add_rows),
-    clearing=(SQL.clear,),
+    cleanup=(SQL.clear,),
     erasing=Erasing(SQL.erase, "records", SQL.datastores_of_person),
     exporting=(Exporting("record", SQL.export, ("owner", "key"), _line),),
 )

@@ -80,7 +80,7 @@ KIND = RowKind(
     ScheduleKey,
     Reading("schedules", SQL.load, _state, SQL.check, _expected),
     Writing((SQL.put, SQL.delete, SQL.add_to_counts), _add_rows),
-    clearing=(SQL.clear, SQL.clear_counts),
+    cleanup=(SQL.clear, SQL.clear_counts),
     erasing=Erasing(SQL.erase, None, SQL.datastores_of_person),
     exporting=(Exporting("schedule", SQL.export, ("key",), _line),),
 )

@@ -14,7 +14,7 @@ from greenroom.storage.transactions.definitions import require_datastore
 async def raise_counter(
     database: Database, admin: Caller, key: CounterKey, at_least: int
 ) -> Counter:
-    """Under the datastore's lock, so a wave that read the old value is played again."""
+    """Under the datastore's lock, so a wave that read the old value is executed again."""
     workspace_id = admin.workspace_id
     async with database.transaction(writing_locks(workspace_id, key.datastore)) as transaction:
         await require_datastore(transaction, admin, key.datastore)

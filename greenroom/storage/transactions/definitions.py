@@ -1,7 +1,7 @@
 """Functions and datastores as rows.
 
 Whoever changes one holds its definition's lock. A change writes its audit entry with it, and a
-new stamp, by which a commit finds that the definition that it rests on has changed. Whoever changes
+new definition version (the column `stamp`), by which a commit finds the change. Whoever changes
 a function also hands over its requests for approval (`actors/effects/handover.py`).
 """
 
@@ -32,7 +32,7 @@ DATASTORES = Statements("transactions/datastores")
 FUNCTIONS = Statements("transactions/functions")
 
 
-async def stamped_datastore(
+async def find_datastore(
     reader: Reader, workspace_id: str, name: str
 ) -> tuple[Datastore, str] | None:
     for row in await reader.rows(DATASTORES.find(workspace_id=workspace_id, name=name, limit=1)):
@@ -41,7 +41,7 @@ async def stamped_datastore(
     return None
 
 
-async def stamped_function(
+async def find_function(
     reader: Reader, workspace_id: str, name: str, version: int | None = None
 ) -> tuple[Function, str] | None:
     """At `version`, or else at the live one."""
@@ -58,7 +58,7 @@ async def at_live_version(reader: Reader, workspace_id: str, function: Function)
     """The version that was live when `function` was read. None if it has been deleted since."""
     if function.version == function.live_version:
         return function
-    found = await stamped_function(reader, workspace_id, function.name, function.live_version)
+    found = await find_function(reader, workspace_id, function.name, function.live_version)
     return found and found[0]
 
 
@@ -69,7 +69,7 @@ async def require_may_change(reader: Reader, admin: Caller, function: Function) 
 
 
 async def require_datastore(reader: Reader, caller: Caller, name: str) -> Datastore:
-    found = await stamped_datastore(reader, caller.workspace_id, name)
+    found = await find_datastore(reader, caller.workspace_id, name)
     if found is None or not found[0].visible_to(caller):
         raise not_found("datastore")
     return found[0]
@@ -78,8 +78,8 @@ async def require_datastore(reader: Reader, caller: Caller, name: str) -> Datast
 async def create_datastore(
     transaction: Transaction, admin: Caller, name: str, fields: DatastoreFields
 ) -> Datastore:
-    """No clearing may have the name."""
-    if await stamped_datastore(transaction, admin.workspace_id, name):
+    """No cleanup may have the name."""
+    if await find_datastore(transaction, admin.workspace_id, name):
         message = f"A datastore named {name!r} exists already."
         raise GreenroomError("already_exists", message, field="name")
     now = now_ms()
@@ -91,7 +91,7 @@ async def save_datastore(
     transaction: Transaction, admin: Caller, before: Datastore, fields: DatastoreFields, event: str
 ) -> Datastore:
     if name := fields.get("write_function"):
-        found = await stamped_function(transaction, admin.workspace_id, name)
+        found = await find_function(transaction, admin.workspace_id, name)
         check_write_function(name, found[0] if found else None, admin)
         if found and is_privileged(found[0]) and name != before.write_function:
             require_full_admin(admin)  # A datastore of its own would let any admin run it.
@@ -109,7 +109,7 @@ async def save_datastore(
 
 
 async def delete_datastore(transaction: Transaction, admin: Caller, name: str) -> None:
-    """Its rows are for `begin_clearing`, in the same transaction."""
+    """Its rows are for `begin_cleanup`, in the same transaction."""
     where = {"workspace_id": admin.workspace_id, "name": name}
     if user := await transaction.value(DATASTORES.live_user(**where)):
         message = f"The live version of the function {user!r} uses this datastore."
@@ -178,7 +178,7 @@ async def update_function(
 ) -> Function:
     function = replace(await require_function(transaction, admin, id), updated_at=now_ms())
     if live_version is not None:
-        found = await stamped_function(transaction, admin.workspace_id, function.name, live_version)
+        found = await find_function(transaction, admin.workspace_id, function.name, live_version)
         if found is None:
             raise invalid("live_version", f"The versions are 1 to {function.version}.")
         if found[0].writes:

@@ -1,9 +1,9 @@
 """A datastore's indexes as rows: declaring them, and the steps that build and clear them.
 
-Declaring one replaces the datastore's stamp, so every later commit keeps its entries. A build adds
-those of the records that were there before, a few at a time under the datastore's lock, and its
-last step replaces the stamp again, which lets queries use the index. Each step reads from the
-database where the last one ended, so any server can take the next.
+Declaring one replaces the datastore's definition version, so every later commit keeps its entries.
+A build adds those of the records that were there before, a few at a time under the datastore's
+lock, and its last step replaces the definition version again, which lets queries use the index.
+Each step reads from the database where the last one ended, so any server can take the next.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ STEP_ENTRIES = 4096  # A step ends with the record that reaches this many.
 
 
 async def indexes_of(reader: Reader, workspace_id: str, datastore: str) -> list[Index]:
-    """Read them after the stamp. If they have changed in between, so has the stamp."""
+    """Read them after the definition version. If they change in between, so does that."""
     rows = await reader.rows(SQL.of_datastore(workspace_id=workspace_id, datastore=datastore))
     return [
         Index.of(number, decode(declared), is_ready=state == "ready")
@@ -40,7 +40,7 @@ async def indexes_of(reader: Reader, workspace_id: str, datastore: str) -> list[
 async def declare_indexes(
     transaction: Transaction, workspace_id: str, datastore: str, wanted: Sequence[JsonObject]
 ) -> bool:
-    """For the transaction that replaces the datastore's stamp. True if all are ready."""
+    """For the transaction that replaces the definition version. True if all are ready."""
     where = {"workspace_id": workspace_id, "datastore": datastore}
     rows = await transaction.rows(SQL.of_datastore(**where))
     new, is_ready, queries = list(wanted), True, []

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from greenroom.runtime.ids import DAY_MS, new_token
 from greenroom.runtime.paging import foreign_cursor, number_in
 from greenroom.runtime.transactions.journal import STATUSES, CallSummary, Status, StoredCall
-from greenroom.storage.clearings import Clearing, find_clearings
+from greenroom.storage.cleanups import Cleanup, find_cleanups
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database, Reader, Transaction
 from greenroom.storage.engine.statements import Statements
@@ -65,9 +65,9 @@ async def find_call(reader: Reader, workspace_id: str, id: str, now: int) -> Sto
     return await reader.first(SQL.get(workspace_id=workspace_id, id=id, now=now), StoredCall)
 
 
-async def begin_clearing_calls(
+async def begin_cleanup_calls(
     transaction: Transaction, workspace_id: str, function_id: str, kept_days: int, now: int
-) -> Clearing | None:
+) -> Cleanup | None:
     """For a change to a function's `journal_days`, or its deletion. None if nothing is to go.
 
     `kept_days` is the lesser of old and new, so that a rise keeps no call that has expired.
@@ -79,24 +79,24 @@ async def begin_clearing_calls(
     until = now - kept_days * DAY_MS if kept_days else max(times)  # Another clock may be ahead.
     if until < min(times):
         return None
-    for earlier in await find_clearings(transaction, workspace_id, "calls", function_id):
+    for earlier in await find_cleanups(transaction, workspace_id, "calls", function_id):
         until = max(until, earlier.detail["until"])
         await transaction.execute(earlier.end_query())
-    clearing = Clearing(workspace_id, "calls", function_id, new_token(), {"until": until})
-    await transaction.execute(clearing.begin_query(due_at=0))
-    return clearing
+    cleanup = Cleanup(workspace_id, "calls", function_id, new_token(), {"until": until})
+    await transaction.execute(cleanup.begin_query(due_at=0))
+    return cleanup
 
 
-async def clear_calls(steps: Steps, clearing: Clearing) -> None:
+async def clear_calls(steps: Steps, cleanup: Cleanup) -> None:
     for status in STATUSES:
-        removal = _removal(clearing.workspace_id, clearing.name, status, clearing.detail["until"])
+        removal = _removal(cleanup.workspace_id, cleanup.name, status, cleanup.detail["until"])
         while not removal.is_done:
             async with steps.next({locks.SWEEP: True}) as transaction:
-                if not await clearing.renew(transaction):
+                if not await cleanup.renew(transaction):
                     return
                 await removal.take(transaction, steps.rows)
     async with steps.next({}) as transaction:
-        await transaction.execute(clearing.end_query())
+        await transaction.execute(cleanup.end_query())
 
 
 async def expiring_calls(database: Database, now: int) -> list[Removal]:

@@ -54,7 +54,7 @@ class _Listing:
             if len(keys) < wanted:
                 break
             after = keys[-1]
-        # If it was deleted meanwhile, these are what its clearing had yet to reach.
+        # If it was deleted meanwhile, these are what its cleanup had yet to reach.
         await require_datastore(self.reader, self.caller, self.datastore)
         return found
 

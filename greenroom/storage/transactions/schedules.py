@@ -21,7 +21,7 @@ from greenroom.runtime.errors import not_found
 from greenroom.runtime.ids import new_token
 from greenroom.runtime.transactions.functions import Function
 from greenroom.storage.access.audit import audit_query
-from greenroom.storage.clearings import Clearing
+from greenroom.storage.cleanups import Cleanup
 from greenroom.storage.effects.schedules import SQL, find_timer
 from greenroom.storage.engine.database import Database, Transaction
 from greenroom.storage.engine.statements import Query
@@ -29,7 +29,7 @@ from greenroom.storage.engine.steps import Steps
 from greenroom.storage.rows.loading import load_rows
 from greenroom.storage.rows.revisions import revision_query, writing_locks
 from greenroom.storage.rows.schedules import Change, rows_for
-from greenroom.storage.transactions.definitions import stamped_function
+from greenroom.storage.transactions.definitions import find_function
 
 
 def change_queries(workspace_id: str, changes: Sequence[Change]) -> list[Query]:
@@ -72,8 +72,8 @@ async def keeping_timers(
         await transaction.execute(*cron_queries(workspace_id, name, after, clock.now_ms()))
     deleted = before.id if before and not after else None
     if deleted and await transaction.rows(_of_function(workspace_id, deleted, most=1)):
-        clearing = Clearing(workspace_id, "timers", deleted, new_token(), {})
-        await transaction.execute(clearing.begin_query(due_at=0))
+        cleanup = Cleanup(workspace_id, "timers", deleted, new_token(), {})
+        await transaction.execute(cleanup.begin_query(due_at=0))
 
 
 def cron_queries(workspace_id: str, name: str, live: Function | None, now: int) -> list[Query]:
@@ -85,17 +85,17 @@ def cron_queries(workspace_id: str, name: str, live: Function | None, now: int) 
     return change_queries(workspace_id, [(ScheduleKey(CRONS, name), None, tick)])
 
 
-async def clear_timers(steps: Steps, clearing: Clearing) -> None:
-    """Those of a deleted function, whose id is the clearing's name."""
+async def clear_timers(steps: Steps, cleanup: Cleanup) -> None:
+    """Those of a deleted function, whose id is the cleanup's name."""
     while True:
         is_done = not await _remove(
-            steps, partial(_of_function, clearing.workspace_id, clearing.name)
+            steps, partial(_of_function, cleanup.workspace_id, cleanup.name)
         )
         async with steps.next({}) as transaction:
-            if not await clearing.renew(transaction):
+            if not await cleanup.renew(transaction):
                 return None
             if is_done:
-                return await transaction.execute(clearing.end_query())
+                return await transaction.execute(cleanup.end_query())
 
 
 async def remove_failed(steps: Steps, before: int) -> None:
@@ -123,7 +123,7 @@ def _of_function(workspace_id: str, function_id: str, *, most: int) -> Query:
 
 
 async def live_function(transaction: Transaction, workspace_id: str, name: str) -> Function | None:
-    found = await stamped_function(transaction, workspace_id, name)
+    found = await find_function(transaction, workspace_id, name)
     return found[0] if found else None
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from greenroom.actors import supervisor
-from greenroom.actors.effects import courier
+from greenroom.actors.effects import delivery_worker
 from greenroom.actors.effects.handover import Handover
 from greenroom.actors.engine.committer import Committer
 from greenroom.runtime.access.context import CallContext
@@ -234,13 +234,13 @@ def emit_again_for_each_execution(patch):
 
 @caught_among("events")
 def store_a_delivery_as_done_before_it_is_sent(patch):
-    advance = courier.advance
+    advance = delivery_worker.advance
 
     def hopeful(database, webhook, deliveries):
         marked = [each if each.attempts else each.after(Outcome(), 0) for each in deliveries]
         return advance(database, webhook, marked)
 
-    patch.setattr(courier, "advance", hopeful)
+    patch.setattr(delivery_worker, "advance", hopeful)
 
 
 @caught_among("keys")

@@ -49,7 +49,7 @@ class Operator(Service):
         """A new workspace is made in the same transaction, so a bad file leaves no trace."""
         found = await self._existing(workspace)
         if found:
-            await self._core.clearer.finish_all(found.workspace_id)
+            await self._core.cleaner.finish_all(found.workspace_id)
         pieces = await prepare_for(self._core, pieces)
         async with import_transaction(self._core.database, workspace, found) as (
             transaction,

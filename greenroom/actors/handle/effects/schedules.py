@@ -18,7 +18,7 @@ from greenroom.runtime.paging import (
 )
 from greenroom.storage.effects.schedules import list_timers
 from greenroom.storage.paging import paged
-from greenroom.storage.transactions.definitions import stamped_function
+from greenroom.storage.transactions.definitions import find_function
 from greenroom.storage.transactions.schedules import change_schedule
 
 
@@ -34,7 +34,7 @@ class Schedules(Service):
     ) -> Page[Schedule]:
         """Lists schedules, soonest first: the failed ones, and then those that are pending."""
         database, workspace_id = self._core.database, self._workspace_id
-        target = await stamped_function(database, workspace_id, function) if function else None
+        target = await find_function(database, workspace_id, function) if function else None
         function_id = target[0].id if target else None
 
         async def fetch(position: str | None, most: int) -> Sequence[Timer]:

@@ -9,7 +9,7 @@ from greenroom.runtime.fields import Identifier, Name, Timestamp
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.transactions.journal import CallSummary, KeptCall, Status
 from greenroom.storage.paging import paged
-from greenroom.storage.transactions.definitions import stamped_function
+from greenroom.storage.transactions.definitions import find_function
 from greenroom.storage.transactions.journal import (
     CallFilter,
     find_call,
@@ -33,7 +33,7 @@ class Calls(Service):
     ) -> Page[CallSummary]:
         """Lists the calls of the functions that have `journal_days`, newest first."""
         core, workspace_id = self._core, self._workspace_id
-        found = await stamped_function(core.database, workspace_id, function) if function else None
+        found = await find_function(core.database, workspace_id, function) if function else None
         if function and not found:
             return Page([])
         function_id = found[0].id if found else None

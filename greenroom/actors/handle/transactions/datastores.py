@@ -25,12 +25,12 @@ from greenroom.runtime.transactions.datastores import (
     DatastoreFields,
 )
 from greenroom.runtime.transactions.demands import record_demand
-from greenroom.storage.clearings import find_clearings
+from greenroom.storage.cleanups import find_cleanups
 from greenroom.storage.effects.webhooks import delete_webhooks
 from greenroom.storage.engine.steps import first_rows
 from greenroom.storage.paging import paged_rows
 from greenroom.storage.rows.revisions import writing_locks
-from greenroom.storage.transactions.clearing import begin_clearing
+from greenroom.storage.transactions.cleanup import begin_cleanup
 from greenroom.storage.transactions.counters import raise_counter
 from greenroom.storage.transactions.definitions import DATASTORES as SQL
 from greenroom.storage.transactions.definitions import (
@@ -51,10 +51,10 @@ class Datastores(Service):
         await self._check_schema(fields)
         while True:
             async with self._redefining(DefinitionKey("datastore", name)) as transaction:
-                namesakes = await find_clearings(transaction, self._workspace_id, "datastore", name)
+                namesakes = await find_cleanups(transaction, self._workspace_id, "datastore", name)
                 if not namesakes:
                     return await create_datastore(transaction, self._caller, name, fields)
-            await self._core.clearer.free_name(*namesakes)
+            await self._core.cleaner.free_name(*namesakes)
 
     @operation(READER)
     async def get(self, name: str) -> Datastore:
@@ -84,13 +84,13 @@ class Datastores(Service):
         if days := fields.get("history_days"):
             stored = await require_datastore(self._core.database, self._caller, name)
             if days > stored.history_days:
-                await self._core.clearer.settle_history(self._workspace_id, name)
+                await self._core.cleaner.settle_history(self._workspace_id, name)
         async with open_checks(self._core, self._workspace_id) as checks:
             found, saved = await checks.run(partial(self._update, checks, name, fields))
         if "indexes" in fields:
             self._core.indexer.wake()
         if saved.history_days < found.history_days:
-            await self._core.clearer.trim_history(self._workspace_id, name)
+            await self._core.cleaner.trim_history(self._workspace_id, name)
         return saved
 
     @operation(ADMIN)
@@ -103,8 +103,8 @@ class Datastores(Service):
             self._caller.policy.require_change("datastore", name)
             await delete_datastore(transaction, self._caller, name)
             await delete_webhooks(transaction, self._caller, datastore=name)
-            await begin_clearing(transaction, self._workspace_id, name, rows)
-        self._core.clearer.wake("datastore")
+            await begin_cleanup(transaction, self._workspace_id, name, rows)
+        self._core.cleaner.wake("datastore")
 
     @operation(FULL_ADMIN)
     async def raise_counter(

@@ -47,14 +47,14 @@ from greenroom.storage.transactions.definitions import FUNCTIONS as SQL
 from greenroom.storage.transactions.definitions import (
     add_version,
     delete_function,
+    find_function,
     require_function,
     require_may_change,
     require_source,
-    stamped_function,
     update_function,
 )
 from greenroom.storage.transactions.files import FILES
-from greenroom.storage.transactions.journal import begin_clearing_calls
+from greenroom.storage.transactions.journal import begin_cleanup_calls
 from greenroom.storage.transactions.schedules import keeping_timers, live_function
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Functions(Service):
         self._caller.policy.require_change("tool", TOOL_PREFIX + name)
         definition, code, pitfall = await compile_function(self._core, self._caller, fields)
         async with self._locked(name) as transaction:
-            if await stamped_function(transaction, self._workspace_id, name):
+            if await find_function(transaction, self._workspace_id, name):
                 message = f"A function named {name!r} exists already. Add a version to it."
                 raise GreenroomError("already_exists", message, field="name")
             if pitfall:
@@ -128,7 +128,7 @@ class Functions(Service):
         except GreenroomError as error:
             if error.code != "already_exists":
                 raise
-        if (found := await stamped_function(self._core.database, self._workspace_id, name)) is None:
+        if (found := await find_function(self._core.database, self._workspace_id, name)) is None:
             raise not_found("function")
         return await self.create_version(found[0].id, discard_pending=discard_pending, **fields)
 
@@ -256,7 +256,7 @@ class Functions(Service):
             await pending.drop_requests(function)
             await delete_function(transaction, self._caller, id)
             await transaction.execute(*pending.settle(discard_pending))
-        self._core.clearer.wake("timers")
+        self._core.cleaner.wake("timers")
 
     async def _by_name(self, limit: int, cursor: str | None, *, live: bool) -> Page[Function]:
         find = partial(SQL.find, workspace_id=self._workspace_id, version=None, live=live)
@@ -312,13 +312,13 @@ class Functions(Service):
             await require_may_change(transaction, self._caller, function)
             days_before = await self._journal_days(transaction, function)
             yield transaction
-            clearing, days = None, await self._journal_days(transaction, function)
+            cleanup, days = None, await self._journal_days(transaction, function)
             if days != days_before:
                 where = (self._workspace_id, function.id)
                 kept, now = min(days, days_before), self._core.clock.now_ms()
-                clearing = await begin_clearing_calls(transaction, *where, kept, now)
-        if clearing:
-            await self._core.clearer.start(clearing)
+                cleanup = await begin_cleanup_calls(transaction, *where, kept, now)
+        if cleanup:
+            await self._core.cleaner.start(cleanup)
 
     async def _journal_days(self, transaction: Transaction, function: Function) -> int:
         query = SQL.journal_days(workspace_id=self._workspace_id, id=function.id)

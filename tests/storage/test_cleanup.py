@@ -10,7 +10,7 @@ import trio
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.errors import unavailable
 from greenroom.runtime.ids import DAY_MS, now_ms
-from greenroom.storage.clearings import LEASE_MS
+from greenroom.storage.cleanups import LEASE_MS
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.steps import Steps
 from greenroom.storage.erasure.erasure import SQL as ERASURE
@@ -184,7 +184,7 @@ async def test_waiting_for_a_name_has_a_deadline(sqlite_url, watch):
         assert await refusal(shop.datastores.get("old")) == "not_found"
 
 
-async def test_another_server_finishes_a_clearing(database_url, watch):
+async def test_another_server_finishes_a_cleanup(database_url, watch):
     async with half_cleared(database_url, watch):
         pass
     async with successor(database_url):

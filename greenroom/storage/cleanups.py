@@ -1,6 +1,6 @@
 """Removals that are too large for one transaction, and must be finished whatever happens.
 
-A clearing's row is written with the change that calls for it, and deleted by its last step. Every
+A cleanup's row is written with the change that calls for it, and deleted by its last step. Every
 step begins with `renew`, so any number of servers can work on one. The lease only spares them that.
 """
 
@@ -14,14 +14,14 @@ from greenroom.runtime.ids import now_ms
 from greenroom.storage.engine.database import Database, Reader, Transaction
 from greenroom.storage.engine.statements import Query, Statements
 
-SQL = Statements("clearings")
+SQL = Statements("cleanups")
 
 LEASE_MS = 5000  # After this long without a step, its server counts as gone.
 
 Kind = Literal["datastore", "person", "timers", "calls"]
 
 
-class Clearing(Struct, frozen=True):
+class Cleanup(Struct, frozen=True):
     workspace_id: str
     kind: Kind
     name: str
@@ -40,16 +40,16 @@ class Clearing(Struct, frozen=True):
         return bool(await transaction.value(query))
 
 
-async def find_clearings(
+async def find_cleanups(
     reader: Reader, workspace_id: str, kind: Kind | None = None, name: str | None = None
-) -> list[Clearing]:
-    return await reader.all(SQL.find(workspace_id=workspace_id, kind=kind, name=name), Clearing)
+) -> list[Cleanup]:
+    return await reader.all(SQL.find(workspace_id=workspace_id, kind=kind, name=name), Cleanup)
 
 
-async def claim_clearing(database: Database, kind: Kind, now: int) -> Clearing | None:
+async def claim_cleanup(database: Database, kind: Kind, now: int) -> Cleanup | None:
     """One that no server is working on."""
-    while clearing := await database.first(SQL.due(kind=kind, now=now), Clearing):
+    while cleanup := await database.first(SQL.due(kind=kind, now=now), Cleanup):
         async with database.transaction() as transaction:
-            if await clearing.renew(transaction, if_due_by=now):
-                return clearing
+            if await cleanup.renew(transaction, if_due_by=now):
+                return cleanup
     return None

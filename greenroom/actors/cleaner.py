@@ -1,4 +1,4 @@
-"""Finishing clearings: those that no request waits for, and those that are in a request's way."""
+"""Finishing cleanups: those that no request waits for, and those that are in a request's way."""
 
 import logging
 from contextlib import suppress
@@ -10,10 +10,10 @@ from greenroom.actors.erasure.erasure import Eraser
 from greenroom.actors.housekeeping import SweepTuning
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError, overloaded
-from greenroom.storage.clearings import Clearing, Kind, claim_clearing, find_clearings
+from greenroom.storage.cleanups import Cleanup, Kind, claim_cleanup, find_cleanups
 from greenroom.storage.engine.database import Database
 from greenroom.storage.engine.steps import Steps
-from greenroom.storage.transactions.clearing import finish_clearing
+from greenroom.storage.transactions.cleanup import finish_cleanup
 from greenroom.storage.transactions.history import expire_history
 from greenroom.storage.transactions.journal import clear_calls
 from greenroom.storage.transactions.schedules import clear_timers
@@ -24,7 +24,7 @@ STARTING_SECONDS = 1
 EXPIRY_SECONDS = 5  # What a request leaves of a shortened history, the next sweep removes.
 
 
-class Clearer:
+class Cleaner:
     def __init__(
         self, database: Database, eraser: Eraser, clock: Clock, tuning: SweepTuning
     ) -> None:
@@ -44,21 +44,21 @@ class Clearer:
                 await self._news[kind].wait()
             self._news[kind] = trio.Event()
             try:
-                while clearing := await claim_clearing(self._database, kind, self._clock.now_ms()):
-                    await self._finish(clearing)
+                while cleanup := await claim_cleanup(self._database, kind, self._clock.now_ms()):
+                    await self._finish(cleanup)
             except GreenroomError as error:
-                log.debug("Clearing will be taken up again: %s", error)  # /healthz reports it.
+                log.debug("A cleanup will be taken up again: %s", error)  # /healthz reports it.
 
-    async def free_name(self, clearing: Clearing) -> None:
+    async def free_name(self, cleanup: Cleanup) -> None:
         """For a request that wants a deleted datastore's name. What it has cleared stays so."""
         with trio.move_on_after(self._tuning.name_seconds):
-            return await self._finish(clearing)
-        raise overloaded(f"The deleted datastore {clearing.name!r} is still being cleared.")
+            return await self._finish(cleanup)
+        raise overloaded(f"The deleted datastore {cleanup.name!r} is still being cleared.")
 
-    async def start(self, clearing: Clearing) -> None:
+    async def start(self, cleanup: Cleanup) -> None:
         """For the request that began it. A small one has ended when that request is answered."""
         with trio.move_on_after(STARTING_SECONDS), suppress(GreenroomError):
-            await self._finish(clearing)
+            await self._finish(cleanup)
 
     async def trim_history(self, workspace_id: str, datastore: str) -> None:
         """For the request that has lowered its `history_days`."""
@@ -72,19 +72,19 @@ class Clearer:
         raise overloaded(f"The expired history of {datastore!r} is still being removed.")
 
     async def finish_all(self, workspace_id: str) -> None:
-        for clearing in await find_clearings(self._database, workspace_id):
-            await self._finish(clearing)
+        for cleanup in await find_cleanups(self._database, workspace_id):
+            await self._finish(cleanup)
 
     async def _expire_history(self, workspace_id: str, datastore: str) -> None:
         steps = Steps(self._database, self._tuning.rows)
         await expire_history(steps, workspace_id, datastore, self._clock.now_ms())
 
-    async def _finish(self, clearing: Clearing) -> None:
-        if clearing.kind == "person":
-            await self._eraser.finish(clearing)
-        elif clearing.kind == "calls":
-            await clear_calls(Steps(self._database, self._tuning.rows), clearing)
-        elif clearing.kind == "timers":
-            await clear_timers(Steps(self._database, self._tuning.rows), clearing)
+    async def _finish(self, cleanup: Cleanup) -> None:
+        if cleanup.kind == "person":
+            await self._eraser.finish(cleanup)
+        elif cleanup.kind == "calls":
+            await clear_calls(Steps(self._database, self._tuning.rows), cleanup)
+        elif cleanup.kind == "timers":
+            await clear_timers(Steps(self._database, self._tuning.rows), cleanup)
         else:
-            await finish_clearing(Steps(self._database, self._tuning.rows), clearing)
+            await finish_cleanup(Steps(self._database, self._tuning.rows), cleanup)
