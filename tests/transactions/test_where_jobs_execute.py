@@ -27,12 +27,15 @@ BUSY = guests.answering(
 
 
 class StoppedClock(Clock):
+    has_seen_a_thread = False
+
     def thread_time(self):
+        self.has_seen_a_thread |= threading.current_thread() is not threading.main_thread()
         return 0.0  # So that the machine's speed decides nothing.
 
 
 @asynccontextmanager
-async def watched_shop(url):
+async def watched_shop(url, loop_seconds=60):
     """Also gives a list, to which each run adds where it took place and the fuel that it used."""
     runs = []
 
@@ -53,7 +56,8 @@ async def watched_shop(url):
         def compile(self, *arguments, **named):
             return Program(super().compile(*arguments, **named))
 
-    async with open_in(url, sandbox=Watched, clock=StoppedClock(), loop_seconds=60) as runtime:
+    parts = {"sandbox": Watched, "clock": StoppedClock(), "loop_seconds": loop_seconds}
+    async with open_in(url, **parts) as runtime:
         yield await runtime.workspace(), runs
 
 
@@ -86,3 +90,42 @@ async def test_a_schema_whose_cost_is_unknown_is_checked_on_a_thread(sqlite_url,
         for x in "ab":
             await shop.call("function__f", {"x": x})
     assert places(runs) == ["thread", last]
+
+
+# No pattern and no reference, but each item is compared with 2,000 values.
+CODES = {"type": "object", "properties": {"x": {"items": {"enum": list(range(2000))}}}}
+
+
+@pytest.mark.parametrize("schema", ["parameters", "output_schema"])
+async def test_a_check_that_takes_long_is_repeated_on_a_thread(sqlite_url, schema):
+    async with watched_shop(sqlite_url, loop_seconds=0.005) as (shop, runs):
+        many = {"x": [1999] * 200}
+        await register(shop, "f", guests.answering(many), **{schema: CODES})
+        await shop.call("function__f", {})
+        call = await shop.call("function__f", many)
+    assert (json.loads(call.text), call.runs, places(runs)[-1]) == (many, 1, "thread")
+
+
+@pytest.mark.parametrize(
+    "operation, indexes",
+    [
+        ({"op": "add", "field": "left", "by": 1}, []),
+        ({"op": "put", "data": {}, "if_match": "*"}, [{"fields": ["left"]}]),
+    ],
+)
+@pytest.mark.parametrize("size, needs_thread", [(1, False), (LOOP_BYTES, True)])
+async def test_a_large_stored_record_is_parsed_on_a_thread(
+    sqlite_url, operation, indexes, size, needs_thread
+):
+    clock = StoppedClock()
+    async with open_in(sqlite_url, clock=clock, loop_seconds=60) as runtime:
+        shop = await runtime.workspace()
+        await shop.datastores.create("stock", indexes=indexes)
+        operations = [operation | {"datastore": "stock", "key": "MUG"}]
+        module = guests.answering({"result": {}, "operations": operations})
+        await register(shop, "f", module, writes=["stock"])
+        for text in ("", "x" * size):
+            await shop.records.put("stock", "MUG", {"left": 1, "text": text})
+            clock.has_seen_a_thread = False
+            assert (await shop.call("function__f")).status == "succeeded"
+    assert clock.has_seen_a_thread == needs_thread

@@ -1,6 +1,7 @@
 """From arguments to a module's checked output."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NotRequired
 
 import msgspec
@@ -14,10 +15,11 @@ from greenroom.runtime.dates import day_at
 from greenroom.runtime.documents import JsonObject, decode, decode_clean, encode_sorted
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
-from greenroom.runtime.errors import CallFailed, GreenroomError
+from greenroom.runtime.errors import CallFailed, GreenroomError, Problem
 from greenroom.runtime.fields import strict
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.operations.table import Operation, Operations
+from greenroom.runtime.schemas import Schema
 from greenroom.runtime.signatures import validated
 from greenroom.runtime.transactions.journal import LOG_BYTES, as_document, as_storable
 from greenroom.runtime.transactions.plans import FunctionPlan
@@ -100,8 +102,10 @@ class Invocation:
             run = tx.run(self._plan.module, stdin, self._plan.budget, world)
             if isinstance(run, NotYet):
                 return run
+            outcome = run.failure or read_output(run.output, self._plan, tx.limits, tx.violation)
+            if tx.needs_thread:  # The check of its output was cut short, so that is not kept.
+                return NotYet.NEEDS_THREAD
             self.runs, self._retries = self.runs + 1, retries
-            outcome = run.failure or read_output(run.output, self._plan, tx.limits)
             refused = run.output if isinstance(outcome, CallFailed) else b""
             logs = run.stderr[-LOG_BYTES:]
             last = self.last = LastRun(stdin, run.fuel_used, outcome, logs, refused, run.used_world)
@@ -114,7 +118,7 @@ class Invocation:
         return Debug(decode(run.stdin), as_document(run.output_text, limits), as_storable(run.logs))
 
     def _input(self, tx: Transaction, visibility: Visibility) -> JsonObject | NotYet:
-        document = self._document = self._document or self._checked_arguments()
+        document = self._document = self._document or self._checked_arguments(tx)
         if not self._plan.reads:
             return document
         reads = document["reads"] = {}
@@ -131,9 +135,9 @@ class Invocation:
             reads[read.alias] = lookup.entry
         return document
 
-    def _checked_arguments(self) -> JsonObject:
+    def _checked_arguments(self, tx: Transaction) -> JsonObject:
         plan, arguments, now = self._plan, decode(self.arguments), self._context.accepted_at
-        if problem := plan.parameters.violation(arguments):
+        if problem := tx.violation(plan.parameters, arguments):
             raise CallFailed(
                 "invalid_arguments",
                 f"The arguments do not fit the tool's parameters: {problem}.",
@@ -150,7 +154,12 @@ class Invocation:
         return {"arguments": arguments, "context": context}
 
 
-def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | CallFailed:
+def read_output(
+    output: bytes,
+    plan: FunctionPlan,
+    limits: Limits,
+    check: Callable[[Schema, Any], Problem | None] = Schema.violation,
+) -> Output | CallFailed:
     try:
         text = output.decode().strip()
         document = decode_clean(text, limits.json_depth)
@@ -173,7 +182,7 @@ def read_output(output: bytes, plan: FunctionPlan, limits: Limits) -> Output | C
                 return _malformed_operation(error)
             return _invalid_output('must be {"result", "operations"}', str(error))
         result, operations = envelope["result"], envelope.get("operations") or []
-    if plan.output and (violation := plan.output.violation(result)):
+    if plan.output and (violation := check(plan.output, result)):
         problem = violation.in_value("output does not fit output_schema")
         text, details = f"The function's {problem.public}", f"The function's {problem}"
         return CallFailed("invalid_output", text, f"its {problem.rule}", details=details)

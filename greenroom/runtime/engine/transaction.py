@@ -17,7 +17,7 @@ from greenroom.runtime.engine.cache import RecordCache
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.searches import Searches
 from greenroom.runtime.engine.work import Work
-from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.errors import CallFailed, Problem
 from greenroom.runtime.keys import Key, Note, Values
 from greenroom.runtime.limits import KIB, Limits
 from greenroom.runtime.queries.changes import EntryChanges
@@ -26,6 +26,8 @@ from greenroom.runtime.queries.scans import SearchKey
 from greenroom.runtime.queries.search import Found
 from greenroom.runtime.records import RecordKey, StoredRecord
 from greenroom.runtime.runs import Budget, Program, Run, World
+from greenroom.runtime.schemas import Schema
+from greenroom.runtime.schemas.walker import Deadline
 from greenroom.runtime.transactions.plans import Plan
 from greenroom.runtime.transactions.programs import ModuleRef
 
@@ -82,6 +84,7 @@ class Transaction:
     __slots__ = (
         *("_view", "appended", "appended_bytes", "entries", "fuel_used", "is_on_loop", "job"),
         *("limits", "missing", "now", "reads", "work", "writes"),
+        *("_checks_end", "_parsed_bytes", "needs_thread"),
     )
 
     def __init__(self, view: View, job: Transacting, now: int, is_on_loop: bool) -> None:
@@ -92,6 +95,11 @@ class Transaction:
         self.is_on_loop = is_on_loop
         self.reads: Values = {}  # The log of what it took from storage, which the commit checks.
         self.missing: list[Key | SearchKey] = []
+        # Set when it has skipped work that is too much for the event loop. As after a miss, the
+        # job may carry on, and the wave drops all that it did.
+        self.needs_thread = False
+        self._parsed_bytes = 0
+        self._checks_end: Deadline | None = None
         self.work = Work()
         self.fuel_used: float | None = None  # By its longest run. Infinite for one that timed out.
         self.discard()
@@ -150,12 +158,28 @@ class Transaction:
     ) -> None:
         """`put`, with the record's index entries."""
         self.writes[place] = record
-        if indexes := self.job.plan.indexes.get(place.datastore):
+        indexes = self.job.plan.indexes.get(place.datastore)
+        if indexes and (previous is None or self.may_parse(previous)):
             self.entries = self.entries or EntryChanges()
             differing = self.entries.note(indexes, place, previous, record)
             has_words = any(index.words for index in indexes)
             split = sum(len(each.data) for each in (previous, record) if each and has_words)
             self.work.add_indexing(differing, split)
+
+    def may_parse(self, record: StoredRecord) -> bool:
+        """False once a job on the event loop has come to more stored data than it may parse."""
+        self._parsed_bytes += len(record.data)
+        self.needs_thread |= self.is_on_loop and self._parsed_bytes > LOOP_BYTES
+        return not self.needs_thread
+
+    def violation(self, schema: Schema, value: Any) -> Problem | None:
+        """On the event loop, all of a job's checks share the time that one run may take there."""
+        if not self.is_on_loop:
+            return schema.violation(value)
+        deadline = self._checks_end = self._checks_end or Deadline(self._view.terms.loop_seconds)
+        if (problem := schema.violation(value, deadline)) and deadline.has_passed:
+            self.needs_thread = True
+        return problem
 
     def append(self, row: object, size_bytes: int = 0) -> None:
         """Adds a row that no job reads. Give the size of one that can be large."""

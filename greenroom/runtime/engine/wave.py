@@ -150,7 +150,7 @@ class Wave:
 
     def _settle(self, job: Job[Any], tx: Transaction, outcome: object) -> None:
         usage = self.usage
-        if outcome is NotYet.NEEDS_THREAD:
+        if outcome is NotYet.NEEDS_THREAD or tx.needs_thread:
             self.is_brief = False
             self._ready.appendleft(job)
         elif tx.missing:  # Whatever it returned, it had not seen all that it asked for.

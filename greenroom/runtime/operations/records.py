@@ -85,6 +85,8 @@ def add(writer: Writer, operation: Add) -> OperationResult | NotYet:
         return NotYet.NEEDS_ROWS
     if (previous := tx.get(place)) is None:
         raise writer.refusal_about("invalid", datastore, key, "the record {} does not exist")
+    if not tx.may_parse(previous):
+        return NotYet.NEEDS_THREAD
     *path, name = operation["field"].split(".")
     data = holder = decode(previous.data)
     for step in path:
@@ -159,7 +161,7 @@ def _put(
 ) -> StoredRecord:
     encoded, now = writer.encoded(data), writer.tx.now
     schema = writer.datastores[place.datastore].schema
-    if schema and (violation := schema.violation(data)):
+    if schema and (violation := writer.tx.violation(schema, data)):
         unfit = f"the data does not fit the schema of {place.datastore!r}"
         raise writer.refusal("invalid", violation.in_value(unfit))
     if previous:

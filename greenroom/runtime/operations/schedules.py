@@ -112,7 +112,7 @@ def _target(writer: Writer, cause: Cause, operation: SetSchedule) -> Function:
         problem = Problem(f"there is no function {name!r} to schedule.")
     elif not target.function.internal:
         problem = Problem(f"{name!r} cannot be scheduled, since its live version is not internal.")
-    elif violation := target.parameters.violation(operation.get("arguments") or {}):
+    elif violation := writer.tx.violation(target.parameters, operation.get("arguments") or {}):
         problem = violation.in_value(f"the arguments do not fit the parameters of {name!r}")
     else:
         return target.function

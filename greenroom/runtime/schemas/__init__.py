@@ -18,13 +18,13 @@ class Schema:
         self._document = document
         self._draft = (DRAFT_WITH_FORMATS if check_formats else DEFAULT_DRAFT).of(document)
         self._resolver = resolver_for(document, self._draft)
-        # Only a pattern or a reference can make the check of a small value take long.
+        # Patterns and references can make even the check of a small value take long.
         self.is_plain = not re.search(r'"(pattern\w*|\$\w*[rR]ef)"', json.dumps(document))
 
-    def violation(self, value: Any) -> Problem | None:
+    def violation(self, value: Any, deadline: Deadline | None = None) -> Problem | None:
         """What is wrong with `value` and where, or None. Never raises."""
         try:
-            walker = Walker(self._draft, self._resolver, Deadline())
+            walker = Walker(self._draft, self._resolver, deadline or Deadline())
             error = walker.first_error(value, self._document)
             return None if error is None else Problem(describe(error), broken_rule(error))
         except TimeoutError:

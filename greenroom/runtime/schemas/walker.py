@@ -57,9 +57,14 @@ class Draft:
 class Deadline:
     __slots__ = ("_processor", "_wall")
 
-    def __init__(self) -> None:
-        self._wall = time.monotonic() + MAX_CHECK_SECONDS
-        self._processor = time.thread_time() + MAX_CHECK_SECONDS
+    def __init__(self, seconds: float = float("inf")) -> None:
+        seconds = min(seconds, MAX_CHECK_SECONDS)
+        self._wall = time.monotonic() + seconds
+        self._processor = time.thread_time() + seconds
+
+    @property
+    def has_passed(self) -> bool:
+        return time.thread_time() >= self._processor
 
     def check(self) -> None:
         # The wall clock is the cheaper one to read, and is never behind.
