@@ -208,3 +208,13 @@ async def test_call_as_a_person(remote, shop):
     await shop.records.put("products", "MUG", {"price_cents": 850})
     await remote("call", "add_to_cart", '{"sku": "MUG", "quantity": 3}', "--person", "ann")
     assert (await shop.records.get("carts", "ann")).data == CART
+
+
+def test_run_says_what_an_add_would_change(tmp_path):
+    add = {"op": "add", "datastore": "stock", "key": "MUG", "field": "left", "by": -2}
+    module = guests.answering({"result": {}, "operations": [add]})
+    folder = project(tmp_path, module, 'writes = ["stock"]')
+    (records := tmp_path / "records.json").write_text('{"stock": {"MUG": {"left": 5}}}')
+    assert 'stock/MUG = {"left":3}' in command("run", folder, "{}", "--records", records).stdout
+    given = '{"arguments": {}, "reads": {}}'
+    assert "add stock/MUG left -2" in command("run", folder, "--input", "-", input=given).stdout

@@ -79,6 +79,8 @@ def _describe(operation: JsonObject) -> str:
     place = name or as_text(operation["key_from"])
     value = operation.get("data", operation.get("value"))
     shown = "" if value is None else f" = {as_text(value)}"
+    if operation["op"] == "add":
+        shown = f" {operation['field']} {operation['by']:+}"
     if operation["op"] == "schedule":
         at = operation.get("at")
         when = f"at {at}" if at else f"after {operation['after_ms']} ms"
