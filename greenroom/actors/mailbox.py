@@ -2,8 +2,8 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from typing import Any
 
 import trio
@@ -59,21 +59,22 @@ class InHand(list[Envelope]):
 class Mailbox:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._inlet, self._outlet = trio.open_memory_channel[Envelope](capacity)
+        self._queued: deque[Envelope] = deque()
         self._in_hand = InHand(self)
-        self._queued = 0
+        self._waiting_for_mail = trio.lowlevel.ParkingLot()
+        self._is_closed = False
 
     def __len__(self) -> int:
-        return self._queued + len(self._in_hand)
+        return len(self._queued) + len(self._in_hand)
 
     def post(self, message: object) -> Envelope:
         if len(self) >= self._capacity and self._unanswered() >= self._capacity:
             raise overloaded(
                 f"{self._capacity} requests are waiting already (the limit waiting_calls)."
             )
-        envelope = Envelope(message)
-        self._inlet.send_nowait(envelope)
-        self._queued += 1
+        self._queued.append(envelope := Envelope(message))
+        if len(self._queued) == 1:
+            self._waiting_for_mail.unpark_all()
         return envelope
 
     async def take(self, most: int, patience: float) -> InHand:
@@ -93,9 +94,8 @@ class Mailbox:
             await trio.lowlevel.checkpoint()
         if found := self._free(most, busy):
             return found
-        with trio.move_on_after(patience), suppress(trio.EndOfChannel):
-            self._in_hand.append(await self._outlet.receive())
-            self._queued -= 1
+        with trio.move_on_after(patience):
+            await (trio.lowlevel.checkpoint() if self._is_closed else self._waiting_for_mail.park())
         return self._free(most, busy)
 
     def _free(self, most: int, busy: set[Envelope]) -> list[Envelope]:
@@ -116,23 +116,22 @@ class Mailbox:
     def _oldest_first(self) -> Iterator[Envelope]:
         yield from self._in_hand
         while self._queued:
-            self._in_hand.append(envelope := self._outlet.receive_nowait())
-            self._queued -= 1
+            self._in_hand.append(envelope := self._queued.popleft())
             yield envelope
 
     def _unanswered(self) -> int:
-        return self._queued + sum(not envelope.is_answered for envelope in self._in_hand)
+        return len(self._queued) + sum(not envelope.is_answered for envelope in self._in_hand)
 
     def _let_go(self) -> None:
         self._in_hand[:] = [envelope for envelope in self._in_hand if not envelope.is_answered]
 
     def close(self) -> None:
-        self._inlet.close()
+        self._is_closed = True
+        self._waiting_for_mail.unpark_all()
 
     def abandon(self) -> None:
         """Answers everyone who would otherwise wait for ever."""
         for envelope in self._in_hand:
             envelope.answer(outcome_unknown("The runtime stopped before it had finished."))
-        for _ in range(self._queued):
-            self._outlet.receive_nowait().answer(unavailable("The runtime has stopped."))
-        self._queued = 0
+        while self._queued:
+            self._queued.popleft().answer(unavailable("The runtime has stopped."))

@@ -2,12 +2,10 @@
 
 import time
 
-from greenroom.runtime.ids import now_us
-
 
 class Clock:
     def now_us(self) -> int:
-        return now_us()
+        return time.time_ns() // 1000
 
     def now_ms(self) -> int:
         return self.now_us() // 1000

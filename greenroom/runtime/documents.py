@@ -15,7 +15,7 @@ from greenroom.runtime.weights import HEAVY, weight_of_json
 JsonObject = dict[str, Any]
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_LONG_NUMBER = re.compile("(?<![0-9])[0-9]{300}")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def _whole_as_integer(text: str) -> float:
@@ -83,7 +83,8 @@ def decode_clean(text: str, depth_limit: int) -> Any:
     """`cleaned(decode(text))`, without the walk where a glance shows that it would find nothing."""
     value = decode(text)  # Which refuses NaN, infinities and lone surrogates.
     is_shallow = text.count("{") + text.count("[") <= depth_limit
-    if is_shallow and "\\u0000" not in text and not _LONG_NUMBER.search(text):
+    has_long_number = b"0" * 300 in text.encode().translate(_DIGITS_AS_ZERO)
+    if is_shallow and "\\u0000" not in text and not has_long_number:
         return value
     return cleaned(value, depth_limit)
 
@@ -125,7 +126,7 @@ def _copy(value: Any, depth_left: int) -> Any:
         if not math.isfinite(value):
             raise _Unfit("is NaN or infinite, which JSON cannot hold")
         return float(value)
-    if not isinstance(value, dict | list | tuple):
+    if not isinstance(value, (dict, list, tuple)):
         raise _Unfit(f"is of type {type(value).__name__}, which JSON cannot hold")
     if depth_left <= 0:
         raise _Unfit("is nested deeper than {limit} levels (the limit json_depth)")
@@ -141,7 +142,8 @@ def _copy_members(value: dict[Any, Any] | list[Any] | tuple[Any, ...], depth_lef
                 step = str(key)
                 if not isinstance(key, str):
                     raise _Unfit("is a key that is not text")
-                members[_copy(key, 0)] = _copy(member, depth_left)
+                is_plain = type(key) is str and key.isascii() and "\0" not in key
+                members[key if is_plain else _copy(key, 0)] = _copy(member, depth_left)
             return members
         items = []
         for step, item in enumerate(value):  # noqa: B007  (the handler below reads it)

@@ -29,6 +29,7 @@ MAX_STEPS = 1_000_000
 _CHARACTERS_PER_STEP = 16
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _ORDERING_FUNCTIONS = {"max", "min", "sort", "max_by", "min_by", "sort_by"}
+_PATH = re.compile(r"\w+(\.\w+)*")
 _NUMBER_AS_TEXT = re.compile(r"[+-]?[.,]?\d[\d.,_]*+(e[+-]?\d+)?", re.IGNORECASE)  # Or 1,000.00.
 
 # The names in a document, each with the names in it, or None where any will do.
@@ -89,9 +90,15 @@ class Expression:
         self._strict, self._complete = strict, complete
         # Documents hold whole characters only, so half of one can come only from an escape here.
         self._has_escapes = "\\u" in source
+        self._names = source.split(".") if _PATH.fullmatch(source) and not complete else None
 
     def search(self, document: dict[str, Any], zone: tzinfo) -> Any:
         """The result shares its parts with `document`. Every failure is a ValueError."""
+        if self._names:  # Most are as plain as `arguments.cart`, and need no interpreter.
+            value: Any = document
+            for name in self._names:
+                value = value.get(name) if isinstance(value, dict) else None
+            return value
         try:
             result = _Search(zone, self._strict, self._complete).visit(self._tree, document)
             if self._has_escapes:

@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 from greenroom.runtime.limits import Limits
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,53}")
+NAME_PATTERN = f"^{NAME.pattern}$"
+NAME_RULE = "takes 1 to 54 letters, digits, _ and -, with a letter or digit first"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 strict = with_config(ConfigDict(extra="forbid", strict=True))
@@ -24,15 +26,9 @@ def key_problem(key: str, limits: Limits) -> str | None:
         return "must not be empty"
     if len(key) > limits.key_chars:
         return f"is longer than {limits.key_chars} characters (the limit key_chars)"
-    if _CONTROL.search(key):
+    if not key.isprintable() and _CONTROL.search(key):
         return "must not hold control characters"
     return None
-
-
-def _name(text: str) -> str:
-    if not NAME.fullmatch(text):
-        raise ValueError("takes 1 to 54 letters, digits, _ and -, with a letter or digit first")
-    return text
 
 
 def _key(text: str, info: ValidationInfo) -> str:
@@ -54,9 +50,7 @@ def _timestamp(value: object) -> object:
     raise ValueError(f"must be Unix milliseconds, with 13 digits; {value} looks like {unit}")
 
 
-Name = Annotated[
-    str, AfterValidator(_name), Field(json_schema_extra={"pattern": f"^{NAME.pattern}$"})
-]
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Key = Annotated[str, AfterValidator(_key), Field(json_schema_extra={"minLength": 1})]
 Identifier = Annotated[str, Field(min_length=1), AfterValidator(_identifier)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]

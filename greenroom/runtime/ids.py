@@ -32,7 +32,7 @@ def now_ms() -> int:
 
 def new_request_id() -> str:
     """Time comes first, so that the audit trail's index on it grows at one end."""
-    return f"{now_ms():012x}{_random.getrandbits(80):020x}"
+    return f"{now_ms() << 80 | _random.getrandbits(80):032x}"
 
 
 def current_request_id() -> str:
@@ -59,7 +59,7 @@ def dated_id(prefix: str) -> tuple[str, int]:
 
     It ends in hex digits, which are valid in a ULID and quicker to make.
     """
-    start, serials = _millisecond(now := now_ms())
+    start, serials = _millisecond(now := time.time_ns() // 1_000_000)
     return f"{prefix}{start}{next(serials):016X}", now
 
 

@@ -1,7 +1,8 @@
 """One run of a function's code: what it is given, what it may use, and what it did."""
 
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from greenroom.runtime.errors import CallFailed
 
@@ -9,28 +10,28 @@ FROZEN_MS = 946_684_800_000  # 2000-01-01T00:00:00Z. Go refuses to start at zero
 CONSTANT_SEED = b""
 
 
-@dataclass(frozen=True, slots=True)
-class World:
+class World(Struct, frozen=True):
     """A guest that asks for a part which is None gets an error. `now` is in Unix milliseconds."""
 
     now: int | None = None
-    seed: bytes | None = field(default=None, repr=False)
+    seed: bytes | None = None
+
+    def __repr__(self) -> str:
+        return f"World(now={self.now})"  # The seed is secret.
 
 
 EMPTY = World()
 FROZEN = World(FROZEN_MS, CONSTANT_SEED)
 
 
-@dataclass(frozen=True, slots=True)
-class Budget:
+class Budget(Struct, frozen=True):
     fuel: int
     memory_bytes: int
     output_bytes: int
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class Run:
+class Run(Struct, frozen=True):
     """`stderr` is for the module's author, and is never part of a failure's text."""
 
     output: bytes

@@ -9,6 +9,7 @@ import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from types import NoneType
 from typing import Annotated, Any, NotRequired
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -17,7 +18,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.documents import cleaned, field_name
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.fields import open_ended, strict
+from greenroom.runtime.fields import NAME_PATTERN, NAME_RULE, open_ended, strict
 from greenroom.runtime.limits import Limits
 
 _DISCRIMINATORS = ("op", "kind", "type")
@@ -88,10 +89,10 @@ class Signature:
         for name, conversion in self._conversions.items():
             if name in values:
                 values = {**values, name: conversion.convert(values[name])}
-        copies = {
-            name: value if type(value) is bytes else cleaned(value, limits.json_depth, inside=name)
-            for name, value in values.items()
-        }
+        copies = dict(values)
+        for name, value in values.items():
+            if type(value) not in (NoneType, bool, bytes):
+                copies[name] = cleaned(value, limits.json_depth, inside=name)
         return validated(self.adapter, copies, limits)
 
 
@@ -140,6 +141,8 @@ def _explain(error: ValidationError, value: Any) -> GreenroomError:
             complaint = "is not a known field"
         case "value_error":
             complaint = str(problem["ctx"]["error"])
+        case "string_pattern_mismatch" if problem["ctx"]["pattern"] == NAME_PATTERN:
+            complaint = NAME_RULE
         case "union_tag_invalid" | "union_tag_not_found":
             path.append(problem["ctx"]["discriminator"].strip("'"))
             tags = problem["ctx"].get("expected_tags")

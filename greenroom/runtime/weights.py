@@ -16,7 +16,7 @@ def weight_of(value: object) -> int:
     for each in values:
         if isinstance(each, str):
             weight += len(each) // CHARACTERS_PER_VALUE
-        elif isinstance(each, dict | list | tuple):
+        elif isinstance(each, (dict, list, tuple)):
             if (weight := weight + len(each)) > HEAVY:
                 break
             values += each.values() if isinstance(each, dict) else each

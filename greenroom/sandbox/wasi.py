@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
+from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.limits import KIB
 from greenroom.runtime.runs import Budget, World
 from greenroom.sandbox import outcome
@@ -209,22 +210,30 @@ class Process:
 
     def _buffers(self, memory: memoryview, iovecs: int, count: int) -> list[tuple[int, int]]:
         """The address and length of each buffer, all of which are within the memory."""
-        check_bounds(memory, iovecs, count * _IOVEC.size)
+        size, end = len(memory), iovecs + count * _IOVEC.size
+        if end > size:
+            raise _outside_memory()
         self.spend(count)
-        buffers = list(_IOVEC.iter_unpack(memory[iovecs : iovecs + count * _IOVEC.size]))
+        buffers = list(_IOVEC.iter_unpack(memory[iovecs:end]))
         for at, length in buffers:
-            check_bounds(memory, at, length)
+            if at + length > size:
+                raise _outside_memory()
         return buffers
+
+
+def _outside_memory() -> CallFailed:
+    return outcome.trapped("it gave a WASI call an address outside its memory")
 
 
 def check_bounds(memory: memoryview, at: int, length: int) -> None:
     if at + length > len(memory):
-        raise outcome.trapped("it gave a WASI call an address outside its memory")
+        raise _outside_memory()
 
 
 def _store(memory: memoryview, at: int, data: bytes) -> int:
-    check_bounds(memory, at, len(data))
-    memory[at : at + len(data)] = data
+    if (end := at + len(data)) > len(memory):
+        raise _outside_memory()
+    memory[at:end] = data
     return _OK
 
 

@@ -3,11 +3,11 @@
 import json
 import resource
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from greenroom.cli import main
 from greenroom.runtime.limits import MIB

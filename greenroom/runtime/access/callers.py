@@ -50,7 +50,7 @@ class Caller:
     def person(self) -> str | None:
         return self.subject["id"] if self.subject and self.subject["type"] == "user" else None
 
-    @property
+    @cached_property
     def is_full_admin(self) -> bool:
         """Whether it may show or do more than some policy would allow."""
         has_verbs = "tooling" in self.verbs and "datastores" in self.verbs

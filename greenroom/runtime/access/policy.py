@@ -67,6 +67,7 @@ class Policy:
         self.rules = rules
         # Every call asks about the same few tools and datastores, several times.
         self.allows = lru_cache(maxsize=128)(self._allows)
+        self._allows_every_key = lru_cache(maxsize=128)(self._no_rule_names_keys)
         self._closed = {rule["resource"] for rule in rules if rule["effect"] == "allow"}
         self._denied: dict[tuple[Action, Resource], list[str]] = {}
         self._allowed: dict[tuple[Action, Resource], list[str]] = {}
@@ -76,9 +77,18 @@ class Policy:
                 patterns.setdefault((action, rule["resource"]), []).append(rule["pattern"])
 
     def allows_record(self, action: Action, datastore: str, key: str) -> bool:
-        return not self.rules or (
+        return self._allows_every_key(action, datastore) or (
             self.allows(action, "datastore", datastore)
             and self._allows(action, "record", f"{datastore}/{key}")
+        )
+
+    def _no_rule_names_keys(self, action: Action, datastore: str) -> bool:
+        """Whether the datastore is allowed, and no rule on records could apply to one of its."""
+        denied = self._denied.get((action, "record"), ())
+        return (
+            self.allows(action, "datastore", datastore)
+            and "record" not in self._closed
+            and not any(_could_match(pattern, f"{datastore}/") for pattern in denied)
         )
 
     def readable_ranges(self, resource: Resource, stem: str = "") -> list[Range]:

@@ -7,14 +7,12 @@ groups' names, and after a few calls all that are linked have the same.
 
 from collections.abc import Collection
 
-from cachetools import FIFOCache
-
-REMEMBERED = 10_000  # Datastores. One that is pushed out finds its group again at its next call.
+REMEMBERED = 10_000  # Datastores. Past it all are forgotten, and each finds its group again.
 
 
 class Groups:
     def __init__(self) -> None:
-        self._groups: FIFOCache[tuple[str, str], str] = FIFOCache(REMEMBERED)
+        self._groups: dict[tuple[str, str], str] = {}
 
     def of(self, workspace_id: str, datastores: Collection[str]) -> str:
         return min(self._of_each(workspace_id, datastores))
@@ -24,6 +22,8 @@ class Groups:
         groups = self._of_each(workspace_id, datastores)
         group = min(groups)
         if len(groups) > 1:
+            if len(self._groups) > REMEMBERED:
+                self._groups.clear()
             self._groups.update({(workspace_id, name): group for name in datastores})
         return group
 

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from msgspec import Struct, field
+
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
 from greenroom.runtime.clock import Clock
@@ -80,36 +82,31 @@ class View:
         self.searches.note_writes(writes)
 
 
-class Transaction:
-    __slots__ = (
-        *("_view", "appended", "appended_bytes", "entries", "fuel_used", "is_on_loop", "job"),
-        *("limits", "missing", "now", "reads", "work", "writes"),
-        *("_checks_end", "_parsed_bytes", "needs_thread"),
-    )
+class Transaction(Struct, eq=False):
+    _view: View
+    job: Transacting
+    limits: Limits
+    now: int
+    is_on_loop: bool
 
-    def __init__(self, view: View, job: Transacting, now: int, is_on_loop: bool) -> None:
-        self._view = view
-        self.job = job
-        self.limits = view.terms.limits
-        self.now = now
-        self.is_on_loop = is_on_loop
-        self.reads: Values = {}  # The log of what it took from storage, which the commit checks.
-        self.missing: list[Key | SearchKey] = []
-        # Set when it has skipped work that is too much for the event loop. As after a miss, the
-        # job may carry on, and the wave drops all that it did.
-        self.needs_thread = False
-        self._parsed_bytes = 0
-        self._checks_end: Deadline | None = None
-        self.work = Work()
-        self.fuel_used: float | None = None  # By its longest run. Infinite for one that timed out.
-        self.discard()
+    reads: Values = {}  # The log of what it took from storage, which the commit checks.
+    missing: list[Key | SearchKey] = []
+    # Set when it has skipped work that is too much for the event loop. As after a miss, the job may
+    # carry on, and the wave drops all that it did.
+    needs_thread: bool = False
+    _parsed_bytes: int = 0
+    _checks_end: Deadline | None = None
+    work: Work = field(default_factory=Work)
+    fuel_used: float | None = None  # By its longest run. Infinite for one that timed out.
+
+    writes: Values = {}
+    appended: list[object] = []
+    appended_bytes: int = 0
+    entries: EntryChanges | None = None
 
     def discard(self) -> None:
         """Drops what it has written so far. Its reads stay, since its answer rests on them."""
-        self.writes: Values = {}
-        self.appended: list[object] = []
-        self.appended_bytes = 0
-        self.entries: EntryChanges | None = None
+        self.writes, self.appended, self.appended_bytes, self.entries = {}, [], 0, None
 
     def elapsed_ms(self, since: int) -> int:
         """Up to this moment. `now` is from before any module of the wave ran."""

@@ -128,7 +128,7 @@ class Wave:
             if len(self._missing) >= KEYS_PER_LOAD:
                 self._blocked.append(job)
                 continue
-            tx = Transaction(self._view, job, now, is_on_loop)
+            tx = Transaction(self._view, job, self.terms.limits, now, is_on_loop)
             self._settle(job, tx, self._execute(job, tx))
             earlier, used = used, clock.thread_time()
             usage.add(tx, used - earlier)
@@ -136,10 +136,12 @@ class Wave:
 
     def _execute(self, job: Job[Any], tx: Transaction) -> object:
         plan, context = job.plan, job.context
-        if plan not in self._current and any(
-            tx.get(key, guess=version) != version for key, version in plan.versions.items()
-        ):
-            return NotYet.OUTDATED
+        if plan not in self._current:
+            is_current = all(tx.get(key, guess) == guess for key, guess in plan.versions.items())
+            self._reads |= tx.reads  # Even if this job is put aside, since the others rest on them.
+            if not is_current:
+                return NotYet.OUTDATED
+            self._current.add(plan)
         try:
             if context.erasure_key:
                 context.refuse_if_erased(tx.get(context.erasure_key))
@@ -161,9 +163,7 @@ class Wave:
             assert outcome is not NotYet.NEEDS_ROWS
             self._outcomes[job] = outcome
             self._reads |= tx.reads
-            if outcome is not NotYet.OUTDATED:
-                self._current.add(job.plan)
-            if not isinstance(outcome, NotYet | GreenroomError):
+            if not isinstance(outcome, (NotYet, GreenroomError)):
                 self._view.add_writes(tx.writes)
                 self._appended += tx.appended
                 usage.appended_bytes += tx.appended_bytes

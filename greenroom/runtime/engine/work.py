@@ -11,6 +11,8 @@ record that is stored can always be deleted.
 
 from collections.abc import Hashable
 
+from msgspec import Struct
+
 from greenroom.runtime.limits import KIB
 
 UNITS_PER_ENTRY = 2  # These are written under the lock, which on SQLite is every workspace's.
@@ -20,14 +22,11 @@ HANDLED_BYTES_PER_UNIT = 256  # Split into words, or passed to or from a write f
 EXAMINED_BYTES_PER_UNIT = 16 * KIB
 
 
-class Work:
+class Work(Struct, eq=False):
     """That of one execution of one job."""
 
-    __slots__ = ("_searched", "units")
-
-    def __init__(self) -> None:
-        self.units = 0
-        self._searched: dict[Hashable, int] = {}
+    units: int = 0
+    _searched: dict[Hashable, int] = {}
 
     def add_indexing(self, entries: int, split_bytes: int) -> None:
         self.units += entries * UNITS_PER_ENTRY + split_bytes // HANDLED_BYTES_PER_UNIT

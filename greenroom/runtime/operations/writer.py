@@ -1,7 +1,9 @@
 """What the operations of one job share: who writes, where they may, and how one is refused."""
 
 from collections.abc import Callable, Container, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from greenroom.runtime.access.audit import RecordChange
 from greenroom.runtime.access.visibility import Visibility
@@ -34,7 +36,7 @@ class Refused(Exception):
         return f"operations[{self.operation}] was refused: {problem}"
 
 
-class Cause(NamedTuple):
+class Cause(Struct, frozen=True):
     """The call whose operations these are."""
 
     function: Function
@@ -44,39 +46,23 @@ class Cause(NamedTuple):
     chain: int = 0  # See `StoredSchedule.chain`.
 
 
-class Writer:
+class Writer(Struct, eq=False):
     """For one execution of a job."""
 
-    __slots__ = (
-        *("audited", "cause", "datastores", "guard", "hidden", "index", "last_scheduled"),
-        *("numbers", "record_ids", "touched", "tx", "visibility"),
-    )
+    tx: Transaction
+    visibility: Visibility
+    datastores: Mapping[str, DatastorePlan]
+    # It lasts as long as the job, so that a new record has the same etag in every execution.
+    record_ids: dict[int, str]
+    cause: Cause | None = None
+    hidden: Container[tuple[str, str]] = ()  # What the job read as null only because of policy.
+    guard: Guard | None = None
 
-    def __init__(
-        self,
-        tx: Transaction,
-        visibility: Visibility,
-        datastores: Mapping[str, DatastorePlan],
-        record_ids: dict[int, str],
-        *,
-        cause: Cause | None = None,
-        hidden: Container[tuple[str, str]] = (),
-        guard: Guard | None = None,
-    ) -> None:
-        """`record_ids` lasts as long as the job, so that a new record has the same etag in every
-        execution. `hidden` has the keys that the job read as null only because of policy."""
-        self.tx = tx
-        self.visibility = visibility
-        self.datastores = datastores
-        self.record_ids = record_ids
-        self.cause = cause
-        self.hidden = hidden
-        self.guard = guard
-        self.index = 0  # Of the operation that is being applied.
-        self.audited: list[RecordChange] = []
-        self.numbers: dict[int, int] = {}  # What each `counter` operation gave.
-        self.touched: set[RecordKey] = set()
-        self.last_scheduled: int | None = None
+    index: int = 0  # Of the operation that is being applied.
+    audited: list[RecordChange] = []
+    numbers: dict[int, int] = {}  # What each `counter` operation gave.
+    touched: set[RecordKey] = set()
+    last_scheduled: int | None = None
 
     def refusal(self, reason: Reason, problem: Problem) -> Refused:
         return Refused(reason, self.index, problem)

@@ -67,7 +67,8 @@ class DeclaredRead(ABC):
 
 class _ReadOfRecords(DeclaredRead):
     def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup":
-        _require_datastore(self.alias, self.datastore, visibility, self._has_writes)
+        if visibility.missing:
+            _require_datastore(self.alias, self.datastore, visibility, self._has_writes)
         single = self._kind == "record"
         if (keys := self._evaluate(document)) is not None:
             keys = self._checked([keys] if single else keys, limits)
@@ -199,12 +200,14 @@ class RecordLookup:
         self._records: list[StoredRecord | None] | None = None
         self._decoded: object = None  # Those that `_entry` shows.
         self._places: list[tuple[RecordKey, ...]] = []
+        self._all_places: list[RecordKey] = []
         for key in keys or ():
-            places = visibility.places(datastore, key)
-            self._places.append(() if datastore in visibility.missing else places)
-            if not places:
+            if not (places := visibility.places(datastore, key)):
                 self.hidden.append((datastore, key))
-        self._all_places = [place for places in self._places for place in places]
+            elif datastore in visibility.missing:
+                places = ()
+            self._places.append(places)
+            self._all_places += places
 
     def refresh(self, stored: Stored) -> bool | None:
         """Brings `entry` up to date, and says whether it changed. None if rows are missing."""
@@ -229,8 +232,7 @@ class RecordLookup:
     def entry(self) -> Any:
         """What the module finds under `reads.<alias>`."""
         if self._decoded is not self._records:
-            pairs = zip(self.keys or (), self._records or (), strict=True)
-            items = [_as_read(key, record) if record else None for key, record in pairs]
+            items = list(map(_as_read, self.keys or (), self._records or ()))
             self._decoded, self._entry = self._records, items[0] if self._single else items
         return self._entry
 
@@ -284,8 +286,10 @@ class QueryLookup:
 Lookup = RecordLookup | CounterLookup | QueryLookup
 
 
-def _as_read(key: str, record: StoredRecord) -> JsonObject:
+def _as_read(key: str, record: StoredRecord | None) -> JsonObject | None:
     """Canonical already here, since an expression such as `keys(@)` sees the order of keys."""
+    if record is None:
+        return None
     return {"data": decode(canonical(record.data)), "etag": record.etag, "key": key}
 
 

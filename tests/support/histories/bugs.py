@@ -245,8 +245,7 @@ def store_a_delivery_as_done_before_it_is_sent(patch):
 
 @caught_among("keys")
 def let_dry_runs_write(patch):
-    discard = Transaction.discard
-    patch.setattr(Transaction, "discard", lambda tx: hasattr(tx, "writes") or discard(tx))
+    patch.setattr(Transaction, "discard", lambda tx: None)
 
 
 @caught_among("keys")

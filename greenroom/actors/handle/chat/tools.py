@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, Unpack
 
 from pydantic import Field
@@ -59,10 +59,14 @@ def _knowledge_operations(core: Core, caller: Caller) -> KnowledgeOperations:
 
 
 class Tools(Service):
+    @cached_property
+    def _runner(self) -> ToolRunner:
+        return tool_runner(self._core, self._caller)
+
     @operation(CALLER)
     async def call(self, **request: Unpack[CallRequest]) -> ToolCall:
         """Calls a tool. A call that ran and failed is an answer, with an `error_code`."""
-        return await tool_runner(self._core, self._caller).call(request)
+        return await self._runner.call(request)
 
     @operation(CALLER)
     async def call_many(
@@ -73,8 +77,7 @@ class Tools(Service):
         A call without an idempotency key of its own gets `<idempotency_key>:<its index>`.
         """
         require_call_count(calls, self._core.limits)
-        runner = tool_runner(self._core, self._caller)
-        return Page(await runner.call_many(with_idempotency_keys(calls, idempotency_key)))
+        return Page(await self._runner.call_many(with_idempotency_keys(calls, idempotency_key)))
 
     @operation(CALLER)
     async def list(
