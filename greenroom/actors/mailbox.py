@@ -94,8 +94,8 @@ class Mailbox:
             await trio.lowlevel.checkpoint()
         if found := self._free(most, busy):
             return found
-        with trio.move_on_after(patience):
-            await (trio.lowlevel.checkpoint() if self._is_closed else self._waiting_for_mail.park())
+        with trio.move_on_after(0 if self._is_closed else patience):
+            await self._waiting_for_mail.park()
         return self._free(most, busy)
 
     def _free(self, most: int, busy: set[Envelope]) -> list[Envelope]:

@@ -29,7 +29,6 @@ MAX_STEPS = 1_000_000
 _CHARACTERS_PER_STEP = 16
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _ORDERING_FUNCTIONS = {"max", "min", "sort", "max_by", "min_by", "sort_by"}
-_PATH = re.compile(r"\w+(\.\w+)*")
 _NUMBER_AS_TEXT = re.compile(r"[+-]?[.,]?\d[\d.,_]*+(e[+-]?\d+)?", re.IGNORECASE)  # Or 1,000.00.
 
 # The names in a document, each with the names in it, or None where any will do.
@@ -90,15 +89,14 @@ class Expression:
         self._strict, self._complete = strict, complete
         # Documents hold whole characters only, so half of one can come only from an escape here.
         self._has_escapes = "\\u" in source
-        self._names = source.split(".") if _PATH.fullmatch(source) and not complete else None
+        self._walk = None if complete else _as_path(self._tree)
+        # Like `reads.cart.data.lines[*].sku`. Its search visits no value twice.
+        self.is_path = self._walk is not None
 
     def search(self, document: dict[str, Any], zone: tzinfo) -> Any:
         """The result shares its parts with `document`. Every failure is a ValueError."""
-        if self._names:  # Most are as plain as `arguments.cart`, and need no interpreter.
-            value: Any = document
-            for name in self._names:
-                value = value.get(name) if isinstance(value, dict) else None
-            return value
+        if self._walk:
+            return self._walk(document)
         try:
             result = _Search(zone, self._strict, self._complete).visit(self._tree, document)
             if self._has_escapes:
@@ -124,6 +122,31 @@ class Expression:
             if known is not None and not (known and {*root[1:2]} <= {*known}):
                 return root
         return None
+
+
+def _as_path(node: _Node) -> Callable[[Any], Any] | None:
+    """Most expressions only pick fields, which needs no interpreter and no count of steps."""
+    if node["type"] not in ("identity", "field", "subexpression", "projection"):
+        return None
+    parts = [part for child in node["children"] if (part := _as_path(child))]
+    if len(parts) < len(node["children"]):
+        return None
+    name = node.get("value")
+
+    def field(value: Any) -> Any:
+        return value.get(name) if isinstance(value, dict) else None
+
+    def in_turn(value: Any) -> Any:
+        for part in parts:
+            value = part(value)
+        return value
+
+    def of_each(value: Any) -> Any:
+        if not isinstance(items := parts[0](value), list):
+            return None
+        return [found for found in map(parts[1], items) if found is not None]
+
+    return {"field": field, "projection": of_each}.get(node["type"], in_turn)
 
 
 def explain_root(root: tuple[str, ...], readable: Readable) -> str:

@@ -10,7 +10,7 @@ from greenroom.runtime.clock import Clock
 from greenroom.runtime.engine.transaction import LOOP_BYTES, LOOP_FUEL
 from greenroom.sandbox import Sandbox
 from tests.support import guests
-from tests.support.functions import register
+from tests.support.functions import read, register
 from tests.support.seams import open_in
 
 # Spins 10,000 times for each byte of its input, and then answers.
@@ -129,3 +129,15 @@ async def test_a_large_stored_record_is_parsed_on_a_thread(
             clock.has_seen_a_thread = False
             assert (await shop.call("function__f")).status == "succeeded"
     assert clock.has_seen_a_thread == needs_thread
+
+
+@pytest.mark.parametrize(
+    "key, last", [("arguments.x", "loop"), ("join('', [arguments.x])", "thread")]
+)
+async def test_a_key_that_is_computed_is_found_on_a_thread(sqlite_url, key, last):
+    async with watched_shop(sqlite_url) as (shop, runs):
+        module = guests.answering({"result": {}})
+        await register(shop, "f", module, reads=[read("cart", "carts", key=key)])
+        for x in "ab":
+            await shop.call("function__f", {"x": x})
+    assert places(runs) == ["thread", last]

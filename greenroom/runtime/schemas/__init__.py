@@ -8,6 +8,7 @@ from greenroom.runtime.errors import Problem, invalid
 from greenroom.runtime.schemas.drafts import DEFAULT_DRAFT, DRAFT_WITH_FORMATS
 from greenroom.runtime.schemas.faults import require_sound
 from greenroom.runtime.schemas.messages import broken_rule, describe
+from greenroom.runtime.schemas.shortcut import shortcut
 from greenroom.runtime.schemas.walker import MAX_CHECK_SECONDS, Deadline, Walker, resolver_for
 
 
@@ -18,12 +19,15 @@ class Schema:
         self._document = document
         self._draft = (DRAFT_WITH_FORMATS if check_formats else DEFAULT_DRAFT).of(document)
         self._resolver = resolver_for(document, self._draft)
+        self._shortcut = shortcut(document)
         # Patterns and references can make even the check of a small value take long.
         self.is_plain = not re.search(r'"(pattern\w*|\$\w*[rR]ef)"', json.dumps(document))
 
     def violation(self, value: Any, deadline: Deadline | None = None) -> Problem | None:
         """What is wrong with `value` and where, or None. Never raises."""
         try:
+            if self._shortcut and self._shortcut(value):
+                return None
             walker = Walker(self._draft, self._resolver, deadline or Deadline())
             error = walker.first_error(value, self._document)
             return None if error is None else Problem(describe(error), broken_rule(error))

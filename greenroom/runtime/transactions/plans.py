@@ -66,8 +66,11 @@ class FunctionPlan:
             seconds=limits.run_ms / 1000,
         )
         self.module = module_ref(function, self.budget.memory_bytes)
-        has_queries = any(read["kind"] == "query" for read in function.reads)
-        self.has_bounded_cost = _are_plain(self.parameters, self.output) and not has_queries
+        self.has_bounded_cost = (
+            _are_plain(self.parameters, self.output)
+            and all(read.has_bounded_cost for read in self.reads)
+            and not self.approval
+        )
 
 
 @dataclass(eq=False)

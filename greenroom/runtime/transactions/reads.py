@@ -49,6 +49,7 @@ class DeclaredRead(ABC):
         self._kind: str = read["kind"]
         self._source: str = read[expression_field(read)]
         self._expression = Expression(self._source)
+        self.has_bounded_cost = self._expression.is_path
 
     @abstractmethod
     def look_up(self, document: JsonObject, visibility: Visibility, limits: Limits) -> "Lookup": ...
@@ -104,6 +105,8 @@ class _ReadOfCounter(DeclaredRead):
 
 
 class QueryRead:
+    has_bounded_cost = False
+
     def __init__(self, read: JsonObject, zone: tzinfo, has_writes: bool) -> None:
         self.alias: str = read["as"]
         self._declared = DeclaredQuery(read)
