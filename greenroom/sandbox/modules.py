@@ -22,7 +22,7 @@ from greenroom.sandbox.watchdog import Watchdog
 
 # Well under a millisecond of ordinary code, and several checkouts.
 _BRIEF_FUEL = 1_000_000
-# Some instructions are slow for their fuel. This is processor time, so load does not count.
+# Some instructions are slow for their fuel.
 _BRIEF_SECONDS = 0.005
 # Touching a new page costs much time and little fuel, so a program that has once had more memory
 # than this always gives up the GIL.
@@ -64,7 +64,10 @@ class ModuleProgram:
     ) -> Run:
         process = Process(stdin, world, budget, deadline, self._watchdog)
         fuel = min(budget.fuel, _BRIEF_FUEL) if is_brief else budget.fuel
-        started = time.thread_time()
+        # Processor time costs a system call. If load makes a brief run look long, the next is
+        # measured by it.
+        timer = time.perf_counter if is_brief else time.thread_time
+        started = timer()
         self._slots.get()
         try:
             instance = native.Instance(
@@ -80,7 +83,7 @@ class ModuleProgram:
                 instance.close(release_gil=not self._always_small)
         finally:
             self._slots.put(None)
-        seconds = time.thread_time() - started
+        seconds = timer() - started
         self._was_brief = fuel_used < _BRIEF_FUEL and seconds < _BRIEF_SECONDS
         return Run(bytes(process.stdout), bytes(process.stderr), fuel_used, peak_bytes, failure)
 

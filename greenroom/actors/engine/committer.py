@@ -59,7 +59,8 @@ class Committer:
     """As an actor, it serves one group of datastores, or the jobs too slow for their group."""
 
     def __init__(self, resources: WaveResources, workspace_id: str, *, is_shared: bool) -> None:
-        self.policy = ContentionPolicy()
+        # SQLite commits in this process, and would compete with the other half for Python's lock.
+        self.policy = ContentionPolicy(in_halves=not resources.database.has_one_writer)
         self._resources = resources
         self._database = resources.database
         self._workspace_id = workspace_id

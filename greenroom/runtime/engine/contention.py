@@ -25,7 +25,8 @@ STALL_SECONDS, PROBATION_WAVES = 0.02, 200
 
 
 class ContentionPolicy:
-    def __init__(self) -> None:
+    def __init__(self, *, in_halves: bool) -> None:
+        self._in_halves = in_halves
         # Worth loading along with other keys, since a job names its counter only after its run.
         self.hints: list[Key] = []
         self._most_jobs = MOST_JOBS // 4
@@ -44,7 +45,7 @@ class ContentionPolicy:
         return self._waves_to_lock > 0
 
     def wave_size(self, waiting: int) -> int:
-        if waiting < HALVED_FROM or self.locks_first:
+        if waiting < HALVED_FROM or self.locks_first or not self._in_halves:
             return self._most_jobs
         return min(self._most_jobs, (waiting + 1) // 2)
 

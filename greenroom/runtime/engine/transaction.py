@@ -173,6 +173,8 @@ class Transaction(Struct, eq=False):
         """On the event loop, all of a job's checks share the time that one run may take there."""
         if not self.is_on_loop:
             return schema.violation(value)
+        if schema.plainly_accepts(value):
+            return None
         deadline = self._checks_end = self._checks_end or Deadline(self._view.terms.loop_seconds)
         if (problem := schema.violation(value, deadline)) and deadline.has_passed:
             self.needs_thread = True

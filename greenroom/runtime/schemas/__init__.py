@@ -23,10 +23,14 @@ class Schema:
         # Patterns and references can make even the check of a small value take long.
         self.is_plain = not re.search(r'"(pattern\w*|\$\w*[rR]ef)"', json.dumps(document))
 
+    def plainly_accepts(self, value: Any) -> bool:
+        """Quick, whatever the schema. False only means that `violation` must look closer."""
+        return self._shortcut is not None and self._shortcut(value)
+
     def violation(self, value: Any, deadline: Deadline | None = None) -> Problem | None:
         """What is wrong with `value` and where, or None. Never raises."""
         try:
-            if self._shortcut and self._shortcut(value):
+            if self.plainly_accepts(value):
                 return None
             walker = Walker(self._draft, self._resolver, deadline or Deadline())
             error = walker.first_error(value, self._document)

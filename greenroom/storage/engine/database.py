@@ -198,6 +198,7 @@ class Database(Reader):
     """Reading from it directly takes no lock, and each statement sees one instant."""
 
     def __init__(self, driver: Driver, report_seconds: float = REPORT_SECONDS) -> None:
+        self.has_one_writer = driver.writers == 1  # As SQLite has.
         # Apart, so that writers who wait for a lock never hold up a key check or /healthz.
         self._readers = _Pool(driver, driver.readers)
         self._writers = _Pool(driver, driver.writers)
