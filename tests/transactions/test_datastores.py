@@ -239,7 +239,7 @@ async def test_a_failed_batch_names_its_operation_writes_nothing_and_takes_no_nu
 async def test_a_fault_in_a_counter_operation_is_blamed_on_its_own_field(local_shop):
     for operation, field in [
         (count("d", "n" * 257), "counter"),
-        (count("d") | {"op": "add"}, "op"),
+        (count("d") | {"op": "count"}, "op"),
         (count("d") | {"by": 2}, "by"),
         (count("not a name"), "datastore"),
         ({"op": "counter", "counter": "n"}, "datastore"),
