@@ -8,6 +8,7 @@ from greenroom.runtime.errors import GreenroomError
 if TYPE_CHECKING:
     from greenroom.actors.handle import Handle
     from greenroom.actors.runtime import Runtime, open_runtime
+    from greenroom.app import Refuse
     from greenroom.client import AsyncClient, Client, connect, connect_async
     from greenroom.manifests import read_manifest
     from greenroom.runtime.paging import Page
@@ -23,6 +24,7 @@ __all__ = [
     "Handle",
     "Page",
     "Record",
+    "Refuse",
     "Runtime",
     "ToolCall",
     "connect",
@@ -39,6 +41,7 @@ _HOMES = {
     "Handle": "greenroom.actors.handle",
     "Page": "greenroom.runtime.paging",
     "Record": "greenroom.runtime.transactions.datastores",
+    "Refuse": "greenroom.app",
     "Runtime": "greenroom.actors.runtime",
     "ToolCall": "greenroom.runtime.transactions.tools",
     "connect": "greenroom.client",

@@ -3,7 +3,9 @@
 from collections.abc import AsyncGenerator, Callable
 from typing import Any, NoReturn, TypeVar
 
+from greenroom.app import Bound
 from greenroom.client.parts import Part, awaited
+from greenroom.runtime.apps.results import R, returned_by, tool_and_arguments
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.effects.events import IDLE_PAUSE, LONGEST_WAIT, Event
 from greenroom.runtime.errors import GreenroomError, forbidden, not_found
@@ -22,6 +24,11 @@ async def call(
 ) -> ToolCall:
     answer: ToolCall = await awaited(handle).tools.call(name=name, arguments=arguments, **options)
     return answer
+
+
+async def run(handle: Part[Any], /, call: Bound[Any, R], **options: Any) -> R:
+    name, arguments = tool_and_arguments(call)
+    return returned_by(call, await awaited(handle).call(name, arguments, **options))
 
 
 async def deploy(

@@ -1,5 +1,7 @@
 """The two ways in which work can be refused."""
 
+import re
+from dataclasses import dataclass
 from typing import Literal
 
 ErrorCode = Literal[
@@ -31,6 +33,7 @@ ErrorCode = Literal[
 ]
 
 FailureCode = Literal[
+    "refused",
     "invalid_arguments",
     "trapped",
     "out_of_fuel",
@@ -83,17 +86,40 @@ class CallFailed(Exception):
     """
 
     def __init__(
-        self, code: FailureCode, text: str, reason: str | None = None, *, details: str | None = None
+        self,
+        code: FailureCode,
+        text: str,
+        reason: str | None = None,
+        *,
+        details: str | None = None,
+        refusal: "Refusal | None" = None,
     ) -> None:
         super().__init__(code, text)
         self.code = code
         self.text = text
         self.reason = reason or code.replace("_", " ")
         self.details = details or text
+        self.refusal = refusal
 
     def fresh(self) -> "CallFailed":
         """A copy without a traceback, which would keep the run's input alive."""
-        return CallFailed(self.code, self.text, self.reason, details=self.details)
+        return CallFailed(
+            self.code, self.text, self.reason, details=self.details, refusal=self.refusal
+        )
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A function's own no, such as "sold out". Its author has worded it for the caller."""
+
+    code: str
+    message: str
+
+    def as_failure(self) -> CallFailed:
+        if not re.fullmatch(r"[\w.:-]{1,64}", self.code) or "\0" in self.message:
+            text = "refused with a code that is no word, or a message with a NUL character"
+            return CallFailed("executor_failed", f"The function {text}.", f"it {text}")
+        return CallFailed("refused", self.message, "the function refused", refusal=self)
 
 
 class Problem(str):

@@ -28,6 +28,8 @@ class Limits:
     file_bytes: int = 16 * MIB
     source_bytes: int = 768 * KIB
     source_files: int = 256
+    app_bytes: int = 4 * MIB
+    app_files: int = 1000
     fuel: int = 100_000_000
     max_fuel: int = 5_000_000_000
     memory_bytes: int = 64 * MIB
@@ -35,7 +37,8 @@ class Limits:
     run_ms: int = 10_000
     input_bytes: int = 8 * MIB
     output_bytes: int = 1 * MIB
-    operations: int = 256
+    operations: int = 2000
+    reads: int = 4096
     record_bytes: int = 256 * KIB
     scanned_records: int = 10_000
     job_work: int = 100_000

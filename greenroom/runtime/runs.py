@@ -1,5 +1,6 @@
 """One run of a function's code: what it is given, what it may use, and what it did."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -15,6 +16,9 @@ class World(Struct, frozen=True):
 
     now: int | None = None
     seed: bytes | None = None
+    # For an app's function. A run may be begun several times, and calls this each time for the
+    # function that will answer its questions.
+    start_reading: Callable[[], Callable[[bytes], bytes]] | None = None
 
     def __repr__(self) -> str:
         return f"World(now={self.now})"  # The seed is secret.

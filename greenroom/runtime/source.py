@@ -20,3 +20,5 @@ class Declarations(Struct, frozen=True):
     transactional: bool = False
     # The name and the datastore of each read of a counter.
     counters: tuple[tuple[str, str], ...] = ()
+    # Whether the source is an app, which has no `call`, and reads through its world.
+    is_app: bool = False

@@ -43,7 +43,7 @@ SLOW = {
     "Functions.replay",
     "Functions.update",
 }
-COMPOSED = {"Functions.deploy", "Handle.call", "Tasks.wait"}
+COMPOSED = {"Functions.deploy", "Handle.call", "Handle.run", "Tasks.wait"}
 SPELT_OUT = {
     "Chat.streaming": "composed.streaming",
     "Events.follow": "Stream(composed.follow)",

@@ -248,13 +248,13 @@ async def test_a_fault_in_a_counter_operation_is_blamed_on_its_own_field(local_s
             await local_shop.datastores.batch([operation])
 
 
-async def test_a_batch_holds_from_none_to_256_operations(shop):
+async def test_a_batch_holds_from_none_to_2000_operations(shop):
     await shop.datastores.create("d")
     assert (await shop.datastores.batch([])).operations == []
-    with refused("validation_error", "operations", "256"):
-        await shop.datastores.batch([count("d")] * 257)
-    results = (await shop.datastores.batch([count("d")] * 256)).operations
-    assert [result.value for result in results] == [*range(1, 257)]
+    with refused("validation_error", "operations", "2000"):
+        await shop.datastores.batch([count("d")] * 2001)
+    results = (await shop.datastores.batch([count("d")] * 2000)).operations
+    assert [result.value for result in results] == [*range(1, 2001)]
 
 
 async def test_the_operator_can_change_the_limits_on_records(sqlite_url):

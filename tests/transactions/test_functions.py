@@ -39,6 +39,7 @@ async def test_a_new_function_has_version_1_and_the_defaults(shop):
         "approval": None,
         "schedules": [],
         "cron": None,
+        "app": None,
         "module_sha256": hashlib.sha256(module).hexdigest(),
         "language": "wasm",
         "created_at": function.created_at,

@@ -167,7 +167,7 @@ class Timers:
         return None
 
     def _send(self, job: TimerJob, *, is_slow: bool = False) -> Envelope:
-        written = () if is_slow else [name for name in job.plan.written if name != CRONS]
+        written = () if is_slow else [name for name in job.plan.habits.written if name != CRONS]
         return self._dispatcher.post(job, written, f"timers of {job.call.function.name}")
 
     async def _attend(

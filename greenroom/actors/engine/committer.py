@@ -43,6 +43,13 @@ LOCKED_SECONDS = 1.0
 LAST_TRY_SECONDS = PATIENCE_SECONDS / 2
 
 
+class _NeedsMoreLocks(Exception):
+    """Locks are taken all at once and in one order, so the transaction must begin again."""
+
+    def __init__(self, footprint: Footprint) -> None:
+        self.footprint = footprint
+
+
 class Executed(NamedTuple):
     commit: Commit
     envelopes: list[Envelope]  # Of the jobs that have an outcome in it.
@@ -96,7 +103,7 @@ class Committer:
     async def _complete(self, wave: Wave, reader: Reader) -> Commit:
         """The commit has an outcome for the wave's first job at least."""
         source, offered = DatabaseSource(reader, self._workspace_id), len(wave.jobs)
-        commit = await complete(wave, source, self._on_thread(wave))
+        commit = await self._advance(wave, source)
         self.policy.measure(wave.usage, offered, len(commit.outcomes))
         if self.policy.verifies(commit):
             commit, _ = await self._verify(wave, source, commit.unverified)
@@ -106,8 +113,12 @@ class Committer:
         """Loads these keys, and executes the wave again if any was not as it thought."""
         loaded, _ = await source.load(wave.to_verify([*keys]))
         if was_wrong := wave.correct(loaded):
-            return await complete(wave, source, self._on_thread(wave)), was_wrong
+            return await self._advance(wave, source), was_wrong
         return wave.commit(), was_wrong
+
+    async def _advance(self, wave: Wave, source: Source) -> Commit:
+        may_wait = not wave.terms.is_shared
+        return await complete(wave, source, self._on_thread(wave), may_wait=may_wait)
 
     def _on_thread(self, wave: Wave) -> Callable[[Callable[[], Any]], Any]:
         resources = self._resources
@@ -165,32 +176,47 @@ class Committer:
             jobs, seconds = jobs[:1], LAST_TRY_SECONDS
         else:
             jobs, seconds = list(takewhile(lambda job: not job.has_overrun, jobs)), LOCKED_SECONDS
-        footprints = [job.footprint() for job in jobs]
-        wanted = Footprint(
-            {key for each in footprints for key in each.reads},
-            {key for each in footprints for key in each.writes},
-        )
+        wanted = Footprint.of_all(job.footprint() for job in jobs)
+        with suppress(Collision):  # The other server's answer is there for the next wave to find.
+            while True:
+                try:
+                    executed = await self._commit_holding(wanted, envelopes[: len(jobs)], seconds)
+                    break
+                except _NeedsMoreLocks as lack:
+                    wanted = Footprint.of_all([wanted, lack.footprint])
+            self._answer(executed)
+            self._keep(executed.cache)
+
+    async def _commit_holding(
+        self, wanted: Footprint, envelopes: Sequence[Envelope], seconds: float
+    ) -> Executed:
         idle_seconds = IDLE_SECONDS + int(seconds - LOCKED_SECONDS)
         locks = locks_for(self._workspace_id, wanted)
-        with suppress(Collision):  # The other server's answer is there for the next wave to find.
-            async with (
-                self._turns_at({name for job in jobs for name in job.plan.written}),
-                self._database.transaction(locks, idle_seconds=idle_seconds) as transaction,
-                self._time_under_locks(seconds) as terms,
-            ):
-                wave = Wave(jobs, RecordCache(), terms, self.policy.hints)
-                commit = await self._complete(wave, transaction)
-                while await commit_within(transaction, self._workspace_id, commit) < 0:
-                    # Under the locks only a guess can be wrong, or a row of no datastore.
-                    unsure = {key for key in commit.checks if not _is_in_a_datastore(key)}
-                    source = DatabaseSource(transaction, self._workspace_id)
-                    commit, was_wrong = await self._verify(wave, source, unsure | commit.unverified)
-                    if not was_wrong:
-                        # The check failed, but reloading shows no change. Another server must have
-                        # stored an answer for an idempotency key and then removed it.
-                        raise Collision
-            self._answer(executed := Executed.of(wave, commit, envelopes))
-            self._keep(executed.cache)
+        async with (
+            self._turns_at({key.name for key in wanted.writes if type(key) is RevisionKey}),
+            self._database.transaction(locks, idle_seconds=idle_seconds) as transaction,
+            self._time_under_locks(seconds) as terms,
+        ):
+            jobs = [envelope.message for envelope in envelopes]
+            wave = Wave(jobs, RecordCache(), terms, self.policy.hints)
+            commit = await self._complete(wave, transaction)
+            while True:
+                # An app's function may have used a datastore that no call before it had.
+                footprint = Footprint(commit.checks.keys(), commit.writes.keys())
+                needed = locks_for(self._workspace_id, footprint)
+                if any(name not in locks or alone > locks[name] for name, alone in needed.items()):
+                    raise _NeedsMoreLocks(footprint)
+                if await commit_within(transaction, self._workspace_id, commit) >= 0:
+                    break
+                # Under the locks only a guess can be wrong, or a row of no datastore.
+                unsure = {key for key in commit.checks if not _is_in_a_datastore(key)}
+                source = DatabaseSource(transaction, self._workspace_id)
+                commit, was_wrong = await self._verify(wave, source, unsure | commit.unverified)
+                if not was_wrong:
+                    # The check failed, but reloading shows no change. Another server must have
+                    # stored an answer for an idempotency key and then removed it.
+                    raise Collision
+        return Executed.of(wave, commit, envelopes)
 
     @asynccontextmanager
     async def _time_under_locks(self, seconds: float) -> AsyncIterator[Terms]:

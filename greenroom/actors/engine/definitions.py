@@ -63,7 +63,9 @@ class DefinitionCache:
     def forget(self, workspace_id: str, definition: DefinitionKey) -> None:
         """Spares this process's next caller a wasted run on what it has itself just changed."""
         for key in [key for key in self._plans if key[0] == workspace_id]:
-            if definition in self._plans[key].versions:
+            plan = self._plans[key]
+            is_datastore = definition.kind == "datastore" and definition.name in plan.datastores
+            if is_datastore or definition in plan.versions:
                 del self._plans[key]
 
     async def _cached(self, key: tuple[str, Hashable], make: Callable[[], Awaitable[Plan]]) -> Plan:
@@ -84,7 +86,8 @@ class DefinitionCache:
         function = found.function
         datastores = await self._datastores(workspace_id, {*function.datastores, *also_written})
         targets = {each: await self._function(workspace_id, each) for each in function.schedules}
-        return Plan({name: found}, datastores, {*function.writes, *also_written}, targets)
+        written = {*function.writes, *also_written}
+        return Plan({name: found}, datastores, written, targets, also_written)
 
     async def _function(
         self, workspace_id: str, name: str, version: int | None = None

@@ -154,10 +154,9 @@ class Dispatcher:
         call, caller = job.call, job.context.caller
         function, invocation = call.function, call.invocation
         apart = Address("function", caller.workspace_id, function.name)
-        if function.writes and not call.dry_run:
-            return await self._send(
-                job, self._groups.join(caller.workspace_id, function.writes), apart
-            )
+        # An app's function has no group until a call of it has written something.
+        if (written := job.plan.habits.written) and not call.dry_run:
+            return await self._send(job, self._groups.join(caller.workspace_id, written), apart)
         if not function.is_pure or call.dry_run or job.debug:
             return await self._send(job, None, apart)
         # An erasure in another process ends the person's credentials, and so their entries here.
@@ -191,7 +190,7 @@ class Dispatcher:
     async def submit(self, job: Job[A]) -> A | NotYet:
         """For a job that writes. It may come back as `OUTDATED`; see `until_current`."""
         workspace_id = job.context.caller.workspace_id
-        group = self._groups.join(workspace_id, job.plan.written)
+        group = self._groups.join(workspace_id, job.plan.habits.written)
         return await self._send(job, group, Address("batch", workspace_id, group))
 
     async def _send(self, job: Job[A], group: str | None, apart: Address) -> A | NotYet:

@@ -4,7 +4,10 @@ The server loads from its database, `greenroom run` from sample records, and a r
 kept call was given. The work is the same in all three, and never knows which it is.
 """
 
+import threading
 from collections.abc import Awaitable, Callable
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import trio
@@ -16,7 +19,7 @@ from greenroom.runtime.engine.commit import Commit
 from greenroom.runtime.engine.job import Job
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import Terms
-from greenroom.runtime.engine.wave import Needs, Wave
+from greenroom.runtime.engine.wave import BlockingLoad, Needs, Wave
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.keys import DatastoreKey, Values
 from greenroom.runtime.limits import Limits
@@ -34,7 +37,7 @@ OnThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 class Work(Protocol[T_co]):
     is_brief: bool  # Whether its next `advance` may run on the event loop.
 
-    def advance(self) -> Needs | T_co: ...
+    def advance(self, load: BlockingLoad | None = None, /) -> Needs | T_co: ...
 
     def learn(self, loaded: Values, scanned: Loaded) -> None: ...
 
@@ -44,15 +47,55 @@ class Source(Protocol):
         """All of one instant."""
 
 
-async def complete(work: Work[T], source: Source, on_thread: OnThread) -> T:
+async def complete(
+    work: Work[T], source: Source, on_thread: OnThread, *, may_wait: bool = False
+) -> T:
     while True:
-        step: Needs | T = work.advance() if work.is_brief else await on_thread(work.advance)
+        step: Needs | T
+        if work.is_brief:
+            step = work.advance()
+        elif may_wait:
+            step = await _advance_with_loads(work, source, on_thread)
+        else:
+            step = await on_thread(work.advance)
         if not isinstance(step, Needs):
             return step
         if step.keys or step.scans:
             work.learn(*await source.load(step))
         else:
             await trio.lowlevel.checkpoint()
+
+
+async def _advance_with_loads(work: Work[T], source: Source, on_thread: OnThread) -> Needs | T:
+    """The work's thread can have rows loaded and wait for them. This task's child does the load."""
+    token, loop_thread = trio.lowlevel.current_trio_token(), threading.get_ident()
+    failure: GreenroomError | None = None
+
+    async def load(needs: Needs, answer: SimpleQueue[tuple[Values, Loaded] | None]) -> None:
+        nonlocal failure
+        loaded = None
+        try:
+            loaded = await source.load(needs)
+        except GreenroomError as error:
+            failure = error
+        finally:  # Also when cancelled, since the thread must be let go.
+            answer.put(loaded)
+
+    def load_and_wait(needs: Needs) -> tuple[Values, Loaded] | None:
+        if failure or threading.get_ident() == loop_thread:
+            return None
+        answer: SimpleQueue[tuple[Values, Loaded] | None] = SimpleQueue()
+        token.run_sync_soon(nursery.start_soon, load, needs, answer)
+        return answer.get()
+
+    async with trio.open_nursery() as nursery:
+        try:
+            step: Needs | T = await on_thread(partial(work.advance, load_and_wait))
+        except GreenroomError as error:  # Or it would leave the nursery wrapped in a group.
+            failure = error
+    if failure:
+        raise failure
+    return step
 
 
 async def execute_alone(

@@ -68,7 +68,7 @@ class _Answering:
             page_bytes=PAGE_BYTES,
         )
 
-    def advance(self) -> Needs | QueryPage | NotYet | None:
+    def advance(self, _load: object = None, /) -> Needs | QueryPage | NotYet | None:
         if self._latest and self._latest[self._definition] != self._plan.definition_version:
             return NotYet.OUTDATED
         if len(self._revisions) > 1:

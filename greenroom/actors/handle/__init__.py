@@ -1,5 +1,7 @@
 """The handle: all that Greenroom offers, as one caller. Every permission check is behind it."""
 
+from typing import Any
+
 from greenroom.actors.handle.access.accounts import Accounts
 from greenroom.actors.handle.access.audit import Audit, Usage
 from greenroom.actors.handle.access.keys import Keys
@@ -25,8 +27,10 @@ from greenroom.actors.handle.transactions.datastores import Datastores
 from greenroom.actors.handle.transactions.files import Files
 from greenroom.actors.handle.transactions.functions import Functions
 from greenroom.actors.handle.transactions.records import Records
+from greenroom.app import Bound
 from greenroom.runtime.access.accounts import Identity
 from greenroom.runtime.access.callers import Needs
+from greenroom.runtime.apps.results import R, returned_by, tool_and_arguments
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.fields import Identifier
 from greenroom.runtime.signatures import Signature
@@ -112,6 +116,11 @@ class Handle(Service):
             dry_run=dry_run,
             debug=debug,
         )
+
+    async def run(self, call: Bound[Any, R], *, idempotency_key: str | None = None) -> R:
+        """Calls an app's function, and gives what it returned or raises its `Refuse`."""
+        tool, arguments = tool_and_arguments(call)
+        return returned_by(call, await self.call(tool, arguments, idempotency_key=idempotency_key))
 
     def for_person(self, subject: Identifier) -> "Handle":
         """A handle with the rights of a subject token for this person."""

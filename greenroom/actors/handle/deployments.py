@@ -2,11 +2,13 @@
 
 from typing import Unpack
 
+from greenroom.actors.deployments.apps import load_app
 from greenroom.actors.deployments.deployer import Deployer
 from greenroom.actors.handle.service import Service, operation
 from greenroom.actors.handle.transactions.functions import compile_function
 from greenroom.actors.transactions.checks import open_checks
 from greenroom.runtime.access.callers import FULL_ADMIN
+from greenroom.runtime.deployments.planning import Compiled
 from greenroom.runtime.deployments.projects import Deployment, ProjectFields, blaming
 from greenroom.runtime.effects.losses import DiscardPending
 from greenroom.runtime.schemas import check_schema
@@ -40,6 +42,11 @@ class Deployments(Service):
         for index, fields in enumerate(project.get("functions", [])):
             with blaming("function", name := fields["name"], index):
                 compiled[name] = await compile_function(core, self._caller, fields)
+        if source := project.get("app"):
+            app, code = await load_app(core, self._workspace_id, source)
+            project["datastores"] = project.get("datastores", {}) | app.datastores
+            for name, definition in app.functions.items():
+                compiled[name] = Compiled(definition, code, None, app.journal_days)
         async with open_checks(core, self._workspace_id, only_planned=plan) as checks:
             flags = {"prune": prune, "discard_pending": discard_pending}
             deployer = Deployer(core, self._caller, project, compiled, checks, **flags)

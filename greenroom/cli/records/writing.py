@@ -41,7 +41,7 @@ class Writer:
         self._shop = shop
         self._name = datastore.name
         self._keeps_order = datastore.write_function is not None
-        self._most_puts = limits.operations
+        self._most_puts = min(limits.operations, 256)  # More would hold the lock for long.
         self._most_bytes = limits.body_bytes - _OPERATION_BYTES
         self._if_absent = if_absent
         self._expects_existing = False

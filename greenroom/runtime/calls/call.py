@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from greenroom.runtime.access.audit import (
     LateEntry,
@@ -13,6 +13,7 @@ from greenroom.runtime.access.audit import (
 )
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
+from greenroom.runtime.calls.app_invocation import AppInvocation
 from greenroom.runtime.calls.invocation import Invocation, Output
 from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.engine.outcomes import NotYet
@@ -63,13 +64,16 @@ class Call:
         self.version = version
         self.function = function = version.function
         self.dry_run = dry_run
-        self.invocation = Invocation(version, arguments, context, self.id)
+        kind = AppInvocation if function.app else Invocation
+        self.invocation = kind(version, arguments, context, self.id)
         caller = context.caller
         self.cause = Cause(function, self.id, caller.person)
         self._plan = plan
         self._shows_details = shows_details
         self._record_ids: dict[int, str] = {}
         self._writable: dict[str, DatastorePlan] | None = None
+        if function.app:  # Policy is asked about each datastore when it is used.
+            self._writable = plan.existing if function.writes else {}
         person = caller.person if function.runs_as == "caller" else None
         self._visibility = Visibility(caller.policy, person, plan.missing)
 
@@ -85,6 +89,10 @@ class Call:
             return output
         if not self.function.nests_result:
             return Applied(output, output.text)
+        if output.approval:
+            return CallFailed("executor_failed", "This call cannot ask for approval.")
+        if self.function.app and not self._uses_all_written(tx, output):
+            return NotYet.OUTDATED
         writer = Writer(
             tx,
             self._visibility,
@@ -97,6 +105,8 @@ class Call:
             results = apply(writer, output.operations)
         except Refused as refusal:
             retries = tx.job.setbacks.count(NotYet.UNMET_CONDITION)
+            if refusal.reason == "condition" and self.function.app:
+                return _inserted_twice(output.operations[refusal.operation]["datastore"])
             if refusal.reason == "condition" and retries < CONDITION_RETRIES:
                 return NotYet.UNMET_CONDITION
             return _refused(refusal)
@@ -130,6 +140,7 @@ class Call:
             fuel_used=invocation.last.fuel_used if invocation.last else 0,
             runs=invocation.runs,
             cached=invocation.runs == 0 and not failure,
+            refusal=failure.refusal or UNSET if failure else UNSET,
             duration_ms=tx.elapsed_ms(self.context.accepted_at),
         )
         detail = dict(occasion or ())
@@ -176,6 +187,15 @@ class Call:
             tx.append(LateEntry(caller.workspace_id, answer.id, entry.id))
         tx.append(new_usage(caller, "tool_invocation", answer.name))
 
+    def _uses_all_written(self, tx: Transaction, output: Output) -> bool:
+        plan = self._plan
+        names = {
+            each["datastore"] for each in output.operations if each["datastore"] in plan.written
+        }
+        if not names <= plan.habits.written:
+            plan.habits.written |= names
+        return all(map(tx.uses, sorted(names)))
+
     def _datastore(self, name: str) -> DatastorePlan:
         datastore = self._plan.datastores[name]
         if datastore is None or not self._visibility.policy.allows("read", "datastore", name):
@@ -214,6 +234,12 @@ class Call:
             text=None if text == output else text,
             seed=invocation.seed,
         )
+
+
+def _inserted_twice(datastore: str) -> CallFailed:
+    problem = f"insert found its key taken in {datastore}"
+    text = f"The function failed. {problem}. To replace a record, use put."
+    return CallFailed("executor_failed", text, problem)
 
 
 def _refused(refusal: Refused) -> CallFailed:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NotRequired
+from typing import Annotated, Any, NotRequired
 
 import msgspec
 from msgspec import Struct
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from greenroom.runtime.access.context import CallContext
@@ -16,11 +16,12 @@ from greenroom.runtime.documents import JsonObject, decode, decode_clean, encode
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
 from greenroom.runtime.errors import CallFailed, GreenroomError, Problem
-from greenroom.runtime.fields import strict
+from greenroom.runtime.fields import Label, strict
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.operations.table import Operation, Operations
 from greenroom.runtime.schemas import Schema
 from greenroom.runtime.signatures import validated
+from greenroom.runtime.transactions.approval_rule import DAY_SECONDS
 from greenroom.runtime.transactions.journal import LOG_BYTES, as_document, as_storable
 from greenroom.runtime.transactions.plans import FunctionPlan
 from greenroom.runtime.transactions.reads import Lookup, input_too_large
@@ -32,6 +33,7 @@ class Output(Struct, frozen=True):
     text: str
     result: JsonObject
     operations: list[Operation]
+    approval: "AskedApproval | None" = None
 
 
 class LastRun(Struct, frozen=True):
@@ -55,7 +57,22 @@ class _TransactionOutput(TypedDict):
     operations: NotRequired[Operations | None]
 
 
+@strict
+class AskedApproval(TypedDict):
+    """From an app's `require_approval`."""
+
+    shown: Annotated[list[Any], Field(min_length=1)]  # One for each time that it was called.
+    by: Label | None
+    expires_in: Annotated[int, Field(ge=1, le=365 * DAY_SECONDS)]
+
+
+@strict
+class _AppOutput(_TransactionOutput):
+    approval: NotRequired[AskedApproval]
+
+
 _TRANSACTION_OUTPUT: TypeAdapter[Any] = TypeAdapter(_TransactionOutput)
+_APP_OUTPUT: TypeAdapter[Any] = TypeAdapter(_AppOutput)
 
 
 class Invocation:
@@ -172,9 +189,11 @@ def read_output(
         return _invalid_output("is JSON, but not an object")
     result = document
     operations: list[Operation] = []
+    approval = None
     if plan.function.uses_datastores:
         try:
-            envelope = validated(_TRANSACTION_OUTPUT, document, limits)
+            shape = _APP_OUTPUT if plan.function.app else _TRANSACTION_OUTPUT
+            envelope = validated(shape, document, limits)
         except GreenroomError as error:
             if (error.field or "").startswith("operations") and isinstance(
                 document.get("operations"), list
@@ -182,11 +201,12 @@ def read_output(
                 return _malformed_operation(error)
             return _invalid_output('must be {"result", "operations"}', str(error))
         result, operations = envelope["result"], envelope.get("operations") or []
+        approval = envelope.get("approval")
     if plan.output and (violation := check(plan.output, result)):
         problem = violation.in_value("output does not fit output_schema")
         text, details = f"The function's {problem.public}", f"The function's {problem}"
         return CallFailed("invalid_output", text, f"its {problem.rule}", details=details)
-    return Output(text, result, operations)
+    return Output(text, result, operations, approval)
 
 
 def _has_result(document: Any, plan: FunctionPlan) -> bool:

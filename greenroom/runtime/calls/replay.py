@@ -14,6 +14,8 @@ from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.policy import UNRESTRICTED
 from greenroom.runtime.access.visibility import Visibility
+from greenroom.runtime.apps.kept import log_in
+from greenroom.runtime.calls.app_invocation import AppInvocation
 from greenroom.runtime.calls.invocation import Invocation, Output
 from greenroom.runtime.documents import JsonObject, as_text, canonical, decode, encode
 from greenroom.runtime.engine.job import Job
@@ -59,9 +61,15 @@ class ReplayJob(Job[Output | CallFailed]):
         super().__init__(CallContext(caller, None, call.at * 1000), plan)
         self.programs = {version.module: program}
         arguments = canonical(encode(kept.input["arguments"]))
-        self.invocation = Invocation(version, arguments, self.context, call.id)
+        self.rows: Values = {}
+        self.invocation: Invocation
+        if function.app:
+            self.invocation = AppInvocation(version, arguments, self.context, call.id)
+            self.invocation.kept = log_in(kept.input.get("reads"))
+        else:
+            self.invocation = Invocation(version, arguments, self.context, call.id)
+            self.rows.update(_rows_in(kept, version, limits))
         self.invocation.seed = kept.seed
-        self.rows: Values = dict(_rows_in(kept, version, limits))
         self._version = version
 
     def execute(self, tx: Transaction) -> Output | CallFailed | NotYet:
@@ -69,9 +77,12 @@ class ReplayJob(Job[Output | CallFailed]):
             if isinstance(key, KeptAnswer):
                 tx.put(key, answer)
         try:
-            return self.invocation.output(tx, _EVERYTHING)
+            outcome = self.invocation.output(tx, _EVERYTHING)
         except CallFailed as failure:
             return failure.fresh()
+        if outcome is NotYet.NEEDS_ROWS and self._version.function.app:
+            raise NotRecorded
+        return outcome
 
     @property
     def last_read(self) -> str:

@@ -49,7 +49,9 @@ class TimerJob(Job[ToolCall]):
         if isinstance(result := self._attempt(tx), NotYet):
             return result
         answer = call.record(tx, result, {"schedule_id": schedule.id})
-        if answer.error_code:  # All its writes have been dropped, the removal too.
+        if answer.error_code == "refused":  # That is an answer, and no reason to try again.
+            put_schedule(tx, place, successor)
+        elif answer.error_code:  # All its writes have been dropped, the removal too.
             if self.timer.is_next_tick:  # It is tried again apart, and holds up no later tick.
                 put_schedule(tx, place, successor)
                 place = ScheduleKey(CRONS, f"{place.key} {schedule.id}")

@@ -41,6 +41,7 @@ class Compiled(NamedTuple):
     definition: Definition
     code: bytes
     pitfall: GreenroomError | None  # To be raised if it would be a new version.
+    journal_days: int | None = None  # Of an app's function. A manifest's has that in its fields.
 
 
 @dataclass
@@ -143,6 +144,10 @@ def _named(
             with blaming("function", name, index):
                 raise pitfall
         named.functions[name] = function if days is None else replace(function, journal_days=days)
+    for name, (definition, _, _, days) in compiled.items():
+        if definition.app:
+            function = _live_function(before, name, _with_home(definition, before), now)
+            named.functions[name] = replace(function, journal_days=days or 0)
     for name, given in project.get("datastores", {}).items():
         stored = before.datastores.get(name)
         blank = Datastore(name, None, None, None, False, born(stored), now)
@@ -161,6 +166,15 @@ def _named(
             name, hook["url"], hook["datastore"], types, enabled, 0, born(earlier), now
         )
     return named
+
+
+def _with_home(definition: Definition, before: Catalog) -> Definition:
+    """An app's timers are kept in the first datastore that its mutations write. That must stay the
+    same from one deploy to the next, or `unschedule` would look in the wrong place."""
+    home = next((f.writes[0] for f in before.functions.values() if f.app and f.writes), None)
+    if home not in definition.writes:
+        return definition
+    return replace(definition, writes=sorted(definition.writes, key=lambda name: name != home))
 
 
 def _live_function(before: Catalog, name: str, definition: Definition, now: int) -> Function:

@@ -16,6 +16,7 @@ from greenroom.runtime.fields import Name, strict
 from greenroom.runtime.signatures import AsJson
 from greenroom.runtime.transactions.datastores import DatastoreFields
 from greenroom.runtime.transactions.functions import NamedFunction
+from greenroom.runtime.transactions.sources import SourceFields
 
 Kind = Literal["datastore", "function", "toolset", "agent", "webhook"]
 
@@ -65,6 +66,7 @@ def _distinct(functions: list[NamedFunction]) -> list[NamedFunction]:
 
 
 class ProjectFields(TypedDict):
+    app: NotRequired[SourceFields | None]
     functions: NotRequired[
         Annotated[list[NamedFunction], AfterValidator(_distinct), AsJson(with_modules_as_text)]
     ]

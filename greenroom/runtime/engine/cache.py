@@ -35,8 +35,12 @@ class RecordCache:
             and (name, revision) not in self._replaced.items()
         }
         if moved:
-            self.values = {k: value for k, value in self.values.items() if _home(k) not in moved}
-            self.latest = {k: value for k, value in self.latest.items() if _home(k) not in moved}
+            self.values = {
+                k: value for k, value in self.values.items() if datastore_of(k) not in moved
+            }
+            self.latest = {
+                k: value for k, value in self.latest.items() if datastore_of(k) not in moved
+            }
             self.revisions |= {name: loaded[name] for name in moved}
             self._replaced = {name: r for name, r in self._replaced.items() if name not in moved}
         return moved
@@ -50,7 +54,9 @@ class RecordCache:
         later.revisions = known = self.revisions | dict.fromkeys(written, revision)
         later._replaced = {name: old for name, old in self.revisions.items() if name in written}
         # A job reads a row before it writes it, unless no job ever reads rows of that kind.
-        later.values = {k: writes.get(k, value) for k, value in reads.items() if _home(k) in known}
+        later.values = {
+            k: writes.get(k, value) for k, value in reads.items() if datastore_of(k) in known
+        }
         later.size_bytes = _ENTRY_BYTES * len(later.values) + size_of(later.values)
         if later.size_bytes + self.size_bytes <= CACHE_BYTES:
             later.values = self.values | later.values
@@ -58,7 +64,7 @@ class RecordCache:
         return later
 
 
-def _home(key: Key) -> str | None:
+def datastore_of(key: Key) -> str | None:
     """A datastore's definition version is cached with its records. An import can bring back the
     same etags with other data, and then only that version shows that they are other records."""
     if isinstance(key, DatastoreKey):

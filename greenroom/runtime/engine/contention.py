@@ -57,7 +57,7 @@ class ContentionPolicy:
 
     def measure(self, usage: Usage, offered: int, executed: int) -> None:
         """Only as many jobs are taken as can run in time, so that none is planned in vain."""
-        self.seconds_per_job = usage.seconds / executed
+        self.seconds_per_job = (usage.seconds + usage.waited_seconds) / executed
         fullness = max(
             self.seconds_per_job / RUNNING_SECONDS,
             usage.loaded_bytes / offered / LOADED_BYTES,
@@ -70,7 +70,11 @@ class ContentionPolicy:
                 plan.is_slow = timing.fuel > SHARED_FUEL
             if timing.seconds_on_loop > STALL_SECONDS:
                 plan.waves_until_brief = PROBATION_WAVES
-            elif timing.seconds > BRIEF_SECONDS or (timing.fuel or 0) >= LOOP_FUEL:
+            elif (
+                timing.seconds > BRIEF_SECONDS
+                or (timing.fuel or 0) >= LOOP_FUEL
+                or timing.has_searched
+            ):
                 plan.waves_until_brief = max(plan.waves_until_brief, 1)
             else:
                 plan.waves_until_brief = max(plan.waves_until_brief - 1, 0)

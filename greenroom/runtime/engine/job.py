@@ -1,7 +1,7 @@
 """What the engine needs of a job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from greenroom.runtime.access.context import CallContext
@@ -18,6 +18,15 @@ class Footprint(NamedTuple):
 
     reads: Collection[Key]
     writes: Collection[Key]
+
+    @staticmethod
+    def of_all(parts: Iterable["Footprint"]) -> "Footprint":
+        reads: set[Key] = set()
+        writes: set[Key] = set()
+        for part in parts:
+            reads.update(part.reads)
+            writes.update(part.writes)
+        return Footprint(reads, writes)
 
 
 class Job(ABC, Generic[A]):
@@ -42,8 +51,12 @@ class Job(ABC, Generic[A]):
         """
 
     def footprint(self) -> Footprint:
-        """For a wave that takes its locks before it executes. A datastore's revision stands for
-        all of its rows."""
-        erasure = self.context.erasure_key
-        reads = [*self.plan.versions, *([erasure] if erasure else ())]
-        return Footprint(reads, [RevisionKey(name) for name in self.plan.written])
+        """What it expects to read and write, for a wave that takes its locks before it executes.
+        A datastore's revision stands for all of its rows."""
+        erasure, habits = self.context.erasure_key, self.plan.habits
+        reads = [
+            *self.plan.versions,
+            *map(RevisionKey, habits.used),
+            *([erasure] if erasure else ()),
+        ]
+        return Footprint(reads, [RevisionKey(name) for name in habits.written])

@@ -6,7 +6,7 @@ did, loads the row, and executes the job again. So a job may carry on after a mi
 name more rows for the same load, and need not undo anything.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -71,6 +71,8 @@ class View:
         self.terms = terms
         self.stored: Values = {}  # Loaded, taken from the cache, or guessed.
         self.unverified: set[Key] = set()  # Those not known to hold at the cache's revisions.
+        # Loads these and returns True, if the wave is where it can wait for that.
+        self.load_now: Callable[[Sequence[Key | SearchKey]], bool] = lambda _: False
 
     def begin(self) -> None:
         """Forgets what jobs have done, and keeps what is stored."""
@@ -94,6 +96,7 @@ class Transaction(Struct, eq=False):
     # Set when it has skipped work that is too much for the event loop. As after a miss, the job may
     # carry on, and the wave drops all that it did.
     needs_thread: bool = False
+    has_searched: bool = False
     _parsed_bytes: int = 0
     _checks_end: Deadline | None = None
     work: Work = field(default_factory=Work)
@@ -137,6 +140,31 @@ class Transaction(Struct, eq=False):
                 self.missing.append(key)
                 has_all = False
         return has_all
+
+    def peek(self, key: Key) -> Any:
+        """The loaded value, or None. No commit checks it, so nothing may depend on it."""
+        return self._view.stored.get(key) or self._view.cache.values.get(key)
+
+    def place_to_wait(self) -> NotYet | None:
+        """Where the job must go before it can `wait_for_missing`. None if it is there."""
+        if self._view.terms.is_shared:
+            return NotYet.TOO_SLOW
+        return NotYet.NEEDS_THREAD if self.is_on_loop else None
+
+    def wait_for_missing(self) -> bool:
+        """Blocks until they are loaded. If that cannot be, they stay missing."""
+        if self.place_to_wait() or not self._view.load_now(self.missing):
+            return False
+        self.missing = []
+        return True
+
+    def uses(self, datastore: str) -> bool:
+        """For a job that names its datastores as it goes. False if its plan is outdated."""
+        plan = self.job.plan
+        if datastore not in plan.habits.used:
+            plan.habits.used |= {datastore}
+        key, version = plan.datastore_versions[datastore]
+        return bool(self.get(key, guess=version) == version)
 
     def note(self, key: Note) -> Any:
         """What this job or an earlier one of its wave has put there, or None."""
@@ -185,19 +213,27 @@ class Transaction(Struct, eq=False):
         self.appended.append(row)
         self.appended_bytes += size_bytes
 
-    def query(self, query: Query, visibility: Visibility) -> Found | None:
-        """None if rows are missing."""
+    def query(
+        self, query: Query, visibility: Visibility, own: Values | None = None
+    ) -> Found | None:
+        """None if rows are missing. `own` are writes of the job that it has not put yet."""
         view, plan = self._view, self.job.plan
+        self.has_searched = True
+        if self.is_on_loop:
+            self.needs_thread = True
+            return None
+        own = self.writes if own is None else own
         if datastore := plan.datastores[query.datastore]:
             query = query.under(datastore.datastore.schema)
         indexes = plan.indexes.get(query.datastore, ())
-        found = view.searches.advance(query, visibility, indexes, self.writes, self.work)
+        found = view.searches.advance(query, visibility, indexes, own, self.work)
         if isinstance(found, list):
             self.missing += found
             return None
         if query.datastore in plan.written and view.searches.still_hold:
             for match in found.matches:  # Or a write to one would guess that it is absent.
-                view.stored.setdefault(match.place, match.record)
+                if match.place not in own:
+                    view.stored.setdefault(match.place, match.record)
         return found
 
     def run(self, module: ModuleRef, stdin: bytes, budget: Budget, world: World) -> Run | NotYet:

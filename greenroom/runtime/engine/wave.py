@@ -7,11 +7,12 @@ arrival. When none is left, `advance` returns the `Commit`.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
-from greenroom.runtime.engine.cache import RecordCache
+from greenroom.runtime.engine.cache import RecordCache, datastore_of
 from greenroom.runtime.engine.commit import Commit
 from greenroom.runtime.engine.job import Job
 from greenroom.runtime.engine.outcomes import NotYet
@@ -43,6 +44,10 @@ class Needs(NamedTuple):
     scans: Sequence[SearchKey] = ()
 
 
+# For a wave on a thread. It gives None if it could not load.
+BlockingLoad = Callable[[Needs], tuple[Values, Loaded] | None]
+
+
 @dataclass(slots=True)
 class Timing:
     """The most that any execution of one plan's jobs has taken."""
@@ -50,6 +55,7 @@ class Timing:
     seconds: float = 0.0
     seconds_on_loop: float = 0.0
     fuel: float | None = None  # None if no module ran.
+    has_searched: bool = False
 
 
 class Usage:
@@ -57,6 +63,7 @@ class Usage:
 
     def __init__(self) -> None:
         self.seconds = 0.0  # Of processor time.
+        self.waited_seconds = 0.0  # For loads in the middle of a run.
         self.loads = self.loaded_bytes = self.appended_bytes = self.entries = 0
         self.timings: dict[Plan, Timing] = defaultdict(Timing)
 
@@ -67,13 +74,14 @@ class Usage:
             timing.seconds = seconds
         if tx.is_on_loop and seconds > timing.seconds_on_loop:
             timing.seconds_on_loop = seconds
+        timing.has_searched |= tx.has_searched
         if tx.fuel_used is not None:
             timing.fuel = max(timing.fuel or 0, tx.fuel_used)
 
     @property
     def is_full(self) -> bool:
         return (
-            self.seconds > RUNNING_SECONDS
+            self.seconds + self.waited_seconds > RUNNING_SECONDS
             or self.appended_bytes > APPENDED_BYTES
             or self.entries > CHANGED_ENTRIES
         )
@@ -114,9 +122,27 @@ class Wave:
         self._appended: list[object] = []
         self._entries = EntryChanges()
         self._outcomes: dict[Job[Any], object] = {}
-        self.usage.seconds = self.usage.appended_bytes = self.usage.entries = 0
+        self.usage.seconds = self.usage.waited_seconds = 0
+        self.usage.appended_bytes = self.usage.entries = 0
 
-    def advance(self) -> Needs | Commit:
+    def advance(self, load: BlockingLoad | None = None) -> Needs | Commit:
+        """With `load`, a job may wait for what it lacks."""
+        if load is None:
+            return self._advance()
+        before, self._view.load_now = self._view.load_now, partial(self._load_now, load)
+        try:
+            return self._advance()
+        finally:
+            self._view.load_now = before
+
+    def _load_now(self, load: BlockingLoad, missing: Sequence[Key | SearchKey]) -> bool:
+        began = self.terms.clock.monotonic()
+        if loaded := load(self._needs_for(dict.fromkeys(missing))):
+            self.learn(*loaded)
+        self.usage.waited_seconds += self.terms.clock.monotonic() - began
+        return loaded is not None
+
+    def _advance(self) -> Needs | Commit:
         clock, usage, is_on_loop = self.terms.clock, self.usage, self.is_brief
         now, used, pause_at = clock.now_ms(), clock.thread_time(), usage.seconds + SLICE_SECONDS
         while self._ready:
@@ -172,9 +198,13 @@ class Wave:
                     usage.entries = self._entries.count
 
     def _needs(self) -> Needs:
-        view, missing = self._view, self._missing
+        missing, self._missing = self._missing, set()
         self._ready.extend(self._blocked)
-        self._blocked, self._missing = [], set()
+        self._blocked = []
+        return self._needs_for(missing)
+
+    def _needs_for(self, missing: Collection[Key | SearchKey]) -> Needs:
+        view = self._view
         hints = [k for k in self._hints if k not in view.stored and k not in view.cache.values]
         keys = [key for key in missing if isinstance(key, Key)]
         scans = [key for key in missing if not isinstance(key, Key)]
@@ -236,8 +266,8 @@ class Wave:
             checks = {k: value for k, value in reads.items() if not isinstance(k, DatastoreKey)}
         else:
             known = view.cache.revisions | view.searches.revisions
-            used = {name for plan in self._current for name in plan.datastores}
-            checks = reads | {RevisionKey(name): known[name] for name in used & known.keys()}
+            used = {*map(datastore_of, reads), *written, *view.searches.revisions}
+            checks = reads | {RevisionKey(name): known[name] for name in known if name in used}
         appended = [*self._appended, self._entries] if self._entries.count else self._appended
         searched = set(view.searches.revisions)
         return Commit(checks, unverified, searched, writes, appended, written, self._outcomes)

@@ -26,7 +26,13 @@ from greenroom.runtime.queries.entries import Entry, Index, entries_of, numbered
 from greenroom.runtime.records import SHARED
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.transactions.datastores import Datastore
-from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function, VersionFields, define
+from greenroom.runtime.transactions.functions import (
+    TOOL_PREFIX,
+    AppPart,
+    Function,
+    VersionFields,
+    define,
+)
 from greenroom.runtime.transactions.sources import SourceFields, is_source, pack_source
 
 
@@ -109,9 +115,10 @@ class ValueBuilder:
         language, sha256 = line.get("language", "wasm"), line["module_sha256"]
         self._require("module" if language == "wasm" else f"{language} source", sha256)
         definition = define(cast(VersionFields, line), b"", self._limits)
+        app = AppPart(**line["app"]) if line.get("app") else None
         shared = {name: v for name, v in parent.items() if name != "latest_version"}
         function = Function(
-            **asdict(replace(definition, module_sha256=sha256, language=language)),
+            **asdict(replace(definition, module_sha256=sha256, language=language, app=app)),
             **shared,
             tool_name=TOOL_PREFIX + shared["name"],
             version=line["version"],

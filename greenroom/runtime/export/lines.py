@@ -109,12 +109,19 @@ class FunctionLine(_Dated):
     journal_days: NotRequired[JournalDays]
 
 
+@strict
+class AppLine(TypedDict):
+    kind: Literal["query", "mutation"]
+    datastores: list[Name]
+
+
 class FunctionVersionLine(VersionSettings):
     id: str
     version: Ordinal
     created_at: Natural
     module_sha256: str
     language: NotRequired[FunctionLanguage]
+    app: NotRequired[AppLine | None]
 
 
 class DatastoreLine(_Dated):

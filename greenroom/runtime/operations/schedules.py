@@ -93,7 +93,8 @@ def _is_over(tx: Transaction, person: str, limit: int) -> bool:
 
 def _place(writer: Writer, operation: SetSchedule | Unschedule) -> tuple[ScheduleKey, Cause]:
     assert writer.cause  # A batch has no such operation.
-    writer.require_writable_key(operation["datastore"], operation["key"])
+    if not writer.cause.function.app:  # An app's author does not choose where its timers are kept.
+        writer.require_writable_key(operation["datastore"], operation["key"])
     if writer.cause.function.runs_as != "backend":
         problem = Problem(f"{operation['op']} needs a version with runs_as: backend.")
         raise writer.refusal("invalid", problem)

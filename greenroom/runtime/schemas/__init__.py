@@ -21,7 +21,8 @@ class Schema:
         self._resolver = resolver_for(document, self._draft)
         self._shortcut = shortcut(document)
         # Patterns and references can make even the check of a small value take long.
-        self.is_plain = not re.search(r'"(pattern\w*|\$\w*[rR]ef)"', json.dumps(document))
+        is_costly = re.search(r'"(pattern\w*|\$\w*[rR]ef)"', json.dumps(document))
+        self.is_plain = self._shortcut is not None or not is_costly
 
     def plainly_accepts(self, value: Any) -> bool:
         """Quick, whatever the schema. False only means that `violation` must look closer."""

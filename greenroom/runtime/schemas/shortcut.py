@@ -6,16 +6,23 @@ other answer the walker is asked, so it alone refuses values and words the reaso
 """
 
 import math
+import re
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
+
+from greenroom.app.values import SPELLINGS
+
+# In the schema of a datastore that an app declares. To JSON Schema it is only a note.
+APP_MARK = "x-greenroom-app"
 
 Accepts = Callable[[Any], bool]
 
-_NOTES = {"title", "description", "default", "examples", "deprecated", "$comment"}
+_NOTES = {"title", "description", "default", "examples", "deprecated", "$comment", APP_MARK}
 _KEYWORDS = {
     "object": {"properties", "required", "additionalProperties"},
     "array": {"items", "minItems", "maxItems"},
-    "string": {"enum", "minLength", "maxLength"},
+    "string": {"enum", "minLength", "maxLength", "format", "pattern"},
     "integer": {"minimum", "maximum"},
     "number": {"minimum", "maximum"},
     "boolean": set(),
@@ -64,6 +71,8 @@ def _of_kind(kind: str, schema: dict[str, Any]) -> Accepts:
             item = _compiled(schema.get("items", True))
             least, most = schema.get("minItems", 0), schema.get("maxItems", math.inf)
             return lambda v: type(v) is list and least <= len(v) <= most and all(map(item, v))
+        case "string" if "format" in schema or "pattern" in schema:
+            return _spelt(schema)
         case "string":
             least, most = schema.get("minLength", 0), schema.get("maxLength", math.inf)
             if "enum" not in schema:
@@ -77,6 +86,24 @@ def _of_kind(kind: str, schema: dict[str, Any]) -> Accepts:
         case "boolean":
             return lambda v: type(v) is bool
     return lambda v: v is None
+
+
+def _spelt(schema: dict[str, Any]) -> Accepts:
+    """A date, a time or a UUID, in the one spelling in which apps store it."""
+    pattern = SPELLINGS.get(schema.get("format", ""))
+    has_others = schema.keys() - {"type", "format", "pattern", *_NOTES}
+    if pattern is None or schema.get("pattern", pattern) != pattern or has_others:
+        raise _Uncommon
+    matches = re.compile(pattern).fullmatch
+    parse = str if schema["format"] == "uuid" else datetime.fromisoformat
+
+    def accepts(value: Any) -> bool:
+        try:
+            return type(value) is str and bool(matches(value) and parse(value))
+        except ValueError:  # Such as the 30th of February.
+            return False
+
+    return accepts
 
 
 def _object(schema: dict[str, Any]) -> Accepts:

@@ -162,6 +162,13 @@ class NamedFunction(FunctionFields):
     name: Name
 
 
+class AppPart(Struct, frozen=True):
+    """What marks a version as an app's. Its code is the whole app, and it declares no reads."""
+
+    kind: Literal["query", "mutation"]
+    datastores: list[str]  # All of the app's, since any may be used. A mutation `writes` them all.
+
+
 class Definition(Struct, frozen=True, kw_only=True):
     """All that one version of a function says, with the defaults filled in."""
 
@@ -185,10 +192,11 @@ class Definition(Struct, frozen=True, kw_only=True):
     internal: bool = False
     schedules: list[str] = []
     cron: str | None = None
+    app: AppPart | None = None
 
     @property
     def uses_datastores(self) -> bool:
-        return bool(self.reads or self.writes)
+        return bool(self.reads or self.writes or self.app)
 
     @property
     def nests_result(self) -> bool:
@@ -201,7 +209,8 @@ class Definition(Struct, frozen=True, kw_only=True):
 
     @property
     def datastores(self) -> set[str]:
-        return {read["datastore"] for read in self.reads} | set(self.writes)
+        used = self.app.datastores if self.app else [read["datastore"] for read in self.reads]
+        return {*used, *self.writes}
 
     @property
     def admitted(self) -> Collection[CallerKind]:

@@ -73,6 +73,29 @@ class FunctionPlan:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Hint:
+    """A key that a function will probably read. `runtime/apps/hints.py` makes and follows these."""
+
+    datastore: str
+    parts: tuple[str | tuple[str | None, ...], ...]  # Texts, and the paths of values.
+    is_counter: bool
+
+    @property
+    def sources(self) -> list[str | None]:
+        return [part[0] for part in self.parts if isinstance(part, tuple)]
+
+
+@dataclass(slots=True)
+class Habits:
+    """What the calls of a function have done so far, where its definition cannot say. They only
+    decide what is loaded and locked ahead. Each is replaced whole, so threads may race."""
+
+    used: frozenset[str] = frozenset()  # Datastores.
+    written: frozenset[str] = frozenset()
+    hints: tuple[Hint, ...] = ()
+
+
 @dataclass(eq=False)
 class Plan:
     """All the definitions that one job rests on. Those that do not exist are None."""
@@ -81,6 +104,8 @@ class Plan:
     datastores: Mapping[str, DatastorePlan | None]
     written: Collection[str]
     targets: Mapping[str, FunctionPlan | None] = field(default_factory=dict)  # Of its schedules.
+    # Of a stored call: the datastore that holds its schedule, or gets its request's events.
+    also_written: Collection[str] = ()
     is_outdated: bool = False
     # How its latest jobs went. `ContentionPolicy.measure` sets these, on the event loop.
     is_slow: bool = False  # Its run took more than a shared wave would give.
@@ -117,17 +142,22 @@ class Plan:
             if plan
         )
         self.missing = frozenset(name for name, plan in self.datastores.items() if plan is None)
-        self.versions: dict[DefinitionKey, str | None] = {}
-        # One that schedules itself was read before its target was, and the older definition version
-        # counts.
-        for name, function in (*self.targets.items(), *self.functions.items()):
-            self.versions[DefinitionKey("function", name)] = (
-                function.definition_version if function else None
-            )
-        for name, datastore in self.datastores.items():
-            self.versions[DefinitionKey("datastore", name)] = (
-                datastore.definition_version if datastore else None
-            )
+        self.existing = {name: plan for name, plan in self.datastores.items() if plan}
+        self.datastore_versions = {
+            name: (DefinitionKey("datastore", name), plan.definition_version if plan else None)
+            for name, plan in self.datastores.items()
+        }
+        # An app's function may use any of the app's datastores, and mostly uses few. So each is
+        # checked only when it is used. Its timers' targets never change without it.
+        is_app = any(plan and plan.function.app for plan in self.functions.values())
+        targets, datastores = ({}, self.also_written) if is_app else (self.targets, self.datastores)
+        self.habits = Habits(written=frozenset(self.also_written if is_app else self.written))
+        self.versions: dict[DefinitionKey, str | None] = {}  # Those that every job checks.
+        # One that schedules itself was read before its target was, and the older version counts.
+        for name, function in (*targets.items(), *self.functions.items()):
+            version = function.definition_version if function else None
+            self.versions[DefinitionKey("function", name)] = version
+        self.versions.update(self.datastore_versions[name] for name in datastores)
 
     @property
     def is_brief(self) -> bool:

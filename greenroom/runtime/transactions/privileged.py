@@ -18,7 +18,7 @@ def is_privileged(version: Definition) -> bool:
 
 
 def is_exclusive(version: Definition) -> bool:
-    return version.internal or version.approval is not None
+    return version.internal or version.approval is not None or version.app is not None
 
 
 def require_full_admin(caller: Caller) -> None:

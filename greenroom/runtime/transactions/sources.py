@@ -6,6 +6,7 @@ order of its files. Such JSON has a fixed beginning, which no module has.
 
 import re
 from pathlib import PurePosixPath
+from typing import Literal
 
 import msgspec
 from typing_extensions import TypedDict
@@ -39,10 +40,12 @@ class FunctionSource(Source, frozen=True):
     """A version's source, as it was sent."""
 
 
-def pack_source(source: SourceFields, limits: Limits) -> bytes:
+def pack_source(
+    source: SourceFields, limits: Limits, field: Literal["source", "app"] = "source"
+) -> bytes:
     """The bytes to store. It checks everything about a source except that it loads."""
-    if problem := _size_problem(source["files"], limits) or _layout_problem(source):
-        raise invalid("source", problem)
+    if problem := _size_problem(source["files"], limits, field) or _layout_problem(source):
+        raise invalid(field, problem)
     return encode_sorted(source)
 
 
@@ -54,14 +57,11 @@ def unpack_source(stored: bytes) -> FunctionSource:
     return msgspec.json.decode(stored, type=FunctionSource)
 
 
-def _size_problem(files: dict[str, str], limits: Limits) -> str | None:
-    if len(files) > limits.source_files:
-        return (
-            f"The source has {len(files)} files; the limit source_files is {limits.source_files}."
-        )
+def _size_problem(files: dict[str, str], limits: Limits, field: str) -> str | None:
     size = sum(len(text.encode(errors="surrogatepass")) for text in files.values())
-    if size > limits.source_bytes:
-        return f"The source has {size} bytes; the limit source_bytes is {limits.source_bytes}."
+    for unit, count in (("files", len(files)), ("bytes", size)):
+        if count > (most := getattr(limits, f"{field}_{unit}")):
+            return f"The {field} has {count} {unit}; the limit {field}_{unit} is {most}."
     return None
 
 

@@ -16,7 +16,7 @@ from greenroom.runtime.documents import (
     printable,
     raw_members,
 )
-from greenroom.runtime.errors import GreenroomError, forbidden, invalid
+from greenroom.runtime.errors import GreenroomError, Refusal, forbidden, invalid
 from greenroom.runtime.fields import Identifier, Name, Ordinal, strict
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.functions import Function
@@ -124,6 +124,7 @@ class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
     duration_ms: int = 0
     debug: Debug | UnsetType = UNSET
     approval_id: str | None = None
+    refusal: Refusal | UnsetType = UNSET  # With the error code `refused`.
 
     @staticmethod
     def refused(name: str, version: int, error: GreenroomError) -> "ToolCall":

@@ -34,6 +34,7 @@ class Guest:
         self.used_world = False
         self._now = world.now
         self._streams = None if world.seed is None else Streams(world.seed)
+        self._ask = world.start_reading and world.start_reading()
         self.check_deadline = self.process.check_deadline
         self._machine = machine
         self._budget = budget

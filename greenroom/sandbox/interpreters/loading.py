@@ -71,6 +71,7 @@ class Interpreters:
             "entry": source.entry,
             "transactional": declarations.transactional,
             "counters": dict(declarations.counters),
+            "is_app": declarations.is_app,
         }
         # One order, whichever the files were sent in, for one layout of the memory.
         files = {path: text.removeprefix("\ufeff") for path, text in sorted(source.files.items())}

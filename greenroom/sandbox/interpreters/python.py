@@ -11,8 +11,8 @@ from greenroom.sandbox.interpreters.guest import Guest
 from greenroom.sandbox.wasi import STDERR_BYTES
 
 _LIST = struct.Struct("<II")  # The address and the size of a `list<u8>`.
-_STEPS_PER_ZONE = 200
-_LONGEST_ZONE_NAME = 100
+_STEPS_PER_FILE = 200
+_LONGEST_NAME = 100
 
 
 class PythonGuest(Guest):
@@ -27,8 +27,8 @@ class PythonGuest(Guest):
 
     def zone(self, at: int, size: int, result: int) -> None:
         """A time zone's rules, nothing if there is none, or the list of zones for no name."""
-        self.process.spend(_STEPS_PER_ZONE)
-        name = self._read(at, min(size, _LONGEST_ZONE_NAME)).decode(errors="replace")
+        self.process.spend(_STEPS_PER_FILE)
+        name = self._read(at, min(size, _LONGEST_NAME)).decode(errors="replace")
         if not name:
             found = _zone_list()
         elif name in _zone_names():
@@ -42,6 +42,13 @@ class PythonGuest(Guest):
 
     def draw(self, stream: int, count: int, result: int) -> None:
         self._give(self._random_bytes(stream, count), result)
+
+    def library(self, at: int, size: int, result: int) -> None:
+        self.process.spend(_STEPS_PER_FILE)
+        self._give(_library().get(self._read(at, min(size, _LONGEST_NAME)), b""), result)
+
+    def ask(self, at: int, size: int, result: int) -> None:
+        self._give(self._ask(self._read_reply(at, size)) if self._ask else b"", result)
 
     def _give(self, data: bytes, result: int) -> None:
         self._write(result, _LIST.pack(*self._put(data)))
@@ -65,3 +72,14 @@ def _zone_list() -> bytes:
 @cache
 def _zone_names() -> frozenset[str]:
     return frozenset(_zone_list().decode().split())
+
+
+@cache
+def _library() -> dict[bytes, bytes]:
+    """By path, the files of the packages that an app imports."""
+    return {
+        f"{package.replace('.', '/')}/{file.name}".encode(): file.read_bytes()
+        for package in ("greenroom.app", "annotated_types")
+        for file in resources.files(package).iterdir()
+        if file.name.endswith(".py") and not file.name.startswith("test")
+    }

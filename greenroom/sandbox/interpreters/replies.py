@@ -5,6 +5,7 @@ A reply is one letter, and what belongs to it:
     R  the output          E  a `Report` of an exception, as JSON
     M  out of memory       W  operations, from a function that declares no writes
     L  a late operation    P  a promise that nothing can settle
+    F  a `Refusal`, as JSON
 
 An exception's message may quote records, so only the logs get it. A caller is told the type and the
 place. Whoever saves the source is told all, since its top level has seen no records.
@@ -12,12 +13,14 @@ place. Whoever saves the source is told all, since its top level has seen no rec
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.errors import CallFailed, Refusal
 from greenroom.runtime.runs import Budget
 from greenroom.runtime.source import Source
 from greenroom.sandbox import outcome
@@ -42,20 +45,35 @@ _HINTS = {
     "rejection": "That rejected a promise which nothing handled. An await is missing.",
 }
 _LOAD_ADVICE = {
+    "ModuleNotFoundError: No module named '(pydantic|msgspec)": (
+        "It has compiled code, which the sandbox cannot run. Use a @dataclass for each model"
+    ),
     "ModuleNotFoundError|ReferenceError: Error resolving module": (
-        "A library must be among the function's files, where a manifest's include can put it"
+        "A library must be among the function's files, where a manifest's include can put it. "
+        "An app lists it under dependencies in greenroom.toml"
     ),
     "ReferenceError: (require|module|exports) is not defined": "Use import and export",
 }
+
+
+Hint = Literal[
+    "clock",
+    "randomness",
+    "counter",
+    "json",
+    "condition",
+    "locale",
+    "rejection",
+    "mistake",
+    "arguments",
+]
 
 
 class Report(Struct):
     type: str | None  # None where JavaScript threw something other than an Error.
     message: str
     traceback: str
-    hint: (
-        Literal["clock", "randomness", "counter", "json", "condition", "locale", "rejection"] | None
-    )
+    hint: Hint | None
     file: str | None = None
     line: int | None = None
     stack: str = ""  # From JavaScript, in place of the file, the line and the traceback's frames.
@@ -68,6 +86,8 @@ class Report(Struct):
     def problem(self) -> str:
         if self.type is None:
             return f"it threw {self.message}, which is not an Error"
+        if self.hint == "mistake":
+            return self.message
         return f"{self.type}: {self.message}" if self.message else self.type
 
 
@@ -101,7 +121,7 @@ def read_report(reply: bytes, source: Source, scripts: Mapping[str, str]) -> Rep
 def load_problem(report: Report) -> str:
     problem = report.problem.rstrip(". ")
     advice = (text for pattern, text in _LOAD_ADVICE.items() if re.match(pattern, problem))
-    return ". ".join([problem, *advice])
+    return ". ".join([problem, *islice(advice, 1)])
 
 
 def raised(report: Report) -> CallFailed:
@@ -109,6 +129,12 @@ def raised(report: Report) -> CallFailed:
         text = f"The function's output is not JSON: it has {one_line(report.message[:200])}."
         return CallFailed("invalid_output", text, "its output is not JSON")
     where = f" in {report.place}" if report.place else ""
+    if report.hint == "arguments":
+        text = f"The arguments do not fit the tool's parameters: {one_line(report.message)}"
+        return CallFailed("invalid_arguments", text, "the arguments do not fit their types")
+    if report.hint == "mistake":  # Its message names only types and fields.
+        text = f"The function failed{where}. {one_line(report.message)}"
+        return CallFailed("executor_failed", text, f"it misused greenroom.app{where}")
     if report.hint == "counter":
         advice = "It called call.counter without a read of kind counter for it among its reads."
     else:
@@ -121,6 +147,9 @@ def raised(report: Report) -> CallFailed:
 
 def failure(reply: bytes, budget: Budget) -> CallFailed:
     """For a reply that is neither output nor a report."""
+    if reply.startswith(b"F"):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            return msgspec.json.decode(reply[1:], type=Refusal).as_failure()
     match reply:
         case b"M":
             return outcome.out_of_memory(budget)

@@ -68,7 +68,7 @@ class Functions(Service):
     async def create(self, name: Name, **fields: Unpack[FunctionFields]) -> Function:
         """Registers a function and its version 1."""
         self._caller.policy.require_change("tool", TOOL_PREFIX + name)
-        definition, code, pitfall = await compile_function(self._core, self._caller, fields)
+        definition, code, pitfall, _ = await compile_function(self._core, self._caller, fields)
         async with self._locked(name) as transaction:
             if await find_function(transaction, self._workspace_id, name):
                 message = f"A function named {name!r} exists already. Add a version to it."
@@ -97,7 +97,7 @@ class Functions(Service):
         if name not in (None, function.name):
             message = f"This function is named {function.name!r}, and a version cannot rename it."
             raise invalid("name", message)
-        definition, code, pitfall = await compile_function(self._core, self._caller, fields)
+        definition, code, pitfall, _ = await compile_function(self._core, self._caller, fields)
 
         async def add(transaction: Transaction) -> Function:
             latest = await require_function(transaction, self._caller, id)

@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
 from types import CodeType, ModuleType
 
+import wit_world
+
 _STANDARD_LIBRARY = "/0/library.zip"  # There only while the interpreter is built.
 
 
@@ -51,6 +53,23 @@ class StandardLibrary(_Importer):
     def code(self, path: str) -> CodeType:
         source = decode_source(zlib.decompress(self.paths[path]))
         return compile(source, f"{_STANDARD_LIBRARY}/{path}", "exec", dont_inherit=True)
+
+
+class HostLibrary(_Importer):
+    """The packages that the host provides. A function that imports none pays nothing for them."""
+
+    _PACKAGES = ("greenroom", "annotated_types")
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name.partition(".")[0] not in self._PACKAGES:
+            return None
+        stem = name.replace(".", "/")
+        wanted = f"{stem}/__init__.py", f"{stem}.py"
+        self.paths = [path for path in wanted if wit_world.library(path.encode())]
+        return super().find_spec(name)
+
+    def code(self, path: str) -> CodeType:
+        return compile(wit_world.library(path.encode()), f"/0/{path}", "exec", dont_inherit=True)
 
 
 class FunctionFiles(_Importer):

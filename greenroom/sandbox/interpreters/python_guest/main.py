@@ -17,7 +17,7 @@ import wit_world
 
 from . import world
 from .call import Call, CounterNotRead, EmptyCondition, NotJson, as_json
-from .importing import FunctionFiles, StandardLibrary
+from .importing import FunctionFiles, HostLibrary, StandardLibrary
 
 # Loaded ahead, so that importing them costs a function nothing, even inside `run`.
 _PRELOADED = """
@@ -44,6 +44,7 @@ _DECODER = json.JSONDecoder()
 _files = FunctionFiles()
 _settings: dict[str, Any] = {}
 _run: Callable[[Call], object]
+_serve_app: Callable[[bytes], bytes] | None = None
 _fillers: list[object] = [None] * _MOST_FILLERS
 
 
@@ -56,15 +57,18 @@ class WitWorld(wit_world.WitWorld):  # type: ignore[misc]
 
 
 def _load(request: bytes) -> bytes:
-    global _run
+    global _run, _serve_app
     _settings.update(json.loads(request))
     for path, text in _settings.pop("files").items():
         _files.add(path, text)
     entry = _settings["entry"]
     module = import_module(entry.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
-    _run = getattr(module, "run", None)  # type: ignore[assignment]
-    if not callable(_run):
-        raise SyntaxError("it must define a function run(call)", (entry, None, None, None))
+    if _settings["is_app"]:
+        _serve_app = import_module("greenroom.app.serving").serve(module, wit_world.ask)
+    else:
+        _run = getattr(module, "run", None)  # type: ignore[assignment]
+        if not callable(_run):
+            raise SyntaxError("it must define a function run(call)", (entry, None, None, None))
     world.end_loading()
     gc.collect()
     gc.freeze()  # So that no run's collector walks over, and so writes to, what is already here.
@@ -72,6 +76,8 @@ def _load(request: bytes) -> bytes:
 
 
 def _call(input: bytes) -> bytes:
+    if _serve_app:
+        return b"R" + _serve_app(input)
     # The host writes the input, so it needs none of the checks that `json.loads` would add.
     call = Call(_DECODER.raw_decode(input.decode())[0], _settings["counters"])
     result = _run(call)
@@ -94,6 +100,10 @@ def _reply(work: Callable[[bytes], bytes], request: bytes) -> bytes:
     except MemoryError:
         return b"M"
     except BaseException as error:
+        errors = sys.modules.get("greenroom.app.errors")
+        if errors and isinstance(error, errors.Refuse) and work is _call:
+            refusal = {name: getattr(error, name, None) for name in ("code", "message")}
+            return b"F" + json.dumps(refusal, default=repr).encode()
         return b"E" + json.dumps(_report(error)).encode(errors="replace")
 
 
@@ -104,6 +114,9 @@ def _report(error: BaseException) -> dict[str, Any]:
         if frame.f_code.co_filename in _files.paths
     ]
     file, line = frames[-1] if frames else (None, None)
+    hint = _HINTS.get(type(error))
+    if (errors := sys.modules.get("greenroom.app.errors")) and isinstance(error, errors.Mistake):
+        hint, (file, line) = error.hint, error.place or (file, line)
     if isinstance(error, SyntaxError) and error.filename in _files.paths:
         file, line, message = error.filename, error.lineno or None, error.msg
     else:
@@ -113,7 +126,7 @@ def _report(error: BaseException) -> dict[str, Any]:
         "message": message[:1000],
         "file": file,
         "line": line,
-        "hint": _HINTS.get(type(error)),
+        "hint": hint,
         "traceback": _traceback(error)[-16_000:],
     }
 
@@ -163,16 +176,25 @@ def _fill_holes() -> None:
     del _fillers[index:]
 
 
+def _from_app(name: str) -> object:
+    if name != "Refuse":
+        raise AttributeError(
+            f"In a function, greenroom has no {name}. An app imports greenroom.app"
+        )
+    return import_module("greenroom.app.errors").Refuse
+
+
 def _build() -> None:
     for name in _PRELOADED.split():
         import_module(name)
     _warm_up()
     sys.modules["greenroom"] = ModuleType("greenroom")
+    vars(sys.modules["greenroom"]).update(__path__=[], __getattr__=_from_app)
     for kind in Call, *_HINTS:  # Tracebacks name them by their module.
         kind.__module__ = "greenroom"
         setattr(sys.modules["greenroom"], kind.__name__, kind)
     # In place of the finder that looks at the disk, and after those for built-in modules.
-    sys.meta_path[2:] = [StandardLibrary(), _files]
+    sys.meta_path[2:] = [StandardLibrary(), HostLibrary(), _files]
     world.seal()
     # A run that grows the memory costs a new instance, so ordinary ones should find room.
     bytes(_SPARE_HEAP_BYTES)

@@ -1,0 +1,86 @@
+"""The app, which collects datastores and functions."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from greenroom.app.errors import Mistake, caller_place
+from greenroom.app.functions import Callers, Function
+from greenroom.app.queries import Datastore
+from greenroom.app.transaction import ReadTx, Tx
+
+T = TypeVar("T")
+R = TypeVar("R")
+P = ParamSpec("P")
+
+
+def _needs_brackets(decorator: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(app: "App", *body: object, **options: Any) -> Any:
+        if body:
+            raise Mistake(f"Write @app.{decorator.__name__}(), with the brackets.")
+        return decorator(app, **options)
+
+    checked.__doc__ = decorator.__doc__
+    return checked
+
+
+class App:
+    def __init__(self, *, journal_days: int = 7, time_zone: str = "UTC") -> None:
+        """`journal_days` is for how long calls are kept. `time_zone` is that of `cron`."""
+        self._journal_days = journal_days
+        self._time_zone = time_zone
+        self._place = caller_place()
+        self._datastores: dict[str, Datastore[Any]] = {}
+        self._functions: dict[str, Function[Any, ..., Any]] = {}
+
+    def datastore(
+        self,
+        name: str,
+        type: type[T],
+        *,
+        indexes: Sequence[Sequence[str]] = (),
+        words: Sequence[str] = (),
+        history_days: int = 0,
+    ) -> Datastore[T]:
+        """Each index is a list of fields. `words` are the fields whose words can be searched."""
+        if not isinstance(name, str):
+            raise Mistake('The name comes first, as in app.datastore("orders", Order).')
+        if name in self._datastores:
+            raise Mistake(f"The app has a datastore named {name} already. Use that one.")
+        made = Datastore(name, type, indexes, words, history_days, caller_place())
+        self._datastores[name] = made
+        return made
+
+    def query(
+        self, *, callers: Callers = ("backend",), internal: bool = False
+    ) -> Callable[[Callable[Concatenate[ReadTx, P], R]], Function[ReadTx, P, R]]:
+        """For a function that only reads."""
+        return lambda body: self._add(
+            Function(body, "query", ReadTx, callers=callers, internal=internal, cron=None)
+        )
+
+    def mutation(
+        self, *, callers: Callers = ("backend",), internal: bool = False, cron: str | None = None
+    ) -> Callable[[Callable[Concatenate[Tx, P], R]], Function[Tx, P, R]]:
+        """For a function that can write."""
+        return lambda body: self._add(
+            Function(body, "mutation", Tx, callers=callers, internal=internal, cron=cron)
+        )
+
+    if not TYPE_CHECKING:
+        query, mutation = _needs_brackets(query), _needs_brackets(mutation)
+
+    def _add(self, function: Function[T, P, R]) -> Function[T, P, R]:
+        if function.name in self._functions:
+            raise Mistake(f"The app has a function named {function.name} already. Rename one.")
+        self._functions[function.name] = function
+        return function
+
+    def _describe(self) -> dict[str, Any]:
+        """What the server must know. It also makes every codec, so that no call has to."""
+        return {
+            "place": self._place,
+            "journal_days": self._journal_days,
+            "time_zone": self._time_zone,
+            "datastores": [each._describe() for each in self._datastores.values()],
+            "functions": [each._describe() for each in self._functions.values()],
+        }

@@ -1,0 +1,113 @@
+"""Datastores, and the queries that are built from them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from greenroom.app.codecs import Codec, codec_of
+from greenroom.app.conditions import (
+    Test,
+    field_in,
+    member_of,
+    require_plain,
+    require_text,
+    tests_in,
+)
+from greenroom.app.errors import Mistake, Place, declared_at
+
+T = TypeVar("T")
+
+KEY = "$key"
+
+
+@dataclass
+class Record(Generic[T]):
+    key: str
+    data: T
+
+
+@dataclass
+class Page(Generic[T]):
+    records: list[Record[T]]
+    next_cursor: str | None
+
+
+class Query(Generic[T]):
+    """Some of a datastore's records, in an order. Each method gives a new query."""
+
+    def __init__(self, datastore: "Datastore[T]", tests: Sequence[Test], order: str | None) -> None:
+        self._datastore = datastore
+        self._tests = tests
+        self._order = order
+
+    def where(self, condition: Callable[[T], bool]) -> "Query[T]":
+        tests = tests_in(condition, self._datastore._codec)
+        return Query(self._datastore, [*self._tests, *tests], self._order)
+
+    def order_by(self, field: Callable[[T], object], *, descending: bool = False) -> "Query[T]":
+        """Records with equal values, like those of a query without an order, go by their keys."""
+        if self._order:
+            raise Mistake("A query has one order_by. Sort what it finds by the second field.")
+        path, _ = field_in(field, self._datastore._codec, "order_by")
+        return Query(self._datastore, self._tests, f"-{path}" if descending else path)
+
+    def keys_starting(self, prefix: str) -> "Query[T]":
+        if not isinstance(prefix, str):
+            raise Mistake("keys_starting takes one text.")
+        return Query(self._datastore, [*self._tests, (KEY, "prefix", prefix)], self._order)
+
+
+class Datastore(Query[T]):
+    """Records of one type, each under a key. As a query, it is all of them."""
+
+    def __init__(
+        self,
+        name: str,
+        type: type[T],
+        indexes: Sequence[Sequence[str]],
+        words: Sequence[str],
+        history_days: int,
+        place: Place,
+    ) -> None:
+        super().__init__(self, (), None)
+        if isinstance(indexes, str) or any(isinstance(index, str) for index in indexes):
+            raise Mistake('Each index is a list of fields, as in indexes=[["customer"]].')
+        if isinstance(words, str):
+            raise Mistake('words is a list of fields, as in words=["name"].')
+        self.name = name
+        self._type = type
+        self._indexes = indexes
+        self._words = words
+        self._history_days = history_days
+        self._place = place
+
+    @cached_property
+    def _codec(self) -> Codec:
+        """Made late, since the type may name classes that are defined further down."""
+        with declared_at(self._place):
+            codec = codec_of(self._type, "record")
+            if codec.schema.get("type") != "object":
+                raise Mistake(f"The records of {self.name} need a dataclass or a TypedDict.")
+        return codec
+
+    def _describe(self) -> dict[str, Any]:
+        with declared_at(self._place):
+            for path in (path for index in self._indexes for path in index):
+                require_plain(self._codec_at(path, in_lists=True), path, "An index")
+            for path in self._words:
+                require_text(self._codec_at(path), path)
+        indexes: list[dict[str, Any]] = [{"fields": list(index)} for index in self._indexes]
+        return {
+            "name": self.name,
+            "place": self._place,
+            "schema": self._codec.schema,
+            "indexes": indexes + [{"words": path} for path in self._words],
+            "history_days": self._history_days,
+        }
+
+    def _codec_at(self, path: str, *, in_lists: bool = False) -> Codec:
+        codec, steps = self._codec, str(path).split(".")
+        for depth, name in enumerate(steps):
+            codec = member_of(codec, name, ".".join(steps[:depth]))
+        return codec.item if in_lists and codec.kind == "array" and codec.item else codec

@@ -1,0 +1,153 @@
+"""From what an app says of itself to the functions and datastores of a project.
+
+The description is made in the sandbox, by code that the app can tamper with. So it is checked like
+a request, and can ask for nothing that a manifest could not.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from pydantic import Field, TypeAdapter
+from typing_extensions import TypedDict
+
+from greenroom.runtime.dates import time_zone
+from greenroom.runtime.deployments.projects import ProjectDatastore
+from greenroom.runtime.documents import JsonObject, decode_clean, printable
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.fields import Name, strict
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.queries.fields import Indexes
+from greenroom.runtime.schemas import check_schema
+from greenroom.runtime.schemas.shortcut import APP_MARK
+from greenroom.runtime.signatures import validated
+from greenroom.runtime.transactions.datastores import HistoryDays
+from greenroom.runtime.transactions.functions import (
+    AppPart,
+    CallerKind,
+    Definition,
+    JournalDays,
+    VersionFields,
+    define,
+)
+from greenroom.runtime.transactions.sources import SourceFields
+
+MOST_FUNCTIONS, MOST_DATASTORES = 500, 200
+
+
+class _Declared(TypedDict):
+    place: Annotated[list[str | int], Field(min_length=2, max_length=2)]  # A file and a line.
+
+
+@strict
+class _App(_Declared):
+    journal_days: JournalDays
+    time_zone: str
+    datastores: Annotated[list[JsonObject], Field(max_length=MOST_DATASTORES)]
+    functions: Annotated[list[JsonObject], Field(max_length=MOST_FUNCTIONS)]
+
+
+@strict
+class _Datastore(_Declared):
+    name: Name
+    schema: JsonObject
+    indexes: Indexes
+    history_days: HistoryDays
+
+
+@strict
+class _Function(_Declared):
+    name: Name
+    kind: Literal["query", "mutation"]
+    description: Annotated[str, Field(min_length=1)]
+    parameters: JsonObject
+    output_schema: JsonObject
+    callers: Annotated[list[CallerKind], Field(min_length=1)]
+    internal: bool
+    cron: str | None
+
+
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {
+    shape: TypeAdapter(shape) for shape in (_App, _Datastore, _Function)
+}
+
+
+class AppContents(NamedTuple):
+    functions: dict[str, Definition]
+    datastores: dict[str, ProjectDatastore]
+    journal_days: int
+
+
+def contents_of(
+    description: bytes, source: SourceFields, code: bytes, limits: Limits
+) -> AppContents:
+    """`code` is the source as it is stored."""
+    try:
+        document = decode_clean(description.decode(), limits.json_depth)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, GreenroomError) as error:
+        raise invalid(
+            "app", f"{source['entry']}: its types and defaults cannot be stored. {error}"
+        ) from None
+    with _blaming(document, source):
+        app = validated(_ADAPTERS[_App], document, limits)
+        time_zone(app["time_zone"])
+    datastores: dict[str, ProjectDatastore] = {}
+    for each in app["datastores"]:
+        with _blaming(each, source):
+            store = _checked(_Datastore, each, datastores, limits)
+            check_schema(store["schema"], "schema")
+        datastores[store["name"]] = {
+            "schema": {APP_MARK: True, **store["schema"]},
+            "check_formats": True,
+            "indexes": store["indexes"],
+            "history_days": store["history_days"],
+        }
+    declared: dict[str, JsonObject] = {}
+    for each in app["functions"]:
+        with _blaming(each, source):
+            function = _checked(_Function, each, declared, limits)
+        declared[function["name"]] = function
+    targets = [name for name, f in declared.items() if f["internal"] and f["kind"] == "mutation"]
+    functions = {}
+    for name, function in declared.items():
+        is_mutation = function["kind"] == "mutation"
+        fields: VersionFields = {
+            "source": source,
+            "description": function["description"],
+            "parameters": function["parameters"],
+            "output_schema": function["output_schema"],
+            "callers": function["callers"],
+            "internal": function["internal"],
+            "cron": function["cron"],
+            "time_zone": app["time_zone"],
+            "writes": list(datastores) if is_mutation else [],
+            "schedules": targets if is_mutation else [],
+            "context": ["subject", "now", "call_id", "random"],
+            "runs_as": "backend",
+            "show_operations": False,
+        }
+        with _blaming(function, source):
+            definition = define(fields, code, limits)
+        functions[name] = replace(definition, app=AppPart(function["kind"], list(datastores)))
+    return AppContents(functions, datastores, app["journal_days"])
+
+
+def _checked(shape: type, given: JsonObject, earlier: JsonObject, limits: Limits) -> JsonObject:
+    checked = validated(_ADAPTERS[shape], given, limits)
+    if checked["name"] in earlier:
+        raise invalid("name", f"The name {checked['name']} is used twice.")
+    return checked
+
+
+@contextmanager
+def _blaming(declared: Any, source: SourceFields) -> Iterator[None]:
+    try:
+        yield
+    except GreenroomError as error:
+        place = source["entry"]
+        match declared:
+            case {"place": [str(file), int(line)]} if file in source["files"]:
+                place = f"{printable(file)}, line {line}"
+        raise invalid("app", f"{place}: {error}") from None
