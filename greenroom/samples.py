@@ -11,7 +11,7 @@ from greenroom.loading import ReadOptions, check_file
 from greenroom.manifests.projects import Project
 from greenroom.manifests.toml_files import place_of
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import GreenroomError, invalid
 
 BATCH = 200
 
@@ -19,8 +19,6 @@ BATCH = 200
 async def load_samples(admin: Handle, project: Project) -> AsyncIterator[tuple[str, int]]:
     """Into the datastores that are empty. It gives each one's name and number of records."""
     for name in project.samples:
-        if (await admin.records.list(name, limit=1)).data:
-            continue
         try:
             count = await _load(admin, project, name)
         except GreenroomError as error:
@@ -36,7 +34,15 @@ async def load_samples(admin: Handle, project: Project) -> AsyncIterator[tuple[s
 async def _load(admin: Handle, project: Project, name: str) -> int:
     options: dict[str, Any] = dict(project.samples[name])
     file, limits = project.path(options.pop("file")), admin._core.limits
-    datastore = await admin.datastores.get(name)
+    try:
+        datastore = await admin.datastores.get(name)
+    except GreenroomError as error:
+        if error.code != "not_found":
+            raise
+        advice = "Correct the name, or give the table a `schema` to define a datastore here."
+        raise invalid(None, f"The app has no datastore {name!r}. {advice}") from None
+    if (await admin.records.list(name, limit=1)).data:
+        return 0
     records = await trio.to_thread.run_sync(
         check_file, file, datastore, ReadOptions(**options), limits
     )

@@ -120,6 +120,8 @@ async def open_scratch(
             for fields in (each for each in read if isinstance(each, dict)):
                 datastores.update((await admin.functions.create(**fields)).datastores)
             declared = {name for each in projects for name in each.fields.get("datastores", ())}
+            for project in (each for each in projects if each.app and datastores):
+                declared |= await _datastores_of_app(admin, project)
             for name in sorted(datastores - declared):
                 await admin.datastores.create(name)
             for project in projects:
@@ -132,6 +134,12 @@ async def open_scratch(
 
 def _read(path: str | PathLike[str]) -> Project | JsonObject:
     return read_project(path) if project_file(path) else read_manifest(path)
+
+
+async def _datastores_of_app(admin: Handle, project: Project) -> set[str]:
+    with project.placing_refusals():
+        plan = await admin.deployments.apply(app=project.fields["app"], plan=True)
+    return {change.name for change in plan.changes if change.kind == "datastore"}
 
 
 async def _deploy(admin: Handle, project: Project, without_samples: Collection[str]) -> None:

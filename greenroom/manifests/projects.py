@@ -14,6 +14,7 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from greenroom.manifests import MANIFEST, read_manifest
+from greenroom.manifests.source_files import read_source
 from greenroom.manifests.toml_files import place_of, read_toml
 from greenroom.runtime.deployments.projects import ProjectFields
 from greenroom.runtime.documents import JsonObject, cleaned, field_name, parse, printable
@@ -23,8 +24,11 @@ from greenroom.runtime.limits import Limits
 from greenroom.runtime.signatures import validated
 
 PROJECT = "greenroom.toml"
+APP = "app.py"  # A folder that has this file is a project even without greenroom.toml.
 
-_PARTS = list(ProjectFields.__annotations__)
+_OF_APP = ("app", "include")
+_PARTS = list(dict.fromkeys([*_OF_APP, *ProjectFields.__annotations__]))
+_SETTINGS = (*_OF_APP, "functions")  # The other parts are tables.
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _Text = Annotated[str, Field(min_length=1)]
 
@@ -52,7 +56,9 @@ class _Datastore(TypedDict):
 class _Paths(TypedDict):
     """What the file says beyond the route's fields, which the server checks by its own limits."""
 
-    functions: list[_Text]
+    app: NotRequired[_Text]
+    include: NotRequired[list[_Text]]
+    functions: NotRequired[list[_Text]]
     datastores: dict[str, _Datastore]
 
 
@@ -61,11 +67,12 @@ _PATHS: TypeAdapter[Any] = TypeAdapter(_Paths)
 
 @dataclass
 class Project:
-    file: Path
+    file: Path  # Its greenroom.toml, or its app.py if it has none.
     fields: JsonObject  # The arguments of `deployments.apply`.
     manifests: list[Path]  # In the order of its functions.
     samples: dict[str, Sample]  # By datastore.
-    files: list[Path]  # Its schemas and samples.
+    files: list[Path]  # Its schemas and samples, and the folders and files that its app is made of.
+    app: Path | None  # The app's entry.
 
     def path(self, written: str) -> Path:
         return _path(self.file, written)
@@ -81,6 +88,9 @@ class Project:
                 manifest, inner = self.manifests[int(found[1])], found[2]
                 # A mistake in a source names its own file and line, from that folder.
                 place = manifest.parent if inner.startswith("source") else place_of(manifest, inner)
+            elif self.app and field.partition(".")[0] == "app":
+                if (place := self.app.parent) == Path():
+                    raise
             elif field.partition(".")[0] in _PARTS:
                 place = place_of(self.file, field)
             else:
@@ -90,9 +100,11 @@ class Project:
 
 def project_file(path: str | PathLike[str]) -> Path | None:
     """The project's file, if this is one or its folder. Otherwise it may be a manifest."""
-    file = Path(path, PROJECT) if Path(path).is_dir() else Path(path)
+    file = _file_at(Path(path))
     if file.name == PROJECT:
         return file if file.exists() or Path(path).name == PROJECT else None
+    if _is_lone_app(file):
+        return file
     with suppress(GreenroomError, OSError):
         document = read_toml(file) if file.suffix == ".toml" else {}
         if "name" not in document and document.keys() & _PARTS:  # Such as staging.toml.
@@ -101,10 +113,22 @@ def project_file(path: str | PathLike[str]) -> Path | None:
 
 
 def require_project(path: str | PathLike[str]) -> Path:
-    file = Path(path, PROJECT) if Path(path).is_dir() else Path(path)
-    if not file.is_file():
-        raise invalid(None, f"There is no {file}. `greenroom new NAME --project` makes one.")
+    if not (file := _file_at(Path(path))).is_file():
+        raise invalid(None, f"There is no {file}. `greenroom new NAME` makes a project.")
     return file
+
+
+def _file_at(path: Path) -> Path:
+    if not (path.is_dir() or _is_lone_app(path)):
+        return path
+    folder = path if path.is_dir() else path.parent
+    has_only_app = not (folder / PROJECT).exists() and _is_lone_app(folder / APP)
+    return folder / (APP if has_only_app else PROJECT)
+
+
+def _is_lone_app(file: Path) -> bool:
+    """Beside a manifest, a file of that name is the source of one function."""
+    return file.name == APP and file.is_file() and not file.with_name(MANIFEST).exists()
 
 
 def read_project(
@@ -113,15 +137,22 @@ def read_project(
     """From the file or its folder. `before_reading` may build a manifest's module."""
     file, schemas = require_project(path), []
     with _blaming(file):
-        fields = _filled(cleaned(read_toml(file), Limits().json_depth), ())
+        document = {"app": file.name} if file.suffix == ".py" else read_toml(file)
+        fields = _filled(cleaned(document, Limits().json_depth), ())
         _check_parts(fields)
         stores = fields.get("datastores", {})
         samples = {name: each.pop("sample") for name, each in stores.items() if "sample" in each}
-        paths = {
-            "functions": fields.get("functions", []),
-            "datastores": {name: {"sample": sample} for name, sample in samples.items()},
-        }
-        manifests = _manifests(file, validated(_PATHS, paths, Limits())["functions"])
+        paths = {name: fields.pop(name) for name in _SETTINGS if name in fields}
+        paths["datastores"] = {name: {"sample": sample} for name, sample in samples.items()}
+        paths = validated(_PATHS, paths, Limits())
+        manifests = _manifests(file, paths.get("functions", []))
+        app = _path(file, paths["app"]) if "app" in paths else None
+        included = [_path(file, each) for each in paths.get("include", [])]
+        if app:
+            fields["app"] = _app_source(app, included)
+            for name in samples:
+                if not stores[name]:  # The app defines it, and the table only adds the sample.
+                    del stores[name]
         for name, datastore in stores.items():
             if isinstance(schema := datastore.get("schema"), str):
                 schemas.append(_path(file, schema))
@@ -130,7 +161,17 @@ def read_project(
         before_reading(manifest)
     fields["functions"] = _functions(manifests)
     files = [*schemas, *(_path(file, sample["file"]) for sample in samples.values())]
-    return Project(file, fields, manifests, samples, files)
+    files += [app.parent, *included] if app else []
+    return Project(file, fields, manifests, samples, files, app)
+
+
+def _app_source(entry: Path, included: list[Path]) -> JsonObject:
+    if entry.suffix != ".py":
+        raise invalid("app", f'app must name a Python file, as in app = "{APP}".')
+    try:
+        return read_source(entry, included)
+    except GreenroomError as error:
+        raise error.on("app" if error.field == "source" else error.field) from None
 
 
 @contextmanager
@@ -144,22 +185,26 @@ def _blaming(file: Path) -> Iterator[None]:
 
 def _check_parts(fields: JsonObject) -> None:
     if not fields:  # As a failed save leaves it. With `prune`, it would remove everything.
-        raise invalid(None, 'It is empty. Begin it with functions = ["functions/*"].')
+        raise invalid(
+            None, 'It is empty. Begin it with app = "app.py" or functions = ["functions/*"].'
+        )
     for part, tables in fields.items():
         if part not in _PARTS:
             known = ", ".join(_PARTS)
             raise invalid(part, f"{printable(part)} is not a part of a project, which has {known}.")
-        if part == "functions":
+        if part in _OF_APP and "app" not in fields:
+            raise invalid(part, f'{part} is for an app. Add the line app = "{APP}".')
+        if part in _SETTINGS:
             continue
         if not isinstance(tables, dict):
             raise invalid(part, f"{part} must be tables, each begun by a line [{part}.NAME].")
         for name, table in tables.items():
             field = field_name([part, name])
-            if isinstance(table, dict) and "functions" in table:
-                advice = "functions is inside a table. Move it above the first [table]."
-                raise invalid(f"{field}.functions", advice)
             if not isinstance(table, dict):
                 raise invalid(field, f"{field} must be a table, begun by a line [{part}.NAME].")
+            for stray in (setting for setting in _SETTINGS if setting in table):
+                advice = f"{stray} is inside a table. Move it above the first [table]."
+                raise invalid(f"{field}.{stray}", advice)
 
 
 def _filled(value: Any, path: tuple[str | int, ...]) -> Any:

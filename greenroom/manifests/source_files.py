@@ -102,7 +102,7 @@ class _Gathering:
             if name.startswith("."):
                 continue
             if path.is_dir():
-                if not (_SKIPPED_FOLDER.fullmatch(name) or (path / "pyvenv.cfg").exists()):
+                if not (_SKIPPED_FOLDER.fullmatch(name) or _is_environment(path)):
                     self.add_folder(path, place / name, suffixes, [*above, real])
             elif path.suffix in suffixes and not _SKIPPED_FILE.fullmatch(name):
                 self.add_file(path, place / name)
@@ -129,6 +129,10 @@ class _Gathering:
         if self._names_left < 0:
             raise _too_much(folder, f"{_MOST_NAMES:,} files and folders")
         return sorted(names)
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()
 
 
 def utf8_text(file: Path) -> str | None:
@@ -160,5 +164,5 @@ def _clash(field: str, first: Path, second: Path) -> GreenroomError:
 
 
 def _too_much(path: Path, bound: str) -> GreenroomError:
-    advice = "Give the function a folder of its own, and include only what it imports."
+    advice = "Give the code a folder of its own, and include only what it imports."
     return invalid("source", f"With {path} there are more than {bound}. {advice}")

@@ -79,4 +79,6 @@ def _found(url: str | None, key: str | None) -> dict[str, str]:
 
 
 def _is_project(folder: Path) -> bool:
-    return os.path.isfile(folder / "greenroom.toml")  # noqa: PTH113  (this one never raises)
+    """Any package may have an app.py, so a project without a file is known by its database."""
+    signs = (folder / "greenroom.toml", folder / ".greenroom" / "dev.db")
+    return any(map(os.path.isfile, signs))  # Unlike `Path.is_file`, this never raises.

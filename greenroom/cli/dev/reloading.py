@@ -12,7 +12,7 @@ from watchfiles import Change, DefaultFilter, awatch
 from greenroom.actors.handle import Handle
 from greenroom.cli.authoring.deployments import account_of
 from greenroom.cli.dev.console import Console
-from greenroom.manifests.projects import Project, read_project
+from greenroom.manifests.projects import APP, Project, read_project
 from greenroom.manifests.toml_files import read_toml
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.errors import GreenroomError, invalid
@@ -126,7 +126,8 @@ def _read(file: Path) -> tuple[Project, set[Path]]:
         if "source" not in fields and (manifest.parent / "Makefile").is_file():
             _make(manifest.parent)
 
-    project = read_project(file, before_reading=prepare)
+    # A project that began as app.py alone may have gained a greenroom.toml.
+    project = read_project(file.parent if file.name == APP else file, before_reading=prepare)
     paths = {path.resolve() for path in (*named, *project.files)}
     return project, {path for path in paths if paths.isdisjoint(path.parents)}
 
