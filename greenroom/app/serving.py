@@ -2,18 +2,23 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from greenroom.app.application import App
 from greenroom.app.errors import Mistake
+from greenroom.app.transaction import Tx
 
 DESCRIBE = b"describe"  # The input to which an app answers with its description.
 
-_decode = json.JSONDecoder().raw_decode
-_encode = json.JSONEncoder(
-    allow_nan=False, check_circular=False, ensure_ascii=False, separators=(",", ":")
-).encode
+# The C functions behind the json module. Its own wrappers would set them up anew for each use,
+# which takes longer than a small document does.
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+_chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
+_WARM_UP_CALLS = 20
 
 
 class _Stopped(BaseException):
@@ -22,7 +27,7 @@ class _Stopped(BaseException):
 
 def _as_bytes(value: object) -> bytes:
     # Half a surrogate pair is passed on as its escape, for the server to refuse.
-    return _encode(value).encode(errors="backslashreplace")
+    return "".join(_chunks(value, 0)).encode(errors="backslashreplace")
 
 
 def serve(module: ModuleType, ask_server: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
@@ -31,17 +36,23 @@ def serve(module: ModuleType, ask_server: Callable[[bytes], bytes]) -> Callable[
     if len(apps) != 1:
         raise Mistake("It must have one app, as in: app = App().")
     (app,) = apps.values()
+    run = _runner(app, ask_server)
+    _warm_up()
+    return run
+
+
+def _runner(app: App, ask_server: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
     description = _as_bytes(app._describe())
 
     def ask(question: list[Any]) -> Any:
         if not (answer := ask_server(_as_bytes(question))):
             raise _Stopped
-        return _decode(answer.decode())[0]
+        return _scan(answer.decode(), 0)[0]
 
     def run(input: bytes) -> bytes:
         if input == DESCRIBE:
             return description
-        call = _decode(input.decode())[0]
+        call = _scan(input.decode(), 0)[0]
         if (function := app._functions.get(name := call["context"]["function"])) is None:
             raise Mistake(f"The app has no function named {name}.")
         tx = function._context(call["context"], ask)
@@ -51,3 +62,29 @@ def serve(module: ModuleType, ask_server: Callable[[bytes], bytes]) -> Callable[
             return b""
 
     return run
+
+
+def _warm_up() -> None:
+    """CPython rewrites code to suit it once it has run a few times. Every call starts from the
+    memory that the load leaves, so unless that happens here, each call pays for it again."""
+    app = App()
+
+    @dataclass
+    class Sample:
+        name: str
+        counts: list[int]
+
+    samples = app.datastore("samples", Sample)
+
+    @app.mutation(internal=True)
+    def sample(tx: Tx, key: str) -> Sample:
+        found = tx.get(samples, key) or Sample("", [])
+        tx.get_many(samples, ["other"])
+        tx.insert(samples, str(tx.next_number(samples)), found)
+        tx.put(samples, key, found)
+        tx.delete(samples, "other")
+        return found
+
+    run = _runner(app, lambda asked: b"1" if b"counter" in asked else b'[{"name":"","counts":[1]}]')
+    for _ in range(_WARM_UP_CALLS):
+        run(b'{"arguments":{"key":"k"},"context":{"function":"sample"}}')

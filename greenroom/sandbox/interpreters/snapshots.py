@@ -18,6 +18,8 @@ from greenroom.sandbox.native import Machine
 
 # Each mapping makes the list of written pages slower to read, so a short region is cheaper to copy.
 _WORTH_MAPPING = re.compile(b"\x01{16,}")
+# A large load changes pages all over the heap. With the few between them, they make such a region.
+_WORTH_JOINING = re.compile(b"\x01(?:\x00{0,12}\x01){15,}")
 # A region adds up to four mappings to the 65,000 or so that Linux allows a process.
 _MOST_MAPPED_REGIONS = 32
 
@@ -30,6 +32,10 @@ def _xor(one: memoryview, other: memoryview) -> bytes:
 
 def _all_pages(machine: Machine) -> Pages:
     return b"\x01" * (machine.memory_bytes // PAGE)
+
+
+def _joined(pages: Pages) -> Pages:
+    return _WORTH_JOINING.sub(lambda run: b"\x01" * len(run[0]), pages)
 
 
 def _regions_to_map(pages: Pages) -> list[slice]:
@@ -51,7 +57,7 @@ class Snapshot:
                 if is_written:
                     span = slice(page * PAGE, (page + 1) * PAGE)
                     changed[page] = bytes(memory[span]) != (bytes(original[span]) or bytes(PAGE))
-            self.pages: Pages = bytes(changed)
+            self.pages = _joined(bytes(changed)) if written else bytes(changed)
             differences = [_xor(memory[span], original[span]) for span in spans(self.pages)]
         self.compressed = zlib.compress(b"".join(differences), 4)  # Higher levels gain under 1%.
         self.regions_to_map = _regions_to_map(self.pages) if written else []
