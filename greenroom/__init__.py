@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from greenroom.app import Refuse
     from greenroom.client import AsyncClient, Client, connect, connect_async
     from greenroom.manifests import read_manifest
+    from greenroom.runtime.apps.results import RunFailed
     from greenroom.runtime.paging import Page
     from greenroom.runtime.records import Record
     from greenroom.runtime.transactions.tools import ToolCall
@@ -25,6 +26,7 @@ __all__ = [
     "Page",
     "Record",
     "Refuse",
+    "RunFailed",
     "Runtime",
     "ToolCall",
     "connect",
@@ -42,6 +44,7 @@ _HOMES = {
     "Page": "greenroom.runtime.paging",
     "Record": "greenroom.runtime.transactions.datastores",
     "Refuse": "greenroom.app",
+    "RunFailed": "greenroom.runtime.apps.results",
     "Runtime": "greenroom.actors.runtime",
     "ToolCall": "greenroom.runtime.transactions.tools",
     "connect": "greenroom.client",

@@ -42,7 +42,8 @@ def _time_option(flag: str) -> Callable[[F], F]:
 
 @click.command()
 @click.argument("function", required=False)
-@option("--failed", is_flag=True, help="Only those that failed.")
+@option("--failed", is_flag=True, help="Only those that failed. A refusal is no failure.")
+@option("--refused", is_flag=True, help="Only those that the function refused.")
 @option("--subject", metavar="ID", help="Only this person's.")
 @_time_option("--since")
 @_time_option("--until")
@@ -52,7 +53,14 @@ def _time_option(flag: str) -> Callable[[F], F]:
 @key_option
 @json_option
 def calls(
-    failed: bool, follow: bool, url: str, key: str | None, most: int, as_json: bool, **filters: Any
+    failed: bool,
+    refused: bool,
+    follow: bool,
+    url: str,
+    key: str | None,
+    most: int,
+    as_json: bool,
+    **filters: Any,
 ) -> None:
     """List the calls in the journal, newest first. With --json, one on each line."""
     import trio
@@ -61,7 +69,8 @@ def calls(
 
     if follow and filters["until"]:
         raise click.UsageError("Give --follow or --until, not both.")
-    filters["status"] = "failed" if failed else None
+    if failed or refused:
+        filters |= {"status": "failed", "refused": None if failed and refused else refused}
     trio.run(list_calls, url, key, filters, most, follow, as_json)
 
 

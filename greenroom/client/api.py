@@ -451,7 +451,7 @@ class Workspaces(Part[Mode]):
 
 class Handle(Part[Mode]):
     call = Method(lambda: handle.Handle.call, composed.call)
-    run = Method(lambda: handle.Handle.run, composed.run)
+    run = composed.RunMethod(lambda: handle.Handle.run, composed.run)
     whoami = Method(
         lambda: handle.Handle.whoami, Endpoint("POST /api/v2/whoami", Identity, repeatable=True)
     )

@@ -1,10 +1,10 @@
 """The handle's methods that have no route, and are made of others."""
 
-from collections.abc import AsyncGenerator, Callable
-from typing import Any, NoReturn, TypeVar
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, overload
 
 from greenroom.app import Bound
-from greenroom.client.parts import Part, awaited
+from greenroom.client.parts import Awaiting, Blocking, Method, Part, awaited
 from greenroom.runtime.apps.results import R, returned_by, tool_and_arguments
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.effects.events import IDLE_PAUSE, LONGEST_WAIT, Event
@@ -29,6 +29,28 @@ async def call(
 async def run(handle: Part[Any], /, call: Bound[Any, R], **options: Any) -> R:
     name, arguments = tool_and_arguments(call)
     return returned_by(call, await awaited(handle).call(name, arguments, **options))
+
+
+class _BlockingRun(Protocol):
+    def __call__(self, call: Bound[Any, R], *, idempotency_key: str | None = None) -> R: ...
+
+
+class _AwaitedRun(Protocol):
+    def __call__(
+        self, call: Bound[Any, R], *, idempotency_key: str | None = None
+    ) -> Coroutine[Any, Any, R]: ...
+
+
+class RunMethod(Method[..., Any]):
+    """The result of `run` has the type of its argument's, which a plain `Method` cannot say."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, part: Part[Blocking], owner: type) -> _BlockingRun: ...
+        @overload
+        def __get__(self, part: Part[Awaiting], owner: type) -> _AwaitedRun: ...
+        def __get__(self, part: Part[Any] | None, owner: type) -> Any: ...
 
 
 async def deploy(

@@ -115,6 +115,10 @@ class Refusal:
     code: str
     message: str
 
+    @property
+    def summary(self) -> str:
+        return f"refused ({self.code}): {self.message}"
+
     def as_failure(self) -> CallFailed:
         if not re.fullmatch(r"[\w.:-]{1,64}", self.code) or "\0" in self.message:
             text = "refused with a code that is no word, or a message with a NUL character"

@@ -43,12 +43,13 @@ SLOW = {
     "Functions.replay",
     "Functions.update",
 }
-COMPOSED = {"Functions.deploy", "Handle.call", "Handle.run", "Tasks.wait"}
+COMPOSED = {"Functions.deploy", "Handle.call", "Tasks.wait"}
 SPELT_OUT = {
     "Chat.streaming": "composed.streaming",
     "Events.follow": "Stream(composed.follow)",
     "Export.write": "Method(lambda: irregular.write_export, irregular.write_export)",
     "Handle.for_person": None,  # Each kind of client has it.
+    "Handle.run": "composed.RunMethod(lambda: handle.Handle.run, composed.run)",
 }
 EMBEDDED_ONLY = {
     "Accounts.any_exist",

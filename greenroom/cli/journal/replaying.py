@@ -35,6 +35,8 @@ def _show(replay: Replay, version: int) -> None:
         outcomes = call.before, call.after
         has_failure = any(isinstance(outcome, str) for outcome in outcomes)
         before, after = map(_in_brief if has_failure else _in_full, outcomes)
+        before = [call.refusal_before.summary] if call.refusal_before else before
+        after = [call.refusal_after.summary] if call.refusal_after else after
         titles = f"{call.id} as it ran", f"{call.id} on version {version}"
         for line in difflib.unified_diff(before, after, *titles, lineterm=""):
             click.secho(harmless(line), fg=_COLOURS.get(line[0]))

@@ -63,6 +63,7 @@ def usage_order(total: UsageTotal) -> str:
 class CallTotals(Struct, frozen=True):
     calls: int
     failures: dict[str, int]  # By error code, the most frequent first.
+    refusals: int
     mean_fuel: int
     most_fuel: int
 
@@ -75,9 +76,10 @@ def total_calls(details: Iterable[str]) -> dict[str, CallTotals]:
     totals = {}
     for name, calls in by_name.items():
         failures = Counter(call["outcome"] for call in calls if call["outcome"] != "succeeded")
+        refusals = failures.pop("refused", 0)
         fuel = [call["fuel_used"] for call in calls if call["fuel_used"]] or [0]
         totals[name] = CallTotals(
-            len(calls), dict(failures.most_common()), sum(fuel) // len(fuel), max(fuel)
+            len(calls), dict(failures.most_common()), refusals, sum(fuel) // len(fuel), max(fuel)
         )
     return totals
 

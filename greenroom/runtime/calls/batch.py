@@ -114,6 +114,8 @@ class _DirectWrite(Job[A]):
         if isinstance(output, NotYet):
             return output
         if isinstance(output, CallFailed):
+            if output.refusal:
+                raise refusal(f"said: {output.refusal.message}")
             # Its arguments hold the stored record, which the caller may not be allowed to read.
             quotes_record = previous and output.code == "invalid_arguments"
             public = f"{output.reason}." if quotes_record else output.text

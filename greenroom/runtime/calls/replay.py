@@ -8,6 +8,7 @@ records. It cannot be told of a record, counter or query that the call did not r
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from greenroom.runtime.access.callers import Caller
@@ -95,8 +96,9 @@ def difference_in(
 ) -> Difference | None:
     before = call.run_error or decode(call.output or "")
     after = outcome.code if isinstance(outcome, CallFailed) else decode(outcome.text)
-    is_same = _meaning(before, made_by) == _meaning(after, version)
-    return None if is_same else Difference(call.id, before, after)
+    refusal = outcome.refusal or UNSET if isinstance(outcome, CallFailed) else UNSET
+    is_same = _meaning(before, made_by) == _meaning(after, version) and call.refusal == refusal
+    return None if is_same else Difference(call.id, before, after, call.refusal, refusal)
 
 
 def _rows_in(kept: Kept, version: FunctionPlan, limits: Limits) -> Iterator[tuple[Key, Any]]:

@@ -5,14 +5,17 @@ from typing import Any, Literal, NamedTuple, get_args
 from msgspec import UNSET, DecodeError, Struct, UnsetType
 
 from greenroom.runtime.documents import JsonObject, decode, decode_clean
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import GreenroomError, Refusal
 from greenroom.runtime.limits import KIB, Limits
 
 DOCUMENT_BYTES = 256 * KIB  # If a run's input or its output is larger, neither is kept.
 LOG_BYTES = 8 * KIB  # Of the end of what a run printed.
 
 Status = Literal["succeeded", "failed"]
-STATUSES: tuple[Status, ...] = get_args(Status)
+# A refusal is shown with the status `failed`. It is stored under a status of its own, so that an
+# index finds the few failures among many refusals.
+StoredStatus = Literal["succeeded", "failed", "refused"]
+STATUSES: tuple[StoredStatus, ...] = get_args(StoredStatus)
 
 
 class CallSummary(Struct, frozen=True):
@@ -41,6 +44,7 @@ class KeptCall(CallSummary, frozen=True):
     logs: str
     text: str
     seed: str | UnsetType = UNSET
+    refusal: Refusal | UnsetType = UNSET
 
 
 class StoredCall(CallSummary, frozen=True):
@@ -53,6 +57,11 @@ class StoredCall(CallSummary, frozen=True):
     logs: str
     text: str | None
     seed: str | None
+    refusal_code: str | None
+
+    @property
+    def refusal(self) -> Refusal | UnsetType:
+        return Refusal(self.refusal_code, self.text or "") if self.refusal_code else UNSET
 
     def shown(self, limits: Limits) -> KeptCall:
         input: Any = self.input and decode(self.input)
@@ -64,6 +73,7 @@ class StoredCall(CallSummary, frozen=True):
             logs=self.logs,
             text=self.text or self.output or "",
             seed=self.seed or UNSET,
+            refusal=self.refusal,
         )
 
 
@@ -75,8 +85,8 @@ class JournalRow(NamedTuple):
     function_id: str
     version: int
     at: int
-    status: Status
-    error_code: str | None
+    status: StoredStatus
+    error_code: str | None  # For a refusal, the code that the function gave.
     run_error: str | None  # If the run itself failed. After a good run, an operation still can.
     subject: str | None
     person: str | None  # With whose erasure it goes: the subject, or who caused the timer.
@@ -116,6 +126,8 @@ class Difference(Struct, frozen=True):
     id: str
     before: JsonObject | str
     after: JsonObject | str
+    refusal_before: Refusal | UnsetType = UNSET  # Where that side is `refused`.
+    refusal_after: Refusal | UnsetType = UNSET
 
 
 class Replay(Struct, frozen=True):

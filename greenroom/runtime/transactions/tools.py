@@ -132,6 +132,11 @@ class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
         return ToolCall(new_id("call"), name, version, "failed", error.message, error.code)
 
     @property
+    def outcome(self) -> Literal["succeeded", "failed", "refused"]:
+        """Like `status`, but it tells a function's own no from a failure."""
+        return "refused" if self.refusal else self.status
+
+    @property
     def text_for_model(self) -> str:
         return f"Error ({self.error_code}): {self.text}" if self.error_code else self.text
 

@@ -79,6 +79,17 @@
 
   class EmptyCondition extends TypeError {}
 
+  // The host checks that the code is a word.
+  class Refuse extends Error {
+    constructor(code, message) {
+      if (typeof code !== "string" || typeof message !== "string") {
+        throw new TypeError('Give a code and a message, as in call.refuse("sold_out", "None is left.").');
+      }
+      super(message);
+      this.code = code;
+    }
+  }
+
   // An undefined or null is most often a lookup that failed. JSON would drop the one, under a
   // misspelt name too, and the host would take the other for no condition. Of the alternatives
   // listed here, the host itself insists on one.
@@ -148,6 +159,9 @@
       },
       unschedule(datastore, key) {
         call.operations.push({ op: "unschedule", datastore, key });
+      },
+      refuse(code, message) {
+        throw new Refuse(code, message);
       },
     };
     return call;
@@ -255,6 +269,9 @@
   function report(error, otherHint = null) {
     if (error instanceof InternalError && /^(out of memory|string too long)$/.test(error.message)) {
       return "M";
+    }
+    if (error instanceof Refuse) {
+      return "F" + stringify({ code: error.code, message: String(error.message).toWellFormed() });
     }
     const isError = error instanceof Error;
     const text = (value, most) => String(value).slice(0, most).toWellFormed();

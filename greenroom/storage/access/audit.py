@@ -49,7 +49,7 @@ class AuditFilter(NamedTuple):
     key_id: str | None = None
     call_id: str | None = None
     name: str | None = None
-    outcome: str | None = None  # Also "failed", for every error code.
+    outcome: str | None = None  # Also "failed", for every error code but "refused".
 
     @property
     def is_search(self) -> bool:
@@ -73,6 +73,7 @@ class AuditFilter(NamedTuple):
             name=_member("name", self.name),
             outcome='"outcome":' if has_failed else _member("outcome", self.outcome),
             other_outcome=_member("outcome", "succeeded" if has_failed else None),
+            refusal=_member("outcome", "refused" if has_failed else None),
             **ids,
             limit=limit,
         )

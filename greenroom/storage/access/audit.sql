@@ -11,6 +11,7 @@ WHERE workspace_id = :workspace_id
   AND replace(detail, :name, '') <> detail -- optional
   AND replace(detail, :outcome, '') <> detail -- optional
   AND replace(detail, :other_outcome, '') = detail -- optional
+  AND replace(detail, :refusal, '') = detail -- optional
   AND id IN (SELECT id FROM ROWS(:ids; id TEXT) AS given) -- optional
   AND id >= :earliest -- optional
   AND id < :before -- optional

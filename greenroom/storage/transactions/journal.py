@@ -1,7 +1,7 @@
 """Reading the journal, and removing from it. Only a wave's commit adds to it.
 
 Every index has the status before the time. So a page of one status is one range, however rare that
-status is, and a page of both is two ranges, merged.
+status is, and a page of several is their ranges, merged.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,13 @@ from typing import NamedTuple
 
 from greenroom.runtime.ids import DAY_MS, new_token
 from greenroom.runtime.paging import foreign_cursor, number_in
-from greenroom.runtime.transactions.journal import STATUSES, CallSummary, Status, StoredCall
+from greenroom.runtime.transactions.journal import (
+    STATUSES,
+    CallSummary,
+    Status,
+    StoredCall,
+    StoredStatus,
+)
 from greenroom.storage.cleanups import Cleanup, find_cleanups
 from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database, Reader, Transaction
@@ -26,6 +32,12 @@ class CallFilter(NamedTuple):
     subject: str | None = None
     since: int | None = None
     until: int | None = None
+    refused: bool | None = None
+
+    def admits(self, stored: StoredStatus) -> bool:
+        is_refusal = stored == "refused"
+        shown = "failed" if is_refusal else stored
+        return self.status in (None, shown) and self.refused in (None, is_refusal)
 
 
 def position_of_call(call: CallSummary) -> str:
@@ -43,7 +55,7 @@ async def list_calls(
         ends.append((number_in(time, digits=15), id))
     end_at, end_id = min(ends, default=(None, None))
     found: list[CallSummary] = []
-    for status in [wanted.status] if wanted.status else STATUSES:
+    for status in filter(wanted.admits, STATUSES):
         query = SQL.list(
             workspace_id=wanted.workspace_id,
             status=status,
@@ -109,7 +121,7 @@ async def expiring_calls(database: Database, now: int) -> list[Removal]:
     ]
 
 
-def _removal(workspace_id: str, function_id: str, status: Status, until: int) -> Removal:
+def _removal(workspace_id: str, function_id: str, status: StoredStatus, until: int) -> Removal:
     return Removal(
         SQL.remove, workspace_id=workspace_id, function_id=function_id, status=status, until=until
     )

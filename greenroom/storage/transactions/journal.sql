@@ -1,11 +1,13 @@
 -- name: list
 -- Each of the first three optional lines opens the way to one index. The fourth is kept off its own.
 -- The last condition hides what is due to be removed, and the calls of a deleted function.
-SELECT id, version, at, status, error_code, subject, key_id, request_id, duration_ms, fuel_used,
+SELECT id, version, at, subject, key_id, request_id, duration_ms, fuel_used,
+       CASE j.status WHEN 'refused' THEN 'failed' ELSE j.status END AS status,
+       CASE j.status WHEN 'refused' THEN 'refused' ELSE j.error_code END AS error_code,
        (SELECT name FROM functions f
         WHERE (f.workspace_id, f.id) = (j.workspace_id, j.function_id)) AS function
 FROM journal j
-WHERE workspace_id = :workspace_id AND status = :status
+WHERE workspace_id = :workspace_id AND j.status = :status
   AND function_id <> '' AND :is_of_all -- optional
   AND function_id = :function_id -- optional
   AND person = :subject AND subject IS NOT NULL -- optional
@@ -17,7 +19,11 @@ WHERE workspace_id = :workspace_id AND status = :status
 ORDER BY at DESC, id DESC LIMIT :limit;
 
 -- name: get
-SELECT j.*, f.name AS function
+SELECT j.id, j.version, j.at, j.subject, j.key_id, j.request_id, j.duration_ms, j.fuel_used,
+       j.run_error, j.arguments, j.input, j.output, j.logs, j.text, j.seed, f.name AS function,
+       CASE j.status WHEN 'refused' THEN 'failed' ELSE j.status END AS status,
+       CASE j.status WHEN 'refused' THEN 'refused' ELSE j.error_code END AS error_code,
+       CASE j.status WHEN 'refused' THEN j.error_code END AS refusal_code
 FROM journal j JOIN functions f ON (f.workspace_id, f.id) = (j.workspace_id, j.function_id)
 WHERE j.workspace_id = :workspace_id AND j.id = :id
   AND f.journal_days > 0 AND :now - j.at < CAST(f.journal_days AS BIGINT) * 86400000;

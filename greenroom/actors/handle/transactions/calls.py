@@ -25,19 +25,23 @@ class Calls(Service):
         *,
         function: Name | None = None,
         status: Status | None = None,
+        refused: bool | None = None,
         subject: Identifier | None = None,
         since: Timestamp | None = None,
         until: Timestamp | None = None,
         limit: PageSize = DEFAULT_PAGE_SIZE,
         cursor: str | None = None,
     ) -> Page[CallSummary]:
-        """Lists the calls of the functions that have `journal_days`, newest first."""
+        """Lists the calls of the functions that have `journal_days`, newest first.
+
+        A refusal has the status `failed`. `refused` leaves refusals out, or lists only them.
+        """
         core, workspace_id = self._core, self._workspace_id
         found = await find_function(core.database, workspace_id, function) if function else None
         if function and not found:
             return Page([])
         function_id = found[0].id if found else None
-        wanted = CallFilter(workspace_id, function_id, status, subject, since, until)
+        wanted = CallFilter(workspace_id, function_id, status, subject, since, until, refused)
         # As a report, since it reads past any calls that are still being removed.
         fetch = partial(list_calls, self._reports(), wanted, core.clock.now_ms())
         return await paged(fetch, position_of_call, limit, cursor)

@@ -35,6 +35,8 @@ interface Call<Arguments = Record<string, any>, Reads = Record<string, any>> {
   ): void;
   /** Cancels what is scheduled under the key. */
   unschedule(datastore: string, key: string): void;
+  /** Throws, to end the call with nothing written. The caller gets the code, such as "sold_out", and the message. */
+  refuse(code: string, message: string): never;
 }
 
 /** What a read gives for a record that is there. For one that is not, it gives null. */
