@@ -23,14 +23,15 @@ CONFIRM = {"type": "function", "function": {"name": "confirm", "parameters": {"t
 
 
 @asynccontextmanager
-async def shop_with(database_url, script):
+async def shop_with(database_url, script, *, set_up=True):
     async with (
         scripted_upstream(script) as upstream,
         open_in(database_url, settings={"model_url": upstream.url, "model": "small"}) as runtime,
         serving(runtime) as url,
     ):
         keys, shop = await runtime.init(), await runtime.workspace("default")
-        await shop_assistant.set_up(shop)
+        if set_up:
+            await shop_assistant.set_up(shop)
         async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=keys.api_key) as official:
             yield SimpleNamespace(
                 create=official.chat.completions.create,

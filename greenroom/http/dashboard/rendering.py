@@ -15,6 +15,7 @@ from greenroom.http.dashboard.display.wording import (
     in_plain_words,
 )
 from greenroom.runtime.documents import as_text, decode
+from greenroom.runtime.schemas.shortcut import APP_MARK
 
 
 def render(template: str, values: Mapping[str, Any]) -> bytes:
@@ -68,3 +69,4 @@ _TEMPLATES.filters |= {
     "instant": instant,
     "grouped": "{:,}".format,
 }
+_TEMPLATES.tests["apps_datastore"] = lambda datastore: APP_MARK in (datastore.schema or ())

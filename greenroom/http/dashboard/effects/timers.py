@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from greenroom.http.dashboard.page import WORKSPACE, Page
-from greenroom.http.dashboard.visit import Visit
+from greenroom.http.dashboard.visit import Visit, first_pages
 from greenroom.http.replies import Reply
 from greenroom.runtime.effects.schedules import Status
 from greenroom.runtime.errors import GreenroomError
@@ -15,7 +15,10 @@ async def browse(visit: Visit) -> Reply:
     asked = visit.asked("status") or ("failed" if has_failed else "pending")
     status: Status = "failed" if asked == "failed" else "pending"
     page = await schedules.list(status=status, function=function, cursor=visit.asked("cursor"))
-    return await visit.show("effects/timers.html", page=page, status=status, has_failed=has_failed)
+    of_app = {each.name for each in await first_pages(visit.admin.functions.list) if each.app}
+    return await visit.show(
+        "effects/timers.html", page=page, status=status, has_failed=has_failed, of_app=of_app
+    )
 
 
 async def retry(visit: Visit) -> Reply:

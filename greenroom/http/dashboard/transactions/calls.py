@@ -41,7 +41,12 @@ async def browse(visit: Visit) -> Reply:
                 event="function.called", name=name, outcome=visit.asked("status"), **filters
             )
         else:
-            filters |= {"status": visit.asked("status"), "subject": visit.asked("subject")}
+            status = visit.asked("status")
+            filters |= {
+                "status": "failed" if status == "refused" else status,
+                "refused": status == "refused" if status else None,
+                "subject": visit.asked("subject"),
+            }
             page = await visit.admin.calls.list(function=name, **filters)
     except GreenroomError as error:  # It is shown with the filters, which can then be mended.
         visit.error = error

@@ -19,7 +19,8 @@ _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [
 async def trial(visit: Visit, call: ToolCall | None = None, is_real: bool = False) -> Reply:
     function = await visit.admin.functions.get(visit.path["id"])
     number = visit.typed_number("version") or visit.asked_number("version")
-    version = await version_of(visit, function, number)
+    # Only the live version of an app's function can be called.
+    version = await version_of(visit, function, None if function.app else number)
     arguments, subject = _blank_arguments(version.parameters), visit.typed("subject")
     if id := visit.asked("call"):
         kept = await visit.admin.calls.get(id)
@@ -47,7 +48,7 @@ async def call(visit: Visit, *, is_real: bool) -> Reply:
         raise GreenroomError("version_conflict", f"{problem} Nothing was done.")
     caller = visit.admin
     if subject := visit.typed("subject"):
-        if version != function.live_version:
+        if version not in (None, function.live_version):
             problem = f"A person can call only the live version, which is {function.live_version}."
             raise invalid(None, problem)
         caller, version = caller.for_person(subject), None
