@@ -145,8 +145,8 @@ async def test_schemas_survive_each_format_and_mcp_calls_work(app, shop, url, ke
         {tool["name"]: tool["input_schema"] for tool in for_anthropic},
     ):
         assert schemas["function__left"]["properties"]["sku"]["description"] == "The product's key."
-        assert "$ref" not in json.dumps(schema := schemas["function__echo"])
-        fits = jsonschema.Draft202012Validator(schema).is_valid
+        assert "$ref" not in json.dumps(schemas["function__echo"])
+        fits = jsonschema.Draft202012Validator(schemas["function__echo"]).is_valid
         assert fits({"parcel": PARCEL, "spare": None}) and not fits({})
         for slip in ({"speed": "soon"}, {"size": [1]}, {"contents": [MUG | {"left": -1}]}):
             assert not fits({"parcel": PARCEL | slip}), slip

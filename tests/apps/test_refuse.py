@@ -18,6 +18,7 @@ REFUSING = {
     "javascript": [
         "call.refuse('sold_out', 'None is left.');",
         "const { refuse } = call; await null; refuse('sold_out', 'None is left.');",
+        "(async () => { await null; call.refuse('sold_out', 'None is left.'); })(); return {};",
     ],
 }
 MISUSING = {

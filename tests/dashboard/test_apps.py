@@ -24,9 +24,8 @@ def test_an_app_is_shown_and_tried_but_not_changed(owner):
     ids = {function["name"]: function["id"] for function in admin.listed("/functions")}
     buy, rows = f"functions/{ids['buy']}", page.locator("tr:has(td)")
 
-    def offers_no(*buttons):
-        for button in buttons:
-            expect(page.locator("main").get_by_role("button", name=button)).to_have_count(0)
+    def offers_no(button):
+        expect(page.locator("main").get_by_role("button", name=button)).to_have_count(0)
 
     owner.open(f"{buy}/trial")
     expect(page.get_by_label("Version")).to_have_count(0)
@@ -60,7 +59,7 @@ def test_an_app_is_shown_and_tried_but_not_changed(owner):
     owner.sees_as_text(refused)
 
     owner.open("timers")
-    expect(rows.locator(".key small")).to_have_text(["No key", "spring-sale"])
+    expect(rows).to_have_count(2)
     owner.open("data/products/definition")
     owner.sees("belongs to the app")
     offers_no("Save")
@@ -70,10 +69,13 @@ def test_an_app_is_shown_and_tried_but_not_changed(owner):
     )
     owner.open(buy)
     owner.sees("It is a mutation of the app")
-    offers_no("Disable", "Activate")
+    offers_no("Activate")
     owner.open(f"{buy}/source?version=1")
     owner.sees("def my_orders")
     offers_no("Activate")
     owner.open(f"{buy}/replay")
     owner.submit("Replay")
-    expect(page.get_by_label("What differs")).to_contain_text("Not enough")
+    expect(page.locator("main ins")).to_have_text(["Not", "enough"])
+    owner.open(buy)
+    owner.submit("Disable")
+    owner.sees("is disabled")

@@ -38,7 +38,7 @@ class Console(logging.Handler):
     def show_call(self, call: Call, answer: ToolCall) -> None:
         person, run = call.context.caller.person, call.invocation.used
         notes = [
-            answer.error_code or "ok",
+            f"refused ({answer.refusal.code})" if answer.refusal else answer.error_code or "ok",
             *([f"for {harmless(person)}"] if person else ()),
             *(["dry run"] if call.dry_run else ()),
             *(["repeated"] if answer.idempotent_replay else ["cached"] if answer.cached else ()),
@@ -50,7 +50,7 @@ class Console(logging.Handler):
         lines = [f"{time.strftime('%H:%M:%S')} {title}: {', '.join(notes)}"]
         lines += (f"    | {line}" for line in logs)
         lines += (f"    {line}" for line in outcome.splitlines())
-        self.say("\n".join(lines), "red" if answer.error_code else None)
+        self.say("\n".join(lines), "red" if answer.outcome == "failed" else None)
 
     async def run(self) -> None:
         try:

@@ -1,0 +1,34 @@
+"""A type checker knows what `run` gives, on each kind of client."""
+
+import subprocess
+import sys
+
+PROGRAM = """
+from typing import assert_type
+
+import greenroom
+from greenroom.app import App, ReadTx
+
+app = App()
+
+@app.query()
+def skus(tx: ReadTx) -> list[str]:
+    return []
+
+def blocking(shop: greenroom.Client) -> None:
+    assert_type(shop.run(skus.bind()), list[str])
+    assert_type(shop.for_person("ann").run(skus.bind(), idempotency_key="k"), list[str])
+    shop.run(skus)  # type: ignore[arg-type]
+
+async def awaiting(shop: greenroom.AsyncClient, handle: greenroom.Handle) -> None:
+    assert_type(await shop.run(skus.bind()), list[str])
+    assert_type(await shop.for_person("ann").run(skus.bind()), list[str])
+    assert_type(await handle.run(skus.bind()), list[str])
+"""
+
+
+def test_run_has_the_type_of_the_functions_result(tmp_path):
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    command = [sys.executable, "-m", "mypy", "--strict", program]
+    checked = subprocess.run(command, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
