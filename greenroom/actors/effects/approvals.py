@@ -16,6 +16,7 @@ from greenroom.actors.engine.dispatcher import Dispatcher, until_current
 from greenroom.actors.engine.resources import WaveResources
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.calls.asking import can_ask
 from greenroom.runtime.calls.deciding import Approved, ApproveJob, LapseJob, RejectJob
 from greenroom.runtime.effects.approvals import (
     Status,
@@ -72,9 +73,9 @@ class Approver:
             request = await self._as_shown(owner, id, revision)
             name, datastore = request.function, request.datastore
             plan = await self._definitions.for_stored_call(owner.workspace_id, name, datastore)
-            # A cached plan can be of a version without a rule, or of a deleted function's.
+            # A cached plan can be of a version that cannot ask, or of a deleted function's.
             found = plan.functions[name]
-            if not (found and found.approval and found.function.id == request.function_id):
+            if not (found and can_ask(found.function) and found.function.id == request.function_id):
                 plan.is_outdated = True
                 return NotYet.OUTDATED
             job = ApproveJob(self._context(owner), plan, request, reason)

@@ -1,6 +1,6 @@
 """Handing the requests that wait for approval over to a function's new live version.
 
-A request carries over if the new version has a rule, takes its arguments and admits its caller.
+A request carries over if the new version can ask, takes its arguments and admits its caller.
 The others are cancelled, in the transaction that makes the version live.
 
 Judging a request means reading its arguments, and a thousand requests can hold a gigabyte. But
@@ -22,6 +22,7 @@ from greenroom.actors.transactions.checks import (
     CheckResources,
 )
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.calls.asking import can_ask
 from greenroom.runtime.documents import decode
 from greenroom.runtime.effects.approvals import StoredApproval, call_fingerprint
 from greenroom.runtime.paging import Page, within_bytes
@@ -67,7 +68,7 @@ class Handover:
         version = live.version if live else 0
         where = {"workspace_id": self._workspace_id, "id": function_id, "version": version}
         sizes = {row[0]: row[1] for row in await reader.rows(SQL.left_behind(**where))}
-        if live is None or not (live.enabled and live.approval):
+        if live is None or not (live.enabled and can_ask(live)):
             return dict.fromkeys(sizes)
         known = self._verdicts.setdefault((function_id, version), {})
         is_locked = isinstance(reader, Transaction)
@@ -98,7 +99,11 @@ class Handover:
 
     def _verdict(self, request: StoredApproval, live: Function, parameters: Schema) -> str | None:
         caller = request.asker.beside(self._admin)
-        if not live.admits(caller) or parameters.violation(decode(request.arguments)):
+        if parameters.violation(decode(request.arguments)):
+            return None
+        if request.timer:
+            return request.fingerprint if live.internal else None
+        if not live.admits(caller) or (live.internal and not caller.is_full_admin):
             return None
         return call_fingerprint(caller, live.id, live.version, request.arguments.encode())
 
@@ -107,7 +112,9 @@ def _warning(name: str, count: int, live: Function | None) -> str:
     calls = "1 call" if count == 1 else f"{count:,} calls"
     if live is None:
         cause = "Deleting it drops"
-    elif live.approval is None:
+    elif live.app and not can_ask(live):
+        cause = "Its new version cannot write, which cancels"
+    elif not can_ask(live):
         cause = "Its new version has no approval rule, which cancels"
     else:
         cause = "Its new version refuses their arguments or their callers, which cancels"

@@ -212,10 +212,11 @@ class Timers:
 
     def _observe(self, job: TimerJob, answer: ToolCall) -> None:
         self._resources.observe(job.call, answer, answer.duration_ms / 1000)
-        self._metrics.timer_runs.labels(answer.outcome).inc()
+        outcome = "waiting" if answer.approval_id else answer.outcome
+        self._metrics.timer_runs.labels(outcome).inc()
         name, schedule = job.call.function.name, job.timer.schedule
         self._metrics.timer_lateness.observe(max(self._clock.now_ms() - schedule.at, 0) / 1000)
-        if answer.outcome == "failed":
+        if outcome == "failed":
             attempt = schedule.attempts + 1
             message = "The timer %s of %r failed in attempt %d: %s."
             log.warning(message, schedule.id, name, attempt, answer.error_code)

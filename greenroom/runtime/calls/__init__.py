@@ -2,6 +2,7 @@
 
 requested.py   a caller's call: idempotency, run, apply, approval, record
 timers.py      a timer's run
+asking.py      the request that either makes when its run needs approval
 deciding.py    approving, rejecting and ending a request for approval
 batch.py       direct writes, with their write functions
 replay.py      a version on the input of a kept call

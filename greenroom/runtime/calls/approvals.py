@@ -18,8 +18,10 @@ from greenroom.runtime.effects.approvals import (
     NewRequestKey,
     Status,
     StoredApproval,
+    timer_fingerprint,
 )
 from greenroom.runtime.effects.events import DECIDED, REQUESTED, StoredEvent
+from greenroom.runtime.effects.schedules import ScheduleState
 from greenroom.runtime.engine.job import Footprint
 from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed
@@ -58,10 +60,11 @@ class Requests:
         """A request is ended before it is called expired. Or an approval that another server has
         under way could still commit, after this caller has asked anew."""
         request = self.get(binding.approval_id)
+        is_overdue = request and request.status == "pending" and self._is_overdue(request)
         # A job that does not write the request's datastore cannot emit its event. It leaves the
         # ending to the background task, and answers that the request waits.
-        can_end = request and request.datastore in self._plan.written
-        if request and can_end and request.status == "pending" and self._is_overdue(request):
+        can_end = request and is_overdue and request.datastore in self._plan.written
+        if request and can_end and self._tx.uses(request.datastore):
             request = self.end_overdue(request)
         return answer_of(binding, request)
 
@@ -80,10 +83,11 @@ class Requests:
             f"it needs approval, and {full}",
         )
 
-    def add(self, request: StoredApproval) -> None:
+    def add(self, request: StoredApproval, person: str | None) -> None:
+        """`person` has made the call, or caused its timer."""
         if self._added(request.fingerprint) is None:
             self._tx.put(NewRequestKey(request.fingerprint), request)
-        for count in _counts(request.person):
+        for count in _counts(person):
             self._tx.put(count, (self._read(count) or 0) + 1)
         self._store(request, "approval.requested")
         self._emit(request, REQUESTED)
@@ -113,10 +117,27 @@ class Requests:
         )
         self._store(ended, "approval.decided")
         self._emit(ended, DECIDED)
+        self.remove_timer(request)
         return ended
 
     def end_overdue(self, request: StoredApproval) -> StoredApproval:
         return self.end(request, "expired" if request.status == "pending" else request.status)
+
+    def remove_timer(self, request: StoredApproval) -> ScheduleState | None:
+        """Returns the timer that waited for this request, if it was still there."""
+        timer, tx = request.timer, self._tx
+        if not (timer and timer.place and self._plan.datastores.get(request.datastore)):
+            return None
+        state: ScheduleState | None = tx.get(timer.place) if tx.fetch([timer.place]) else None
+        if state is None or state.id != timer.id:
+            return None
+        tx.put(timer.place, None)  # One that waits is in no backlog, so no count changes.
+        return state
+
+    def cancel_for_timer(self, schedule_id: str) -> None:
+        """For a waiting timer that the job has removed or replaced."""
+        if request := self.waiting(timer_fingerprint(schedule_id)):
+            self.end(request, "cancelled")
 
     def _added(self, fingerprint: str) -> StoredApproval | None:
         added: StoredApproval | None = self._tx.note(NewRequestKey(fingerprint))

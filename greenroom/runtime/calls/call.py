@@ -1,6 +1,7 @@
 """One call of a function, whoever made it: its run, its operations, and what is recorded of it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from msgspec import UNSET, Struct
 
@@ -14,6 +15,7 @@ from greenroom.runtime.access.audit import (
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
 from greenroom.runtime.calls.app_invocation import AppInvocation
+from greenroom.runtime.calls.approvals import Requests
 from greenroom.runtime.calls.invocation import Invocation, Output
 from greenroom.runtime.documents import JsonObject, as_text
 from greenroom.runtime.engine.outcomes import NotYet
@@ -77,6 +79,11 @@ class Call:
         person = caller.person if function.runs_as == "caller" else None
         self._visibility = Visibility(caller.policy, person, plan.missing)
 
+    @cached_property
+    def approval_id(self) -> str:
+        """Of the request that it makes if it needs approval."""
+        return new_id("apr")
+
     def attempt(self, tx: Transaction) -> Applied | CallFailed | NotYet:
         """Reads, runs, and applies the operations."""
         try:
@@ -89,8 +96,6 @@ class Call:
             return output
         if not self.function.nests_result:
             return Applied(output, output.text)
-        if output.approval:
-            return CallFailed("executor_failed", "This call cannot ask for approval.")
         if self.function.app and not self._uses_all_written(tx, output):
             return NotYet.OUTDATED
         writer = Writer(
@@ -112,6 +117,8 @@ class Call:
             return _refused(refusal)
         if isinstance(results, NotYet):
             return results
+        for schedule_id in writer.removed_waiting:
+            Requests(tx).cancel_for_timer(schedule_id)
         answer: JsonObject = {"result": output.result}
         if self.function.show_operations:
             answer["operations"] = results

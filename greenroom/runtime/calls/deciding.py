@@ -10,13 +10,16 @@ from msgspec.structs import replace
 
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.calls.approvals import Requests, with_approvals
+from greenroom.runtime.calls.asking import question_of
 from greenroom.runtime.calls.call import Applied, Call
-from greenroom.runtime.documents import as_text, canonical
-from greenroom.runtime.effects.approvals import StoredApproval, require_as_shown
+from greenroom.runtime.calls.timers import is_being_erased
+from greenroom.runtime.documents import canonical
+from greenroom.runtime.effects.approvals import StoredApproval, no_such_approval, require_as_shown
 from greenroom.runtime.engine.job import A, Footprint, Job
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.operations.writer import Cause
 from greenroom.runtime.transactions.plans import Plan
 from greenroom.runtime.transactions.tools import ToolCall
 
@@ -56,30 +59,40 @@ class ApproveJob(_EndingJob[Approved]):
         call, requests = self.call, Requests(tx, by=self._owner)
         call.invocation.used = None
         request = require_as_shown(requests.get(self._agreed.id), self._agreed.revision, tx.now)
+        if request.timer and request.timer.place:
+            if (timer := requests.remove_timer(request)) is None:
+                raise no_such_approval()  # Both are being cleared with their datastore.
+            person = None if is_being_erased(tx, timer.person) else timer.person
+            call.cause = Cause(
+                call.function, call.id, person, request.timer.had_person and not person
+            )
         if isinstance(result := call.attempt(tx), NotYet):
             return result
         changes: dict[str, str | None] = {"seed": call.invocation.seed}
         if isinstance(result, Applied):
-            shown = self._shown(tx, result)
-            if isinstance(shown, CallFailed):
-                result = shown
-            elif not is_as_agreed(shown, request):
-                changes |= {"shown": shown, "operations": as_text(result.output.operations)}
-                why = "it no longer gives what was shown"
-                result = CallFailed("approval_required", f"The call was approved, but {why}.", why)
-        answer = replace(call.record(tx, result), approval_id=request.id)
+            question = question_of(call, result.output, tx.limits, ignores_when=True)
+            if isinstance(question, CallFailed):
+                result = question
+            elif question is None:
+                if result.output.operations:
+                    result = _not_as_agreed("it no longer asks, and would write what was not shown")
+            elif question.by != request.by or not is_as_agreed(question.shown, request):
+                changes |= {
+                    "shown": question.shown,
+                    "by": question.by,
+                    "operations": question.operations,
+                }
+                result = _not_as_agreed("it no longer gives what was shown")
+        occasion = {"schedule_id": request.timer.id} if request.timer else None
+        answer = replace(call.record(tx, result, occasion), approval_id=request.id)
         if answer.error_code is None:
             return Approved(answer, requests.end(request, "approved", self._reason, answer))
         failure = None if "shown" in changes else f"{answer.error_code}: {answer.text}"
         return Approved(answer, requests.revise(request, reason=failure, **changes))
 
-    def _shown(self, tx: Transaction, applied: Applied) -> str | CallFailed:
-        rule = self.call.version.approval
-        assert rule
-        try:
-            return rule.shown(self.call.invocation.document, applied.output.result, tx.limits)
-        except CallFailed as failure:
-            return failure.fresh()
+
+def _not_as_agreed(why: str) -> CallFailed:
+    return CallFailed("approval_required", f"The call was approved, but {why}.", why)
 
 
 def is_as_agreed(shown: str, request: StoredApproval) -> bool:

@@ -5,17 +5,15 @@ from msgspec.structs import replace
 
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.calls.approvals import Requests, with_approvals
+from greenroom.runtime.calls.asking import Question, new_request, question_of, record_request
 from greenroom.runtime.calls.call import Applied, Call
 from greenroom.runtime.calls.idempotency import earlier_answer, keep_answer
 from greenroom.runtime.documents import as_text, decode
-from greenroom.runtime.effects.approvals import Asker, Binding, StoredApproval, call_fingerprint
+from greenroom.runtime.effects.approvals import Binding, StoredApproval, call_fingerprint
 from greenroom.runtime.engine.job import Footprint, Job
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
-from greenroom.runtime.errors import CallFailed
-from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.approval_answers import answer_of, binding_in
-from greenroom.runtime.transactions.approval_rule import ApprovalRule
 from greenroom.runtime.transactions.plans import Plan
 from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
 
@@ -44,9 +42,9 @@ class CallJob(Job[ToolCall]):
         self.is_small = len(arguments) < LOOP_BYTES // 8
         is_keyed = context.answer_key is not None and not dry_run
         self._identity = request_identity(request, arguments) if is_keyed else None
-        self._approval_id = new_id("apr") if self.call.version.approval else ""
 
     def footprint(self) -> Footprint:
+        """An app's function seldom asks, so a wave locks for that only once one has."""
         usual = super().footprint()
         return with_approvals(usual) if self.call.version.approval else usual
 
@@ -65,11 +63,10 @@ class CallJob(Job[ToolCall]):
         if self._identity and (earlier := earlier_answer(tx, self._identity)):
             return self._repeated(tx, earlier)
 
-        # So does a call that equals one which waits for approval.
+        # So does a call that equals one which waits for approval. Any of an app's mutations might,
+        # so those look for one only after their run has asked.
         if rule and (request := self._equal_request(tx)):
-            answer = answer_of(Binding.to(request), request)
-            call.audit(tx, answer, {"already_pending": True})
-            return self._waiting_for(tx, request, answer)
+            return self._joined(tx, request)
         if tx.missing:
             return NotYet.NEEDS_ROWS
 
@@ -78,14 +75,11 @@ class CallJob(Job[ToolCall]):
             return result
 
         # If it needs approval, its writes are dropped, and a request is written in their place.
-        if rule and isinstance(result, Applied):
-            decision = self._request_if_needed(tx, rule, result)
-            if isinstance(decision, StoredApproval):
-                text = answer_of(Binding.to(decision), decision).text
-                answer = call.record(tx, CallFailed("approval_required", text))
-                Requests(tx).add(decision)
-                return self._waiting_for(tx, decision, answer)
-            result = decision or result
+        if isinstance(result, Applied) and (rule or result.output.approval):
+            question = question_of(call, result.output, tx.limits)
+            if isinstance(question, Question):
+                return self._ask(tx, question)
+            result = question or result
 
         answer = call.record(tx, result)
         if self._identity and answer.error_code is None:
@@ -106,47 +100,30 @@ class CallJob(Job[ToolCall]):
             return None
         return Requests(tx).waiting(self._fingerprint())
 
-    def _waiting_for(self, tx: Transaction, request: StoredApproval, answer: ToolCall) -> ToolCall:
+    def _ask(self, tx: Transaction, question: Question) -> ToolCall | NotYet:
+        call = self.call
+        if call.function.app and (equal := self._equal_request(tx)):
+            tx.discard()
+            return self._joined(tx, equal)
+        request = new_request(tx, call, question, self._fingerprint())
+        if isinstance(request, StoredApproval):
+            answer = record_request(tx, call, request)
+            self._bind_key(tx, request)
+            return answer
+        return request if isinstance(request, NotYet) else call.record(tx, request)
+
+    def _joined(self, tx: Transaction, request: StoredApproval) -> ToolCall:
+        answer, invocation = answer_of(Binding.to(request), request), self.call.invocation
+        if run := invocation.used:
+            answer = replace(answer, fuel_used=run.fuel_used, runs=invocation.runs)
+        self.call.audit(tx, answer, {"already_pending": True})
+        self._bind_key(tx, request)
+        return answer
+
+    def _bind_key(self, tx: Transaction, request: StoredApproval) -> None:
         """The idempotency key stands for the request, until the request's answer replaces that."""
         if self._identity:
             keep_answer(tx, self._identity, as_text(Binding.to(request)), since=request.expires_at)
-        return replace(answer, approval_id=request.id)
-
-    def _request_if_needed(
-        self, tx: Transaction, rule: ApprovalRule, applied: Applied
-    ) -> StoredApproval | CallFailed | None:
-        """A failure if the call needs approval and cannot ask for it."""
-        call, function, output = self.call, self.call.function, applied.output
-        if not rule.applies(call.invocation.document, output.result, output.operations):
-            return None
-        try:
-            shown = rule.shown(call.invocation.document, output.result, tx.limits)
-        except CallFailed as failure:
-            return failure.fresh()
-        if call.dry_run:
-            text = "This call would need a person's approval. A dry run asks for none."
-            return CallFailed("approval_required", text)
-        if function.version != function.live_version:
-            text = "This call needs a person's approval, and only the live version can ask for one."
-            return CallFailed("approval_cancelled", f"{text} Nothing was written.")
-        caller = self.context.caller
-        return Requests(tx).lack_of_room(caller.person) or StoredApproval(
-            id=self._approval_id,
-            function=function.name,
-            function_id=function.id,
-            version=function.version,
-            datastore=function.writes[0],
-            call_id=call.id,
-            asker=Asker.of(caller),
-            person=caller.person,
-            fingerprint=self._fingerprint(),
-            arguments=call.invocation.arguments.decode(),
-            shown=shown,
-            operations=as_text(output.operations),
-            created_at=tx.now,
-            expires_at=tx.now + rule.lifetime_ms,
-            seed=call.invocation.seed,
-        )
 
     def _fingerprint(self) -> str:
         function, arguments = self.call.function, self.call.invocation.arguments

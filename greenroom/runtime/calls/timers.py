@@ -2,13 +2,17 @@
 
 So two servers may fire one timer, and a payment may unschedule it meanwhile. Only one of them
 passes the check of its commit. The others are executed again, and find the schedule gone.
+
+A run that asks for approval leaves its schedule `waiting`, and such a one is never due.
 """
 
 from msgspec.structs import replace
 
 from greenroom.runtime.access.context import BEING_ERASED, CallContext, ErasureKey
+from greenroom.runtime.calls.asking import Question, new_request, question_of, record_request
 from greenroom.runtime.calls.call import Applied, Call
 from greenroom.runtime.documents import canonical
+from greenroom.runtime.effects.approvals import AskingTimer, StoredApproval, timer_fingerprint
 from greenroom.runtime.effects.cron import next_tick
 from greenroom.runtime.effects.schedules import (
     CRONS,
@@ -26,6 +30,12 @@ from greenroom.runtime.operations.schedules import put_schedule
 from greenroom.runtime.operations.writer import Cause
 from greenroom.runtime.transactions.plans import Plan
 from greenroom.runtime.transactions.tools import ToolCall
+
+
+def is_being_erased(tx: Transaction, person: str | None) -> bool:
+    """An erasure that takes steps may be past the datastore in which a run would link anew."""
+    key = person and ErasureKey.of(tx.job.context.caller, person)
+    return bool(key and tx.get(key) == BEING_ERASED)
 
 
 class TimerJob(Job[ToolCall]):
@@ -48,7 +58,17 @@ class TimerJob(Job[ToolCall]):
         put_schedule(tx, place, successor)
         if isinstance(result := self._attempt(tx), NotYet):
             return result
-        answer = call.record(tx, result, {"schedule_id": schedule.id})
+        occasion = {"schedule_id": schedule.id}
+        if isinstance(result, Applied) and result.output.approval:
+            if isinstance(request := self._request(tx, result, schedule), NotYet):
+                return request
+            if isinstance(request, StoredApproval):
+                answer = record_request(tx, call, request, occasion)
+                waiting = replace(schedule, revision=schedule.revision + 1, status="waiting")
+                put_schedule(tx, place, successor if place.datastore == CRONS else waiting)
+                return answer
+            result = request
+        answer = call.record(tx, result, occasion)
         if answer.error_code == "refused":  # That is an answer, and no reason to try again.
             put_schedule(tx, place, successor)
         elif answer.error_code:  # All its writes have been dropped, the removal too.
@@ -70,9 +90,7 @@ class TimerJob(Job[ToolCall]):
             has_datastore and state and (state.id, state.revision) == (found.id, found.revision)
         ):
             raise not_found("schedule")
-        # An erasure that takes steps may be past the datastore in which this run would link anew.
-        erasure = found.person and ErasureKey.of(self.context.caller, found.person)
-        if erasure and tx.get(erasure) == BEING_ERASED:
+        if is_being_erased(tx, found.person):
             return replace(found, person=None, is_unlinked=True)
         return found
 
@@ -87,6 +105,17 @@ class TimerJob(Job[ToolCall]):
             # No caller is there to see an error, so this uses up an attempt like any failure.
             return CallFailed("timeout", STARVED, "its reads changed during every run")
         return result
+
+    def _request(
+        self, tx: Transaction, applied: Applied, schedule: StoredSchedule
+    ) -> StoredApproval | CallFailed | NotYet:
+        question = question_of(self.call, applied.output, tx.limits)
+        if not isinstance(question, Question):
+            assert question
+            return question
+        place = None if self.timer.place.datastore == CRONS else self.timer.place
+        timer = AskingTimer(schedule.id, place, bool(schedule.person) or schedule.is_unlinked)
+        return new_request(tx, self.call, question, timer_fingerprint(schedule.id), timer)
 
     def _next_tick(self, now: int) -> StoredSchedule | None:
         """It follows now, so all the ticks that were missed have become this one."""

@@ -5,6 +5,9 @@ and puts the final answer under each idempotency key that got the request. Only 
 comes in two parts. The change that causes it sets the status, and a commit of its own follows.
 A pending request outlives the version that made it, if the next live version can run its call.
 
+A timer whose run has asked stays stored as `waiting`, and the commit that ends the request removes
+it. Only the timer names the person who caused it, so their erasure leaves the request alone.
+
 No datastore's lock or revision covers a request, since the limits span datastores, and since a
 revocation ends requests wherever they are. They have one lock in each workspace instead, and what
 a wave read of them is checked at every commit.
@@ -18,6 +21,7 @@ from msgspec import Struct
 from greenroom.runtime.access.callers import Caller, Reads, Role, Subject, Verb
 from greenroom.runtime.access.policy import Policy, Rule
 from greenroom.runtime.documents import encode
+from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.keys import Key, Note
 
@@ -29,7 +33,7 @@ class ApprovalKey(Key, frozen=True):
 
     request   by its id, a `StoredApproval`
     pending   by a call's fingerprint, the first id above `after` of a pending request that has it
-    count     how many are pending for a person or, with the empty name, in the workspace
+    count     how many are pending for a person and their timers or, with the empty name, in all
     """
 
     kind: Literal["request", "pending", "count"]
@@ -72,6 +76,12 @@ class Asker(Struct, frozen=True):
         )
 
 
+class AskingTimer(Struct, frozen=True):
+    id: str
+    place: ScheduleKey | None  # None for a cron's tick, of which only the request remains.
+    had_person: bool  # Whether a person caused it, even one who has been erased.
+
+
 class StoredApproval(Struct, frozen=True, kw_only=True):
     """`arguments`, `shown`, `operations` and `answer` are JSON."""
 
@@ -88,6 +98,7 @@ class StoredApproval(Struct, frozen=True, kw_only=True):
     fingerprint: str  # Under the version that asked. Its row has the one under the live version.
     arguments: str
     shown: str
+    by: str | None = None  # The group that may decide it, besides the owner.
     operations: str
     created_at: int
     expires_at: int
@@ -95,6 +106,7 @@ class StoredApproval(Struct, frozen=True, kw_only=True):
     reason: str | None = None  # The owner's or, while it is pending, why its last run failed.
     answer: str | None = None  # The committed one.
     seed: str | None = None  # Of the call's randomness, which its approved run draws on again.
+    timer: AskingTimer | None = None
 
     def is_overdue(self, now: int) -> bool:
         """Whether it has expired or been cancelled, and no commit has ended it yet."""
@@ -122,6 +134,11 @@ def call_fingerprint(caller: Caller, function_id: str, version: int, arguments: 
     """The same for equal calls. `arguments` is canonical JSON."""
     who = encode([caller.key_id, caller.person, function_id, version])
     return caller.fingerprint(who + arguments)
+
+
+def timer_fingerprint(schedule_id: str) -> str:
+    """It equals that of no other call, and finds the request of a timer that waits."""
+    return f"timer {schedule_id}"
 
 
 def no_such_approval() -> GreenroomError:

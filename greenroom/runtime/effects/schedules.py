@@ -26,7 +26,7 @@ AT_ONCE_MS = 100
 REST_MS = 1000
 _RUNS_BETWEEN_RESTS = {10_000: 1, 5000: 10, 1000: 100}  # By the length from which each applies.
 
-Status = Literal["pending", "failed"]
+Status = Literal["pending", "failed", "waiting"]  # For the approval that its run has asked for.
 
 
 @strict
@@ -64,7 +64,7 @@ class Schedule(Struct, frozen=True):
     key: str | None
     function: str
     arguments: JsonObject
-    at: int  # When it is next tried. For a failed one, when it last was.
+    at: int  # When it is next tried. Unless it is pending, when it last was.
     status: Status
     attempts: int
     last_error: str | None
@@ -128,13 +128,13 @@ class StoredSchedule(ScheduleState, frozen=True, gc=False):
         )
 
     def retried(self, now: int) -> "StoredSchedule":
-        """A failed one gets all its attempts again.
+        """A failed one gets all its attempts again. One that waits for approval goes on waiting.
 
         One that has never failed stays as it is. So nothing writes a cron's next tick without its
         function's lock, which could bring the tick back as the function is being disabled.
         """
         is_failed = self.status == "failed"
-        if not (is_failed or self.attempts):
+        if self.status == "waiting" or not (is_failed or self.attempts):
             return self
         return replace(
             self,

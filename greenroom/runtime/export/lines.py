@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from greenroom.runtime.access.callers import Subject
 from greenroom.runtime.chat.toolsets import Entries
 from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.effects.schedules import RETRY_SECONDS, Status
+from greenroom.runtime.effects.schedules import RETRY_SECONDS
 from greenroom.runtime.fields import Identifier, Key, Label, Name, Ordinal, strict
 from greenroom.runtime.knowledge.memories import Category, MemoryType, Verification
 from greenroom.runtime.knowledge.procedures import (
@@ -172,7 +172,7 @@ class ScheduleLine(TypedDict):
     function: str
     arguments: JsonObject
     at: Natural
-    status: Status
+    status: Literal["pending", "failed"]
     attempts: Annotated[int, Field(ge=0, le=len(RETRY_SECONDS) + 1)]
     last_error: str | None
     person: Identifier | None  # Who caused it.

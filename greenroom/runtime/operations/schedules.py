@@ -45,7 +45,7 @@ def schedule(writer: Writer, operation: SetSchedule) -> OperationResult:
         at=now + REST_MS if must_rest(chain) else at,
         chain=chain,
     )
-    put_schedule(tx, place, stored)
+    _replace(writer, place, previous, stored)
     writer.last_scheduled = writer.index
     writer.audited.append(("schedule.set", place.datastore, stored.id, 1))
     return OperationResult("schedule", place.datastore, place.key, created=previous is None)
@@ -56,7 +56,7 @@ def unschedule(writer: Writer, operation: Unschedule) -> OperationResult | NotYe
     if not tx.fetch([place]):  # It is mostly there, and its id cannot be guessed.
         return NotYet.NEEDS_ROWS
     if previous := tx.get(place):
-        put_schedule(tx, place, None)
+        _replace(writer, place, previous, None)
         writer.audited.append(("schedule.removed", place.datastore, previous.id, previous.revision))
     return OperationResult("unschedule", place.datastore, place.key, deleted=bool(previous))
 
@@ -81,6 +81,14 @@ def require_room(writer: Writer, index: int) -> None:
     else:
         return
     raise Refused("invalid", index, Problem(problem))
+
+
+def _replace(
+    writer: Writer, place: ScheduleKey, previous: ScheduleState | None, new: StoredSchedule | None
+) -> None:
+    put_schedule(writer.tx, place, new)
+    if previous and previous.status == "waiting":
+        writer.removed_waiting += (previous.id,)
 
 
 def _is_over(tx: Transaction, person: str, limit: int) -> bool:

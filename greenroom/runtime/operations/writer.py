@@ -59,6 +59,8 @@ class Writer(Struct, eq=False):
     guard: Guard | None = None
 
     index: int = 0  # Of the operation that is being applied.
+    # The ids of the timers that waited for approval, and that it has removed or replaced.
+    removed_waiting: tuple[str, ...] = ()
     audited: list[RecordChange] = []
     numbers: dict[int, int] = {}  # What each `counter` operation gave.
     touched: set[RecordKey] = set()

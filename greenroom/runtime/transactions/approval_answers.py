@@ -7,7 +7,7 @@ from msgspec.structs import astuple, replace
 
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import decode
-from greenroom.runtime.effects.approvals import Asker, Binding, Status, StoredApproval
+from greenroom.runtime.effects.approvals import Asker, AskingTimer, Binding, Status, StoredApproval
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 from greenroom.runtime.transactions.tools import SentCall, ToolCall, TransactionCall, as_sent
 
@@ -50,7 +50,7 @@ def binding_in(stored_answer: str) -> Binding | None:
 
 
 class Approval(Struct, frozen=True):
-    """Only a full admin gets `shown`, `revision` and, if there are equal requests, `alike`."""
+    """Only a full admin gets `shown`, `revision` and, where they apply, `alike` and `by`."""
 
     id: str
     function: str
@@ -60,18 +60,20 @@ class Approval(Struct, frozen=True):
     shown: Any = UNSET
     revision: int | UnsetType = UNSET
     alike: int | UnsetType = UNSET
+    by: str | UnsetType = UNSET
 
     @staticmethod
     def of(request: StoredApproval, caller: Caller, alike: int = 0) -> "Approval":
         call = answer_of(Binding.to(request), request) if request.answer else None
         seen = (request.id, request.function, request.status, request.reason, call)
         if caller.is_full_admin:
-            return Approval(*seen, decode(request.shown), request.revision, alike or UNSET)
+            shown, by = decode(request.shown), request.by or UNSET
+            return Approval(*seen, shown, request.revision, alike or UNSET, by)
         return Approval(*seen)
 
 
 class SentApproval(Approval, frozen=True):
-    """Only a full admin gets `shown`, `revision` and, if there are equal requests, `alike`."""
+    """Only a full admin gets `shown`, `revision` and, where they apply, `alike` and `by`."""
 
     call: SentCall | None  # type: ignore[valid-type]
 
@@ -89,7 +91,9 @@ class ApprovalToReview(Struct, frozen=True):
     function: str
     version: int
     asker: Asker
+    timer: AskingTimer | None
     shown: str
+    by: str | None
     operations: str
     reason: str | None  # Why its last run failed.
     created_at: int

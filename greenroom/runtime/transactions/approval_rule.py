@@ -82,11 +82,16 @@ class ApprovalRule:
             raise _unshowable(f"could not be evaluated: {error}") from None
         except GreenroomError:  # Its message would name the keys on the way.
             raise _unshowable("gave a value that cannot be stored as JSON") from None
-        if len(shown) > (most := limits.record_bytes):
-            raise _unshowable(f"gave {len(shown)} bytes; the limit record_bytes is {most}")
-        return shown.decode()
+        return within_bound(shown, "approval.show", limits)
 
 
-def _unshowable(problem: str) -> CallFailed:
-    text = f"approval.show {problem}. Nothing was written."
-    return CallFailed("invalid_output", text, "approval.show gave nothing that can be shown")
+def within_bound(shown: bytes, source: str, limits: Limits) -> str:
+    """`source` names what gave this JSON to be shown."""
+    if len(shown) > (most := limits.record_bytes):
+        raise _unshowable(f"gave {len(shown)} bytes; the limit record_bytes is {most}", source)
+    return shown.decode()
+
+
+def _unshowable(problem: str, source: str = "approval.show") -> CallFailed:
+    text = f"{source} {problem}. Nothing was written."
+    return CallFailed("invalid_output", text, f"{source} gave nothing that can be shown")

@@ -17,6 +17,10 @@ WHERE workspace_id = :workspace_id AND status = 'pending' AND function_id = :id
     SELECT live_version FROM functions WHERE workspace_id = :workspace_id AND id = :id AND enabled
 );
 
+-- name: cancel_of_timer
+UPDATE approvals SET status = 'cancelled', revision = revision + 1, due_at = 0
+WHERE (workspace_id, fingerprint, status) = (:workspace_id, :fingerprint, 'pending');
+
 -- name: delete_of_function
 DELETE FROM approvals WHERE workspace_id = :workspace_id AND function_id = :id;
 

@@ -52,6 +52,7 @@ WHERE workspace_id = :workspace_id
   AND id = :id -- optional
   AND status = 'pending' AND :pending -- optional
   AND status = 'failed' AND :failed -- optional
+  AND status = 'waiting' AND :waiting -- optional
   AND function_id = :function_id AND status = :status -- optional
   AND (at, id) > (:after_at, :after_id) -- optional
   AND (SELECT 1 FROM functions f WHERE (f.workspace_id, f.id) = (s.workspace_id, s.function_id)) = 1

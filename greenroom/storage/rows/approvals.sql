@@ -1,4 +1,5 @@
 -- name: load
+-- A timer's request names no person, so a person's count takes in their timers that wait.
 SELECT given.place, a.status, a.revision, a.content, NULL, NULL
 FROM ROWS(:approvals; place INTEGER, workspace_id TEXT, kind TEXT, name TEXT, above TEXT) AS given
 CROSS JOIN approvals a
@@ -10,7 +11,10 @@ SELECT given.place, CASE
         WHERE (a.workspace_id, a.fingerprint, a.status) = (given.workspace_id, given.name, 'pending')
           AND a.id > given.above)
     ELSE (
-        SELECT CAST(count(*) AS TEXT) FROM approvals a
+        SELECT CAST(count(*) + (
+            SELECT count(*) FROM schedules s
+            WHERE (s.workspace_id, s.person, s.status) = (given.workspace_id, given.name, 'waiting')
+        ) AS TEXT) FROM approvals a
         WHERE (a.workspace_id, a.status) = (given.workspace_id, 'pending')
           AND given.name IN ('', a.person)) END, NULL, NULL, NULL, NULL
 FROM ROWS(:approvals; place INTEGER, workspace_id TEXT, kind TEXT, name TEXT, above TEXT) AS given
@@ -29,7 +33,10 @@ WHERE coalesce(given.state, '') <> coalesce(CASE given.kind
             = (given.workspace_id, given.name, 'pending')
           AND a.id > given.above)
     ELSE (
-        SELECT CAST(count(*) AS TEXT) FROM approvals a
+        SELECT CAST(count(*) + (
+            SELECT count(*) FROM schedules s
+            WHERE (s.workspace_id, s.person, s.status) = (given.workspace_id, given.name, 'waiting')
+        ) AS TEXT) FROM approvals a
         WHERE (a.workspace_id, a.status) = (given.workspace_id, 'pending')
           AND given.name IN ('', a.person)) END, '');
 

@@ -73,6 +73,8 @@ def _line(row: JsonObject, being_erased: Collection[str]) -> JsonObject | None:
     if row["function"] is None:  # It has been deleted.
         return None
     line = row | {"arguments": Raw(row["arguments"]), "is_unlinked": bool(row["is_unlinked"])}
+    if row["status"] == "waiting":  # An export has no requests, so it is to run and ask again.
+        line["status"] = "pending"
     return line | {"person": None, "is_unlinked": True} if row["person"] in being_erased else line
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.dates import time_zone
+from greenroom.runtime.effects.approvals import timer_fingerprint
 from greenroom.runtime.effects.cron import next_tick
 from greenroom.runtime.effects.schedules import (
     CRONS,
@@ -22,7 +23,9 @@ from greenroom.runtime.ids import new_token
 from greenroom.runtime.transactions.functions import Function
 from greenroom.storage.access.audit import audit_query
 from greenroom.storage.cleanups import Cleanup
+from greenroom.storage.effects.approvals import SQL as APPROVALS
 from greenroom.storage.effects.schedules import SQL, find_timer
+from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Database, Transaction
 from greenroom.storage.engine.statements import Query
 from greenroom.storage.engine.steps import Steps
@@ -48,7 +51,12 @@ async def change_schedule(
     workspace_id = admin.workspace_id
     if (seen := await find_timer(database, workspace_id, id)) is None:
         raise not_found("schedule")
-    async with database.transaction(writing_locks(workspace_id, seen.place.datastore)) as locked:
+    # It may be waiting for approval by the time that it is locked.
+    wanted = {
+        **writing_locks(workspace_id, seen.place.datastore),
+        locks.approvals(workspace_id): True,
+    }
+    async with database.transaction(wanted) as locked:
         if (timer := await find_timer(locked, workspace_id, id)) is None:
             raise not_found("schedule")
         changed = decide(timer)
@@ -57,6 +65,9 @@ async def change_schedule(
         await locked.execute(
             *change_queries(workspace_id, changes), audit_query(admin, event, detail)
         )
+        if changes and timer.schedule.status == "waiting":
+            where = {"workspace_id": workspace_id, "fingerprint": timer_fingerprint(id)}
+            await locked.execute(APPROVALS.cancel_of_timer(**where))
     return Timer(timer.place, timer.function, changed or timer.schedule)
 
 

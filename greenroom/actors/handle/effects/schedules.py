@@ -32,7 +32,7 @@ class Schedules(Service):
         limit: PageSize = DEFAULT_PAGE_SIZE,
         cursor: str | None = None,
     ) -> Page[Schedule]:
-        """Lists schedules, soonest first: the failed ones, and then those that are pending."""
+        """Lists schedules, soonest first: the failed ones, the pending, and then the waiting."""
         database, workspace_id = self._core.database, self._workspace_id
         target = await find_function(database, workspace_id, function) if function else None
         function_id = target[0].id if target else None
@@ -98,6 +98,8 @@ def _position(timer: Timer) -> str:
 
 def _read_position(position: str) -> tuple[str, tuple[int, str]]:
     match position.split(" "):
-        case ("failed" | "pending") as status, at, id if at.isdecimal() and len(at) < 19:
+        case ("failed" | "pending" | "waiting") as status, at, id if (
+            at.isdecimal() and len(at) < 19
+        ):
             return status, (int(at), id)
     raise foreign_cursor()

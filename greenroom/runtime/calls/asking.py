@@ -1,0 +1,112 @@
+"""From a run that needs approval to its request, whether a rule or an app's function has asked.
+
+A run's operations are applied first, so that a call which would fail bothers nobody. They are then
+dropped, and the request is written in their place.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from greenroom.runtime.calls.approvals import Requests
+from greenroom.runtime.calls.call import Call
+from greenroom.runtime.calls.invocation import Output
+from greenroom.runtime.documents import JsonObject, as_text, encode
+from greenroom.runtime.effects.approvals import Asker, AskingTimer, Binding, StoredApproval
+from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.engine.transaction import Transaction
+from greenroom.runtime.errors import CallFailed
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.transactions.approval_answers import answer_of
+from greenroom.runtime.transactions.approval_rule import within_bound
+from greenroom.runtime.transactions.functions import Definition
+from greenroom.runtime.transactions.tools import ToolCall
+
+
+class Question(Struct, frozen=True):
+    """What a run puts to a person. `shown` and `operations` are JSON."""
+
+    shown: str
+    by: str | None
+    lifetime_ms: int
+    operations: str
+
+
+def can_ask(version: Definition) -> bool:
+    return bool(version.approval or (version.app and version.writes))
+
+
+def question_of(
+    call: Call, output: Output, limits: Limits, *, ignores_when: bool = False
+) -> Question | CallFailed | None:
+    """None if the run needs no approval. A failure if it has nothing that can be shown."""
+    rule, asked = call.version.approval, output.approval
+    try:
+        if asked:
+            items = asked["shown"]
+            value = encode(items[0] if len(items) == 1 else items)
+            shown = within_bound(value, "require_approval", limits)
+            by, lifetime_ms = asked["by"], 1000 * asked["expires_in"]
+        elif rule and (
+            ignores_when or rule.applies(call.invocation.document, output.result, output.operations)
+        ):
+            shown = rule.shown(call.invocation.document, output.result, limits)
+            by, lifetime_ms = None, rule.lifetime_ms
+        else:
+            return None
+    except CallFailed as failure:
+        return failure.fresh()
+    return Question(shown, by, lifetime_ms, as_text(output.operations))
+
+
+def new_request(
+    tx: Transaction,
+    call: Call,
+    question: Question,
+    fingerprint: str,
+    timer: AskingTimer | None = None,
+) -> StoredApproval | CallFailed | NotYet:
+    """A failure if the call cannot ask. Nothing is stored until `record_request`."""
+    function, caller = call.function, call.context.caller
+    if not function.writes:
+        problem = "requests for approval are kept with a datastore, and the app has none"
+        text = f"The function failed: {problem}. Declare one with app.datastore."
+        return CallFailed("executor_failed", text, problem)
+    if call.dry_run:
+        text = "This call would need a person's approval. A dry run asks for none."
+        return CallFailed("approval_required", text)
+    if function.version != function.live_version:
+        text = "This call needs a person's approval, and only the live version can ask for one."
+        return CallFailed("approval_cancelled", f"{text} Nothing was written.")
+    # A request stays beside its timer, so that a job which can end one can end the other.
+    datastore = timer.place.datastore if timer and timer.place else function.writes[0]
+    if not tx.uses(datastore):
+        return NotYet.OUTDATED
+    return Requests(tx).lack_of_room(call.cause.person) or StoredApproval(
+        id=call.approval_id,
+        function=function.name,
+        function_id=function.id,
+        version=function.version,
+        datastore=datastore,
+        call_id=call.id,
+        asker=Asker.of(caller),
+        person=caller.person,
+        fingerprint=fingerprint,
+        arguments=call.invocation.arguments.decode(),
+        shown=question.shown,
+        by=question.by,
+        operations=question.operations,
+        created_at=tx.now,
+        expires_at=tx.now + question.lifetime_ms,
+        seed=call.invocation.seed,
+        timer=timer,
+    )
+
+
+def record_request(
+    tx: Transaction, call: Call, request: StoredApproval, occasion: JsonObject | None = None
+) -> ToolCall:
+    """`Call.record` for a call that is to wait. It drops the call's writes."""
+    text = answer_of(Binding.to(request), request).text
+    answer = call.record(tx, CallFailed("approval_required", text), occasion)
+    Requests(tx).add(request, call.cause.person)
+    return replace(answer, approval_id=request.id)
