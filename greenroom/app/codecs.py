@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, Union
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, TypeVar, Union
 from uuid import UUID
 
 from greenroom.app import values
@@ -56,7 +57,7 @@ def _exactly(kind: type, wanted: str) -> Callable[[Any], Any]:
         if type(value) is kind:
             return value
         if isinstance(value, kind) and type(value) is not bool:  # Such as a StrEnum.
-            return kind(value)
+            return kind(value.value if isinstance(value, Enum) else value)
         raise unfit(value, wanted, "Convert it, or declare another type.")
 
     return dump
@@ -91,7 +92,7 @@ _SUPPORTED = (
 )
 
 
-def codec_of(hint: Any, use: Use, within: tuple[type, ...] = ()) -> Codec:
+def codec_of(hint: Any, use: Use, within: tuple[Any, ...] = ()) -> Codec:
     """`within` are the classes whose fields lead here."""
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
 
@@ -127,11 +128,11 @@ def codec_of(hint: Any, use: Use, within: tuple[type, ...] = ()) -> Codec:
         if parts and inner(parts[0]) is not _SCALARS[str]:
             raise Mistake(f"{_named(hint)} cannot be stored: keys are text. Use dict[str, X].")
         return _mapping(inner(parts[1]) if parts else _ANY)
-    if isinstance(hint, type) and (codec := _of_class(hint, use, within)):
+    if isinstance(origin, type) and (codec := _of_class(hint, use, within)):
         return codec
     name = getattr(origin, "__name__", "")
-    is_model = hasattr(hint, "model_fields")
-    cure = "Make it a @dataclass." if is_model else _CURES.get(name, _SUPPORTED)
+    has_fields = isinstance(hint, type) and hints_of(hint)
+    cure = "Make it a @dataclass." if has_fields else _CURES.get(name, _SUPPORTED)
     raise Mistake(f"The type {_named(hint)} cannot be stored or sent. {cure}")
 
 
@@ -139,9 +140,10 @@ def _named(hint: Any) -> str:
     return hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
 
 
-def _of_class(kind: type, use: Use, within: tuple[type, ...]) -> Codec | None:
+def _of_class(hint: Any, use: Use, within: tuple[Any, ...]) -> Codec | None:
+    kind = typing.get_origin(hint) or hint
     if kind is Decimal and use == "argument":
-        return _SCALARS[kind]._replace(load=values.load_decimal_argument)
+        return Codec({"type": "number"}, values.dump_decimal_argument, values.load_decimal_argument)
     if kind in _SCALARS:
         return _SCALARS[kind]
     if kind in _FORMATS:
@@ -152,12 +154,12 @@ def _of_class(kind: type, use: Use, within: tuple[type, ...]) -> Codec | None:
         )
     if issubclass(kind, Enum):
         return _choice(list(kind), f"a member of {kind.__name__}")
-    if kind in within:
+    if hint in within:
         cure = "Keep the inner ones as records of their own, and hold their keys."
         raise Mistake(f"{kind.__name__} contains itself, which no schema here can say. {cure}")
     if dataclasses.is_dataclass(kind):
-        return _dataclass(kind, use, (*within, kind))
-    return _typed_dict(kind, use, (*within, kind)) if typing.is_typeddict(kind) else None
+        return _dataclass(hint, use, (*within, hint))
+    return _typed_dict(hint, use, (*within, hint)) if typing.is_typeddict(kind) else None
 
 
 def _optional(codec: Codec) -> Codec:
@@ -283,9 +285,23 @@ def default_as_json(codec: Codec, default: Any, name: str) -> Any:
         raise Mistake(problem.told(f"The default of {name}") + cure) from None
 
 
-def _typed_dict(kind: Any, use: Use, within: tuple[type, ...]) -> Codec:
-    members = {}
-    for name, hint in hints_of(kind).items():
+def _class_and_hints(whole: Any) -> tuple[Any, dict[str, Any]]:
+    """Of a generic class, such as `Page[Order]`, the hints have `Order` in place of `T`."""
+    kind = typing.get_origin(whole) or whole
+    given = dict(zip(getattr(kind, "__parameters__", ()), typing.get_args(whole), strict=False))
+
+    def filled(hint: Any) -> Any:
+        if isinstance(hint, TypeVar):
+            return given.get(hint, hint)
+        variables = getattr(hint, "__parameters__", ()) if typing.get_origin(hint) else ()
+        return hint[tuple(map(filled, variables))] if variables else hint
+
+    return kind, {name: filled(hint) for name, hint in hints_of(kind).items()}
+
+
+def _typed_dict(whole: Any, use: Use, within: tuple[Any, ...]) -> Codec:
+    (kind, hints), members = _class_and_hints(whole), {}
+    for name, hint in hints.items():
         # `__required_keys__` is wrong under `from __future__ import annotations`.
         marker = typing.get_origin(hint)
         is_required = marker is Required or (
@@ -296,27 +312,40 @@ def _typed_dict(kind: Any, use: Use, within: tuple[type, ...]) -> Codec:
     return object_codec(members)
 
 
-def _dataclass(kind: Any, use: Use, within: tuple[type, ...]) -> Codec:
-    hints, members = hints_of(kind), {}
+def _dataclass(whole: Any, use: Use, within: tuple[Any, ...]) -> Codec:
+    (kind, hints), members = _class_and_hints(whole), {}
+    for name, hint in hints.items():
+        with declared_at(_place_of(kind, name)):
+            if isinstance(hint, dataclasses.InitVar):
+                raise Mistake(f"{kind.__name__}.{name} is an InitVar. Make it a plain field.")
+            if name not in kind.__dataclass_fields__:
+                raise Mistake(f"{name} would not be stored. Put @dataclass above its class too.")
     for field in dataclasses.fields(kind):
         with declared_at(_place_of(kind, field.name)):
             name = f"{kind.__name__}.{field.name}"
             if not field.init:
-                raise Mistake(f"{name} has init=False. Make it a @property, or give it a default.")
+                raise Mistake(f"{name} has init=False. Make it a @property, or a plain field.")
             members[field.name] = _member(
                 field, name, codec_of(hints[field.name], use, within), use
             )
     as_dict = object_codec(members)
     load_members = as_dict.load
     dumps = [(name, member.codec.dump) for name, member in members.items()]
-    declared = {*members, *dir(kind)}
+    # Any other attribute would be lost, also one that the class has as a value without a type.
+    computed = (
+        name for name in dir(kind) if isinstance(getattr(kind, name, None), cached_property)
+    )
+    declared = {*members, *computed, "__orig_class__"}
 
     def dump(value: Any) -> dict[str, Any]:
         if type(value) is not kind:
             raise unfit(value, f"of type {kind.__name__}")
         if not declared.issuperset(given := getattr(value, "__dict__", ())):
             stray = next(name for name in given if name not in declared)
-            raise Unfit(f"was given the attribute {stray}. Its fields are {', '.join(members)}.")
+            raise Unfit(
+                f"was given the attribute {stray}. Its fields are {', '.join(members)}. "
+                f"To add one, declare it with a type, as in {stray}: str."
+            )
         dumped = {}
         for name, convert in dumps:
             try:

@@ -39,6 +39,10 @@ class BadArguments(Mistake):
     hint = "arguments"
 
 
+class NoAttribute(Mistake, AttributeError):
+    """Also an AttributeError, for `hasattr`, `copy` and `pickle`."""
+
+
 def caller_place() -> Place:
     """Where the function that calls this was called from."""
     frame = sys._getframe(2)

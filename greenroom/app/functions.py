@@ -63,6 +63,8 @@ class Function(Generic[Context, P, R]):
     def __call__(self, context: Context, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Runs its body in the caller's transaction, as plain Python."""
         if not isinstance(context, self._context):
+            if type(context) in self._context.__bases__:
+                raise Mistake(f"A query cannot call {self.name}. Make it an @app.mutation() too.")
             raise Mistake(
                 f"{self.name} takes a {self._context.__name__} first. In a function, write "
                 f"{self.name}(tx, …). From outside, write client.run({self.name}.bind(…))."
@@ -114,8 +116,7 @@ class Function(Generic[Context, P, R]):
             raise Mistake(f"{name} is async. Write def: nothing in a function needs await.")
         if inspect.isgeneratorfunction(body):
             raise Mistake(f"{name} has a yield. Return a list.")
-        first = next(iter(inspect.signature(body).parameters), "")
-        given = self._hints.get(first)
+        given = self._hints.get(next(iter(inspect.signature(body).parameters), ""))
         if not (
             isinstance(given, type) and given is not object and issubclass(self._context, given)
         ):

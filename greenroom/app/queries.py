@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from greenroom.app.codecs import Codec, codec_of
 from greenroom.app.conditions import (
@@ -14,17 +14,27 @@ from greenroom.app.conditions import (
     require_text,
     tests_in,
 )
-from greenroom.app.errors import Mistake, Place, declared_at
+from greenroom.app.errors import Mistake, NoAttribute, Place, declared_at
 
 T = TypeVar("T")
 
 KEY = "$key"
+
+_USE_TX = (
+    "A datastore or a query holds no records. Go through tx, as in tx.get(orders, key), "
+    "tx.find(query, limit=10), tx.count(query) or tx.put(orders, key, order)."
+)
 
 
 @dataclass
 class Record(Generic[T]):
     key: str
     data: T
+
+    if not TYPE_CHECKING:  # Or a checker would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise NoAttribute(f"A Record has key and data. Write record.data.{name}.")
 
 
 @dataclass
@@ -56,6 +66,16 @@ class Query(Generic[T]):
         if not isinstance(prefix, str):
             raise Mistake("keys_starting takes one text.")
         return Query(self._datastore, [*self._tests, (KEY, "prefix", prefix)], self._order)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise NoAttribute(f"A query has where, order_by and keys_starting. {_USE_TX}")
+
+        def __bool__(self, *_: object) -> NoReturn:
+            raise Mistake(_USE_TX)
+
+        __iter__ = __len__ = __contains__ = __getitem__ = __setitem__ = __delitem__ = __bool__
 
 
 class Datastore(Query[T]):

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from greenroom.app.conditions import field_in
-from greenroom.app.errors import Mistake
+from greenroom.app.errors import Mistake, NoAttribute
 from greenroom.app.functions import Bound, Function
 from greenroom.app.queries import KEY, Datastore, Page, Query, Record
 from greenroom.app.values import Unfit, dump_untyped
@@ -98,7 +98,8 @@ class ReadTx:
         path, codec = field_in(field, _query(query)._datastore._codec, "sum")
         if codec.kind not in ("integer", "number") or "enum" in codec.schema:
             raise Mistake(f"sum needs an int, a float or a Decimal, and {path} is none.")
-        total: N = codec.load(self._search(query, {"limit": 0, "sum": path})["sum"])
+        exact = Decimal(self._search(query, {"limit": 0, "sum": path})["sum"])
+        total: N = type(codec.load(0))(exact)  # As the field's type.
         return total
 
     def _page(self, query: Query[T], limit: int | None, cursor: str | None) -> Page[T]:
@@ -122,7 +123,8 @@ class ReadTx:
         def __getattr__(self, name: str) -> NoReturn:
             if hasattr(Tx, name):
                 raise Mistake(f"A query cannot {name}. Make it an @app.mutation() that takes a Tx.")
-            raise AttributeError(f"tx has no {name}", name=name, obj=self)
+            known = ", ".join(each for each in dir(self) if not each.startswith("_"))
+            raise NoAttribute(f"tx has no {name}. It has {known}.")
 
 
 class Tx(ReadTx):

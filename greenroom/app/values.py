@@ -70,6 +70,12 @@ def load_decimal_argument(number: int | float) -> Decimal:
     return value
 
 
+def dump_decimal_argument(value: Any) -> int | float:
+    """What the function would refuse is refused here, or a timer would fail when it is due."""
+    load_decimal_argument(number := dump_decimal(value))
+    return number
+
+
 def dump_date(value: Any) -> str:
     if not isinstance(value, date) or isinstance(value, datetime):
         raise unfit(value, "a date", "Of a datetime, take .date().")

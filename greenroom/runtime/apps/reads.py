@@ -228,7 +228,14 @@ def _query_of(question: Find) -> Query:
     summed = (search.sum,) if search.sum else ()
     is_descending = search.order.startswith("-")
     query = Query(
-        question.datastore, tuple(conditions), order, is_descending, limit, search.count, summed
+        question.datastore,
+        tuple(conditions),
+        order,
+        is_descending,
+        limit,
+        search.count,
+        summed,
+        sums_as_text=True,
     )
     try:
         return query.resumed(search.cursor) if search.cursor else query

@@ -23,7 +23,7 @@ from greenroom.runtime.queries.numerals import is_numeral
 from greenroom.runtime.queries.planner import plans_for
 from greenroom.runtime.queries.query import Condition, Position, Query
 from greenroom.runtime.queries.scans import Loaded, Wanted
-from greenroom.runtime.queries.values import NUMBER, Summand, summand, total, value_at
+from greenroom.runtime.queries.values import NUMBER, Summand, exact_total, summand, total, value_at
 from greenroom.runtime.queries.walk import Candidate, Signal, Step, Walk
 from greenroom.runtime.records import SHARED, RecordKey, StoredRecord
 
@@ -259,7 +259,7 @@ class Search:
                 totals["count"] = len(rows)
             if query.summed:
                 columns = enumerate(query.summed)
-                totals["sums"] = {field: _sum(field, at, rows) for at, field in columns}
+                totals["sums"] = {field: _sum(query, at, rows) for at, field in columns}
         return Found(page, cursor, totals)
 
     def _changed_matches(self, own: Records, changed: Records) -> Iterator[Match | _Unclear]:
@@ -307,14 +307,16 @@ def _require_orderable(query: Query, page: Sequence[Match]) -> None:
 
 
 def _sum(
-    field: str, column: int, rows: Sequence[tuple[RecordKey, tuple[Summand | None, ...]]]
-) -> int | float:
-    summands = []
+    query: Query, column: int, rows: Sequence[tuple[RecordKey, tuple[Summand | None, ...]]]
+) -> int | float | str:
+    field, summands = query.summed[column], []
     for place, row in rows:
         if (value := row[column]) is None:
             problem = "which holds a value that is no number. Mend it, or leave it out with where."
             raise UnfitValue(f"cannot sum {field!r}, {problem}", "sum", place.key)
         summands.append(value)
+    if query.sums_as_text:
+        return str(exact_total(summands))
     if (exact := total(summands)) is None:
         problem = "has more digits than a JSON number holds. Store the values with fewer."
         raise UnfitValue(f"cannot sum {field!r} exactly: the total {problem}", "sum")

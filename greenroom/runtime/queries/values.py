@@ -46,10 +46,15 @@ def summand(value: Any) -> Summand | None:
     return Numeral(value) if is_numeral(value) else None
 
 
+def exact_total(summands: Sequence[Summand]) -> Summand:
+    with localcontext(_EXACT):
+        return sum(summands)
+
+
 def total(summands: Sequence[Summand]) -> int | float | None:
     """None if there are numerals among them, and no JSON number holds their sum exactly."""
     with localcontext(_EXACT):
-        exact = sum(summands)
+        exact = exact_total(summands)
         whole = round(exact)
     nearest = whole if whole == exact or abs(whole) >= 2**53 else float(exact)
     is_exact = whole.bit_length() <= 1023 and Decimal(repr(nearest)) == exact
