@@ -6,6 +6,7 @@ ends up in no condition is an error. Or `o.a is None or o.b == 1` would quietly 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar, cast
 
 from greenroom.app.codecs import Codec
@@ -24,8 +25,12 @@ _HOW = (
 _PLAIN = ("string", "integer", "number", "boolean")
 
 
+class _Unsupported(Mistake):
+    pass
+
+
 def _unsupported(*_: object) -> NoReturn:
-    raise Mistake(_HOW)
+    raise _Unsupported(_HOW)
 
 
 class _Condition:
@@ -184,8 +189,17 @@ def tests_in(condition: Callable[[Any], object], record: Codec) -> list[Test]:
 
 
 def field_in(pick: Callable[[Any], object], record: Codec, taker: str) -> tuple[str, Codec]:
-    picked = pick(Field("", record, [])) if callable(pick) else None
-    if not isinstance(picked, Field) or not picked._path:
-        raise Mistake(f"{taker} takes a lambda that gives one field, such as lambda o: o.total.")
+    touched: list[Field] = []
+    picked = None
+    with suppress(_Unsupported):
+        picked = pick(Field("", record, touched)) if callable(pick) else None
+    # With a second field, as in `o.a if o.b is None else o.c`, one branch would be taken for all.
+    is_alone = all(field is picked or field._is_entered for field in touched)
+    if not (isinstance(picked, Field) and picked._path and is_alone):
+        cure = "For the largest first, add descending=True. " if taker == "order_by" else ""
+        raise Mistake(
+            f"{taker} takes a lambda that gives one field, such as lambda o: o.total. "
+            f"{cure}Store a value that must be worked out as a field of its own."
+        )
     require_plain(picked._codec, picked._path, taker)
     return picked._path, picked._codec

@@ -235,7 +235,7 @@ def _query_of(question: Find) -> Query:
         limit,
         search.count,
         summed,
-        sums_as_text=True,
+        is_of_app=True,
     )
     try:
         return query.resumed(search.cursor) if search.cursor else query

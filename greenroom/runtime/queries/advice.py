@@ -56,16 +56,18 @@ def advice_for(query: Query, indexes: Sequence[Index]) -> str:
     ready = [index for index in indexes if index.is_ready]
     for index in indexes:
         if not index.is_ready and _would_help(query, index, ready):
-            return f"The index {_spelt(index)} would serve it, but is still being built."
+            return f"The index {_spelt(index, query)} would serve it, but is still being built."
     if wanted := _index_to_add(query, indexes):
-        return f"Add {_spelt(wanted)} to the indexes of {query.datastore!r}."
+        if query.is_of_app and wanted.words:
+            return f"Add {as_text(wanted.words)} to the words of {query.datastore!r}."
+        return f"Add {_spelt(wanted, query)} to the indexes of {query.datastore!r}."
     for each in query.conditions:
         is_text = each.field in query.text_fields
         if each.test in COMPARISONS and is_numeral(each.operand[1]) and not is_text:
             return f"If {each.field!r} is text, call it a string in the datastore's schema."
     if query.limit == EVERY_MATCH and not query.has_totals:
         wanted = _index_to_add(replace(query, limit=1), indexes)
-        and_index = f" and the index {_spelt(wanted)}" if wanted else ""
+        and_index = f" and the index {_spelt(wanted, query)}" if wanted else ""
         return f"It reads every match, so give it narrower conditions, or a limit{and_index}."
     return "Another index would not help, so give it narrower conditions."
 
@@ -96,8 +98,10 @@ def _fitting(query: Query) -> Iterator[Index]:
         yield Index(0, (*pinned, *following)[:INDEXED_FIELDS])
 
 
-def _spelt(index: Index) -> str:
-    """As a manual would write it, with spaces."""
+def _spelt(index: Index, query: Query) -> str:
+    """As the query's author would declare it, with spaces."""
     if index.words:
-        return f'{{"words": {as_text(index.words)}}}'
-    return f'{{"fields": [{", ".join(map(as_text, index.fields))}]}}'
+        field = as_text(index.words)
+        return f"words=[{field}]" if query.is_of_app else f'{{"words": {field}}}'
+    fields = f"[{', '.join(map(as_text, index.fields))}]"
+    return fields if query.is_of_app else f'{{"fields": {fields}}}'

@@ -104,7 +104,7 @@ class Query(Struct, frozen=True, cache_hash=True):
     summed: tuple[str, ...]
     after: Position | None = None
     text_fields: frozenset[str] = frozenset([KEY])  # Those whose numerals are ordered as text.
-    sums_as_text: bool = False  # With every digit, which a JSON number may not hold.
+    is_of_app: bool = False  # An app gets its sums as exact text, and advice in its own terms.
 
     @property
     def has_totals(self) -> bool:

@@ -315,7 +315,7 @@ def _sum(
             problem = "which holds a value that is no number. Mend it, or leave it out with where."
             raise UnfitValue(f"cannot sum {field!r}, {problem}", "sum", place.key)
         summands.append(value)
-    if query.sums_as_text:
+    if query.is_of_app:
         return str(exact_total(summands))
     if (exact := total(summands)) is None:
         problem = "has more digits than a JSON number holds. Store the values with fewer."
