@@ -108,7 +108,8 @@ class Interpreters:
                 report = replies.read_report(reply, source, scripts)
                 importer = guest.failed_importer if isinstance(guest, JavaScriptGuest) else None
                 place = report.place or importer or source.entry
-                raise _refusal(place, replies.load_problem(report))
+                is_app = bool(settings["is_app"])
+                raise _refusal(place, replies.load_problem(report, is_app=is_app))
             if reply != b"R":
                 raise replies.failure(reply, budget)
             snapshot = Snapshot(machine, interpreter.pristine, self._find_written)

@@ -118,7 +118,12 @@ def read_report(reply: bytes, source: Source, scripts: Mapping[str, str]) -> Rep
     return report
 
 
-def load_problem(report: Report) -> str:
+def load_problem(report: Report, *, is_app: bool) -> str:
+    if is_app and report.hint in ("clock", "randomness"):  # The guest's advice is for manifests.
+        return (
+            f"The top level has no {report.hint}. Ask inside a function, or in a field's "
+            "default_factory. If a library asks as it loads, import it inside the function"
+        )
     problem = report.problem.rstrip(". ")
     advice = (text for pattern, text in _LOAD_ADVICE.items() if re.match(pattern, problem))
     return ". ".join([problem, *islice(advice, 1)])
