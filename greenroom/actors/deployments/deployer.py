@@ -144,7 +144,7 @@ class Deployer:
         It is `tidy` only once, or two deploys would drop each other's staged indexes for ever.
         """
         workspace_id, has_worked = self._workspace_id, False
-        for name in before.datastores.keys() & self._project.get("datastores", {}):
+        for name in sorted(before.datastores.keys() & self._project.get("datastores", {})):
             wanted = plan.after.datastores[name].indexes
             needed = [*before.datastores[name].indexes, *wanted]
             present = await indexes_of(self._database, workspace_id, name)

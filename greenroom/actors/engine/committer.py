@@ -33,7 +33,13 @@ from greenroom.runtime.engine.transaction import Terms
 from greenroom.runtime.engine.wave import Wave
 from greenroom.runtime.errors import GreenroomError, overloaded
 from greenroom.runtime.keys import DatastoreKey, Key, RevisionKey
-from greenroom.storage.engine.database import IDLE_SECONDS, PATIENCE_SECONDS, Collision, Reader
+from greenroom.storage.engine.database import (
+    IDLE_SECONDS,
+    PATIENCE_SECONDS,
+    Collision,
+    Locks,
+    Reader,
+)
 from greenroom.storage.rows.commit import commit_alone, commit_within, locks_for
 
 # How long modules may run, in all, while their wave holds locks.
@@ -203,8 +209,7 @@ class Committer:
             while True:
                 # An app's function may have used a datastore that no call before it had.
                 footprint = Footprint(commit.checks.keys(), commit.writes.keys())
-                needed = locks_for(self._workspace_id, footprint)
-                if any(name not in locks or alone > locks[name] for name, alone in needed.items()):
+                if not _covers(locks, locks_for(self._workspace_id, footprint)):
                     raise _NeedsMoreLocks(footprint)
                 if await commit_within(transaction, self._workspace_id, commit) >= 0:
                     break
@@ -252,6 +257,11 @@ class Committer:
 
     def _keep(self, cache: RecordCache) -> None:
         self._cache = cache if cache.size_bytes <= CACHE_BYTES else RecordCache()
+
+
+def _covers(held: Locks, needed: Locks) -> bool:
+    """An exclusive lock serves for a shared one too."""
+    return all(name in held and held[name] >= is_exclusive for name, is_exclusive in needed.items())
 
 
 def _is_in_a_datastore(key: Key) -> bool:

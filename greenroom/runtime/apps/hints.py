@@ -43,6 +43,15 @@ def learnt(log: Log, given: JsonObject, earlier: Sequence[Hint]) -> tuple[Hint, 
     return tuple(dict.fromkeys([*hints, *earlier]))[:MOST_HINTS]
 
 
+def keys_in(log: Log) -> Iterator[Key]:
+    """The records and counters that a run was given. Its next execution will ask for them too."""
+    for question in (read_question(asked) for asked, answer in log if answer):
+        if isinstance(question, LastNumber):
+            yield CounterKey(question.datastore, question.counter)
+        elif isinstance(question, Get):
+            yield from (RecordKey(question.datastore, SHARED, key) for key in question.keys)
+
+
 class _Value(NamedTuple):
     text: str
     path: Path

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
-from greenroom.runtime.apps.hints import ARGUMENTS, PERSON, Prefetch, learnt
+from greenroom.runtime.apps.hints import ARGUMENTS, PERSON, Prefetch, keys_in, learnt
 from greenroom.runtime.apps.kept import KeptReads, with_reads
 from greenroom.runtime.apps.reads import Log, Reads, TransactionReads
 from greenroom.runtime.calls.invocation import Invocation, LastRun, Output, read_output
 from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import Transaction
+from greenroom.runtime.engine.work import Work
 from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.runs import CONSTANT_SEED, Run, World
 from greenroom.runtime.transactions.journal import LOG_BYTES
@@ -48,6 +49,9 @@ class AppInvocation(Invocation):
             return NotYet.NEEDS_ROWS
         self._prefetch = None
         if self._log is not None and self.last:
+            # A later wave may have none of these, and would need a load for each question.
+            if self.kept is None and not tx.fetch(keys_in(self._log)):
+                return NotYet.NEEDS_ROWS
             is_same = (reads := self._start_reading(tx, visibility)).repeats(self._log)
             if isinstance(reads.stop, NotYet):
                 return reads.stop
@@ -73,6 +77,7 @@ class AppInvocation(Invocation):
     def _start_reading(self, tx: Transaction, visibility: Visibility) -> Reads:
         if self.kept is not None:
             return KeptReads(self.kept)
+        tx.work = Work()  # Asking the same questions again must not count twice against the limit.
         return TransactionReads(tx, visibility, may_wait=self._misses >= MISSES_BEFORE_WAITING)
 
     def _run(self, tx: Transaction, visibility: Visibility) -> Output | CallFailed | NotYet:

@@ -12,6 +12,7 @@ from greenroom import GreenroomError
 from tests.support import guests
 from tests.support.checkouts import register
 from tests.support.histories import approving
+from tests.support.histories.app_calls import LONG_WALK, QUEUES, TRAIL, Claim, Walk, queues_of
 from tests.support.histories.bookings import NIGHTS, Book, Survey, booked_nights, set_up_bookings
 from tests.support.histories.checker import REFUSED, UNKNOWN, Event, Violation, check
 from tests.support.histories.holds import Holds, set_up_holds
@@ -93,6 +94,7 @@ class Workload:
     async def take_a_turn(self):
         transaction = self._choose()
         event = await self._perform(transaction)
+        self.tally["long chain of misses"] += getattr(transaction, "has_missed_often", False)
         was_read = isinstance(transaction, Get) and isinstance(event.answer, dict)
         if was_read and transaction.place in LISTS:
             await self._perform(Swap(next(self._ids), transaction.place, transaction.record))
@@ -111,6 +113,8 @@ class Workload:
         final["news"] = await self.news.judge(shop)
         final["orders"] = await self._orders(shop)
         final |= booked_nights(await _everything(shop.records.list, "bookings"), next(self._ids))
+        if "walk" in self.kinds:
+            final |= await self.lists_of_the_app(shop)
         check(self.events, final)
         calls = partial(_everything, shop.audit.list, event="function.called")
         self.tally["answered call"] += await self.holds.judge(shop, calls)
@@ -139,6 +143,11 @@ class Workload:
             return Book(id, first, min(NIGHTS, first + random.randint(1, 4)))
         if kind == "survey":
             return Survey(id, is_call=random.random() < 0.5)
+        if kind == "walk":
+            steps = random.choice([1, 2, 2, 3, 3, LONG_WALK])
+            return Walk(id, steps, random.random() < 0.75, is_stubborn=random.random() < 0.4)
+        if kind == "claim":
+            return Claim(id, random.randrange(QUEUES))
         if kind == "look":
             return Post(id, kind, random.sample(ACCOUNTS + LISTS, 5), {})
         return Get(id, random.choice(ACCOUNTS + LISTS))
@@ -172,6 +181,13 @@ class Workload:
                 if error.code != "outcome_unknown":
                     raise
         return UNKNOWN
+
+    async def lists_of_the_app(self, shop):
+        final = {place: [] for place in TRAIL}
+        for name in sorted({place.split("/")[0] for place in TRAIL}):
+            for record in await _everything(shop.records.list, name):
+                final[f"{name}/{record.key}"] = record.data["entries"]
+        return final | queues_of(await _everything(shop.records.list, "tickets"))
 
     async def _orders(self, shop):
         by_key = {order.key: order.data for order in await _everything(shop.records.list, "orders")}
