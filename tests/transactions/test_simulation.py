@@ -11,29 +11,50 @@ import pytest
 from tests.support.histories.bugs import BUGS
 from tests.support.histories.checker import Event, Violation, check
 from tests.support.histories.faults import Faults
-from tests.support.histories.simulation import prepared_database, scenario_of, simulate
+from tests.support.histories.simulation import SCENARIOS, prepared_database, scenario_of, simulate
 from tests.support.histories.transactions import Post
 
+FAULTS = dict.fromkeys([*Faults.RATES, "runtime is cancelled", "runtime stops"], 1)
+HOLDS = {"paid hold": 3, "released hold": 3}
+DECISIONS = {"request approved": 1, "request rejected": 1, "decision refused": 1}
+# What must happen in a scenario's seven seeds, or they would prove little.
+AT_LEAST = {
+    "keys": {"answered": 100},
+    "queries": {"answered": 100},
+    "timers": {"answered": 15, **HOLDS},
+    "events": {"answered": 40},
+    "turns": {"answered": 100},
+    "approvals": {"answered": 15, **DECISIONS},
+    "erasure": {"answered": 15},
+    "apps": {"answered": 80, "long chain of misses": 1, "app redeployed": 1},
+    "everything": {"answered": 120, **HOLDS, **FAULTS},
+}
 
-def test_histories_are_strictly_serializable_under_every_kind_of_fault():
-    tally = sum((simulate(seed).tally for seed in range(56)), Counter())
-    assert tally.keys() >= {*Faults.RATES, "runtime is cancelled", "runtime stops"}
-    assert tally["answered"] > 500
-    assert tally["paid hold"] > 5 and tally["released hold"] > 5
-    assert tally.keys() >= {"request approved", "request rejected", "decision refused"}
+
+def seeds_of(scenario, count):
+    return [seed for seed in range(count * len(SCENARIOS)) if scenario_of(seed) == scenario]
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_histories_are_strictly_serializable_under_every_kind_of_fault(scenario):
+    tally = sum((simulate(seed).tally for seed in seeds_of(scenario, 7)), Counter())
+    assert not Counter(AT_LEAST[scenario]) - tally
 
 
 def test_one_seed_gives_one_trace_in_any_process():
-    traces = [simulate(seed).trace for seed in range(4)]
+    """The seeds are the last scenarios, which have the app, and the first. This process runs them
+    in the opposite order, so that nothing may carry over from one to the next."""
+    seeds = range(len(SCENARIOS) - 2, len(SCENARIOS) + 4)
+    traces = [simulate(seed).trace for seed in reversed(seeds)][::-1]
     again = subprocess.run(
-        [sys.executable, "-m", "tests.support.histories", "0", "4"],
+        [sys.executable, "-m", "tests.support.histories", str(seeds[0]), str(len(seeds))],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONHASHSEED": "7"},
         capture_output=True,
         text=True,
     )
-    assert [line.split()[-1] for line in again.stdout.splitlines()[:4]] == traces
-    assert len(set(traces)) == 4
+    assert [line.split()[-1] for line in again.stdout.splitlines()[: len(seeds)]] == traces
+    assert len(set(traces)) == len(seeds)
 
 
 def is_violated(seed):
@@ -47,11 +68,14 @@ def is_violated(seed):
 @pytest.mark.parametrize("plant", BUGS)
 def test_a_planted_bug_is_caught(plant, monkeypatch):
     prepared_database()  # What all seeds start from is made without the bug.
+    scenario, known = BUGS[plant]
+    seeds = sorted(seeds_of(scenario, 100), key=lambda seed: seed != known)
     with monkeypatch.context() as patch:
         plant(patch)
-        seeds = (seed for seed in range(800) if scenario_of(seed) == BUGS[plant])
         caught_by = next(filter(is_violated, seeds), None)
     assert caught_by is not None
+    if caught_by != known:
+        print(f"Record seed={caught_by} for {plant.__name__}.")
     assert not is_violated(caught_by)  # Or it was not the bug that this seed caught.
 
 

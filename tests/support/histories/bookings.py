@@ -81,10 +81,14 @@ def booked_nights(records, last_id):
 
 def check_indexes(url):
     """No index has an entry that its records do not call for, and a ready one has all."""
-    records = sql(url, "SELECT key, data FROM records WHERE datastore = 'bookings'")
-    for number, state, declared in sql(url, "SELECT number, state, declared FROM indexes"):
+    indexes = sql(url, "SELECT datastore, number, state, declared FROM indexes")
+    for datastore, number, state, declared in indexes:
+        there = f"WHERE datastore = '{datastore}'"
+        records = sql(url, f"SELECT key, data FROM records {there}")
         index = Index.of(number, json.loads(declared))
         due = {entry for key, data in records for entry in entries_of([index], key, data)}
-        held = set(sql(url, f"SELECT number, entry FROM index_entries WHERE number = {number}"))
+        held = set(
+            sql(url, f"SELECT number, entry FROM index_entries {there} AND number = {number}")
+        )
         if wrong := {"ready": held ^ due, "building": held - due}.get(state):
             raise Violation(f"The index {declared} is wrong about {sorted(wrong)}")

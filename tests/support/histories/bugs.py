@@ -6,14 +6,18 @@ from functools import partial
 from greenroom.actors import supervisor
 from greenroom.actors.effects import delivery_worker
 from greenroom.actors.effects.handover import Handover
+from greenroom.actors.engine import committer
 from greenroom.actors.engine.committer import Committer
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.apps.reads import Reads, TransactionReads
 from greenroom.runtime.calls import batch, deciding, requested, timers
+from greenroom.runtime.calls.app_invocation import AppInvocation
 from greenroom.runtime.effects.deliveries import Outcome
 from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.engine.cache import RecordCache
 from greenroom.runtime.engine.commit import Commit, Verdict
 from greenroom.runtime.engine.job import Footprint
+from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.searches import Searches
 from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.engine.wave import Wave
@@ -21,17 +25,21 @@ from greenroom.runtime.errors import unavailable
 from greenroom.runtime.keys import RevisionKey
 from greenroom.runtime.operations import events, schedules
 from greenroom.runtime.queries.changes import EntryChanges
+from greenroom.runtime.records import RecordKey
 from greenroom.storage.engine import sqlite
 from greenroom.storage.erasure import erasure
 from greenroom.storage.rows import commit as stored_commit
 from greenroom.storage.rows.revisions import revision_query
 
-BUGS = {}  # Each function that plants a bug, and the scenario that must catch it.
+BUGS = {}  # Each function that plants a bug, the scenario that must catch it, and a seed that did.
 
 
-def caught_among(scenario):
+def caught_among(scenario, *, seed=None):
+    """`seed` is tried first. A change to the engine can spoil it, which only makes the test search
+    for another. `pytest -s` prints the one that it finds."""
+
     def register(plant):
-        BUGS[plant] = scenario
+        BUGS[plant] = scenario, seed
         return plant
 
     return register
@@ -159,6 +167,61 @@ def miss_a_phantom_of_the_wave_in_flight(patch):
 @caught_among("queries")
 def leave_a_stale_index_entry(patch):
     patch.setattr(EntryChanges, "removed", lambda _: ())
+
+
+@caught_among("apps")
+def leave_an_apps_read_out_of_the_read_set(patch):
+    answer = TransactionReads._answer
+
+    def unnoted(reads, question):
+        given, tx = answer(reads, question), reads._tx
+        tx.reads = {key: value for key, value in tx.reads.items() if type(key) is not RecordKey}
+        return given
+
+    patch.setattr(TransactionReads, "_answer", unnoted)
+
+
+@caught_among("apps")
+def reuse_a_run_although_its_answers_have_changed(patch):
+    def has_any_answers(reads, log):
+        return all(reads(question) and answer for question, answer in log)
+
+    patch.setattr(Reads, "repeats", has_any_answers)
+
+
+@caught_among("apps")
+def keep_the_result_of_a_run_that_caught_its_stop(patch):
+    outcome = AppInvocation._outcome
+
+    def credulous(invocation, tx, run, reads):
+        if reads.stop is NotYet.NEEDS_ROWS and run.output:
+            reads.stop, tx.missing = None, []
+        return outcome(invocation, tx, run, reads)
+
+    patch.setattr(AppInvocation, "_outcome", credulous)
+
+
+@caught_among("apps")
+def hide_a_calls_own_writes_from_its_queries(patch):
+    query = Transaction.query
+    patch.setattr(Transaction, "query", lambda *given: query(*given[:3]))
+
+
+@caught_among("apps")
+def use_a_datastore_that_the_wave_has_not_locked(patch):
+    patch.setattr(committer, "_covers", lambda held, needed: True)
+
+
+@caught_among("apps")
+def use_a_datastore_without_checking_its_definition(patch):
+    uses = Transaction.uses
+
+    def unchecked(tx, datastore):
+        uses(tx, datastore)
+        del tx.reads[tx.job.plan.datastore_versions[datastore][0]]
+        return True
+
+    patch.setattr(Transaction, "uses", unchecked)
 
 
 @caught_among("keys")

@@ -117,11 +117,37 @@ class FailingReceiver:
         pass
 
 
+class SteadyProgram:
+    """A source's program adapts to its earlier runs and to the real time that they took. That
+    would carry over between seeds, so this one is always warm and never expects a brief run."""
+
+    is_warm = True
+
+    def __init__(self, real):
+        self._real, self.size_bytes = real, real.size_bytes
+
+    def run(self, *arguments):
+        self._real._brief_runs = 0
+        return self._real.run(*arguments)
+
+
 @cache
 def _lasting_sandbox(**settings):
-    """Compiling the modules anew would take most of a seed's time."""
-    compile_once = cache(Sandbox(**settings).compile)
-    return SimpleNamespace(compile=compile_once, close=lambda: None, interrupt=lambda: None)
+    """Compiling the modules and loading the app anew would take most of a seed's time."""
+    sandbox, loaded = Sandbox(**settings), {}
+
+    def load_once(source, *arguments, **named):
+        if (key := repr((source, arguments, named))) not in loaded:
+            loaded[key] = SteadyProgram(sandbox.load(source, *arguments, **named))
+        return loaded[key]
+
+    return SimpleNamespace(
+        compile=cache(sandbox.compile),
+        load=load_once,
+        is_prepared=lambda language: True,  # The first load prepares it, and takes no virtual time.
+        close=lambda: None,
+        interrupt=lambda: None,
+    )
 
 
 class VirtualClock(Clock):

@@ -15,6 +15,7 @@ import trio
 import trio.testing
 
 from greenroom import GreenroomError
+from tests.support.histories.app_calls import BY_APP, redeploy, set_up_app
 from tests.support.histories.approving import switch_versions
 from tests.support.histories.bookings import INDEXES, check_indexes
 from tests.support.histories.checker import Violation
@@ -26,8 +27,23 @@ from tests.support.seams import open_in
 CARTS, TRANSACTIONS = 10, 32
 LONGEST_SECONDS = 300  # Of virtual time. A caller who waits beyond it was never answered.
 # Work of one sort meets itself more often than a mixture would, so most seeds have one subject.
-SCENARIOS = ("keys", "queries", "timers", "events", "turns", "approvals", "erasure", "everything")
-KINDS = {"queries": BY_QUERY, "turns": ("lone append",), "everything": BY_KEY + BY_QUERY}
+SCENARIOS = (
+    "keys",
+    "queries",
+    "timers",
+    "events",
+    "turns",
+    "approvals",
+    "erasure",
+    "apps",
+    "everything",
+)
+KINDS = {
+    "queries": BY_QUERY,
+    "turns": ("lone append",),
+    "apps": BY_APP,
+    "everything": BY_KEY + BY_QUERY + BY_APP,
+}
 
 
 class Outcome(NamedTuple):
@@ -63,6 +79,7 @@ def prepared_database():
         settings, parts = {"webhook_allow": ["receiver.test"]}, environment_of(Faults(Random(0)))
         async with open_in(f"sqlite:///{path}", settings=settings, **parts) as runtime:
             await set_up(shop := await runtime.workspace(), CARTS)
+            await set_up_app(shop)
             await shop.webhooks.create("news", "http://receiver.test/", "news")
 
     with tempfile.TemporaryDirectory() as folder, seeded(Random(0)):
@@ -109,7 +126,9 @@ def _start_callers(callers, workload, scenario):
         return
     if scenario in ("queries", "everything"):
         callers.start_soon(_reindex, random, doors)
-    if scenario != "queries":
+    if scenario in ("apps", "everything"):
+        callers.start_soon(redeploy, workload)
+    if scenario not in ("queries", "apps"):
         callers.start_soon(_redefine, random, doors)
     if scenario in ("erasure", "everything"):
         callers.start_soon(visit, workload, 7)
@@ -124,7 +143,8 @@ def _start_callers(callers, workload, scenario):
             callers.start_soon(_announce, workload, 4)
         callers.start_soon(workload.news.follow, workload, 4)
     count = random.randint(2, 8)
-    turns = TRANSACTIONS if scenario in ("keys", "queries", "everything") else TRANSACTIONS // 4
+    is_about_calls = scenario in ("keys", "queries", "apps", "everything")
+    turns = TRANSACTIONS if is_about_calls else TRANSACTIONS // 4
     for _ in range(count):
         callers.start_soon(_call, workload, turns // count)
 
