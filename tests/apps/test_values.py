@@ -174,3 +174,34 @@ async def test_random_values_come_back_equal_and_are_found_in_order(shop):
     rows["00"].money = Decimal("0.1234567890123456")  # A timer would fail on it when it is due.
     with pytest.raises(TypeError, match=r"money has more than 15 significant digits"):
         app.store.bind(rows)
+
+
+LABELS = '''
+from annotated_types import Gt, Len, MultipleOf
+
+@dataclass
+class Product:
+    price: Annotated[Decimal, Gt(0), MultipleOf(Decimal("0.01")), "In euros."]
+    labels: Annotated[dict[str, str], Len(1, 2)]
+
+products = app.datastore("products", Product)
+
+@app.mutation()
+def add(tx: Tx, product: Product) -> list[str]:
+    """Gives the sizes from "1" on, in their order as text."""
+    tx.put(products, str(tx.next_number(products)), product)
+    sized = products.where(lambda p: p.labels["size"] >= "1").order_by(lambda p: p.labels["size"])
+    return [record.data.labels["size"] for record in tx.find(sized)]
+'''
+
+
+async def test_bounds_are_exact_and_the_values_of_a_dict_keep_their_type(local_shop):
+    app = await deploy_app(local_shop, LABELS)
+    for price, size in [("19.99", "9"), ("0.07", "10"), ("1.1", "05")]:
+        sizes = await local_shop.run(app.add.bind(app.Product(Decimal(price), {"size": size})))
+    assert sizes == ["10", "9"]
+    for price, labels in [(0.001, {"a": ""}), (0, {"a": ""}), (1, {})]:
+        call = await local_shop.call(
+            "function__add", {"product": {"price": price, "labels": labels}}
+        )
+        assert call.error_code == "invalid_arguments"

@@ -43,8 +43,9 @@ def is_declared_text(root: JsonObject, field: str) -> bool:
         if types <= ({"null"} if path else {"string", "null"}):
             return True
         choices = schema.get("anyOf") or schema.get("oneOf")
+        other = None if "patternProperties" in schema else schema.get("additionalProperties")
         return (
-            (bool(path) and says_so(schema.get("properties", {}).get(path[0]), path[1:]))
+            (bool(path) and says_so(schema.get("properties", {}).get(path[0], other), path[1:]))
             or says_so(_referred_to(schema, root), path)
             or any(says_so(part, path) for part in schema.get("allOf", ()))
             or bool(choices and all(says_so(choice, path) for choice in choices))
