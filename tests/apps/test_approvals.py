@@ -7,6 +7,7 @@ from greenroom.storage.engine.statements import Query
 from greenroom.testing import together
 from tests.support.apps import deploy_app
 from tests.support.databases import sql
+from tests.support.furnishing import lines_of, written
 from tests.support.marks import sqlite_only
 from tests.support.refunds import events, log_in
 from tests.support.refusals import refused
@@ -270,6 +271,15 @@ async def test_a_deploy_hands_over_the_requests_that_still_fit(shop, owner, app,
     for request in await pending(shop):
         await owner.approvals.approve(request.id, 1)
     assert (await bill(shop))["paid"] == 2
+
+
+@sqlite_only
+async def test_an_export_has_a_waiting_timer_as_pending(shop, app, advance, runtime):
+    await shop.run(app.plan.bind("a"))
+    await advance(1)
+    assert (await timers(shop))["a"].status == "waiting"
+    (line,) = lines_of(await written(runtime.export_workspace, "default"), "schedule")
+    assert line["status"] == "pending"
 
 
 async def test_two_servers_make_one_request_and_one_ending(

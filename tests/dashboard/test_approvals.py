@@ -1,8 +1,11 @@
 """A call is carried out exactly when, and as, the person agreed to it in Review."""
 
+import time
+
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.apps import app_source
 from tests.support.browsing import MARKUP, Till, answer, second_tab
 from tests.support.refunds import TOOL, arguments
 
@@ -42,6 +45,41 @@ def test_equal_calls_under_two_idempotency_keys_are_said_to_be_alike(owner, till
     owner.open("review")
     cards = owner.page.locator(".call").all_inner_texts()
     assert ["are alike" in card for card in cards] == [False, True, True]
+
+
+def test_a_timers_request_names_its_group_and_the_timer_is_listed_as_waiting(owner):
+    source = """
+        @dataclass
+        class Bill:
+            cents: int
+
+        bills = app.datastore("bills", Bill)
+
+        @app.mutation(internal=True)
+        def collect(tx: Tx) -> None:
+            tx.require_approval(Bill(500), by="finance")
+            tx.put(bills, "due", Bill(500))
+
+        @app.mutation()
+        def plan(tx: Tx) -> None:
+            "Collects at once."
+            tx.schedule(collect.bind(), after=timedelta(0), key="due")
+    """
+    admin = owner.new_agent(role="admin")
+    admin.send("POST", "/deployments", app=app_source(source))
+    admin.send("POST", "/tools/function__plan/call", arguments={})
+    deadline = time.monotonic() + 20
+    while not (requests := admin.listed("/approvals")) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert [(each["shown"], each["by"]) for each in requests] == [({"cents": 500}, "finance")]
+    owner.open("timers?status=waiting")
+    owner.sees("collect/due")
+    owner.open("review")
+    owner.sees("Asked by a timer · for the group finance")
+    owner.submit("Approve")
+    owner.sees("1 approved.")
+    owner.open("timers?status=waiting")
+    owner.sees("None waits for approval")
 
 
 def test_a_reason_is_typed_without_answering(owner, till):

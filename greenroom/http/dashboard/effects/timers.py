@@ -1,6 +1,7 @@
-"""Schedules that are pending or have failed."""
+"""Schedules that are pending, have failed or wait for approval."""
 
 from collections.abc import Awaitable, Callable
+from typing import get_args
 
 from greenroom.http.dashboard.page import WORKSPACE, Page
 from greenroom.http.dashboard.visit import Visit, first_pages
@@ -13,7 +14,7 @@ async def browse(visit: Visit) -> Reply:
     schedules, function = visit.admin.schedules, (visit.asked("function") or "").strip() or None
     has_failed = (await schedules.list(status="failed", function=function, limit=1)).data
     asked = visit.asked("status") or ("failed" if has_failed else "pending")
-    status: Status = "failed" if asked == "failed" else "pending"
+    status: Status = next((each for each in get_args(Status) if each == asked), "pending")
     page = await schedules.list(status=status, function=function, cursor=visit.asked("cursor"))
     of_app = {each.name for each in await first_pages(visit.admin.functions.list) if each.app}
     return await visit.show(
