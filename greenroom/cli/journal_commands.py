@@ -75,23 +75,30 @@ def calls(
 
 
 @click.command()
-@click.argument("function")
+@click.argument("function", required=False)
 @click.option("--version", type=click.IntRange(1), help="The one to try. By default the latest.")
 @click.option("--limit", default=200, type=click.IntRange(1, 1000), help="The latest so many.")
 @_time_option("--since")
 @url_option
 @key_option
 @json_option
-def replay(function: str, url: str, key: str | None, as_json: bool, **fields: Any) -> None:
+def replay(function: str | None, url: str, key: str | None, as_json: bool, **fields: Any) -> None:
     """Run a function's kept calls on a version, and show what differs. Nothing is written.
 
-    It exits 1 if anything differs.
+    Without FUNCTION it tries each function whose latest version is not live, as after
+    `deploy --no-activate`. It exits 1 if anything differs.
     """
     import trio
 
-    from greenroom.cli.journal.replaying import replay_function
+    from greenroom.cli.journal.replaying import replay_function, replay_waiting
 
-    raise SystemExit(1 if trio.run(replay_function, url, key, function, fields, as_json) else 0)
+    if function:
+        different = trio.run(replay_function, url, key, function, fields, as_json)
+    elif fields["version"]:
+        raise click.UsageError("--version needs a FUNCTION.")
+    else:
+        different = trio.run(replay_waiting, url, key, fields, as_json)
+    raise SystemExit(1 if different else 0)
 
 
 @click.command()

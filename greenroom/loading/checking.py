@@ -20,7 +20,9 @@ from greenroom.runtime.documents import cleaned, encode, is_storable, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import key_problem
 from greenroom.runtime.limits import Limits
+from greenroom.runtime.schemas.completion import completed, defaults_of
 from greenroom.runtime.schemas.messages import quote
+from greenroom.runtime.schemas.ownership import is_marked
 from greenroom.runtime.transactions.datastores import Datastore
 
 _DEFAULT_LIMITS = Limits()
@@ -71,6 +73,7 @@ class _Check:
         self._violations = Violations(datastore.schema or {}, check_formats=datastore.check_formats)
         # The schema applies to what a write function answers, which may have more fields.
         self._may_be_completed = datastore.write_function is not None
+        self._app_schema = datastore.schema if is_marked(datastore.schema) else None
         self.faults = Faults()
         self.notes: list[str] = []
         self.key_column: str | None = None
@@ -107,7 +110,7 @@ class _Check:
                 f"The schema has no field for {listed}. Each is kept under its header."
             )
         if not self._may_be_completed:
-            rows.require(self._fields.required())
+            rows.require(self._fields.required() - defaults_of(self._app_schema or {}).keys())
         return rows
 
     def _is_fit_key(self, row: Row, key: str) -> bool:
@@ -126,6 +129,8 @@ class _Check:
         except GreenroomError as error:
             self.faults.add(row.number, None, error.message)
             return b""
+        if self._app_schema:
+            data = completed(self._app_schema, data, self._limits.record_bytes)
         for field, problem in self._violations.of(data):
             is_absent = field is not None and field not in data
             follows_from_a_cell = row.unread and (field is None or field in row.unread)

@@ -14,6 +14,8 @@ DECLARED_READS = 8
 KEYS_PER_READ = 100
 WRITTEN_DATASTORES = 16
 SCHEDULED_FUNCTIONS = 16
+APP_FUNCTIONS = 500
+APP_DATASTORES = 200
 
 # Two such texts must fit in one PostgreSQL index entry, and nesting in Python's stack.
 LONGEST_KEY = 320

@@ -22,8 +22,9 @@ from greenroom.actors.effects.handover import Handover
 from greenroom.actors.effects.pending import PendingWork
 from greenroom.actors.transactions.checks import Checks
 from greenroom.runtime.access.callers import Caller
-from greenroom.runtime.deployments.planning import Catalog, Compiled, Plan, plan_deployment
+from greenroom.runtime.deployments.planning import Catalog, Compiled, Plan, Step, plan_deployment
 from greenroom.runtime.deployments.projects import (
+    AppContents,
     DeployedChange,
     Deployment,
     ProjectFields,
@@ -32,11 +33,13 @@ from greenroom.runtime.deployments.projects import (
 from greenroom.runtime.errors import overloaded
 from greenroom.runtime.keys import DefinitionKey
 from greenroom.runtime.transactions.demands import record_demand
+from greenroom.runtime.transactions.functions import Function
 from greenroom.storage.cleanups import find_cleanups
 from greenroom.storage.deployments.catalog import (
     Versions,
     catalog_versions,
     contents_of,
+    is_home_in_use,
     load_catalog,
 )
 from greenroom.storage.deployments.switch import Switch, switch_locks
@@ -57,6 +60,7 @@ class Deployer:
         admin: Caller,
         project: ProjectFields,
         compiled: Mapping[str, Compiled],
+        app: AppContents | None,
         checks: Checks,
         *,
         prune: bool,
@@ -68,6 +72,7 @@ class Deployer:
         self._workspace_id = admin.workspace_id
         self._project = project
         self._compiled = compiled
+        self._app = app
         self._checks = checks
         self._handover = Handover(core, admin)
         self._prune = prune
@@ -109,7 +114,7 @@ class Deployer:
         decide = partial(plan_deployment, prune=self._prune, admin=self._admin, limits=core.limits)
         now = core.clock.now_ms()
         plan = await core.checkers.run(
-            lambda: decide(before, self._project, self._compiled, now=now)
+            lambda: decide(before, self._project, self._compiled, self._app, now=now)
         )
         await PlannedTools(core, self._admin, plan.after).check(self._project)
         return plan
@@ -119,11 +124,15 @@ class Deployer:
         for store in plan.datastores:
             old, new = store.before, store.after
             if old and new and (demand := record_demand(old, new, self._admin)):
-                with blaming("datastore", store.name):
+                app = self._app
+                blame = app.blaming if app and store.name in app.datastores else blaming
+                with blame("datastore", store.name):
                     demand.require_none(await self._checks.misfits(reader, demand))
         pending = PendingWork(reader, self._admin)
         for function in plan.functions:
             await pending.change_function(self._checks, function.before, function.after)
+            if removed := _removed_from_app(function):
+                await pending.drop_requests(removed)
         for webhook in plan.webhooks:
             if stored := await find_webhook(reader, self._workspace_id, webhook.name):
                 await pending.change_webhook(stored, webhook.after)
@@ -134,7 +143,7 @@ class Deployer:
         warnings = [
             await self._handover.warning(reader, step.before, step.after)
             for step in plan.functions
-            if step.before
+            if step.before and not _removed_from_app(step)
         ]
         return [warning for warning in warnings if warning]
 
@@ -174,12 +183,14 @@ class Deployer:
         core, workspace_id = self._core, self._workspace_id
         new = {step.name for step in plan.datastores if step.before is None}
         pruned = [step.name for step in plan.datastores if step.after is None]
+        left_home = before.home if plan.after.home not in (None, before.home) else None
         await core.credentials.confirm(self._admin)  # Building an index can outlast a key.
         async with self._database.transaction(switch_locks(workspace_id, plan)) as transaction:
             cleanups = await find_cleanups(transaction, workspace_id, "datastore")
             if (
                 versions != await catalog_versions(transaction, workspace_id)
                 or await contents_of(transaction, workspace_id, pruned)
+                or await is_home_in_use(transaction, workspace_id, left_home)
                 or any(cleanup.name in new for cleanup in cleanups)
             ):
                 return None
@@ -222,6 +233,11 @@ def _account(
 ) -> Deployment:
     losses = [loss.told(is_done=applied) for loss in pending.losses]
     return Deployment(applied, changes, plan.left_alone, [*plan.warnings, *losses, *cancelled])
+
+
+def _removed_from_app(step: Step[Function]) -> Function | None:
+    """Such a function goes without `prune`, so a warning is too little for its waiting requests."""
+    return step.before if step.before and step.before.app and not step.after else None
 
 
 def _history_shifts(plan: Plan) -> dict[str, int]:

@@ -9,6 +9,7 @@ import trio
 from greenroom.cli.client import connect, require_function
 from greenroom.client import AsyncClient
 from greenroom.client.composed import function_named
+from greenroom.runtime.deployments.projects import Deployment
 from greenroom.runtime.documents import JsonObject, encode_sorted
 from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.limits import KIB, Limits
@@ -52,6 +53,15 @@ async def deploy_function(
         if not function.enabled:
             lines.append("The function is disabled.")
         lines += await _warnings(client, function)
+    return "\n".join(lines)
+
+
+def account_of_trial(deployment: Deployment) -> str:
+    """Of an app that was deployed with --no-activate."""
+    verb = "Stored" if deployment.applied else "Would store"
+    lines = [f"{verb} {each.name}, version {each.fields[0].after}." for each in deployment.changes]
+    lines += (f"Warning: {warning}" for warning in deployment.warnings)
+    lines.append("The live app stays as it is. `greenroom replay` tries the new one on kept calls.")
     return "\n".join(lines)
 
 

@@ -52,6 +52,8 @@ async def list_calls(
 
 
 def require_journal(function: Function) -> None:
+    if function.app and not function.journal_days:
+        raise invalid("function", "The app keeps no calls. Deploy it with App(journal_days=7).")
     if not function.journal_days:
         raise invalid(
             "function",

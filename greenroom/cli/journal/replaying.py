@@ -10,6 +10,8 @@ from greenroom.cli.client import connect, require_function
 from greenroom.cli.journal.listing import require_journal
 from greenroom.cli.terminal import harmless
 from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.errors import invalid
+from greenroom.runtime.transactions.functions import Function
 from greenroom.runtime.transactions.journal import Replay
 
 _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
@@ -27,10 +29,37 @@ async def replay_function(
         click.echo(as_text(replay))
     else:
         _show(replay, version)
+        _explain_skipping(replay)
     return replay.different
 
 
-def _show(replay: Replay, version: int) -> None:
+async def replay_waiting(url: str, key: str | None, fields: JsonObject, as_json: bool) -> int:
+    """Replays each latest version that is not live. Returns how many calls differ."""
+    waiting: list[Function] = []
+    replays: dict[str, Replay] = {}
+    async with connect(url, key) as client:
+        cursor: str | None = ""
+        while cursor is not None:
+            page = await client.functions.list(limit=200, cursor=cursor)
+            waiting += (each for each in page.data if each.version != each.live_version)
+            cursor = page.next_cursor
+        if not (kept := [function for function in waiting if function.journal_days]):
+            problem = "No function that keeps calls has a newer version than its live one."
+            cure = "Store one with `greenroom deploy --no-activate`, or name a function."
+            raise invalid("function", f"{problem} {cure}")
+        for function in kept:
+            tried = fields | {"version": function.version}
+            replays[function.name] = replay = await client.functions.replay(function.id, **tried)
+            if not as_json:
+                _show(replay, function.version, f"{function.name}, version")
+    if as_json:
+        click.echo(as_text(replays))
+    else:
+        _explain_skipping(*replays.values())
+    return sum(replay.different for replay in replays.values())
+
+
+def _show(replay: Replay, version: int, label: str = "Version") -> None:
     for call in replay.calls:
         outcomes = call.before, call.after
         has_failure = any(isinstance(outcome, str) for outcome in outcomes)
@@ -42,8 +71,11 @@ def _show(replay: Replay, version: int) -> None:
             click.secho(harmless(line), fg=_COLOURS.get(line[0]))
         click.echo()
     counts = f"{replay.same} same, {replay.different} different, {replay.skipped} skipped"
-    click.echo(f"Version {version}: {counts}.")
-    if replay.skipped:
+    click.echo(f"{label} {version}: {counts}.")
+
+
+def _explain_skipping(*replays: Replay) -> None:
+    if any(replay.skipped for replay in replays):
         click.echo("A call is skipped if it has no kept input, or lacks what this version reads.")
 
 

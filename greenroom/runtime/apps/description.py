@@ -4,9 +4,10 @@ The description is made in the sandbox, by code that the app can tamper with. So
 a request, and can ask for nothing that a manifest could not.
 """
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -14,27 +15,25 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from greenroom.runtime.dates import time_zone
-from greenroom.runtime.deployments.projects import ProjectDatastore
+from greenroom.runtime.deployments.projects import AppContents, Kind, ProjectDatastore
 from greenroom.runtime.documents import JsonObject, decode_clean, printable
 from greenroom.runtime.errors import GreenroomError, invalid
-from greenroom.runtime.fields import Name, strict
-from greenroom.runtime.limits import Limits
+from greenroom.runtime.fields import Label, Name, strict
+from greenroom.runtime.limits import APP_DATASTORES, APP_FUNCTIONS, Limits
 from greenroom.runtime.queries.fields import Indexes
 from greenroom.runtime.schemas import check_schema
 from greenroom.runtime.schemas.shortcut import APP_MARK
 from greenroom.runtime.signatures import validated
 from greenroom.runtime.transactions.datastores import HistoryDays
 from greenroom.runtime.transactions.functions import (
+    APP_CONTEXT,
     AppPart,
     CallerKind,
-    Definition,
     JournalDays,
     VersionFields,
     define,
 )
 from greenroom.runtime.transactions.sources import SourceFields
-
-MOST_FUNCTIONS, MOST_DATASTORES = 500, 200
 
 
 class _Declared(TypedDict):
@@ -45,8 +44,8 @@ class _Declared(TypedDict):
 class _App(_Declared):
     journal_days: JournalDays
     time_zone: str
-    datastores: Annotated[list[JsonObject], Field(max_length=MOST_DATASTORES)]
-    functions: Annotated[list[JsonObject], Field(max_length=MOST_FUNCTIONS)]
+    datastores: Annotated[list[JsonObject], Field(max_length=APP_DATASTORES)]
+    functions: Annotated[list[JsonObject], Field(max_length=APP_FUNCTIONS)]
 
 
 @strict
@@ -66,18 +65,12 @@ class _Function(_Declared):
     output_schema: JsonObject
     callers: Annotated[list[CallerKind], Field(min_length=1)]
     internal: bool
-    cron: str | None
+    cron: Label | None
 
 
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {
     shape: TypeAdapter(shape) for shape in (_App, _Datastore, _Function)
 }
-
-
-class AppContents(NamedTuple):
-    functions: dict[str, Definition]
-    datastores: dict[str, ProjectDatastore]
-    journal_days: int
 
 
 def contents_of(
@@ -93,13 +86,17 @@ def contents_of(
     with _blaming(document, source):
         app = validated(_ADAPTERS[_App], document, limits)
         time_zone(app["time_zone"])
+    places: dict[tuple[Kind, str], str] = {}
     datastores: dict[str, ProjectDatastore] = {}
     for each in app["datastores"]:
         with _blaming(each, source):
             store = _checked(_Datastore, each, datastores, limits)
             check_schema(store["schema"], "schema")
+            if store["schema"].get("type") != "object":
+                raise invalid("schema", 'schema must be a JSON Schema with "type": "object".')
+        places["datastore", store["name"]] = _place_of(store, source)
         datastores[store["name"]] = {
-            "schema": {APP_MARK: True, **store["schema"]},
+            "schema": store["schema"] | {APP_MARK: True},
             "check_formats": True,
             "indexes": store["indexes"],
             "history_days": store["history_days"],
@@ -109,8 +106,9 @@ def contents_of(
         with _blaming(each, source):
             function = _checked(_Function, each, declared, limits)
         declared[function["name"]] = function
+        places["function", function["name"]] = _place_of(function, source)
     targets = [name for name, f in declared.items() if f["internal"] and f["kind"] == "mutation"]
-    functions = {}
+    functions, sha256 = {}, hashlib.sha256(code).hexdigest()
     for name, function in declared.items():
         is_mutation = function["kind"] == "mutation"
         fields: VersionFields = {
@@ -124,14 +122,15 @@ def contents_of(
             "time_zone": app["time_zone"],
             "writes": list(datastores) if is_mutation else [],
             "schedules": targets if is_mutation else [],
-            "context": ["subject", "now", "call_id", "random"],
+            "context": APP_CONTEXT,
             "runs_as": "backend",
             "show_operations": False,
         }
         with _blaming(function, source):
-            definition = define(fields, code, limits)
-        functions[name] = replace(definition, app=AppPart(function["kind"], list(datastores)))
-    return AppContents(functions, datastores, app["journal_days"])
+            definition = define(fields, b"", limits)  # The code is hashed once, for all of them.
+        part = AppPart(function["kind"], list(datastores))
+        functions[name] = replace(definition, app=part, module_sha256=sha256)
+    return AppContents(functions, datastores, app["journal_days"], places)
 
 
 def _checked(shape: type, given: JsonObject, earlier: JsonObject, limits: Limits) -> JsonObject:
@@ -146,8 +145,11 @@ def _blaming(declared: Any, source: SourceFields) -> Iterator[None]:
     try:
         yield
     except GreenroomError as error:
-        place = source["entry"]
-        match declared:
-            case {"place": [str(file), int(line)]} if file in source["files"]:
-                place = f"{printable(file)}, line {line}"
-        raise invalid("app", f"{place}: {error}") from None
+        raise invalid("app", f"{_place_of(declared, source)}: {error}") from None
+
+
+def _place_of(declared: Any, source: SourceFields) -> str:
+    match declared:
+        case {"place": [str(file), int(line)]} if file in source["files"]:
+            return f"{printable(file)}, line {line}"
+    return source["entry"]

@@ -26,6 +26,8 @@ _DECIDED = {
     *ProjectAgent.__annotations__,
     *ProjectWebhook.__annotations__,
 }
+# What follows from the app as a whole, and would be repeated for each of its functions.
+_IMPLIED_BY_APP = {"writes", "schedules", "context", "runs_as", "show_operations", "language"}
 # Any other field counts as set unless it is false, null or empty.
 _DEFAULTS = {
     "language": "wasm",
@@ -53,6 +55,9 @@ def _said(definition: Struct) -> JsonObject:
     fields = asdict(definition)
     if isinstance(definition, Function):
         fields = {"live_version": definition.live_version} | fields
+        if definition.app:
+            fields = {name: v for name, v in fields.items() if name not in _IMPLIED_BY_APP}
+            fields["app"] = definition.app.kind
     return {name: value for name, value in fields.items() if name in _DECIDED}
 
 

@@ -2,6 +2,9 @@
 
 Every rule that spans definitions is checked on the workspace as it will be. So a project may add
 a function and the datastore that it guards, or remove both, in one deploy.
+
+A workspace has one app. A deploy that has an app, or that prunes, replaces the one that is there:
+the functions that it does not name go, and such datastores become ordinary ones.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,7 +18,9 @@ from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.chat.toolsets import Agent, Toolset
 from greenroom.runtime.deployments.differences import differences
 from greenroom.runtime.deployments.projects import (
+    AppContents,
     DeployedChange,
+    FieldChange,
     Kind,
     LeftAlone,
     ProjectFields,
@@ -26,6 +31,7 @@ from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.queries.advice import misspelt_queries, unserved_queries
+from greenroom.runtime.schemas.ownership import is_marked, without_mark
 from greenroom.runtime.transactions.datastores import Datastore, changed, check_write_function
 from greenroom.runtime.transactions.functions import (
     Definition,
@@ -41,7 +47,6 @@ class Compiled(NamedTuple):
     definition: Definition
     code: bytes
     pitfall: GreenroomError | None  # To be raised if it would be a new version.
-    journal_days: int | None = None  # Of an app's function. A manifest's has that in its fields.
 
 
 @dataclass
@@ -55,6 +60,12 @@ class Catalog:
     webhooks: dict[str, Webhook]
     latest: dict[str, Function] = field(default_factory=dict)  # Where that is not the live one.
     contents: dict[str, str] = field(default_factory=dict)  # What datastores hold, if anything.
+    is_home_in_use: bool = False  # Whether it has timers, or requests that wait for approval.
+
+    @property
+    def home(self) -> str | None:
+        """The datastore that keeps the app's timers, and gets the events of its approvals."""
+        return next((f.writes[0] for f in self.functions.values() if f.app and f.writes), None)
 
 
 @dataclass(frozen=True)
@@ -86,14 +97,23 @@ def plan_deployment(
     before: Catalog,
     project: ProjectFields,
     compiled: Mapping[str, Compiled],
+    app: AppContents | None,
     *,
     prune: bool,
     admin: Caller,
     limits: Limits,
     now: int,
 ) -> Plan:
-    """It checks all but the lists of tools."""
+    """It checks all but the lists of tools. The project's datastores include the app's."""
     named = _named(before, project, compiled, now)
+    functions, datastores = before.functions, before.datastores
+    if app:
+        _add_app(before, named, app, now)
+    if app or prune:
+        functions = {name: each for name, each in functions.items() if not each.app}
+        datastores = {name: _released(each, now) for name, each in datastores.items()}
+    else:
+        _require_app_untouched(before, named)
     reasons = _spared(before, named) if prune else {}
     left_alone: list[LeftAlone] = []
 
@@ -104,8 +124,8 @@ def plan_deployment(
         return wanted | {name: stored[name] for name in kept}
 
     after = Catalog(
-        datastores=keep("datastore", before.datastores, named.datastores),
-        functions=keep("function", before.functions, named.functions),
+        datastores=keep("datastore", datastores, named.datastores),
+        functions=keep("function", functions, named.functions),
         toolsets=keep("toolset", before.toolsets, named.toolsets),
         agents=keep("agent", before.agents, named.agents),
         webhooks=keep("webhook", before.webhooks, named.webhooks),
@@ -121,8 +141,30 @@ def plan_deployment(
         list(_steps("agent", before.agents, after.agents)),
         list(_steps("webhook", before.webhooks, after.webhooks)),
         left_alone,
-        list(_warnings(named, after)),
+        [*_warnings(named, after), *_app_warnings(before, after)],
     )
+
+
+def plan_trial(
+    before: Catalog, app: AppContents, now: int
+) -> tuple[list[Step[Function]], list[str]]:
+    """The versions that store an app without making it live, and warnings about the rest of it."""
+    steps, warnings = [], []
+    for name, given in sorted(app.functions.items()):
+        definition = _with_home(given, before)
+        if (latest := before.latest.get(name)) is None:
+            warnings.append(f"The function {name} is new, so it has no calls to be tried on.")
+        elif not latest.has_definition(definition):
+            added = next_version(latest, definition, now, activate=False)
+            live = before.functions[name]
+            fields = [
+                FieldChange("version", live.version, added.version),
+                *differences(live, added),
+            ]
+            steps.append(
+                Step(name, live, added, DeployedChange("function", name, "update", fields))
+            )
+    return steps, warnings
 
 
 def _named(
@@ -144,10 +186,6 @@ def _named(
             with blaming("function", name, index):
                 raise pitfall
         named.functions[name] = function if days is None else replace(function, journal_days=days)
-    for name, (definition, _, _, days) in compiled.items():
-        if definition.app:
-            function = _live_function(before, name, _with_home(definition, before), now)
-            named.functions[name] = replace(function, journal_days=days or 0)
     for name, given in project.get("datastores", {}).items():
         stored = before.datastores.get(name)
         blank = Datastore(name, None, None, None, False, born(stored), now)
@@ -168,13 +206,49 @@ def _named(
     return named
 
 
+def _add_app(before: Catalog, named: Catalog, app: AppContents, now: int) -> None:
+    for name, definition in app.functions.items():
+        function = _live_function(before, name, _with_home(definition, before), now)
+        named.functions[name] = replace(function, journal_days=app.journal_days)
+    for name in app.datastores:
+        stored, days = before.datastores.get(name), named.datastores[name].history_days
+        if stored and stored.history_days and not (days or is_marked(stored.schema)):
+            with app.blaming("datastore", name):
+                raise invalid(
+                    "history_days",
+                    "It has a history, which the app would delete. Give it "
+                    f"history_days={stored.history_days}. A later deploy may lower that.",
+                )
+
+
+def _released(datastore: Datastore, now: int) -> Datastore:
+    if not is_marked(datastore.schema):
+        return datastore
+    return replace(datastore, schema=without_mark(datastore.schema), updated_at=now)
+
+
+def _require_app_untouched(before: Catalog, named: Catalog) -> None:
+    problem = (
+        "It is part of the app. To take it over, deploy it together with an app that lacks it."
+    )
+    for index, name in enumerate(named.functions):
+        if name in before.functions and before.functions[name].app:
+            with blaming("function", name, index):
+                raise invalid("name", problem)
+    for name in named.datastores:
+        if name in before.datastores and is_marked(before.datastores[name].schema):
+            with blaming("datastore", name):
+                raise invalid(None, problem)
+
+
 def _with_home(definition: Definition, before: Catalog) -> Definition:
-    """An app's timers are kept in the first datastore that its mutations write. That must stay the
-    same from one deploy to the next, or `unschedule` would look in the wrong place."""
-    home = next((f.writes[0] for f in before.functions.values() if f.app and f.writes), None)
-    if home not in definition.writes:
-        return definition
-    return replace(definition, writes=sorted(definition.writes, key=lambda name: name != home))
+    """An app's timers are kept in the first datastore that its mutations write. While it has any,
+    that stays so even if it leaves the app, or `unschedule` would look in the wrong place."""
+    home, writes = before.home, definition.writes
+    is_mutation = definition.app is not None and definition.app.kind == "mutation"
+    if home and is_mutation and (home in writes or before.is_home_in_use):
+        return replace(definition, writes=[home, *(name for name in writes if name != home)])
+    return definition
 
 
 def _live_function(before: Catalog, name: str, definition: Definition, now: int) -> Function:
@@ -242,6 +316,19 @@ def _steps(kind: Kind, before: Mapping[str, T], after: Mapping[str, T]) -> Itera
         elif old is not new and ((fields := differences(old, new)) or old is None):
             action: Literal["create", "update"] = "create" if old is None else "update"
             yield Step(name, old, new, DeployedChange(kind, name, action, fields))
+
+
+def _app_warnings(before: Catalog, after: Catalog) -> Iterator[str]:
+    for name, datastore in after.datastores.items():
+        if is_marked(datastore.schema) or name not in before.datastores:
+            continue
+        if is_marked(before.datastores[name].schema):
+            yield f"The datastore {name} leaves the app, and keeps its records."
+        if name == after.home:
+            yield (
+                f"The app's timers and requests for approval are kept with the datastore {name}. "
+                "It can be deleted after a deploy that finds none of them there."
+            )
 
 
 def _warnings(named: Catalog, after: Catalog) -> Iterator[str]:

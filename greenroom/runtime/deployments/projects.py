@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from msgspec import UNSET, Struct, UnsetType
 from pydantic import AfterValidator
@@ -11,11 +11,11 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.chat.toolsets import AgentFields, Entries
 from greenroom.runtime.effects.webhooks import Patterns, Url
-from greenroom.runtime.errors import GreenroomError
+from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.fields import Name, strict
 from greenroom.runtime.signatures import AsJson
 from greenroom.runtime.transactions.datastores import DatastoreFields
-from greenroom.runtime.transactions.functions import NamedFunction
+from greenroom.runtime.transactions.functions import Definition, NamedFunction
 from greenroom.runtime.transactions.sources import SourceFields
 
 Kind = Literal["datastore", "function", "toolset", "agent", "webhook"]
@@ -74,6 +74,24 @@ class ProjectFields(TypedDict):
     toolsets: NotRequired[dict[Name, ProjectToolset]]
     agents: NotRequired[dict[Name, ProjectAgent]]
     webhooks: NotRequired[dict[Name, ProjectWebhook]]
+
+
+class AppContents(NamedTuple):
+    functions: dict[str, Definition]
+    datastores: dict[str, ProjectDatastore]
+    journal_days: int
+    places: dict[tuple[Kind, str], str]  # The file and line that declare each.
+
+    @contextmanager
+    def blaming(self, kind: Kind, name: str) -> Iterator[None]:
+        """Says in a refusal which of its functions or datastores that is about."""
+        try:
+            yield
+        except GreenroomError as error:
+            if error.code != "validation_error":
+                raise
+            message = f"{self.places[kind, name]}: In the {kind} {name!r}: {error}"
+            raise invalid("app", message) from None
 
 
 class FieldChange(Struct, frozen=True):

@@ -7,7 +7,7 @@ data. A repeated record or memory is left for the database to notice.
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from msgspec import convert
 from msgspec.structs import asdict, replace
@@ -21,19 +21,26 @@ from greenroom.runtime.knowledge.memories import StoredMemory, require_storable
 from greenroom.runtime.knowledge.procedures import StoredProcedure, StoredVersion
 from greenroom.runtime.knowledge.screening import screen
 from greenroom.runtime.knowledge.trust import match_key
-from greenroom.runtime.limits import MODULE_BYTES, Limits
+from greenroom.runtime.limits import MODULE_BYTES, SCHEDULED_FUNCTIONS, WRITTEN_DATASTORES, Limits
 from greenroom.runtime.queries.entries import Entry, Index, entries_of, numbered
 from greenroom.runtime.records import SHARED
 from greenroom.runtime.schemas import check_schema
+from greenroom.runtime.schemas.ownership import is_marked
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import (
+    APP_CONTEXT,
     TOOL_PREFIX,
     AppPart,
     Function,
     VersionFields,
     define,
 )
-from greenroom.runtime.transactions.sources import SourceFields, is_source, pack_source
+from greenroom.runtime.transactions.sources import (
+    SourceFields,
+    is_source,
+    pack_source,
+    size_problem,
+)
 
 
 class Item(NamedTuple):
@@ -50,6 +57,9 @@ class ValueBuilder:
         self._withholds_everything = False
         self._names: set[tuple[str, str]] = set()
         self._writing_functions: set[str] = set()
+        self._app_functions: set[str] = set()
+        self._live_app: tuple[str, list[str]] | None = None  # Its source's hash and its datastores.
+        self._too_large: dict[str, str] = {}  # Why a source can only be an app's, by its hash.
         self._next_event: tuple[str, int] | None = None  # Its datastore and its sequence.
         self._indexes: dict[str, list[Index]] = {}
         self._function_ids: dict[str, str] = {}
@@ -97,7 +107,13 @@ class ValueBuilder:
 
     def _source(self, line: JsonObject) -> tuple[str, bytes]:
         sha256 = line.pop("sha256")
-        content = pack_source(cast(SourceFields, line), self._limits)
+        # Whether it is an app's is told by the versions that follow.
+        if problem := size_problem(line["files"], self._limits, "source"):
+            self._too_large[sha256] = problem
+        kind: Literal["app", "source"] = (
+            "app" if problem and line["language"] == "python" else "source"
+        )
+        content = pack_source(cast(SourceFields, line), self._limits, kind)
         if hashlib.sha256(content).hexdigest() != sha256:
             raise invalid("sha256", "The source does not match its sha256.")
         self._declare(f"{line['language']} source", sha256)
@@ -123,16 +139,61 @@ class ValueBuilder:
             tool_name=TOOL_PREFIX + shared["name"],
             version=line["version"],
         )
+        if app:
+            self._check_app_version(function, app)
+        else:
+            self._check_manifest_version(function)
         if function.writes and function.version == function.live_version:
             self._writing_functions.add(function.name)
         return function, line["created_at"]
+
+    def _check_manifest_version(self, function: Function) -> None:
+        if problem := self._too_large.get(function.module_sha256):
+            raise invalid("source", problem)
+        for field, most in (("writes", WRITTEN_DATASTORES), ("schedules", SCHEDULED_FUNCTIONS)):
+            if len(getattr(function, field)) > most:
+                raise invalid(field, f"{field} must have at most {most} items.")
+
+    def _check_app_version(self, function: Function, app: AppPart) -> None:
+        """It must be one that a deploy could have made."""
+        is_mutation, writes = app.kind == "mutation", function.writes
+        fits = {
+            "language": function.language == "python",
+            "wasi": function.wasi == "strict",
+            "runs_as": function.runs_as == "backend",
+            "context": {*function.context} == {*APP_CONTEXT},
+            "callers": function.callers is not None,
+            "reads": not function.reads,
+            "approval": not function.approval,
+            # The first keeps the timers, and may have left the app.
+            "writes": {*writes[1:]} <= {*app.datastores} <= {*writes}
+            if is_mutation
+            else not writes,
+            "schedules": is_mutation or not function.schedules,
+        }
+        for field in (field for field, is_right in fits.items() if not is_right):
+            raise invalid(field, f"{field} is not what an app's {app.kind} has.")
+        if function.version == function.live_version:
+            self._app_functions.add(function.name)
+            whole = function.module_sha256, app.datastores
+            if self._live_app not in (None, whole):
+                raise invalid("app", "An earlier live version is part of another app.")
+            self._live_app = whole
 
     def _datastore(self, line: JsonObject) -> Datastore:
         self._declare("datastore", line["name"])
         if line["schema"] is not None:
             check_schema(line["schema"], "schema")
+        if self._live_app and is_marked(line["schema"]) != (line["name"] in self._live_app[1]):
+            raise invalid("schema", "The schema and the app disagree on whether it is the app's.")
+        if is_marked(line["schema"]) and (line["write_function"] or line["open_to_persons"]):
+            raise invalid("schema", "An app's datastore has no write_function or open_to_persons.")
         if guard := line["write_function"]:
             self._require("function", guard)
+            if guard in self._app_functions:
+                raise invalid(
+                    "write_function", f"{guard!r} is part of the app, so it cannot guard."
+                )
             if guard in self._writing_functions:
                 raise invalid("write_function", f"{guard!r} declares writes, so it cannot guard.")
         self._indexes[line["name"]] = numbered(line.get("indexes", ()))

@@ -19,6 +19,7 @@ from greenroom.runtime.knowledge.procedures import (
     Reason,
     Visibility,
 )
+from greenroom.runtime.limits import APP_DATASTORES, APP_FUNCTIONS
 from greenroom.runtime.queries.fields import Indexes
 from greenroom.runtime.source import Language
 from greenroom.runtime.transactions.datastores import HistoryDays
@@ -112,7 +113,7 @@ class FunctionLine(_Dated):
 @strict
 class AppLine(TypedDict):
     kind: Literal["query", "mutation"]
-    datastores: list[Name]
+    datastores: Annotated[list[Name], Field(max_length=APP_DATASTORES)]
 
 
 class FunctionVersionLine(VersionSettings):
@@ -122,6 +123,9 @@ class FunctionVersionLine(VersionSettings):
     module_sha256: str
     language: NotRequired[FunctionLanguage]
     app: NotRequired[AppLine | None]
+    # An app's are longer than a manifest's may be. `items.py` bounds those.
+    writes: NotRequired[Annotated[list[Name], Field(max_length=APP_DATASTORES + 1)]]
+    schedules: NotRequired[Annotated[list[Name], Field(max_length=APP_FUNCTIONS)]]
 
 
 class DatastoreLine(_Dated):

@@ -19,6 +19,7 @@ class LineSplitter:
             limits.record_bytes,
             limits.procedure_bytes,
             limits.source_bytes,
+            limits.app_bytes,
         )
         self._line_bytes = 2 * MODULE_BYTES + 6 * max(*texts, 2 * limits.memory_text_bytes)
 

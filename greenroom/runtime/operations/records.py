@@ -13,6 +13,8 @@ from greenroom.runtime.fields import Key, Label, Name, key_problem, strict
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.operations.writer import Writer
 from greenroom.runtime.records import SHARED, HistoryRow, Record, RecordKey, StoredRecord
+from greenroom.runtime.schemas.completion import completed
+from greenroom.runtime.schemas.ownership import is_marked
 from greenroom.runtime.transactions.datastores import OperationResult
 
 
@@ -159,8 +161,11 @@ def _place(writer: Writer, datastore: str, key: str) -> RecordKey:
 def _put(
     writer: Writer, place: RecordKey, data: JsonObject, previous: StoredRecord | None
 ) -> StoredRecord:
+    plan = writer.datastores[place.datastore]
+    schema, document = plan.schema, plan.datastore.schema
+    if document and is_marked(document) and not (writer.cause and writer.cause.function.app):
+        data = completed(document, data, writer.tx.limits.record_bytes)
     encoded, now = writer.encoded(data), writer.tx.now
-    schema = writer.datastores[place.datastore].schema
     if schema and (violation := writer.tx.violation(schema, data)):
         unfit = f"the data does not fit the schema of {place.datastore!r}"
         raise writer.refusal("invalid", violation.in_value(unfit))

@@ -32,6 +32,8 @@ from greenroom.runtime.queries.values import (
     value_at,
 )
 from greenroom.runtime.queries.words import folded, words_in
+from greenroom.runtime.schemas.completion import as_stored
+from greenroom.runtime.schemas.ownership import is_marked
 
 Position = tuple[Ranked, str]  # A record's place in the order: its value there, and its key.
 
@@ -72,6 +74,18 @@ class Condition(Struct, frozen=True):
     operand: Any
     is_fleeting: bool = False  # Its operand is made of the call's time, and differs at each page.
 
+    def in_app(self, schema: JsonObject) -> "Condition":
+        """With its times and UUIDs spelt as an app's datastore holds them."""
+
+        def spelt(operand: Ranked) -> Ranked:
+            text = operand[1]
+            return ranked(as_stored(schema, self.field, text)) if type(text) is str else operand
+
+        if self.test == "in":
+            return replace(self, operand=frozenset(map(spelt, self.operand)))
+        is_ranked = self.test in ("ne", "has", *COMPARISONS)
+        return replace(self, operand=spelt(self.operand)) if is_ranked else self
+
     def is_unclear_for(self, value: Any, text_fields: Container[str]) -> bool:
         """Whether the test would take a numeral for text, where a number may have been meant."""
         if self.field == KEY:
@@ -104,6 +118,7 @@ class Query(Struct, frozen=True, cache_hash=True):
     summed: tuple[str, ...]
     after: Position | None = None
     text_fields: frozenset[str] = frozenset([KEY])  # Those whose numerals are ordered as text.
+    asked: tuple[Condition, ...] | None = None  # Before `under` respelt them. Cursors go by these.
     is_of_app: bool = False  # An app gets its sums as exact text, and advice in its own terms.
 
     @property
@@ -131,7 +146,11 @@ class Query(Struct, frozen=True, cache_hash=True):
             return self
         ordered = {self.order, *(c.field for c in self.conditions if c.test in COMPARISONS)}
         texts = {field for field in ordered if field == KEY or is_declared_text(schema, field)}
-        return replace(self, text_fields=self.text_fields | texts)
+        query = replace(self, text_fields=self.text_fields | texts)
+        if not is_marked(schema):
+            return query
+        conditions = tuple(each.in_app(schema) for each in self.conditions)
+        return replace(query, conditions=conditions, asked=self.asked or self.conditions)
 
     def of_numerals(self) -> "Query":
         """For the first match that has a numeral in the field of the order."""
@@ -168,7 +187,8 @@ class Query(Struct, frozen=True, cache_hash=True):
 
     def _digest(self) -> str:
         """Of what decides the matches and their order. The size of a page may change."""
-        conditions = [(c.field, c.test, c.is_fleeting or c.operand) for c in self.conditions]
+        asked = self.asked or self.conditions
+        conditions = [(c.field, c.test, c.is_fleeting or c.operand) for c in asked]
         identity = [self.datastore, conditions, self.order, self.is_descending]
         return hashlib.blake2b(_encode_sets_sorted(identity), digest_size=9).hexdigest()
 

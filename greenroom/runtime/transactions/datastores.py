@@ -64,6 +64,8 @@ def changed(before: Datastore, fields: DatastoreFields) -> Datastore:
 def check_write_function(name: str, function: Function | None, caller: Caller) -> None:
     if function is None or not caller.policy.allows("read", "tool", function.tool_name):
         raise invalid("write_function", f"There is no function named {name!r}.")
+    if function.app:
+        raise invalid("write_function", f"{name!r} is part of the app, so it cannot be one.")
     if function.writes:
         raise invalid("write_function", f"{name!r} declares writes, so it cannot be one.")
 

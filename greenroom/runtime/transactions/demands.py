@@ -11,10 +11,18 @@ from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.documents import JsonObject, decode, encode_sorted
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.schemas import Schema
+from greenroom.runtime.schemas.ownership import is_marked, without_mark
 from greenroom.runtime.transactions.datastores import Datastore
 from greenroom.runtime.transactions.functions import Function
 
 EXAMPLES = 5  # The most misfits that a refusal describes.
+
+_BOTH_SCHEMAS = "under a schema that takes both the old and the new shape."
+_BOTH_TYPES = (
+    "under a type that takes both the old and the new shape. A query could not find a default "
+    "that is not stored. So deploy a new field as `X | None = None`, put a value into every "
+    "record, and then give it its default."
+)
 
 
 class Watched(NamedTuple):
@@ -57,7 +65,8 @@ class Demand(Protocol):
 class RecordDemand:
     def __init__(self, name: str, schema: JsonObject, check_formats: bool, admin: Caller) -> None:
         self.watched = Watched("datastore", name, name)
-        self.rules = encode_sorted([schema, check_formats])
+        self.rules = encode_sorted([without_mark(schema), check_formats])
+        self._cure = _BOTH_TYPES if is_marked(schema) else _BOTH_SCHEMAS
         self._schema = Schema(schema, check_formats=check_formats)
         self._admin = admin
 
@@ -79,7 +88,7 @@ class RecordDemand:
             records = "record does" if found.count == 1 else "records do"
             message = (
                 f"{found.count:,} stored {records} not fit the new schema. Change or delete them "
-                f"first, under a schema that takes both the old and the new shape.{found.listed()}"
+                f"first, {self._cure}{found.listed()}"
             )
             raise invalid("schema", message)
         if found.has_hidden:
@@ -95,7 +104,8 @@ def record_demand(before: Datastore, after: Datastore, admin: Caller) -> RecordD
     if after.schema is None:
         return None
     demand = RecordDemand(after.name, after.schema, after.check_formats, admin)
-    return None if demand.rules == encode_sorted([before.schema, before.check_formats]) else demand
+    rules = encode_sorted([without_mark(before.schema), before.check_formats])
+    return None if demand.rules == rules else demand
 
 
 class TimerDemand:

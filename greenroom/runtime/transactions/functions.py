@@ -162,6 +162,9 @@ class NamedFunction(FunctionFields):
     name: Name
 
 
+APP_CONTEXT: list[ContextField] = ["subject", "now", "call_id", "random"]
+
+
 class AppPart(Struct, frozen=True):
     """What marks a version as an app's. Its code is the whole app, and it declares no reads."""
 

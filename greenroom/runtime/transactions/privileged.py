@@ -5,7 +5,8 @@ such version, live or not, puts the whole function in a full admin's hands. Othe
 could lift the guard with a new version, a rollback, or a deletion and a new function of that name.
 
 An *exclusive* version is one whose guard would be void if a caller could pin another. While it is
-live, no other version runs, except in a full admin's dry run.
+live, no other version runs, except in a full admin's dry run. An app's version is exclusive, and
+also runs only while it is live itself.
 """
 
 from greenroom.runtime.access.callers import FULL_ADMIN_KEY, Caller
@@ -25,7 +26,7 @@ def require_full_admin(caller: Caller) -> None:
     """For a change to a function that has, or is to get, a privileged version."""
     if not caller.is_full_admin:
         what = "approval, schedules or an internal version"
-        raise forbidden(f"A function with {what} needs {FULL_ADMIN_KEY}.")
+        raise forbidden(f"A function with {what}, or of an app, needs {FULL_ADMIN_KEY}.")
 
 
 def may_run(
@@ -42,6 +43,7 @@ def may_name(
 ) -> bool:
     """`may_run` without `callers`. An admin may put a tool for persons into a toolset."""
     is_trusted = direct and caller.is_full_admin
-    if is_exclusive(live) and version.version != live.version and not (is_trusted and dry):
+    only_live = is_exclusive(live) or version.app is not None
+    if only_live and version.version != live.version and not (is_trusted and dry):
         return False
     return version.enabled if is_trusted else version.is_within_rights(caller)

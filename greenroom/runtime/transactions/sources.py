@@ -44,7 +44,7 @@ def pack_source(
     source: SourceFields, limits: Limits, field: Literal["source", "app"] = "source"
 ) -> bytes:
     """The bytes to store. It checks everything about a source except that it loads."""
-    if problem := _size_problem(source["files"], limits, field) or _layout_problem(source):
+    if problem := size_problem(source["files"], limits, field) or _layout_problem(source):
         raise invalid(field, problem)
     return encode_sorted(source)
 
@@ -57,7 +57,7 @@ def unpack_source(stored: bytes) -> FunctionSource:
     return msgspec.json.decode(stored, type=FunctionSource)
 
 
-def _size_problem(files: dict[str, str], limits: Limits, field: str) -> str | None:
+def size_problem(files: dict[str, str], limits: Limits, field: str) -> str | None:
     size = sum(len(text.encode(errors="surrogatepass")) for text in files.values())
     for unit, count in (("files", len(files)), ("bytes", size)):
         if count > (most := getattr(limits, f"{field}_{unit}")):

@@ -35,7 +35,7 @@ async def load_catalog(reader: Reader, workspace_id: str, versions: Versions) ->
     toolsets = await reader.all(TOOLSETS.find(**every, kind="toolset"), Toolset)
     agents = await reader.all(TOOLSETS.find(**every, kind="agent"), Agent)
     webhooks = await reader.all(WEBHOOKS.find(**every), Webhook)
-    return Catalog(
+    catalog = Catalog(
         functions,
         {each.name: each for each in datastores},
         {each.name: each for each in toolsets},
@@ -43,6 +43,14 @@ async def load_catalog(reader: Reader, workspace_id: str, versions: Versions) ->
         {each.name: each for each in webhooks},
         latest,
     )
+    catalog.is_home_in_use = await is_home_in_use(reader, workspace_id, catalog.home)
+    return catalog
+
+
+async def is_home_in_use(reader: Reader, workspace_id: str, home: str | None) -> bool:
+    if home is None:
+        return False
+    return bool(await reader.rows(SQL.timer_or_request(workspace_id=workspace_id, datastore=home)))
 
 
 async def contents_of(reader: Reader, workspace_id: str, names: Iterable[str]) -> dict[str, str]:

@@ -9,6 +9,14 @@ UNION ALL
 SELECT 'webhook', name, id || ' ' || url || ' ' || types || CASE WHEN enabled THEN '+' ELSE '-' END
 FROM webhooks WHERE workspace_id = :workspace_id;
 
+-- name: timer_or_request
+-- A timer that has failed counts too, since it can be tried again.
+SELECT 1 FROM schedules WHERE workspace_id = :workspace_id AND datastore = :datastore
+UNION ALL
+SELECT 1 FROM approvals
+WHERE workspace_id = :workspace_id AND status = 'pending' AND datastore = :datastore
+LIMIT 1;
+
 -- name: contents
 -- The counter without a name only numbers the events.
 SELECT name, CASE

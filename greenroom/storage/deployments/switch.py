@@ -57,6 +57,7 @@ class Switch:
         self._workspace_id = admin.workspace_id
         self._clock = clock
         self._cleared_rows = cleared_rows
+        self._stored_code: set[str] = set()
 
     async def write(self, before: Catalog, plan: Plan, compiled: Mapping[str, Compiled]) -> None:
         """In an order in which no step breaks a rule, since each checks those of its route."""
@@ -92,14 +93,20 @@ class Switch:
                 is_added = new.version > before.latest[step.name].version
                 days = None if new.journal_days == old.journal_days else new.journal_days
                 if is_added:
-                    await add_version(transaction, admin, new, compiled[step.name].code)
+                    await self._add_version(new, compiled[step.name].code)
                 if days is not None or not is_added:
                     await update_function(transaction, admin, old.id, new.version, None, days)
             elif new:
-                await add_version(transaction, admin, new, compiled[step.name].code)
+                await self._add_version(new, compiled[step.name].code)
         if old and (wanted := new.journal_days if new else 0) != old.journal_days:
             kept, now = min(wanted, old.journal_days), self._clock.now_ms()
             await begin_cleanup_calls(transaction, self._workspace_id, old.id, kept, now)
+
+    async def _add_version(self, function: Function, code: bytes) -> None:
+        """All of an app's functions have the same code, which is sent to the database once."""
+        is_stored = function.module_sha256 in self._stored_code
+        self._stored_code.add(function.module_sha256)
+        await add_version(self._transaction, self._admin, function, None if is_stored else code)
 
     async def _datastore(self, step: Step[Datastore]) -> None:
         transaction, admin = self._transaction, self._admin

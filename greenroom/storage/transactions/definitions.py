@@ -149,8 +149,9 @@ async def require_source(
 
 
 async def add_version(
-    transaction: Transaction, admin: Caller, function: Function, code: bytes
+    transaction: Transaction, admin: Caller, function: Function, code: bytes | None
 ) -> None:
+    """`code` is None if this transaction has stored it with another version."""
     workspace_id, sha256 = admin.workspace_id, function.module_sha256
     is_first = function.version == 1
     if function.writes and not is_first:
@@ -160,10 +161,13 @@ async def add_version(
         detail["language"] = function.language
     if is_first and function.journal_days:
         detail["journal_days"] = function.journal_days
+    queries = [function_query(workspace_id, function), *version_queries(workspace_id, function)]
+    if code is not None:
+        queries.append(
+            FUNCTIONS.insert_module(workspace_id=workspace_id, sha256=sha256, content=code)
+        )
     await transaction.execute(
-        function_query(workspace_id, function),
-        *version_queries(workspace_id, function),
-        FUNCTIONS.insert_module(workspace_id=workspace_id, sha256=sha256, content=code),
+        *queries,
         audit_query(admin, "function.created" if is_first else "function.version_created", detail),
     )
 

@@ -17,6 +17,7 @@ from greenroom.runtime.operations.table import BatchOperations
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
 from greenroom.runtime.records import CounterKey
 from greenroom.runtime.schemas import check_schema
+from greenroom.runtime.schemas.ownership import is_marked, only_by_deploy, require_unmarked
 from greenroom.runtime.transactions.datastores import (
     BatchResult,
     Counter,
@@ -27,6 +28,7 @@ from greenroom.runtime.transactions.datastores import (
 from greenroom.runtime.transactions.demands import record_demand
 from greenroom.storage.cleanups import find_cleanups
 from greenroom.storage.effects.webhooks import delete_webhooks
+from greenroom.storage.engine.database import Transaction
 from greenroom.storage.engine.steps import first_rows
 from greenroom.storage.paging import paged_rows
 from greenroom.storage.rows.revisions import writing_locks
@@ -99,8 +101,7 @@ class Datastores(Service):
         rows = first_rows(self._core.environment.sweep.rows)
         wanted = writing_locks(self._workspace_id, name)
         async with self._redefining(DefinitionKey("datastore", name), wanted) as transaction:
-            await require_datastore(transaction, self._caller, name)
-            self._caller.policy.require_change("datastore", name)
+            await self._changeable(transaction, name)
             await delete_datastore(transaction, self._caller, name)
             await delete_webhooks(transaction, self._caller, datastore=name)
             await begin_cleanup(transaction, self._workspace_id, name, rows)
@@ -128,14 +129,21 @@ class Datastores(Service):
         """Returns the datastore as it was, and as it is."""
         admin = self._caller
         async with self._redefining(DefinitionKey("datastore", name)) as transaction:
-            found = await require_datastore(transaction, admin, name)
-            admin.policy.require_change("datastore", name)
+            found = await self._changeable(transaction, name)
             current = replace(found, updated_at=now_ms())
             saved = await save_datastore(transaction, admin, current, fields, "datastore.updated")
             if demand := record_demand(found, saved, admin):
                 demand.require_none(await checks.misfits(transaction, demand))
         return found, saved
 
+    async def _changeable(self, transaction: Transaction, name: str) -> Datastore:
+        found = await require_datastore(transaction, self._caller, name)
+        self._caller.policy.require_change("datastore", name)
+        if is_marked(found.schema):
+            raise only_by_deploy("datastore", name)
+        return found
+
     async def _check_schema(self, fields: DatastoreFields) -> None:
         if (schema := fields.get("schema")) is not None:
+            require_unmarked(schema)
             await self._core.checkers.run(check_schema, schema, "schema")

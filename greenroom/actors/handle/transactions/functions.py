@@ -23,6 +23,7 @@ from greenroom.runtime.ids import new_id, now_ms
 from greenroom.runtime.keys import DefinitionKey
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize, number_in
 from greenroom.runtime.ranges import Range
+from greenroom.runtime.schemas.ownership import only_by_deploy
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
     Function,
@@ -68,7 +69,7 @@ class Functions(Service):
     async def create(self, name: Name, **fields: Unpack[FunctionFields]) -> Function:
         """Registers a function and its version 1."""
         self._caller.policy.require_change("tool", TOOL_PREFIX + name)
-        definition, code, pitfall, _ = await compile_function(self._core, self._caller, fields)
+        definition, code, pitfall = await compile_function(self._core, self._caller, fields)
         async with self._locked(name) as transaction:
             if await find_function(transaction, self._workspace_id, name):
                 message = f"A function named {name!r} exists already. Add a version to it."
@@ -97,10 +98,11 @@ class Functions(Service):
         if name not in (None, function.name):
             message = f"This function is named {function.name!r}, and a version cannot rename it."
             raise invalid("name", message)
-        definition, code, pitfall, _ = await compile_function(self._core, self._caller, fields)
+        definition, code, pitfall = await compile_function(self._core, self._caller, fields)
 
         async def add(transaction: Transaction) -> Function:
             latest = await require_function(transaction, self._caller, id)
+            await self._require_not_apps(transaction, latest)
             if (days := fields.get("journal_days")) not in (None, latest.journal_days):
                 FULL_ADMIN.check(self._caller)
                 latest = await update_function(transaction, self._caller, id, None, None, days)
@@ -251,6 +253,7 @@ class Functions(Service):
         """
         function = await self._changeable(id)
         async with self._changing(function) as transaction:
+            await self._require_not_apps(transaction, function)
             pending = PendingWork(transaction, self._caller)
             await pending.drop_timers(function)
             await pending.drop_requests(function)
@@ -281,6 +284,11 @@ class Functions(Service):
         self._caller.policy.require_change("tool", function.tool_name)
         return function
 
+    async def _require_not_apps(self, transaction: Transaction, function: Function) -> None:
+        live = await live_function(transaction, self._workspace_id, function.name)
+        if live and live.app:
+            raise only_by_deploy("function", live.name)
+
     async def _change(
         self,
         function: Function,
@@ -294,6 +302,8 @@ class Functions(Service):
                 before = await live_function(transaction, self._workspace_id, function.name)
                 result = await write(transaction)
                 after = await live_function(transaction, self._workspace_id, function.name)
+                if before and after:
+                    _require_app_unchanged(before, after)
                 pending = PendingWork(transaction, self._caller)
                 await pending.change_function(checks, before, after)
                 await transaction.execute(*pending.settle(discard_pending))
@@ -331,6 +341,15 @@ class Functions(Service):
             keeping_timers(transaction, self._workspace_id, name, self._core.clock),
         ):
             yield transaction
+
+
+def _require_app_unchanged(before: Function, after: Function) -> None:
+    """Both are live versions. `enabled` may differ, so that an operator can stop a function."""
+    if before.app and (before.version, before.journal_days) != (after.version, after.journal_days):
+        raise only_by_deploy("function", before.name)
+    if after.app and not before.app:
+        message = f"Version {after.version} is part of an app. Deploy that app to make it live."
+        raise GreenroomError("in_use", message)
 
 
 async def compile_function(core: Core, admin: Caller, fields: VersionFields) -> Compiled:
