@@ -13,6 +13,7 @@ from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Opener, Runtime
+from greenroom.app import Refuse
 from greenroom.manifests import read_manifest
 from greenroom.manifests.projects import Project, project_file, read_project
 from greenroom.runtime.access.accounts import FirstKeys
@@ -150,14 +151,14 @@ async def _deploy(admin: Handle, project: Project, without_samples: Collection[s
         pass
 
 
-async def together(*requests: Awaitable[T]) -> list[T | GreenroomError]:
+async def together(*requests: Awaitable[T]) -> list[T | GreenroomError | Refuse]:
     """Makes the requests at once. Their answers come in order, and a refusal as its error."""
-    answers: dict[int, T | GreenroomError] = {}
+    answers: dict[int, T | GreenroomError | Refuse] = {}
 
     async def make(index: int, request: Awaitable[T]) -> None:
         try:
             answers[index] = await request
-        except GreenroomError as error:
+        except (GreenroomError, Refuse) as error:
             answers[index] = error
 
     async with trio.open_nursery() as nursery:

@@ -17,6 +17,8 @@ class RunFailed(GreenroomError):
     `code` is the call's `error_code`, and `call` is its whole answer.
     """
 
+    code: str  # type: ignore[assignment]  # A call has other codes than a request.
+
     def __init__(self, call: ToolCall) -> None:
         super().__init__(call.error_code, call.text)  # type: ignore[arg-type]
         self.call = call
