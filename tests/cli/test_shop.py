@@ -21,7 +21,14 @@ def test_its_own_tests_pass(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "pytest"], cwd=shop, capture_output=True, text=True
     )
-    assert "4 passed" in done.stdout and done.returncode == 0, done.stdout
+    assert "5 passed" in done.stdout and done.returncode == 0, done.stdout
+
+
+def test_it_is_well_typed(tmp_path):
+    command = [sys.executable, "-m", "mypy", "--strict", EXAMPLES / "shop" / "app.py"]
+    variables = os.environ | {"MYPYPATH": str(EXAMPLES.parent)}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 async def test_a_visit_a_mail_and_an_assistant(tmp_path):
@@ -44,7 +51,7 @@ async def test_a_visit_a_mail_and_an_assistant(tmp_path):
         )
         try:
             assert b"Listening" in await mailer.stdout.receive_some()
-            assert "{'paid': 'O-1'}" in await run("visit.py")
+            assert await run("visit.py") == "O-1: 17.00 euros, paid\n"
             assert b"O-1 is on its way" in await mailer.stdout.receive_some()
         finally:
             mailer.kill()
@@ -58,5 +65,6 @@ async def test_a_visit_a_mail_and_an_assistant(tmp_path):
         ):
             names = {tool.name for tool in (await assistant.list_tools()).tools}
             assert names == {"search", "set_cart", "checkout", "my_orders", "refund"}
-            refund = await assistant.call_tool("refund", {"order": "O-1"})
-            assert refund.structured_content["result"] == {"order": "O-1", "refund_cents": 1700}
+            refund = await assistant.call_tool("refund", {"key": "O-1"})
+            order = refund.structured_content["result"]
+            assert (order["key"], order["total"], order["state"]) == ("O-1", 17, "refunded")
