@@ -10,7 +10,7 @@ from greenroom.cli import (
     record_commands,
     server_commands,
 )
-from greenroom.cli.dev.folder import finding_dev
+from greenroom.cli.dev.finding import finding_dev
 from greenroom.cli.dev_command import dev
 from greenroom.cli.mcp_command import mcp
 from greenroom.cli.options import Commands

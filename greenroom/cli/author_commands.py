@@ -24,21 +24,21 @@ discard_option = click.option(
 @option(
     "--language",
     type=click.Choice([*INTERPRETED, *LANGUAGES], case_sensitive=False),
-    help="[default: python for a project, and rust for a function]",
+    help="Make a single function in this language.",
 )
-@click.option("--project", is_flag=True, help="A whole application, with sample data and a test.")
+@click.option("--project", is_flag=True, help="Make a project of functions with manifests.")
 def new(name: Path, language: str | None, project: bool) -> None:
-    """Start a function, or a project, in the new folder NAME."""
-    from greenroom.cli.authoring.projects import start_function, start_project
+    """Start an app in typed Python, with sample data and tests, in the new folder NAME."""
+    from greenroom.cli.authoring.projects import start_app, start_function, start_project
 
     if project:
         click.echo(start_project(name, language or "python"))
     else:
-        click.echo(start_function(name, language or "rust"))
+        click.echo(start_function(name, language) if language else start_app(name))
 
 
 @click.command()
-@click.argument("target", default=".", metavar="[MANIFEST|SOURCE|MODULE.wasm]")
+@click.argument("target", default=".", metavar="[NAME|MANIFEST|SOURCE|MODULE.wasm]")
 @click.argument("arguments", required=False)
 @option("--input", "document", type=click.File("rb"), help="A whole input document; - is stdin.")
 @option("--records", type=click.File("rb"), help='Fixtures: {"datastore": {"key": {...}}}.')
@@ -61,6 +61,7 @@ def run(
 ) -> None:
     """Run a function here, in the server's sandbox. Nothing is stored.
 
+    NAME is a function of the app in this folder, and runs on the project's samples.
     ARGUMENTS is a JSON object, or @FILE. A manifest's input.json and records.json are the defaults.
     """
     from greenroom.cli.authoring.inputs import function_at
@@ -126,9 +127,11 @@ def deploy(
     for manifest, fields in zip(project.manifests, project.fields["functions"], strict=True):
         if "module" in fields and (module := fields_and_module(manifest)[1]):
             warn_if_stale(module)
+    for warning in project.warnings:
+        click.echo(f"Warning: {warning}", err=True)
     flags["discard_pending"] = discard_pending
     deployment = trio.run(partial(deploy_project, project, url, key, **flags))
-    return click.echo(as_text(deployment) if as_json else account_of(deployment))
+    return click.echo(as_text(deployment) if as_json else account_of(deployment, project))
 
 
 @click.command()

@@ -15,6 +15,7 @@ from greenroom.client.parts import Awaiting, Blocking
 from greenroom.client.persons import for_person
 from greenroom.client.session import Patience, Session, Settings
 from greenroom.client.tokens import Tokens
+from greenroom.dev_folder import nearest_dev_folder
 
 __all__ = ["AsyncClient", "Client", "connect", "connect_async"]
 
@@ -63,6 +64,7 @@ def connect(
     retries: int | None = None,
 ) -> Client:
     """A blocking client. The address and key default to GREENROOM_URL and GREENROOM_KEY.
+    With none of these, it uses the `greenroom dev` that runs in the working folder's project.
 
     `deadline` is the seconds that one request may take with its retries, by default 60. `retries`
     also bounds their number. Nothing is sent before the first request.
@@ -86,6 +88,11 @@ def connect_async(
 def _settings(
     url: str | None, key: str | None, deadline: float | None, retries: int | None
 ) -> Settings:
+    is_given = os.environ.get("GREENROOM_URL") or os.environ.get("GREENROOM_KEY")
+    if url is None and key is None and not is_given:
+        folder = nearest_dev_folder()
+        if folder and (server := folder.server()) and folder.is_served():
+            url, key = server["url"], server["key"]
     if url is None:
         url = os.environ.get("GREENROOM_URL") or DEFAULT_URL
     if key is None:

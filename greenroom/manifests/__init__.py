@@ -80,7 +80,7 @@ def read_module(file: Path) -> bytes:
 
 def _document(file: Path) -> JsonObject:
     if not file.is_file():
-        raise invalid(None, "There is no such manifest. `greenroom new` makes one.")
+        raise invalid(None, "There is no such manifest. `greenroom new --language` makes one.")
     if file.suffix.lower() == ".wasm":
         raise invalid(None, f"This is a module. Name its manifest, such as {MANIFEST}.")
     if file.suffix in LANGUAGES:

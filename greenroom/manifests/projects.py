@@ -14,6 +14,7 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from greenroom.manifests import MANIFEST, read_manifest
+from greenroom.manifests.dependencies import read_dependencies
 from greenroom.manifests.source_files import read_source
 from greenroom.manifests.toml_files import place_of, read_toml
 from greenroom.runtime.deployments.projects import ProjectFields
@@ -26,7 +27,7 @@ from greenroom.runtime.signatures import validated
 PROJECT = "greenroom.toml"
 APP = "app.py"  # A folder that has this file is a project even without greenroom.toml.
 
-_OF_APP = ("app", "include")
+_OF_APP = ("app", "include", "dependencies")
 _PARTS = list(dict.fromkeys([*_OF_APP, *ProjectFields.__annotations__]))
 _SETTINGS = (*_OF_APP, "functions")  # The other parts are tables.
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
@@ -58,6 +59,7 @@ class _Paths(TypedDict):
 
     app: NotRequired[_Text]
     include: NotRequired[list[_Text]]
+    dependencies: NotRequired[list[_Text]]
     functions: NotRequired[list[_Text]]
     datastores: dict[str, _Datastore]
 
@@ -73,6 +75,7 @@ class Project:
     samples: dict[str, Sample]  # By datastore.
     files: list[Path]  # Its schemas and samples, and the folders and files that its app is made of.
     app: Path | None  # The app's entry.
+    warnings: list[str]
 
     def path(self, written: str) -> Path:
         return _path(self.file, written)
@@ -148,8 +151,9 @@ def read_project(
         manifests = _manifests(file, paths.get("functions", []))
         app = _path(file, paths["app"]) if "app" in paths else None
         included = [_path(file, each) for each in paths.get("include", [])]
+        libraries, warnings = read_dependencies(paths.get("dependencies", []))
         if app:
-            fields["app"] = _app_source(app, included)
+            fields["app"] = _app_source(app, included, libraries)
             for name in samples:
                 if not stores[name]:  # The app defines it, and the table only adds the sample.
                     del stores[name]
@@ -162,16 +166,26 @@ def read_project(
     fields["functions"] = _functions(manifests)
     files = [*schemas, *(_path(file, sample["file"]) for sample in samples.values())]
     files += [app.parent, *included] if app else []
-    return Project(file, fields, manifests, samples, files, app)
+    return Project(file, fields, manifests, samples, files, app, warnings)
 
 
-def _app_source(entry: Path, included: list[Path]) -> JsonObject:
+def _app_source(entry: Path, included: list[Path], libraries: dict[str, str]) -> JsonObject:
     if entry.suffix != ".py":
         raise invalid("app", f'app must name a Python file, as in app = "{APP}".')
     try:
-        return read_source(entry, included)
+        source = read_source(entry, included)
     except GreenroomError as error:
         raise error.on("app" if error.field == "source" else error.field) from None
+    if clashes := _modules_in(source["files"]) & _modules_in(libraries):
+        advice = "Rename the app's own file or folder, or take the dependency out."
+        raise invalid(
+            "dependencies", f"The app and a dependency both have {min(clashes)}. {advice}"
+        )
+    return source | {"files": dict(sorted((libraries | source["files"]).items()))}
+
+
+def _modules_in(files: dict[str, str]) -> set[str]:
+    return {path.partition("/")[0].removesuffix(".py") for path in files if path.endswith(".py")}
 
 
 @contextmanager

@@ -141,7 +141,7 @@ def test_a_mistake_gets_one_line_that_names_it(tmp_path):
         (folder / name).write_bytes(content)
     for arguments, cause in [
         (["new", folder], "exists already"),
-        (["new", folder / "two words"], "letters, digits"),
+        (["new", folder / "two words", "--language", "c"], "letters, digits"),
         (["run", folder / "absent"], "no such manifest"),
         (["run", folder / "typo.toml"], "write is not a known field"),
         (["run", folder / "broken.toml"], "not valid TOML"),

@@ -1,9 +1,11 @@
 """Deploying a project, and telling its author what that changes."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from greenroom.cli.client import connect
 from greenroom.cli.terminal import harmless
@@ -13,6 +15,12 @@ from greenroom.runtime.documents import as_text
 
 DEPLOY_SECONDS = 3600  # It waits for new indexes, whose datastores may be large.
 _VALUE_CHARS = 120  # --json has all of a value.
+_CONTEXT_CHARS = 24  # On each side of the part of a long value that differs.
+# What an app's author writes for one function. Its other fields follow from the app as a whole.
+_WRITTEN = re.compile(
+    r"(description|parameters|output_schema|callers|internal|cron|time_zone|journal_days"
+    r"|app\.kind)\b"
+)
 _SIGNS = {"create": "+", "update": "~", "delete": "-"}
 
 
@@ -22,14 +30,32 @@ async def deploy_project(project: Project, url: str, key: str | None, **flags: A
             return await client.deployments.apply(**project.fields | flags)
 
 
-def account_of(deployment: Deployment, *, is_brief: bool = False) -> str:
+def account_of(deployment: Deployment, project: Project, *, is_brief: bool = False) -> str:
     """If brief, it leaves out the fields of what is new."""
-    lines = [line for change in deployment.changes for line in _change(change, is_brief)]
+    own = {fields["name"] for fields in project.fields["functions"]}
+    lines: list[str] = []
+    renewed: list[DeployedChange] = []
+    for change in deployment.changes:
+        if project.app and change.kind == "function" and change.name not in own:
+            renewed += [change] if change.action == "update" and _new_code(change) else []
+            written = [each for each in change.fields if _WRITTEN.match(each.field)]
+            if change in renewed[-1:] and not written:
+                continue
+            change = replace(change, fields=written or change.fields)
+        lines += _change(change, is_brief)
+    if renewed:
+        count = f"{len(renewed)} function{'s' * (len(renewed) > 1)}"
+        lines += ["~ app", f"    {_new_code(renewed[0])}, in a new version of {count}"]
     for each in deployment.left_alone:
         why = f"kept, since {each.reason}" if each.reason else "not in the project, and left alone"
         lines.append(f"  {each.kind} {each.name}: {why}")
     lines += (f"Warning: {warning}" for warning in deployment.warnings)
     return "\n".join(map(harmless, [*lines, _summary(deployment)]))
+
+
+def _new_code(change: DeployedChange) -> str | None:
+    found = (each for each in change.fields if each.field == "module_sha256")
+    return next((_field(each, is_new=False) for each in found), None)
 
 
 def _change(change: DeployedChange, is_brief: bool) -> Iterator[str]:
@@ -43,12 +69,27 @@ def _change(change: DeployedChange, is_brief: bool) -> Iterator[str]:
 def _field(change: FieldChange, is_new: bool) -> str:
     name, is_code = change.field, change.field == "module_sha256"
 
-    def shown(value: Any) -> str:
-        text = "(none)" if value is UNSET else value[:12] if is_code else as_text(value)
-        return text if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}..."
+    texts = [
+        "(none)" if value is UNSET else value[:12] if is_code else as_text(value)
+        for value in ([change.after] if is_new else [change.before, change.after])
+    ]
+    if not is_new and max(map(len, texts)) > _VALUE_CHARS:
+        texts = _differing_parts(texts)
+    shown = (text if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}..." for text in texts)
+    return f"{'code' if is_code else name}: {' -> '.join(shown)}"
 
-    before = "" if is_new else f"{shown(change.before)} -> "
-    return f"{'code' if is_code else name}: {before}{shown(change.after)}"
+
+def _differing_parts(texts: list[str]) -> list[str]:
+    """Without most of the beginning and the end that they share."""
+    start = _shared_chars(*texts)
+    end = _shared_chars(*(text[start:][::-1] for text in texts))
+    start, end = max(start - _CONTEXT_CHARS, 0), max(end - _CONTEXT_CHARS, 0)
+    return ["..." * (start > 0) + t[start : len(t) - end] + "..." * (end > 0) for t in texts]
+
+
+def _shared_chars(first: str, second: str) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def _summary(deployment: Deployment) -> str:

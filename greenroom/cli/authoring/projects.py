@@ -65,6 +65,14 @@ def start_function(folder: Path, language_name: str) -> str:
     return _next_steps(folder, "make", "greenroom run", "greenroom deploy") + _missing_tool(folder)
 
 
+def start_app(folder: Path) -> str:
+    """A small shop in typed Python."""
+    _require_empty(folder)
+    _copy(["app"], folder, {})
+    call = """greenroom call buy '{"sku": "MUG", "quantity": 2}' --person ann"""
+    return _dev_steps(folder, call)
+
+
 def start_project(folder: Path, language_name: str) -> str:
     """A small shop. Its function is the language's own template, with the code of an order."""
     _require_empty(folder)
@@ -72,9 +80,13 @@ def start_project(folder: Path, language_name: str) -> str:
     _copy(["project"], folder, blanks)
     _copy([*_templates_of(language_name), "order/common", f"order/{language_name}"], order, blanks)
     call = """greenroom call order '{"sku": "MUG", "quantity": 2}'"""
-    steps = f"{_next_steps(folder, 'greenroom dev')}\n\nThen, there in another terminal:\n"
     missing = "" if language_name in INTERPRETED else _missing_tool(order)
-    return f"{steps}\n  {call}\n  pytest{missing}"
+    return _dev_steps(folder, call) + missing
+
+
+def _dev_steps(folder: Path, call: str) -> str:
+    steps = f"{_next_steps(folder, 'greenroom dev')}\n\nThen, there in another terminal:\n"
+    return f"{steps}\n  {call}\n  pytest"
 
 
 def _require_empty(folder: Path) -> None:

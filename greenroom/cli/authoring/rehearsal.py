@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from greenroom.actors.engine.loader import JournalSource, SampleSource, execute_alone
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
-from greenroom.runtime.calls.invocation import Output, read_output
+from greenroom.runtime.calls.invocation import Invocation, Output, read_output
 from greenroom.runtime.calls.replay import Kept, NotRecorded, ReplayJob
 from greenroom.runtime.calls.requested import CallJob
 from greenroom.runtime.clock import Clock
@@ -32,6 +32,7 @@ from greenroom.runtime.records import SHARED, CounterKey, RecordKey, StoredRecor
 from greenroom.runtime.runs import Budget, Program, Run, World
 from greenroom.runtime.transactions.functions import (
     TOOL_PREFIX,
+    Definition,
     Function,
     code_in,
     define,
@@ -39,7 +40,8 @@ from greenroom.runtime.transactions.functions import (
 )
 from greenroom.runtime.transactions.journal import KeptCall
 from greenroom.runtime.transactions.pitfalls import first_pitfall
-from greenroom.runtime.transactions.plans import FunctionPlan, Plan, plain_datastore
+from greenroom.runtime.transactions.plans import DatastorePlan, FunctionPlan, Plan, plain_datastore
+from greenroom.runtime.transactions.programs import module_ref
 from greenroom.runtime.transactions.reads import CounterLookup, Lookup, QueryLookup
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.transactions.worlds import new_seed, world_of
@@ -65,11 +67,13 @@ class Report(Struct):
 
 class Rehearsal:
     def __init__(self, manifest: JsonObject, limits: Limits) -> None:
-        fields: Any = manifest
-        code = code_in(fields, limits)
-        assert code is not None  # A manifest cannot name an uploaded file.
-        if pitfall := first_pitfall(definition := define(fields, code, limits), fields):
-            raise pitfall
+        self._limits = limits
+        self._sandbox = Sandbox(max_memory_bytes=limits.max_memory_bytes, concurrent_runs=1)
+        try:
+            definition, self._program = self._load(manifest)
+        except BaseException:
+            self.close()
+            raise
         function = Function(
             **asdict(definition),
             id=PLACEHOLDER,
@@ -84,15 +88,17 @@ class Rehearsal:
         # The call is executed without it, to show what an approval would apply.
         self._approval = FunctionPlan(function, function, PLACEHOLDER, limits).approval
         function = replace(function, approval=None)
-        self._limits, self._plan = limits, FunctionPlan(function, function, PLACEHOLDER, limits)
-        self._sandbox = Sandbox(max_memory_bytes=limits.max_memory_bytes, concurrent_runs=1)
-        try:
-            self._program = load_program(self._sandbox, self._plan.module, code)
-        except BaseException:
-            self.close()
-            raise
+        self._plan = FunctionPlan(function, function, PLACEHOLDER, limits)
         self._reads: list[str] = []
         self._last = Run(b"", b"", 0, 0, None)
+
+    def _load(self, fields: Any) -> tuple[Definition, Program]:
+        code = code_in(fields, self._limits)
+        assert code is not None  # A manifest cannot name an uploaded file.
+        if pitfall := first_pitfall(definition := define(fields, code, self._limits), fields):
+            raise pitfall
+        memory = min(definition.memory_limit_bytes, self._limits.max_memory_bytes)
+        return definition, load_program(self._sandbox, module_ref(definition, memory), code)
 
     def close(self) -> None:
         self._sandbox.close()
@@ -126,17 +132,15 @@ class Rehearsal:
         try:
             outcome = self._execute(job, JournalSource(job.rows)).outcomes[job]
         except NotRecorded:
-            raise NotRecorded(job.last_read) from None
-        if run := job.invocation.last:
-            reads = decode(run.stdin).get("reads", {})
-            self._reads = [f"{name}: {as_text(read)}" for name, read in reads.items()]
+            raise NotRecorded(self._last_read(job)) from None
+        run, self._reads = job.invocation.last, [*self._kept_reads(job.invocation)]
         return self._of_run(run.stdin if run else b"", cast(Output | CallFailed, outcome))
 
     def on_arguments(
         self, arguments: JsonObject, records: JsonObject, person: str | None
     ) -> Report:
         function, caller = self._plan.function, Caller("", "admin")
-        datastores = {name: plain_datastore(name) for name in function.datastores}
+        datastores = {name: self._datastore(name) for name in function.datastores}
         targets = {name: self._plain_target(name) for name in function.schedules}
         job = CallJob(
             CallContext(caller.for_person(person) if person else caller),
@@ -147,13 +151,28 @@ class Rehearsal:
         job.programs = {self._plan.module: cast(Program, self)}
         commit = self._execute(job, SampleSource(_as_rows(records)))
         answer, invocation = cast(ToolCall, commit.outcomes[job]), job.call.invocation
-        self._reads = [*_as_reads(function, invocation.lookups, records)]
+        self._reads = [*self._sample_reads(invocation, records)]
+        output = invocation.last and invocation.last.outcome
+        if answer.error_code == "approval_required" and isinstance(output, Output):
+            return self._of_run(encode(invocation.document), output)
         if answer.error_code:
             return self._failure(answer.error_code, answer.text)
-        output = invocation.last and invocation.last.outcome
         assert isinstance(output, Output)
         operations = _as_operations(commit.writes) + _unschedules(output, commit.writes)
         return self._success(invocation.document, output, operations)
+
+    def _datastore(self, name: str) -> DatastorePlan:
+        return plain_datastore(name)
+
+    def _last_read(self, job: ReplayJob) -> str:
+        return f"the read {job.last_read!r}"
+
+    def _kept_reads(self, invocation: Invocation) -> Iterator[str]:
+        reads = decode(invocation.last.stdin).get("reads", {}) if invocation.last else {}
+        return (f"{name}: {as_text(read)}" for name, read in reads.items())
+
+    def _sample_reads(self, invocation: Invocation, records: JsonObject) -> Iterator[str]:
+        return _as_reads(self._plan.function, invocation.lookups, records)
 
     def _execute(self, job: Job[Any], source: SampleSource | JournalSource) -> Commit:
         """Neither source ever waits, so this needs no event loop, and also works inside one."""
@@ -177,7 +196,9 @@ class Rehearsal:
 
     def _success(self, input: JsonObject, output: Output, operations: list[JsonObject]) -> Report:
         report, rule = self._report(output.result, operations), self._approval
-        if rule and rule.applies(input, output.result, output.operations):
+        if output.approval:
+            report.approval = {"shown": output.approval["shown"]}
+        elif rule and rule.applies(input, output.result, output.operations):
             try:
                 report.approval = {"shown": decode(rule.shown(input, output.result, self._limits))}
             except CallFailed as failure:
@@ -210,12 +231,17 @@ class Rehearsal:
         )
 
 
-def _as_rows(records: JsonObject) -> Values:
-    rows: Values = {}
+def checked_records(records: JsonObject) -> JsonObject:
     for datastore, by_key in records.items():
         if not (isinstance(by_key, dict) and all(isinstance(d, dict) for d in by_key.values())):
             shape = f'{{"{datastore}": {{"a key": {{its data}}}}}}'
             raise invalid("records", f"The fixture records must have the shape {shape}.")
+    return records
+
+
+def _as_rows(records: JsonObject) -> Values:
+    rows: Values = {}
+    for datastore, by_key in checked_records(records).items():
         for key, data in by_key.items():
             stored = StoredRecord(new_id("dsr"), 1, as_text(data), 0, 0)
             rows[RecordKey(datastore, SHARED, key)] = stored

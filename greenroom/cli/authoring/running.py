@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 import click
 
+from greenroom.cli.authoring.app_rehearsal import AppRehearsal, project_with_app, records_of
 from greenroom.cli.authoring.inputs import read_arguments, read_function, read_object
-from greenroom.cli.authoring.rehearsal import Rehearsal, Report
+from greenroom.cli.authoring.rehearsal import Rehearsal, Report, checked_records
 from greenroom.cli.terminal import echo_parts
 from greenroom.manifests import manifest_at, read_module
 from greenroom.manifests.source_files import LANGUAGES, read_source
@@ -30,6 +31,13 @@ def run_target(
     limits: dict[str, int],
 ) -> Report:
     chosen = Limits.with_changes(limits)
+    if project := project_with_app(target):
+        if document or wasi:
+            raise invalid(None, "An app's function takes ARGUMENTS, and no --input or --wasi.")
+        with closing(AppRehearsal(project, target.name, chosen)) as of_app:
+            fixtures = checked_records(read_object(records, chosen)) if records else {}
+            stored = records_of(project, fixtures, limits)
+            return of_app.on_arguments(read_arguments(arguments, chosen), stored, person)
     is_bare = target.suffix.lower() in (".wasm", *LANGUAGES) and not target.is_dir()
     if is_bare and (records or person):
         raise invalid(None, "--records and --person need a manifest, which declares the reads.")

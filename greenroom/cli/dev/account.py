@@ -5,7 +5,7 @@ from contextlib import suppress
 import trio
 
 from greenroom.actors.runtime import Runtime
-from greenroom.cli.dev.folder import DevFolder
+from greenroom.dev_folder import DevFolder
 from greenroom.runtime.errors import GreenroomError
 
 EMAIL = "admin@localhost"

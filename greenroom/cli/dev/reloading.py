@@ -7,6 +7,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 from watchfiles import Change, DefaultFilter, awatch
 
 from greenroom.actors.handle import Handle
@@ -36,6 +37,7 @@ class Reloader:
         self._flags = flags
         self._paths = {file.parent.resolve()}
         self._live: JsonObject | None = None
+        self._noted: set[object] = set()  # Warnings and the like, which were said and still hold.
         self._mistake: str | None = None
 
     async def run(self) -> None:
@@ -103,8 +105,15 @@ class Reloader:
     async def _deploy(self, project: Project) -> None:
         with project.placing_refusals():
             done = await self._admin.deployments.apply(**project.fields | self._flags)
-        if done.changes or self._live is None:
-            self._console.say(account_of(done, is_brief=True))
+        warnings = [*project.warnings, *done.warnings]
+        news = replace(
+            done,
+            warnings=[each for each in warnings if each not in self._noted],
+            left_alone=[each for each in done.left_alone if each not in self._noted],
+        )
+        if done.changes or news.warnings or self._live is None:
+            self._console.say(account_of(news, project, is_brief=True))
+            self._noted = {*warnings, *done.left_alone}
         self._live = project.fields
 
     def _complain(self, mistake: str) -> None:

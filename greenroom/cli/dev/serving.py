@@ -14,10 +14,10 @@ from greenroom.actors.environment import Environment
 from greenroom.actors.runtime import Opener
 from greenroom.cli.dev.account import dev_account
 from greenroom.cli.dev.console import Console
-from greenroom.cli.dev.folder import DevFolder
 from greenroom.cli.dev.reloading import Reloader
 from greenroom.cli.options import DEFAULT_URL
 from greenroom.cli.serving import a_signal, serve_until, stopped_by
+from greenroom.dev_folder import DevFolder
 from greenroom.http.server import listen, url_of
 from greenroom.http.site import Site, is_loopback
 from greenroom.manifests.projects import require_project
@@ -41,7 +41,7 @@ def run_dev(
 @contextmanager
 def _alone_in(folder: DevFolder) -> Iterator[None]:
     try:
-        held = FileLock(folder.path / "lock").acquire(blocking=False)
+        held = FileLock(folder.lock).acquire(blocking=False)
     except Timeout:
         where = folder.read("server").get("url", "another terminal")
         raise GreenroomError("in_use", f"`greenroom dev` is running already: see {where}") from None
@@ -90,7 +90,7 @@ def _greet(console: Console, url: str, account: dict[str, str], listening: socke
         f"  Login      {account['email']}\n"
         f"  Password   {account['password']}\n"
         f"  Key        {account['key']}\n\n"
-        "In this folder, the other commands find the address and the key. Ctrl-C stops it.\n"
+        "In this folder, commands and connect() find the address and key. Ctrl-C stops it.\n"
     )
     if not is_loopback(listening.getsockname()[0]):
         console.say("Other machines can reach this server, and it has no TLS.", "yellow")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import trio
 
+from greenroom.cli.authoring.app_rehearsal import AppRehearsal, project_with_app
 from greenroom.cli.authoring.inputs import read_function
 from greenroom.cli.authoring.rehearsal import Rehearsal, Report
 from greenroom.cli.client import connect, each, require_function
@@ -22,19 +23,22 @@ from greenroom.runtime.transactions.journal import KeptCall
 def run_kept_call(
     target: Path, call_id: str, url: str, key: str | None, limits: dict[str, int]
 ) -> Report:
-    manifest = read_function(target)
+    project, chosen = project_with_app(target), Limits.with_changes(limits)
+    manifest = {} if project else read_function(target)
     call, first = trio.run(_fetch, call_id, url, key)
-    if call.function != manifest["name"]:
-        raise invalid("call", f"That is a call of {call.function}, and this is {manifest['name']}.")
+    name = (target.name or call.function) if project else manifest["name"]
+    if call.function != name:
+        raise invalid("call", f"That is a call of {call.function}, and this is {name}.")
     outcome = f"{call.error_code}: {call.text}" if call.error_code else "succeeded"
     story = f"version {call.version}, at {local_time(call.at)}\n{outcome}"
     echo_parts({"On the server": story, "Arguments": as_text(call.arguments)}, err=True)
-    with closing(Rehearsal(manifest, Limits.with_changes(limits))) as rehearsal:
+    rehearsal = AppRehearsal(project, name, chosen) if project else Rehearsal(manifest, chosen)
+    with closing(rehearsal):
         try:
             return rehearsal.on_kept_call(call, first)
         except NotRecorded as unknown:
             cause = "has no kept input" if call.input is None else "did not read the same"
-            message = f"This code needs the read {unknown.args[0]!r}, and the call {cause}."
+            message = f"This code needs {unknown.args[0]}, and the call {cause}."
             raise invalid("call", message) from None
 
 

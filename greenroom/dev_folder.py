@@ -1,4 +1,4 @@
-"""`.greenroom/`, where `dev` keeps its database and account, and other commands find its address.
+"""`.greenroom/`, where `dev` keeps its database and account, and clients find its address.
 
 Every command imports this, so it loads nothing heavy.
 """
@@ -7,20 +7,13 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import wraps
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
-
-import click
-from click.core import ParameterSource
-
-_LOOPBACK = ("127.0.0.1", "::1")
 
 
 class DevFolder:
     def __init__(self, project: Path) -> None:
         self.path = project / ".greenroom"
+        self.lock = self.path / "lock"  # Held while `dev` runs.
         self.database = f"sqlite:///{self.path.absolute()}/dev.db"
 
     def make(self) -> None:
@@ -49,33 +42,37 @@ class DevFolder:
         finally:
             (self.path / "server.json").unlink(missing_ok=True)
 
+    def server(self) -> dict[str, str]:
+        """The `url` and `key` that were announced. Empty if there are none, or if the file is
+        another user's, who could otherwise collect calls by leaving one in a folder above."""
+        try:
+            owner = (self.path / "server.json").stat().st_uid
+        except OSError:
+            return {}
+        is_mine = not hasattr(os, "geteuid") or owner == os.geteuid()
+        server = self.read("server") if is_mine else {}
+        return server if server.keys() == {"url", "key"} else {}
 
-def finding_dev(command: click.Command) -> click.Command:
-    """Gives a command with `--url` and `--key` those of the project's `dev`, if it has none."""
-    run = command.callback
-    if run is None or not {"url", "key"} <= {parameter.name for parameter in command.params}:
-        return command
+    def is_served(self) -> bool:
+        """A `dev` that was killed leaves its address behind, but it does not keep its lock."""
+        from filelock import FileLock, Timeout
 
-    @wraps(run)
-    def with_defaults(**given: Any) -> Any:
-        return run(**given | ({} if given.get("database") else _found(given["url"], given["key"])))
+        try:
+            with FileLock(self.lock).acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+        except OSError:
+            return False
 
-    command.callback = with_defaults
-    return command
 
-
-def _found(url: str | None, key: str | None) -> dict[str, str]:
-    """Its key goes to no other server. Nor does a file send anybody's key off this machine."""
-    here = Path.cwd()
-    project = next((each for each in (here, *here.parents) if _is_project(each)), None)
-    server = DevFolder(project).read("server") if project else {}
-    if server.keys() != {"url", "key"}:
-        return {}
-    if click.get_current_context().get_parameter_source("url") != ParameterSource.DEFAULT:
-        return server if not key and (url or "").rstrip("/") == server["url"] else {}
-    if not key:
-        return server
-    return {"url": server["url"]} if urlsplit(server["url"]).hostname in _LOOPBACK else {}
+def nearest_dev_folder() -> DevFolder | None:
+    """That of the project in which this process works."""
+    try:
+        here = Path.cwd()
+    except OSError:
+        return None
+    return next((DevFolder(each) for each in (here, *here.parents) if _is_project(each)), None)
 
 
 def _is_project(folder: Path) -> bool:

@@ -1,0 +1,120 @@
+"""`greenroom run NAME`, for a function of the app in the working folder."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+
+from greenroom.actors.deployments.apps import DESCRIPTION_BYTES
+from greenroom.app.serving import DESCRIBE
+from greenroom.cli.authoring.rehearsal import Rehearsal
+from greenroom.manifests import manifest_at
+from greenroom.manifests.projects import Project, project_file, read_project
+from greenroom.runtime.apps.description import contents_of
+from greenroom.runtime.apps.kept import log_in
+from greenroom.runtime.apps.reads import Get, LastNumber, read_question
+from greenroom.runtime.calls.invocation import Invocation
+from greenroom.runtime.calls.replay import ReplayJob
+from greenroom.runtime.documents import JsonObject, as_text, decode, printable
+from greenroom.runtime.errors import GreenroomError, invalid
+from greenroom.runtime.limits import Limits
+from greenroom.runtime.runs import Budget, Program, Run, World
+from greenroom.runtime.transactions.datastores import changed
+from greenroom.runtime.transactions.functions import SOURCE_MEMORY, Definition
+from greenroom.runtime.transactions.plans import DatastorePlan
+from greenroom.runtime.transactions.programs import app_ref
+from greenroom.runtime.transactions.sources import pack_source
+from greenroom.sandbox.stored import load_program
+
+
+def project_with_app(target: Path) -> Project | None:
+    """The working folder's, if `target` is a bare name, or nothing, and leads to no manifest."""
+    is_name = len(target.parts) <= 1 and not target.suffix and not manifest_at(target).is_file()
+    project = read_project(file) if is_name and (file := project_file(".")) else None
+    return project if project and project.app else None
+
+
+def records_of(project: Project, given: JsonObject, limits: dict[str, int]) -> JsonObject:
+    """The samples and the records given, as a server stores them: checked, and with defaults."""
+    from greenroom.testing import open_scratch  # Here, since it loads the whole server.
+
+    async def stored() -> JsonObject:
+        async with open_scratch(project.file, records=given, limits=limits) as scratch:
+            return {name: await scratch.records(name) for name in project.samples | given}
+
+    return trio.run(stored) if given or project.samples else {}
+
+
+class AppRehearsal(Rehearsal):
+    def __init__(self, project: Project, name: str, limits: Limits) -> None:
+        self._last_question = b""
+        with project.placing_refusals():
+            super().__init__({"name": name, "app": project.fields["app"]}, limits)
+
+    def _load(self, fields: JsonObject) -> tuple[Definition, Program]:
+        limits, source, name = self._limits, fields["app"], fields["name"]
+        memory = min(limits.memory_bytes * SOURCE_MEMORY, limits.max_memory_bytes)
+        try:
+            code = pack_source(source, limits, "app")
+            ref = app_ref(hashlib.sha256(code).hexdigest(), memory)
+            program = load_program(self._sandbox, ref, code)
+        except GreenroomError as error:
+            raise error.on("app") from None
+        budget = Budget(limits.fuel, memory, DESCRIPTION_BYTES, limits.run_ms / 1000)
+        if (run := program.run(DESCRIBE, budget)).failure:
+            raise invalid("app", f"The app could not describe itself. {run.failure.text}")
+        self._app = contents_of(run.output, source, code, limits)
+        if name not in self._app.functions:
+            problem = f"has no function {printable(name)!r}" if name else "needs a function's name"
+            known = ", ".join(self._app.functions) or "none"
+            raise invalid(None, f"The app {problem}. It has {known}.")
+        return self._app.functions[name], program
+
+    def run(self, stdin: bytes, budget: Budget, world: World) -> Run:
+        """Also keeps the last question, since a kept call may have no answer to it."""
+
+        def start_reading() -> Callable[[bytes], bytes]:
+            assert world.start_reading
+            answer = world.start_reading()
+
+            def ask(question: bytes) -> bytes:
+                self._last_question = question
+                return answer(question)
+
+            return ask
+
+        return super().run(stdin, budget, replace(world, start_reading=start_reading))
+
+    def _last_read(self, job: ReplayJob) -> str:
+        question = read_question(self._last_question)
+        if isinstance(question, LastNumber):
+            return f"the counter {printable(question.counter)} of {question.datastore}"
+        if not isinstance(question, Get):
+            return f"a query of {question.datastore}"
+        more = f" and {len(question.keys) - 1} more" if len(question.keys) > 1 else ""
+        return f"{question.datastore}/{printable(question.keys[0])}{more}"
+
+    def _datastore(self, name: str) -> DatastorePlan:
+        plain = super()._datastore(name).datastore
+        return DatastorePlan(changed(plain, {"schema": self._app.datastores[name]["schema"]}), "")
+
+    def _kept_reads(self, invocation: Invocation) -> Iterator[str]:
+        reads = decode(invocation.last.stdin)["reads"] if invocation.last else []
+        for asked, answer in log_in(reads):
+            question, found = read_question(asked), decode(answer)
+            name = question.datastore
+            if isinstance(question, Get):
+                for key, data in zip(question.keys, found, strict=True):
+                    yield f"{name}/{key}: {'no such record' if data is None else as_text(data)}"
+            elif isinstance(question, LastNumber):
+                yield f"the counter {question.counter} of {name}: {found}"
+            elif "records" in found:
+                keys = ", ".join(key for key, _ in found["records"])
+                yield f"a query of {name}: {keys or 'no records'}"
+            else:
+                yield f"a query of {name}: {as_text(found)}"
+
+    def _sample_reads(self, invocation: Invocation, records: JsonObject) -> Iterator[str]:
+        return self._kept_reads(invocation)
