@@ -107,7 +107,7 @@ def deploy(
     """Make a project live, whole or not at all. Or register one function, or its next version."""
     import trio
 
-    from greenroom.cli.authoring.deploying import deploy_function
+    from greenroom.cli.authoring.deploying import account_of_trial, deploy_function
     from greenroom.cli.authoring.deployments import account_of, deploy_project
     from greenroom.cli.authoring.inputs import function_at, read_function, warn_if_stale
     from greenroom.manifests import fields_and_module
@@ -121,16 +121,18 @@ def deploy(
             raise click.UsageError(f"--plan, --prune and --json are for a project's {PROJECT}.")
         said = trio.run(deploy_function, fields, url, key, not no_activate, discard_pending)
         return click.echo(said)
-    if no_activate:
-        raise click.UsageError("--no-activate is for one function. A project goes live whole.")
     project = read_project(file)
+    if no_activate and not project.fields.get("app"):
+        raise click.UsageError("--no-activate is for one function, or for an app.")
     for manifest, fields in zip(project.manifests, project.fields["functions"], strict=True):
         if "module" in fields and (module := fields_and_module(manifest)[1]):
             warn_if_stale(module)
     for warning in project.warnings:
         click.echo(f"Warning: {warning}", err=True)
-    flags["discard_pending"] = discard_pending
+    flags |= {"discard_pending": discard_pending, "activate": not no_activate}
     deployment = trio.run(partial(deploy_project, project, url, key, **flags))
+    if no_activate and not as_json:
+        return click.echo(account_of_trial(deployment))
     return click.echo(as_text(deployment) if as_json else account_of(deployment, project))
 
 

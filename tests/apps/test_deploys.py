@@ -70,6 +70,27 @@ async def test_timers_stay_where_unschedule_finds_them(shop):
     await shop.datastores.delete("first")
 
 
+async def test_a_call_that_waits_for_approval_keeps_its_function_and_its_datastore(local_shop):
+    asking = '''
+@app.mutation()
+def ask(tx: Tx) -> None:
+    """Asks first."""
+    tx.require_approval("May I?")
+    tx.put(second, "a", Note(""))
+'''
+    shop = local_shop
+    await deploy_app(shop, NOTE + FIRST + SECOND + asking)
+    assert (await shop.call("function__ask", {})).approval_id
+    await deploy_app(shop, NOTE + SECOND + asking, prune=True)
+    assert (await live(shop))["ask"].writes == ["first", "second"]
+    with refused("in_use", "discard_pending", "1 pending approval of the function 'ask'"):
+        await deploy_app(shop, NOTE + SECOND)
+    await deploy_app(shop, NOTE + SECOND, discard_pending=True)
+    assert not await live(shop)
+    for event in ("pending.discarded", "function.deleted", "datastore.updated"):
+        assert len((await shop.audit.list(event=event)).data) == 1
+
+
 async def test_only_a_deploy_changes_the_app(local_shop):
     shop, source = local_shop, app_source(NOTE + FIRST + PING)
     apply = shop.deployments.apply

@@ -205,7 +205,7 @@ async def test_a_bad_line_is_named_with_its_cause(sample, sqlite_url):
             message = await complaint(index, json.dumps(json.loads(lines[index]) | change).encode())
             assert message.startswith(f"Line {index + 1}: ") and cause in message
         assert (await complaint(2, b"{oops")).startswith("Line 3: It is not valid JSON")
-        assert (await complaint(2, b"x" * 20_000_000)).startswith("Line 3: It is longer than")
+        assert (await complaint(2, b"x" * 34_000_000)).startswith("Line 3: It is longer than")
         assert "second header" in await complaint(1, lines[0])
         version = types.index("function_version")
         assert "rising order" in await complaint(version, lines[version], lines[version])

@@ -14,14 +14,16 @@ class LineSplitter:
         self.number = 0  # Of the line that was given out last.
         self._unfinished = bytearray()
         # Room for a module as base64, or for the largest text with every character escaped.
-        texts = (
-            limits.body_bytes,
-            limits.record_bytes,
-            limits.procedure_bytes,
-            limits.source_bytes,
-            limits.app_bytes,
-        )
-        self._line_bytes = 2 * MODULE_BYTES + 6 * max(*texts, 2 * limits.memory_text_bytes)
+        texts = {
+            "body_bytes": limits.body_bytes,
+            "record_bytes": limits.record_bytes,
+            "procedure_bytes": limits.procedure_bytes,
+            "source_bytes": limits.source_bytes,
+            "app_bytes": limits.app_bytes,
+            "memory_text_bytes": 2 * limits.memory_text_bytes,
+        }
+        self._limit = max(texts, key=texts.__getitem__)
+        self._line_bytes = 2 * MODULE_BYTES + 6 * texts[self._limit]
 
     def feed(self, piece: bytes) -> Iterator[bytes]:
         """The lines that this piece completes."""
@@ -40,6 +42,8 @@ class LineSplitter:
 
     def _extend(self, part: bytes) -> None:
         if len(self._unfinished) + len(part) > self._line_bytes:
-            problem = f"It is longer than {self._line_bytes} bytes (set by the limit body_bytes)."
+            problem = (
+                f"It is longer than {self._line_bytes} bytes (set by the limit {self._limit})."
+            )
             raise GreenroomError("too_large", f"Line {self.number + 1}: {problem}")
         self._unfinished += part

@@ -26,7 +26,7 @@ def require_full_admin(caller: Caller) -> None:
     """For a change to a function that has, or is to get, a privileged version."""
     if not caller.is_full_admin:
         what = "approval, schedules or an internal version"
-        raise forbidden(f"A function with {what}, or of an app, needs {FULL_ADMIN_KEY}.")
+        raise forbidden(f"An app's function or one with {what} needs {FULL_ADMIN_KEY}.")
 
 
 def may_run(
