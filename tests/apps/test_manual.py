@@ -1,0 +1,96 @@
+"""docs/apps.md: its examples are put into the files that it names, and used as it says."""
+
+import os
+import re
+import sys
+from collections import defaultdict
+from pathlib import Path
+from subprocess import STDOUT
+
+import pytest
+import trio
+
+from greenroom.testing import open_scratch
+from tests.support.dev import dev_process
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "apps.md"
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+@pytest.fixture
+def shop(tmp_path):
+    files = defaultdict(list)
+    for block in blocks(PAGE, "python"):
+        named = re.match(r"# (\w+\.py)\n", block)
+        files[named[1] if named else "app.py"].append(block)
+    for name, parts in files.items():
+        (tmp_path / name).write_text("\n\n".join(parts))
+    return tmp_path
+
+
+async def printed(folder, *command):
+    variables = {name: value for name, value in os.environ.items() if "GREENROOM_" not in name}
+    variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables['PATH']}"
+    variables["MYPYPATH"] = str(ROOT)
+    done = await trio.run_process(
+        command, cwd=folder, env=variables, capture_stdout=True, stderr=STDOUT, check=False
+    )
+    assert done.returncode == 0, done.stdout.decode()
+    return done.stdout.decode()
+
+
+async def test_its_commands_and_its_client_work_against_dev(shop):
+    async with dev_process(shop):
+        [commands] = blocks(PAGE, "sh")
+        assert "8.5" in await printed(shop, "sh", "-ec", commands)
+        assert await printed(shop, "python", "visit.py") == "sold_out Too few are left.\n"
+
+
+async def test_its_tests_pass(shop):
+    assert "2 passed" in await printed(shop, "pytest")
+
+
+async def test_the_app_in_the_readme_works(tmp_path):
+    (tmp_path / "app.py").write_text(blocks(ROOT / "README.md", "python")[0])
+    async with open_scratch(tmp_path, records={"stock": {"MUG": {"left": 3}}}) as scratch:
+        ann, arguments = scratch.admin.for_person("ann"), {"sku": "MUG", "quantity": 2}
+        assert (await ann.call("function__take", arguments)).result == {"left": 1}
+        assert (await ann.call("function__take", arguments)).refusal.code == "sold_out"
+
+
+async def test_its_app_is_well_typed(shop):
+    await printed(shop, "mypy", "--strict", "app.py")
+
+
+async def test_the_functions_that_the_page_never_calls(shop):
+    async with open_scratch(shop) as scratch:
+        admin, ann = scratch.admin, scratch.admin.for_person("ann")
+
+        async def result(caller, function, **arguments):
+            call = await caller.call(f"function__{function}", arguments)
+            assert not call.error_code, call.text
+            return call.result
+
+        glass = {"name": "Café glass", "price": 4.5, "left": 9, "tags": ["gift"]}
+        await result(admin, "stock", sku="CAFE", product=glass)
+        found = await result(ann, "search", text="cafe gl", tag="gift")
+        assert found == {"skus": ["CAFE"], "more": None}
+        assert (await result(ann, "search", text="cafe", tag="tea"))["skus"] == []
+
+        first = await result(ann, "buy", sku="CAFE", quantity=3)
+        await result(ann, "buy", sku="CAFE")
+        await result(admin, "pay", number=1)
+        assert [each["number"] for each in (await result(ann, "my_orders"))["value"]] == [2, 1]
+        assert await result(admin, "takings", since=first["placed_at"]) == {"value": 13.5}
+        [event] = (await admin.events.list("orders")).data
+        assert (event.type, event.data) == ("order.paid", {"number": 1, "total": 13.5})
+
+        code = (await result(admin, "issue_voucher", euros=5))["value"]
+        assert list(await scratch.records("vouchers")) == [code]
+
+        await scratch.advance(32 * 86_400)
+        assert list(await scratch.records("orders")) == ["O-1"]
