@@ -180,6 +180,8 @@ def call(
         echo_parts(shown | {"Standard error": debug.logs}, err=True)
     if as_json or not answer.error_code:
         click.echo(as_text(as_sent(answer)) if as_json else answer.text)
+    if answer.refusal:
+        raise click.ClickException(answer.refusal.summary)
     if answer.error_code:
         raise click.ClickException(f"{answer.error_code}: {answer.text}")
 

@@ -59,7 +59,7 @@ def test_an_app_is_shown_and_tried_but_not_changed(owner):
     owner.sees_as_text(refused)
 
     owner.open("timers")
-    expect(rows).to_have_count(2)
+    expect(rows.locator(".key small")).to_have_text(["No key", "spring-sale"])
     owner.open("data/products/definition")
     owner.sees("belongs to the app")
     offers_no("Save")

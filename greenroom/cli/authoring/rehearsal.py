@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
 from greenroom.actors.engine.loader import JournalSource, SampleSource, execute_alone
@@ -24,7 +24,7 @@ from greenroom.runtime.effects.events import SEQUENCE_COUNTER, EventKey
 from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.engine.commit import Commit
 from greenroom.runtime.engine.job import Job
-from greenroom.runtime.errors import CallFailed, invalid
+from greenroom.runtime.errors import CallFailed, Refusal, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.keys import Key, Values
 from greenroom.runtime.limits import Limits
@@ -63,6 +63,7 @@ class Report(Struct):
     fuel_limit: int
     memory_bytes: int
     memory_limit_bytes: int
+    refusal: Refusal | UnsetType = UNSET
 
 
 class Rehearsal:
@@ -121,7 +122,7 @@ class Rehearsal:
 
     def _of_run(self, stdin: bytes, outcome: Output | CallFailed) -> Report:
         if isinstance(outcome, CallFailed):
-            return self._failure(outcome.code, outcome.details)
+            return self._failure(outcome.code, outcome.details, outcome.refusal)
         return self._success(decode(stdin), outcome, [dict(each) for each in outcome.operations])
 
     def on_kept_call(self, call: KeptCall, first: Function) -> Report:
@@ -156,7 +157,7 @@ class Rehearsal:
         if answer.error_code == "approval_required" and isinstance(output, Output):
             return self._of_run(encode(invocation.document), output)
         if answer.error_code:
-            return self._failure(answer.error_code, answer.text)
+            return self._failure(answer.error_code, answer.text, answer.refusal or None)
         assert isinstance(output, Output)
         operations = _as_operations(commit.writes) + _unschedules(output, commit.writes)
         return self._success(invocation.document, output, operations)
@@ -205,8 +206,10 @@ class Rehearsal:
                 return self._failure(failure.code, failure.details)
         return report
 
-    def _failure(self, code: str, text: str) -> Report:
-        return self._report(self._last.output.decode(errors="replace") or None, [], code, text)
+    def _failure(self, code: str, text: str, refusal: Refusal | None = None) -> Report:
+        report = self._report(self._last.output.decode(errors="replace") or None, [], code, text)
+        report.refusal = refusal or UNSET
+        return report
 
     def _report(
         self,

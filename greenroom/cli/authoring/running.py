@@ -77,8 +77,11 @@ def show(report: Report, as_json: bool) -> None:
         "Standard error": report.stderr,
         "Fuel": f"{report.fuel_used:,} of {report.fuel_limit:,}",
         "Memory": f"{size(report.memory_bytes)} of {size(report.memory_limit_bytes)}",
-        "Failed": report.error_code and f"{report.error_code}: {report.error}",
     }
+    if report.refusal:
+        parts["Refused"] = f"{report.refusal.code}: {report.refusal.message}"
+    elif report.error_code:
+        parts["Failed"] = f"{report.error_code}: {report.error}"
     return echo_parts(parts)
 
 

@@ -30,6 +30,7 @@ def run_kept_call(
     if call.function != name:
         raise invalid("call", f"That is a call of {call.function}, and this is {name}.")
     outcome = f"{call.error_code}: {call.text}" if call.error_code else "succeeded"
+    outcome = call.refusal.summary if call.refusal else outcome
     story = f"version {call.version}, at {local_time(call.at)}\n{outcome}"
     echo_parts({"On the server": story, "Arguments": as_text(call.arguments)}, err=True)
     rehearsal = AppRehearsal(project, name, chosen) if project else Rehearsal(manifest, chosen)
