@@ -69,6 +69,7 @@ def test_run_takes_the_name_of_an_apps_function(folder):
     assert waiting["approval"] == {"shown": [{"sku": "CAP"}]}
     assert [each["key"] for each in waiting["operations"]] == ["CAP"]
     assert report("my_orders", "--person=ann")["reads"] == ["a query of orders: no records"]
+    assert "Add --person ID" in command("run", "my_orders").stderr
     assert "no function 'bye'. It has buy, my_orders" in command("run", "bye").stderr
 
 

@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import click
 import trio
 from msgspec.structs import replace
 
 from greenroom.actors.deployments.apps import DESCRIPTION_BYTES
 from greenroom.app.serving import DESCRIBE
-from greenroom.cli.authoring.rehearsal import Rehearsal
+from greenroom.cli.authoring.rehearsal import Rehearsal, Report
 from greenroom.manifests import manifest_at
 from greenroom.manifests.projects import Project, project_file, read_project
 from greenroom.runtime.apps.description import contents_of
@@ -49,6 +50,8 @@ def records_of(project: Project, given: JsonObject, limits: dict[str, int]) -> J
 
 class AppRehearsal(Rehearsal):
     def __init__(self, project: Project, name: str, limits: Limits) -> None:
+        for warning in project.warnings:
+            click.echo(f"Warning: {warning}", err=True)
         self._last_question = b""
         with project.placing_refusals():
             super().__init__({"name": name, "app": project.fields["app"]}, limits)
@@ -71,6 +74,14 @@ class AppRehearsal(Rehearsal):
             known = ", ".join(self._app.functions) or "none"
             raise invalid(None, f"The app {problem}. It has {known}.")
         return self._app.functions[name], program
+
+    def on_arguments(
+        self, arguments: JsonObject, records: JsonObject, person: str | None
+    ) -> Report:
+        function = self._plan.function
+        if not (person or function.internal or "backend" in (function.callers or ())):
+            raise invalid("person", f"{function.name} is for persons. Add --person ID.")
+        return super().on_arguments(arguments, records, person)
 
     def run(self, stdin: bytes, budget: Budget, world: World) -> Run:
         """Also keeps the last question, since a kept call may have no answer to it."""
