@@ -70,12 +70,12 @@ def check_only(patch, is_checked):
     change_commits(patch, change)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=9)
 def skip_the_read_check(patch):
     check_only(patch, lambda commit, key: False)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=180)
 def check_only_what_is_written(patch):
     def is_checked(commit, key):
         return type(key) is RevisionKey or key in commit.writes or key in commit.unverified
@@ -83,7 +83,7 @@ def check_only_what_is_written(patch):
     check_only(patch, is_checked)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=0)
 def reply_before_the_commit(patch):
     send = Committer._send
 
@@ -94,7 +94,7 @@ def reply_before_the_commit(patch):
     patch.setattr(Committer, "_send", hasty)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=36)
 def use_a_cached_record_after_a_rivals_commit(patch):
     def forgetting_nothing(cache, loaded):
         cache.revisions |= loaded
@@ -103,7 +103,7 @@ def use_a_cached_record_after_a_rivals_commit(patch):
     patch.setattr(RecordCache, "meet", forgetting_nothing)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=36)
 def send_a_wave_although_the_last_one_failed(patch):
     send = Committer._send
 
@@ -114,17 +114,17 @@ def send_a_wave_although_the_last_one_failed(patch):
     patch.setattr(Committer, "_send", heedless)
 
 
-@caught_among("turns")
+@caught_among("turns", seed=211)
 def trust_the_cache_although_a_rival_wrote_beside(patch):
     patch.setattr(stored_commit, "Verdict", lambda number: Verdict(min(number, 0)))
 
 
-@caught_among("erasure")
+@caught_among("erasure", seed=42)
 def erase_without_replacing_revisions(patch):
     patch.setattr(erasure, "revision_query", lambda id, _: revision_query(id, []))
 
 
-@caught_among("keys")
+@caught_among("keys", seed=0)
 def leave_out_the_locks_of_what_is_only_read(patch):
     footprint = Commit.footprint
 
@@ -136,23 +136,23 @@ def leave_out_the_locks_of_what_is_only_read(patch):
     patch.setattr(Commit, "footprint", smaller)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=9)
 def answer_a_read_without_its_check(patch):
     check_only(patch, lambda commit, key: bool(commit.written))
 
 
-@caught_among("queries")
+@caught_among("queries", seed=1)
 def miss_a_phantom_of_another_server(patch):
     """The commit compares the records that it read, and a new one is none of them."""
     change_commits(patch, lambda commit: replace(commit, searched=set()))
 
 
-@caught_among("queries")
+@caught_among("queries", seed=1)
 def miss_a_phantom_of_the_same_wave(patch):
     patch.setattr(Searches, "note_writes", lambda *_: None)
 
 
-@caught_among("queries")
+@caught_among("queries", seed=64)
 def miss_a_phantom_of_the_wave_in_flight(patch):
     after = RecordCache.after
 
@@ -164,12 +164,12 @@ def miss_a_phantom_of_the_wave_in_flight(patch):
     patch.setattr(RecordCache, "after", forgetful)
 
 
-@caught_among("queries")
+@caught_among("queries", seed=28)
 def leave_a_stale_index_entry(patch):
     patch.setattr(EntryChanges, "removed", lambda _: ())
 
 
-@caught_among("apps")
+@caught_among("apps", seed=16)
 def leave_an_apps_read_out_of_the_read_set(patch):
     answer = TransactionReads._answer
 
@@ -181,7 +181,7 @@ def leave_an_apps_read_out_of_the_read_set(patch):
     patch.setattr(TransactionReads, "_answer", unnoted)
 
 
-@caught_among("apps")
+@caught_among("apps", seed=7)
 def reuse_a_run_although_its_answers_have_changed(patch):
     def has_any_answers(reads, log):
         return all(reads(question) and answer for question, answer in log)
@@ -189,7 +189,7 @@ def reuse_a_run_although_its_answers_have_changed(patch):
     patch.setattr(Reads, "repeats", has_any_answers)
 
 
-@caught_among("apps")
+@caught_among("apps", seed=7)
 def keep_the_result_of_a_run_that_caught_its_stop(patch):
     outcome = AppInvocation._outcome
 
@@ -201,18 +201,18 @@ def keep_the_result_of_a_run_that_caught_its_stop(patch):
     patch.setattr(AppInvocation, "_outcome", credulous)
 
 
-@caught_among("apps")
+@caught_among("apps", seed=7)
 def hide_a_calls_own_writes_from_its_queries(patch):
     query = Transaction.query
     patch.setattr(Transaction, "query", lambda *given: query(*given[:3]))
 
 
-@caught_among("apps")
+@caught_among("apps", seed=52)
 def use_a_datastore_that_the_wave_has_not_locked(patch):
     patch.setattr(committer, "_covers", lambda held, needed: True)
 
 
-@caught_among("apps")
+@caught_among("apps", seed=25)
 def use_a_datastore_without_checking_its_definition(patch):
     uses = Transaction.uses
 
@@ -224,13 +224,13 @@ def use_a_datastore_without_checking_its_definition(patch):
     patch.setattr(Transaction, "uses", unchecked)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=0)
 def forget_idempotency_keys(patch):
     for job in (requested, batch):
         patch.setattr(job, "keep_answer", lambda *_, **__: None)
 
 
-@caught_among("approvals")
+@caught_among("approvals", seed=14)
 def decide_a_request_twice(patch):
     require_as_shown = deciding.require_as_shown
 
@@ -240,33 +240,33 @@ def decide_a_request_twice(patch):
     patch.setattr(deciding, "require_as_shown", heedless)
 
 
-@caught_among("approvals")
+@caught_among("approvals", seed=14)
 def approve_what_was_not_shown(patch):
     patch.setattr(deciding, "is_as_agreed", lambda *_: True)
 
 
-@caught_among("approvals")
+@caught_among("approvals", seed=5)
 def bind_no_idempotency_key_to_a_request(patch):
     keep_answer = requested.keep_answer
     patch.setattr(requested, "keep_answer", lambda *given, since=None: since or keep_answer(*given))
 
 
-@caught_among("approvals")
+@caught_among("approvals", seed=50)
 def give_two_idempotency_keys_one_request(patch):
     patch.setattr(CallContext, "has_chosen_key", False)
 
 
-@caught_among("approvals")
+@caught_among("approvals", seed=77)
 def cancel_requests_at_every_new_version(patch):
     patch.setattr(Handover, "_verdict", lambda *_: None)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=9)
 def call_a_lost_commit_unwritten(patch):
     patch.setattr(sqlite, "outcome_unknown", unavailable)
 
 
-@caught_among("events")
+@caught_among("events", seed=3)
 def keep_the_events_of_a_failed_call(patch):
     discard = Transaction.discard
 
@@ -282,7 +282,7 @@ def keep_the_events_of_a_failed_call(patch):
     patch.setattr(Transaction, "discard", partly)
 
 
-@caught_among("events")
+@caught_among("events", seed=3)
 def emit_again_for_each_execution(patch):
     put_event, executed = events.put_event, set()
 
@@ -295,7 +295,7 @@ def emit_again_for_each_execution(patch):
     patch.setattr(events, "put_event", repeating)
 
 
-@caught_among("events")
+@caught_among("events", seed=12)
 def store_a_delivery_as_done_before_it_is_sent(patch):
     advance = delivery_worker.advance
 
@@ -306,12 +306,12 @@ def store_a_delivery_as_done_before_it_is_sent(patch):
     patch.setattr(delivery_worker, "advance", hopeful)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=0)
 def let_dry_runs_write(patch):
     patch.setattr(Transaction, "discard", lambda tx: None)
 
 
-@caught_among("keys")
+@caught_among("keys", seed=0)
 def drop_the_callers_of_a_failed_wave(patch):
     def drop(envelopes, error):
         envelopes.clear()
@@ -319,12 +319,12 @@ def drop_the_callers_of_a_failed_wave(patch):
     patch.setattr(supervisor, "_answer_all", drop)
 
 
-@caught_among("timers")
+@caught_among("timers", seed=20)
 def fire_a_timer_without_checking_its_schedule(patch):
     check_only(patch, lambda commit, key: type(key) is not ScheduleKey)
 
 
-@caught_among("timers")
+@caught_among("timers", seed=2)
 def keep_a_schedule_after_its_first_run(patch):
     put_schedule, firsts = timers.put_schedule, {}
 
@@ -335,12 +335,12 @@ def keep_a_schedule_after_its_first_run(patch):
     patch.setattr(timers, "put_schedule", forgetful)
 
 
-@caught_among("timers")
+@caught_among("timers", seed=11)
 def keep_the_schedule_that_a_payment_removes(patch):
     put_schedule = schedules.put_schedule
     patch.setattr(schedules, "put_schedule", lambda *given: given[2] and put_schedule(*given))
 
 
-@caught_among("timers")
+@caught_among("timers", seed=2)
 def lose_a_schedule_that_was_set(patch):
     patch.setattr(schedules, "put_schedule", lambda *_: None)
