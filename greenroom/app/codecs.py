@@ -331,6 +331,8 @@ def _dataclass(whole: Any, use: Use, within: tuple[Any, ...]) -> Codec:
     as_dict = object_codec(members)
     load_members = as_dict.load
     dumps = [(name, member.codec.dump) for name, member in members.items()]
+    # A record leaves these out while they are None, so that such a field can be removed later.
+    optional = [name for name, each in members.items() if use == "record" and not each.is_required]
     # Any other attribute would be lost, also one that the class has as a value without a type.
     computed = (
         name for name in dir(kind) if isinstance(getattr(kind, name, None), cached_property)
@@ -353,6 +355,9 @@ def _dataclass(whole: Any, use: Use, within: tuple[Any, ...]) -> Codec:
             except Unfit as problem:
                 problem.path.append(f".{name}")
                 raise
+        for name in optional:
+            if dumped[name] is None:
+                del dumped[name]
         return dumped
 
     return as_dict._replace(dump=dump, load=lambda value: kind(**load_members(value)))

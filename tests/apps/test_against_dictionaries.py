@@ -243,5 +243,8 @@ async def test_a_transaction_answers_as_dictionaries_do(shop, store):
                 assert answer == wanted, step
             committed = model
         stored = (await shop.records.list(store)).data
-        assert {each.key: each.data for each in stored} == committed.records
+        assert {each.key: each.data for each in stored} == {
+            key: {name: value for name, value in data.items() if (name, value) != ("rank", None)}
+            for key, data in committed.records.items()
+        }
     assert 0 < failures < 30

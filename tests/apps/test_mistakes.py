@@ -190,7 +190,7 @@ def fail(tx: Tx, how: str) -> int:
         case "returns": return secret
         case "breaks a bound": tx.put(*put(tx, left=-31337))
         case "inserts": tx.insert(orders, secret, Order("", 0, []))
-        case "long key": tx.get(orders, secret * 100)
+        case "long key": tx.delete(orders, secret * 100)
         case "long words": tx.find(where(lambda o: words(o.customer, secret * 1000)))
     return 0
 '''

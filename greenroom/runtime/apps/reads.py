@@ -21,6 +21,7 @@ from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed, GreenroomError
 from greenroom.runtime.fields import key_problem
 from greenroom.runtime.keys import Values
+from greenroom.runtime.limits import LONGEST_KEY
 from greenroom.runtime.queries.fields import PATH_CHARS
 from greenroom.runtime.queries.planner import could_reach
 from greenroom.runtime.queries.query import COMPARISONS, EVERY_MATCH, Query, condition
@@ -144,16 +145,16 @@ class TransactionReads(Reads):
         return self._matches(_query_of(question))
 
     def _records(self, datastore: str, keys: Sequence[str]) -> bytes | None:
-        tx, policy, places = self._tx, self._visibility.policy, []
+        tx, policy, places = self._tx, self._visibility.policy, {}
         for key in keys:
-            if problem := key_problem(key, tx.limits):
-                raise _misuse(f"read a record of {datastore!r} by a key that {problem}")
             if not policy.allows_record("read", datastore, key):
                 raise _denied(f"may not read a record of {datastore!r}")
-            places.append(RecordKey(datastore, SHARED, key))
-        if not tx.fetch(places):
+            # A key often comes from a caller. One that no record can have finds none.
+            if 0 < len(key) <= LONGEST_KEY and "\0" not in key:
+                places[key] = RecordKey(datastore, SHARED, key)
+        if not tx.fetch(places.values()):
             return None
-        records = list(map(tx.get, places))
+        records = [tx.get(places[key]) if key in places else None for key in keys]
         if not self._may_parse(records):
             return None
         return f"[{','.join([each.data if each else 'null' for each in records])}]".encode()
