@@ -1,6 +1,6 @@
 """Apps against declared reads, and how they grow with their reads and their functions. For Linux.
 
-make apps                       all of them, in about three minutes
+make apps                       all of them, in about a minute
 make apps ONLY="hot chain"      some of them
 """
 

@@ -127,6 +127,8 @@ class Prefetch:
 
 def _joined(choices: list[list[str]]) -> Iterator[str]:
     """Lists of one length are taken to go together, as the sku and the size of each line do."""
+    if len(choices) == 1:
+        return iter(choices[0])
     lengths = {len(each) for each in choices} - {1}
     if len(lengths) != 1:
         return map("".join, islice(product(*choices), _MOST_KEYS))

@@ -105,9 +105,13 @@ class Guest:
             return bytes(memory[at : at + size])
 
     def _write(self, at: int, data: bytes) -> None:
+        self._write_each((at, data))
+
+    def _write_each(self, *parts: tuple[int, bytes]) -> None:
         with self._machine.view() as memory:
-            wasi.check_bounds(memory, at, len(data))
-            memory[at : at + len(data)] = data
+            for at, data in parts:
+                wasi.check_bounds(memory, at, len(data))
+                memory[at : at + len(data)] = data
 
     def _read_word(self, at: int) -> int:
         return int.from_bytes(self._read(at, _WORD.size), "little")
@@ -122,11 +126,13 @@ class Guest:
 
     def _put(self, data: bytes) -> tuple[int, int]:
         """Copies it into the guest, and gives its address and size."""
-        at = self._allocate(max(len(data), 1))
-        if not at:
-            raise outcome.out_of_memory(self._budget)
-        self._write(at, data)
+        self._write_each((at := self._room_for(data), data))
         return at, len(data)
+
+    def _room_for(self, data: bytes) -> int:
+        if not (at := self._allocate(max(len(data), 1))):
+            raise outcome.out_of_memory(self._budget)
+        return at
 
     def _allocate(self, size: int) -> int:
         raise NotImplementedError

@@ -51,7 +51,8 @@ class PythonGuest(Guest):
         self._give(self._ask(self._read_reply(at, size)) if self._ask else b"", result)
 
     def _give(self, data: bytes, result: int) -> None:
-        self._write(result, _LIST.pack(*self._put(data)))
+        at = self._room_for(data)
+        self._write_each((at, data), (result, _LIST.pack(at, len(data))))
 
     def _enter(self, export: str, request: bytes) -> bytes:
         result = self._work(export, *self._put(request))
