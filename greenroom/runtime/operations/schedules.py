@@ -101,9 +101,14 @@ def _is_over(tx: Transaction, person: str, limit: int) -> bool:
 
 def _place(writer: Writer, operation: SetSchedule | Unschedule) -> tuple[ScheduleKey, Cause]:
     assert writer.cause  # A batch has no such operation.
-    if not writer.cause.function.app:  # An app's author does not choose where its timers are kept.
+    function, policy = writer.cause.function, writer.visibility.policy
+    if not function.app:
         writer.require_writable_key(operation["datastore"], operation["key"])
-    if writer.cause.function.runs_as != "backend":
+    # An app's author does not choose where its timers are kept, so any of its datastores will do.
+    elif not any(policy.allows("write", "datastore", name) for name in function.writes):
+        problem = Problem("this key may write to none of the app's datastores, and so to no timer.")
+        raise writer.refusal("denied", problem)
+    if function.runs_as != "backend":
         problem = Problem(f"{operation['op']} needs a version with runs_as: backend.")
         raise writer.refusal("invalid", problem)
     return ScheduleKey(operation["datastore"], operation["key"]), writer.cause
