@@ -5,10 +5,12 @@ import pytest
 from greenroom.actors.effects.timers import TimerTuning
 from greenroom.storage.engine.statements import Query
 from greenroom.testing import together
+from tests.support.access import Issuer
 from tests.support.apps import deploy_app
 from tests.support.databases import sql
 from tests.support.furnishing import lines_of, written
 from tests.support.marks import sqlite_only
+from tests.support.policies import rule
 from tests.support.refunds import events, log_in
 from tests.support.refusals import refused
 from tests.support.seams import open_in, storage_that
@@ -271,6 +273,35 @@ async def test_a_deploy_hands_over_the_requests_that_still_fit(shop, owner, app,
     for request in await pending(shop):
         await owner.approvals.approve(request.id, 1)
     assert (await bill(shop))["paid"] == 2
+
+
+async def test_a_deploy_drops_no_waiting_timer_unasked(shop, app, advance):
+    await shop.run(app.plan.bind("a"))
+    await advance(1)
+    reshaped = APP.replace("def collect(tx: Tx, key: str)", "def collect(tx: Tx, key: str, n: int)")
+    opened = APP.replace(
+        "(internal=True)\ndef collect(tx: Tx, key: str) -> None:",
+        '()\ndef collect(tx: Tx, key: str) -> None:\n    """Collects."""',
+    )
+    for text in (reshaped, opened):
+        with refused("in_use", "discard_pending", "1 pending timer of the function 'collect'"):
+            await deploy_app(shop, text)
+    assert len(await pending(shop)) == 1
+    await deploy_app(shop, reshaped, discard_pending=True)
+    assert not await pending(shop)
+
+
+@sqlite_only
+async def test_a_key_that_may_write_nothing_changes_no_timer(shop, app, runtime, keys):
+    await shop.run(app.plan.bind("kept"))
+    issuer = Issuer(runtime, keys)
+    reader = await issuer.handle(policy=[rule("deny", "datastore", "*", "write")])
+    for arguments in ({"timer": "new"}, {"timer": "kept", "seconds": None}):
+        assert (await reader.call("function__plan", arguments)).error_code == "denied_by_policy"
+    assert (await timers(shop)).keys() == {"kept"}
+    # The timers are kept with notes, which the author did not choose.
+    biller = await issuer.handle(policy=[rule("deny", "datastore", "notes")])
+    await biller.run(app.plan.bind("new"))
 
 
 @sqlite_only

@@ -2,7 +2,8 @@
 -- Not a cron's ticks, which follow the live version, nor those of a deleted datastore.
 SELECT count(*) FROM (
     SELECT 1 FROM schedules
-    WHERE function_id = :function_id AND status = 'pending' AND workspace_id = :workspace_id
+    WHERE function_id = :function_id AND status IN ('pending', 'waiting')
+      AND workspace_id = :workspace_id
       AND datastore <> '(crons)' AND datastore NOT IN (
           SELECT name FROM clearings WHERE workspace_id = :workspace_id AND kind = 'datastore')
     LIMIT :limit

@@ -25,7 +25,7 @@ Pages = Callable[..., Query]  # It takes `limit`, and `first` and `second` to go
 
 
 def stored_pages(workspace_id: str, watched: Watched) -> Pages:
-    """All of a datastore's records, or of a function's pending timers."""
+    """All of a datastore's records, or of a function's pending and waiting timers."""
     statement = SQL.records if watched.kind == "datastore" else SQL.timers
     return partial(statement, workspace_id=workspace_id, watched=watched.id, most_chars=PAGE_CHARS)
 

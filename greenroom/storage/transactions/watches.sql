@@ -51,14 +51,29 @@ WHERE chars_before < :most_chars ORDER BY 1, 2;
 
 -- name: timers
 -- Not a cron's ticks, which follow the live version, nor those of a deleted datastore.
+-- Each status is read apart, since only then does the index give the order.
 SELECT at, id, datastore, key, arguments FROM (
     SELECT *, sum(length(arguments)) OVER (ORDER BY at, id) - length(arguments) AS chars_before
     FROM (
-        SELECT at, id, datastore, key, arguments FROM schedules
-        WHERE function_id = :watched AND status = 'pending' AND workspace_id = :workspace_id
-          AND (at, id) > (:first, :second) -- optional
-          AND datastore <> '(crons)' AND datastore NOT IN (
-              SELECT name FROM clearings WHERE workspace_id = :workspace_id AND kind = 'datastore')
+        SELECT * FROM (
+            SELECT at, id, datastore, key, arguments FROM schedules
+            WHERE function_id = :watched AND status = 'pending' AND workspace_id = :workspace_id
+              AND (at, id) > (:first, :second) -- optional
+              AND datastore <> '(crons)' AND datastore NOT IN (
+                  SELECT name FROM clearings
+                  WHERE workspace_id = :workspace_id AND kind = 'datastore')
+            ORDER BY at, id LIMIT :limit
+        ) AS pending
+        UNION ALL
+        SELECT * FROM (
+            SELECT at, id, datastore, key, arguments FROM schedules
+            WHERE function_id = :watched AND status = 'waiting' AND workspace_id = :workspace_id
+              AND (at, id) > (:first, :second) -- optional
+              AND datastore <> '(crons)' AND datastore NOT IN (
+                  SELECT name FROM clearings
+                  WHERE workspace_id = :workspace_id AND kind = 'datastore')
+            ORDER BY at, id LIMIT :limit
+        ) AS waiting
         ORDER BY at, id LIMIT :limit
     ) AS page
 ) AS measured
@@ -86,7 +101,7 @@ SELECT scope, key, scope, key, arguments FROM (
     SELECT *, sum(length(arguments)) OVER (ORDER BY scope, key) - length(arguments) AS chars_before
     FROM (
         SELECT scope, key, coalesce((
-            SELECT CASE WHEN function_id = :watched AND status = 'pending' THEN arguments END
+            SELECT CASE WHEN function_id = :watched AND status <> 'failed' THEN arguments END
             FROM schedules s
             WHERE (s.workspace_id, s.datastore, s.key) = (w.workspace_id, w.scope, w.key)
         ), '') AS arguments
