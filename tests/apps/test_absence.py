@@ -29,6 +29,18 @@ async def test_a_key_that_no_record_can_have_finds_none(shop):
     assert found == [None, note, None, None]
 
 
+async def test_a_key_with_a_nul_never_reaches_the_database(shop):
+    odd = """
+@app.mutation()
+def look(tx: Tx, key: str) -> list[Note | None]:
+    "The second read misses, so the first is asked again."
+    return [tx.get(notes, "a" + chr(0)), tx.get(notes, key.upper())]
+"""
+    app = await deploy_app(shop, NOTES + odd)
+    await shop.records.put("notes", "A", {"text": "Hello"})
+    assert await shop.run(app.look.bind("a")) == [None, app.Note("Hello")]
+
+
 async def test_a_field_that_is_none_everywhere_can_be_removed(local_shop):
     app = await deploy_app(local_shop, NOTES)
     for colour in ("red", None):

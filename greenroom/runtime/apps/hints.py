@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from typing import Any, NamedTuple
 
-from greenroom.runtime.apps.reads import Get, LastNumber, Log, read_question
+from greenroom.runtime.apps.reads import Get, LastNumber, Log, could_be_stored, read_question
 from greenroom.runtime.documents import JsonObject, decode
 from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.fields import key_problem
@@ -36,7 +36,7 @@ def learnt(log: Log, given: JsonObject, earlier: Sequence[Hint]) -> tuple[Hint, 
         question = read_question(asked)
         if isinstance(question, LastNumber):
             hints.append(Hint(question.datastore, _explained(question.counter, values), True))
-        elif isinstance(question, Get) and question.keys:
+        elif isinstance(question, Get) and question.keys and could_be_stored(question.keys[0]):
             hints.append(Hint(question.datastore, _explained(question.keys[0], values), False))
             for data in decode(answer)[:1] if answer else ():
                 values += _values_in(data, (question.datastore,))
@@ -49,7 +49,8 @@ def keys_in(log: Log) -> Iterator[Key]:
         if isinstance(question, LastNumber):
             yield CounterKey(question.datastore, question.counter)
         elif isinstance(question, Get):
-            yield from (RecordKey(question.datastore, SHARED, key) for key in question.keys)
+            keys = filter(could_be_stored, question.keys)
+            yield from (RecordKey(question.datastore, SHARED, key) for key in keys)
 
 
 class _Value(NamedTuple):

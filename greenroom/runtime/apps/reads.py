@@ -69,6 +69,11 @@ Log = list[tuple[bytes, bytes]]  # Each question with its answer.
 read_question = msgspec.json.Decoder(Question).decode
 
 
+def could_be_stored(key: str) -> bool:
+    """A key often comes from a caller. One that no record can have finds none, with no load."""
+    return 0 < len(key) <= LONGEST_KEY and "\0" not in key
+
+
 class Reads(ABC):
     """The questions of one run."""
 
@@ -149,8 +154,7 @@ class TransactionReads(Reads):
         for key in keys:
             if not policy.allows_record("read", datastore, key):
                 raise _denied(f"may not read a record of {datastore!r}")
-            # A key often comes from a caller. One that no record can have finds none.
-            if 0 < len(key) <= LONGEST_KEY and "\0" not in key:
+            if could_be_stored(key):
                 places[key] = RecordKey(datastore, SHARED, key)
         if not tx.fetch(places.values()):
             return None
