@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from datetime import timedelta
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -62,8 +63,10 @@ class Scratch:
         key = await master.keys.create(self._keys.workspace_id, "test", role=role, **rights)
         return await self.runtime.authenticate(key.secret)
 
-    async def advance(self, seconds: float) -> None:
+    async def advance(self, seconds: float | timedelta) -> None:
         """Moves time on, and runs each timer, retry and tick of a cron at its own moment."""
+        if isinstance(seconds, timedelta):
+            seconds = seconds.total_seconds()
         if not 0 <= seconds <= 36_500 * 86_400:
             raise invalid("seconds", "seconds must be from 0 to a hundred years' worth.")
         clock, timers = self.runtime._core.clock, self.runtime._core.timers

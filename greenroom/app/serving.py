@@ -8,9 +8,11 @@ from typing import Any
 
 from greenroom.app.application import App
 from greenroom.app.errors import Mistake
+from greenroom.app.tracing import TracedTx
 from greenroom.app.transaction import Tx
 
 DESCRIBE = b"describe"  # The input to which an app answers with its description.
+TRACE = b'{"trace":%d,'  # An input that begins so asks which line made that operation.
 
 # The C functions behind the json module. Its own wrappers would set them up anew for each use,
 # which takes longer than a small document does.
@@ -56,6 +58,8 @@ def _runner(app: App, ask_server: Callable[[bytes], bytes]) -> Callable[[bytes],
         if (function := app._functions.get(name := call["context"]["function"])) is None:
             raise Mistake(f"The app has no function named {name}.")
         tx = function._context(call["context"], ask)
+        if "trace" in call:
+            tx = TracedTx(call["context"], ask, call["trace"])
         try:
             return _as_bytes(tx._output(function._run(tx, call["arguments"])))
         except _Stopped:  # Ending well is quicker than making a traceback that nobody reads.

@@ -146,7 +146,7 @@ class Tx(ReadTx):
         place = _place(datastore, key)
         is_unread = place not in self._known
         if self._known.get(place) is not None:
-            raise _exists(datastore)
+            raise _exists(datastore, key)
         self._write(place, _dumped(datastore, data))
         if is_unread:  # The commit finds out, which saves loading a record that is seldom there.
             self._writes[place]["if_absent"] = True
@@ -157,7 +157,7 @@ class Tx(ReadTx):
         if "if_absent" in self._writes.get(place, ()) and self._ask(["get", place[0], [key]]) != [
             None
         ]:
-            raise _exists(datastore)
+            raise _exists(datastore, key)
         self._write(place, None)
 
     def next_number(self, datastore: Datastore[T], counter: str | None = None) -> int:
@@ -292,5 +292,9 @@ def _untyped(value: object, name: str) -> Any:
         raise Mistake(problem.told(name)) from None
 
 
-def _exists(datastore: Datastore[Any]) -> Mistake:
-    return Mistake(f"insert found its key taken in {datastore.name}. To replace a record, use put.")
+def _exists(datastore: Datastore[Any], key: str) -> Mistake:
+    taken = Mistake(
+        f"insert found its key taken in {datastore.name}. To replace a record, use put."
+    )
+    taken.add_note(f"The key is {key!r}.")  # It is in the traceback, which callers do not see.
+    return taken

@@ -20,7 +20,7 @@ from greenroom.runtime.knowledge.procedures import Procedure, ProcedureHits, Pro
 from greenroom.runtime.knowledge.tasks import Accepted, Task
 from greenroom.runtime.paging import Page
 from greenroom.runtime.records import Record
-from greenroom.runtime.transactions.approval_answers import Approval
+from greenroom.runtime.transactions.approval_answers import Approval, ListedApproval
 from greenroom.runtime.transactions.datastores import (
     BatchResult,
     Counter,
@@ -64,7 +64,7 @@ class Approvals(Part[Mode]):
         lambda: handle.Approvals.get, irregular.OneApproval("GET /approvals/{id}", Approval, "id")
     )
     list = Method(
-        lambda: handle.Approvals.list, irregular.Approvals("GET /approvals", Page[Approval])
+        lambda: handle.Approvals.list, irregular.Approvals("GET /approvals", Page[ListedApproval])
     )
     reject = composed.owner_only
     to_review = composed.owner_only

@@ -19,7 +19,7 @@ from greenroom.runtime.errors import GreenroomError, invalid, not_found
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.paging import Page
 from greenroom.runtime.providers.answers import Answer
-from greenroom.runtime.transactions.approval_answers import Approval
+from greenroom.runtime.transactions.approval_answers import Approval, ListedApproval
 from greenroom.runtime.transactions.functions import File, UnchangedFunction
 from greenroom.runtime.transactions.tools import Tool, ToolCall, TransactionCall
 
@@ -54,9 +54,9 @@ class Tools(Endpoint):
         return convert(document, Page[Any] if fields.get("format") else Page[Tool])
 
 
-def _approval_in(document: JsonObject) -> Approval:
+def _approval_in(document: JsonObject, kind: type[Approval] = Approval) -> Approval:
     call = document["call"] and convert(document["call"], TransactionCall)
-    return replace(convert(document, Approval), call=call)
+    return replace(convert(document, kind), call=call)
 
 
 class OneApproval(Endpoint):
@@ -66,7 +66,8 @@ class OneApproval(Endpoint):
 
 class Approvals(Endpoint):
     def read(self, document: Any, response: httpx.Response, fields: JsonObject) -> Any:
-        return Page([*map(_approval_in, document["data"])], document["next_cursor"])
+        listed = [_approval_in(each, ListedApproval) for each in document["data"]]
+        return Page(listed, document["next_cursor"])
 
 
 class RecordOrNone(Endpoint):

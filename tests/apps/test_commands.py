@@ -1,6 +1,7 @@
 """An author's commands on an app: `new`, `run`, `deploy` and `dev`, and `connect` beside them."""
 
 import json
+import re
 import subprocess
 import sys
 from functools import partial
@@ -32,6 +33,18 @@ def draw(tx: Tx) -> str:
     return f"{uuid.uuid4()} {tx.now}"
 '''
 
+TIMERS = """
+
+@app.mutation(internal=True)
+def plan(tx: Tx, left: int) -> None:
+    from datetime import timedelta
+
+    tx.put(products, "CAP", Product("Cap", Decimal(1), left))
+    tx.schedule(plan.bind(1), after=timedelta(days=1), key="a/1")
+    tx.schedule(plan.bind(2), after=timedelta(days=1))
+    tx.unschedule(plan, "b")
+"""
+
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
@@ -62,15 +75,29 @@ def test_run_takes_the_name_of_an_apps_function(folder):
     Path("records.json").write_text(json.dumps(hat))
     refused = command("run", "buy", '{"sku": "HAT"}', "--person=ann", "--records=records.json")
     assert refused.exit_code == 1
-    assert "refused: Only 0 left." in refused.stdout
+    assert "sold_out: Only 0 left." in refused.stdout
 
     Path("greenroom.toml").unlink()
     waiting = report("restock", '{"sku": "CAP"}')
-    assert waiting["approval"] == {"shown": [{"sku": "CAP"}]}
+    assert waiting["approval"] == {"shown": {"sku": "CAP"}}
     assert [each["key"] for each in waiting["operations"]] == ["CAP"]
     assert report("my_orders", "--person=ann")["reads"] == ["a query of orders: no records"]
     assert "Add --person ID" in command("run", "my_orders").stderr
     assert "no function 'bye'. It has buy, my_orders" in command("run", "bye").stderr
+    assert "app.py is an app" in command("run", "app.py").stderr
+
+
+def test_run_speaks_in_the_authors_words(folder):
+    (folder / "app.py").write_text((folder / "app.py").read_text() + TIMERS)
+    assert "name one of its functions" in command("run", "app.py").stderr
+    ran = command("run", "plan", '{"left": 1}')
+    assert "project's samples" in ran.stderr and "--records" in ran.stderr
+    when = r'schedule plan {"left":\d} at 2[\d: -]+ UTC'
+    assert re.search(rf"{when}, with the key 'a/1'\n +{when}\n", ran.stdout), ran.stdout
+    assert "unschedule plan, with the key 'b'" in ran.stdout
+    failed = report("plan", '{"left": -1}')
+    assert re.match(r"app.py, line \d+: put in products, for the key 'CAP',", failed["error"])
+    assert "first" not in failed["output"]
 
 
 async def test_dev_serves_an_app_to_commands_and_to_connect(folder, monkeypatch):
@@ -101,6 +128,7 @@ async def test_dev_serves_an_app_to_commands_and_to_connect(folder, monkeypatch)
         await dev.until("datastore stray: not in the project")
         unread = await run("run", "--call", drawn.id)
         assert "needs products/TEE, and the call did not read the same" in unread.stderr
+        assert "leave out --call" in unread.stderr
 
         (folder / "rules.py").write_text("\nMOST = \n")
         await dev.until(r"rules\.py, line 2: SyntaxError")

@@ -62,8 +62,8 @@ async def test_the_app_in_the_readme_works(tmp_path):
         assert (await ann.call("function__take", arguments)).refusal.code == "sold_out"
 
 
-async def test_its_app_is_well_typed(shop):
-    await printed(shop, "mypy", "--strict", "app.py")
+async def test_its_files_are_well_typed(shop):
+    await printed(shop, "mypy", "--strict", "app.py", "test_app.py", "visit.py")
 
 
 async def test_the_functions_that_the_page_never_calls(shop):
@@ -80,6 +80,11 @@ async def test_the_functions_that_the_page_never_calls(shop):
         found = await result(ann, "search", text="cafe gl", tag="gift")
         assert found == {"skus": ["CAFE"], "more": None}
         assert (await result(ann, "search", text="cafe", tag="tea"))["skus"] == []
+
+        await result(admin, "stock", sku="BARE", product=glass | {"tags": []})
+        assert (await result(ann, "search", text=""))["skus"] == ["BARE", "CAFE"]
+        await result(admin, "backfill")
+        assert (await result(ann, "search", text="", tag="general"))["skus"] == ["BARE"]
 
         first = await result(ann, "buy", sku="CAFE", quantity=3)
         await result(ann, "buy", sku="CAFE")

@@ -1,5 +1,6 @@
 """Crons, and the author's tools for timers."""
 
+import re
 from datetime import datetime
 
 import pytest
@@ -195,5 +196,5 @@ async def test_a_scratch_runs_each_timer_at_its_own_moment(project):
 
 def test_greenroom_run_shows_what_would_be_scheduled(project):
     scheduled = command("run", project, '{"left": 2}').output
-    assert 'schedule reminders/next = remind {"left":1} at 1' in scheduled
+    assert re.search(r'schedule reminders/next = remind {"left":1} at 2[\d: -]+ UTC', scheduled)
     assert "unschedule reminders/other" in command("run", project, "{}").output

@@ -85,6 +85,5 @@ async def test_a_large_refund_waits_for_the_owner() -> None:
         assert (await shop.records("orders"))["O-2"]["state"] == "paid"
         [request] = (await shop.owner.approvals.list()).data
         assert request.shown == {"order": "O-2", "customer": "a", "euros": 64}
-        assert isinstance(request.revision, int)  # Only an admin is told it.
         await shop.owner.approvals.approve(request.id, request.revision)
         assert (await shop.records("orders"))["O-2"]["state"] == "refunded"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -46,10 +47,12 @@ from greenroom.runtime.transactions.tools import (
 )
 from greenroom.storage.effects.approvals import load_approvals
 from greenroom.storage.rows.loading import load_rows
+from greenroom.storage.transactions.definitions import FUNCTIONS
 
 REPLANS = 8  # Each one means that the definitions changed again while the job waited.
 RESULT_CACHE_BYTES = 16 * MIB  # Of JSON text. A result that is pushed out is computed again.
 RESULT_SECONDS = 600
+NAMES_COMPARED = 1000  # With a misspelt one, to suggest the nearest.
 
 
 class Dispatcher:
@@ -84,9 +87,21 @@ class Dispatcher:
             if await self._definitions.is_current(caller.workspace_id, plan):
                 if found and caller.is_full_admin and not found.live.admits(caller):
                     raise only_for_persons(tool)
+                if not found and direct and caller.is_full_admin and not caller.person:
+                    raise no_such_tool(tool, version, await self._nearest_tool(caller, name))
                 break
             plan.is_outdated = True
         raise no_such_tool(tool, version)
+
+    async def _nearest_tool(self, admin: Caller, name: str) -> str | None:
+        query = FUNCTIONS.enabled_names(
+            workspace_id=admin.workspace_id, start="", limit=NAMES_COMPARED
+        )
+        names = [each for (each,) in await self._resources.database.rows(query)]
+        if name in names:  # It is the version that is wrong.
+            return None
+        nearest = await self._resources.threads.run(get_close_matches, name, names, 1)
+        return f"{TOOL_PREFIX}{nearest[0]}" if nearest else None
 
     async def call(
         self,

@@ -1,40 +1,52 @@
 """`greenroom run NAME`, for a function of the app in the working folder."""
 
-import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
 import trio
 from msgspec.structs import replace
 
-from greenroom.actors.deployments.apps import DESCRIPTION_BYTES
-from greenroom.app.serving import DESCRIBE
+from greenroom.app.serving import TRACE
 from greenroom.cli.authoring.rehearsal import Rehearsal, Report
 from greenroom.manifests import manifest_at
 from greenroom.manifests.projects import Project, project_file, read_project
-from greenroom.runtime.apps.description import contents_of
 from greenroom.runtime.apps.kept import log_in
+from greenroom.runtime.apps.loading import describe_app, pack_app
 from greenroom.runtime.apps.reads import Get, LastNumber, read_question
-from greenroom.runtime.calls.invocation import Invocation
+from greenroom.runtime.calls.invocation import Invocation, Output
 from greenroom.runtime.calls.replay import ReplayJob
 from greenroom.runtime.documents import JsonObject, as_text, decode, printable
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.limits import Limits
 from greenroom.runtime.runs import Budget, Program, Run, World
 from greenroom.runtime.transactions.datastores import changed
-from greenroom.runtime.transactions.functions import SOURCE_MEMORY, Definition
+from greenroom.runtime.transactions.functions import Definition
 from greenroom.runtime.transactions.plans import DatastorePlan
-from greenroom.runtime.transactions.programs import app_ref
-from greenroom.runtime.transactions.sources import pack_source
 from greenroom.sandbox.stored import load_program
 
 
 def project_with_app(target: Path) -> Project | None:
     """The working folder's, if `target` is a bare name, or nothing, and leads to no manifest."""
+    if _is_app(target):
+        example = "greenroom run NAME '{...}'"
+        cure = f"In its project's folder, name one of its functions: {example}"
+        raise invalid(None, f"{target} is an app. {cure}")
     is_name = len(target.parts) <= 1 and not target.suffix and not manifest_at(target).is_file()
     project = read_project(file) if is_name and (file := project_file(".")) else None
     return project if project and project.app else None
+
+
+def _is_app(target: Path) -> bool:
+    """Whether it is the entry of the project in its own folder, or in the working one."""
+    if target.suffix != ".py" or not target.is_file():
+        return False
+    for file in filter(None, map(project_file, (target.parent, Path()))):
+        with suppress(GreenroomError):  # A single function can be run in a broken project.
+            if (entry := read_project(file).app) and entry.samefile(target):
+                return True
+    return False
 
 
 def records_of(project: Project, given: JsonObject, limits: dict[str, int]) -> JsonObject:
@@ -58,17 +70,12 @@ class AppRehearsal(Rehearsal):
 
     def _load(self, fields: JsonObject) -> tuple[Definition, Program]:
         limits, source, name = self._limits, fields["app"], fields["name"]
-        memory = min(limits.memory_bytes * SOURCE_MEMORY, limits.max_memory_bytes)
         try:
-            code = pack_source(source, limits, "app")
-            ref = app_ref(hashlib.sha256(code).hexdigest(), memory)
+            ref, code = pack_app(source, limits)
             program = load_program(self._sandbox, ref, code)
         except GreenroomError as error:
             raise error.on("app") from None
-        budget = Budget(limits.fuel, memory, DESCRIPTION_BYTES, limits.run_ms / 1000)
-        if (run := program.run(DESCRIBE, budget)).failure:
-            raise invalid("app", f"The app could not describe itself. {run.failure.text}")
-        self._app = contents_of(run.output, source, code, limits)
+        self._app = describe_app(program, source, code, limits)
         if name not in self._app.functions:
             problem = f"has no function {printable(name)!r}" if name else "needs a function's name"
             known = ", ".join(self._app.functions) or "none"
@@ -85,6 +92,8 @@ class AppRehearsal(Rehearsal):
 
     def run(self, stdin: bytes, budget: Budget, world: World) -> Run:
         """Also keeps the last question, since a kept call may have no answer to it."""
+        if stdin.startswith(TRACE.partition(b"%")[0]):  # The report is of the run before this one.
+            return self._program.run(stdin, budget, world)
 
         def start_reading() -> Callable[[bytes], bytes]:
             assert world.start_reading
@@ -97,6 +106,9 @@ class AppRehearsal(Rehearsal):
             return ask
 
         return super().run(stdin, budget, replace(world, start_reading=start_reading))
+
+    def _success(self, input: JsonObject, output: Output, operations: list[JsonObject]) -> Report:
+        return super()._success(input, output, [*map(_as_written, operations)])
 
     def _last_read(self, job: ReplayJob) -> str:
         question = read_question(self._last_question)
@@ -129,3 +141,12 @@ class AppRehearsal(Rehearsal):
 
     def _sample_reads(self, invocation: Invocation, records: JsonObject) -> Iterator[str]:
         return self._kept_reads(invocation)
+
+
+def _as_written(operation: JsonObject) -> JsonObject:
+    """A timer as its author knows it: with no datastore, and with only a key of their own."""
+    if operation["op"] not in ("schedule", "unschedule"):
+        return operation
+    function, has_key, key = operation["key"].partition("/")
+    timer = {name: value for name, value in operation.items() if name != "datastore"}
+    return timer | {"function": function.partition(":")[0], "key": key if has_key else None}

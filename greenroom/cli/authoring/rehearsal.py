@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from greenroom.actors.engine.loader import JournalSource, SampleSource, execute_alone
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
+from greenroom.runtime.calls.asking import shown_by_app
 from greenroom.runtime.calls.invocation import Invocation, Output, read_output
 from greenroom.runtime.calls.replay import Kept, NotRecorded, ReplayJob
 from greenroom.runtime.calls.requested import CallJob
@@ -197,13 +198,16 @@ class Rehearsal:
 
     def _success(self, input: JsonObject, output: Output, operations: list[JsonObject]) -> Report:
         report, rule = self._report(output.result, operations), self._approval
-        if output.approval:
-            report.approval = {"shown": output.approval["shown"]}
-        elif rule and rule.applies(input, output.result, output.operations):
-            try:
-                report.approval = {"shown": decode(rule.shown(input, output.result, self._limits))}
-            except CallFailed as failure:
-                return self._failure(failure.code, failure.details)
+        try:
+            if output.approval:
+                shown = shown_by_app(output.approval["shown"], self._limits)
+            elif rule and rule.applies(input, output.result, output.operations):
+                shown = rule.shown(input, output.result, self._limits)
+            else:
+                return report
+        except CallFailed as failure:
+            return self._failure(failure.code, failure.details)
+        report.approval = {"shown": decode(shown)}
         return report
 
     def _failure(self, code: str, text: str, refusal: Refusal | None = None) -> Report:

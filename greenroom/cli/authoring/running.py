@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +19,12 @@ from greenroom.runtime.documents import JsonObject, as_text, printable
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import Limits
 from greenroom.sandbox.outcome import size
+
+_ON_SAMPLES = (
+    "This ran on the project's samples, and not on the data of `greenroom dev` or a server. "
+    "To add records, give --records FILE."
+)
+_ON_GIVEN_RECORDS = "This ran on the project's samples and those of --records."
 
 
 def run_target(
@@ -37,7 +44,9 @@ def run_target(
         with closing(AppRehearsal(project, target.name, chosen)) as of_app:
             fixtures = checked_records(read_object(records, chosen)) if records else {}
             stored = records_of(project, fixtures, limits)
-            return of_app.on_arguments(read_arguments(arguments, chosen), stored, person)
+            report = of_app.on_arguments(read_arguments(arguments, chosen), stored, person)
+        click.echo(_ON_GIVEN_RECORDS if records else _ON_SAMPLES, err=True)
+        return report
     is_bare = target.suffix.lower() in (".wasm", *LANGUAGES) and not target.is_dir()
     if is_bare and (records or person):
         raise invalid(None, "--records and --person need a manifest, which declares the reads.")
@@ -86,6 +95,10 @@ def show(report: Report, as_json: bool) -> None:
 
 
 def _describe(operation: JsonObject) -> str:
+    if "datastore" not in operation:  # An app's timer.
+        key = "" if operation["key"] is None else f", with the key {operation['key']!r}"
+        call = _timed_call(operation) if operation["op"] == "schedule" else operation["function"]
+        return f"{operation['op']} {call}{key}"
     name = operation.get("key") or operation.get("counter") or operation.get("type")
     place = name or as_text(operation["key_from"])
     value = operation.get("data", operation.get("value"))
@@ -93,10 +106,16 @@ def _describe(operation: JsonObject) -> str:
     if operation["op"] == "add":
         shown = f" {operation['field']} {operation['by']:+}"
     if operation["op"] == "schedule":
-        at = operation.get("at")
-        when = f"at {at}" if at else f"after {operation['after_ms']} ms"
-        shown = f" = {operation['function']} {as_text(operation.get('arguments') or {})} {when}"
+        shown = f" = {_timed_call(operation)}"
     return f"{operation['op']} {operation['datastore']}/{place}{shown}"
+
+
+def _timed_call(timer: JsonObject) -> str:
+    if at := timer.get("at"):
+        when = f"at {datetime.fromtimestamp(at / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    else:
+        when = f"after {timedelta(milliseconds=timer['after_ms'])}"
+    return f"{timer['function']} {as_text(timer.get('arguments') or {})} {when}"
 
 
 def _bare(file: Path) -> JsonObject:

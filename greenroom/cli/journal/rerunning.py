@@ -40,7 +40,8 @@ def run_kept_call(
         except NotRecorded as unknown:
             cause = "has no kept input" if call.input is None else "did not read the same"
             message = f"This code needs {unknown.args[0]}, and the call {cause}."
-            raise invalid("call", message) from None
+            cure = "To try it, leave out --call, and give the arguments and --records FILE."
+            raise invalid("call", f"{message} {cure}") from None
 
 
 async def _fetch(call_id: str, url: str, key: str | None) -> tuple[KeptCall, Function]:

@@ -6,8 +6,11 @@ puts the log's questions to its own transaction first, and runs the function onl
 that is new. That also puts those reads among the ones that the commit checks.
 """
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
+from greenroom.app.serving import TRACE
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
 from greenroom.runtime.apps.hints import ARGUMENTS, PERSON, Prefetch, keys_in, learnt
@@ -62,6 +65,24 @@ class AppInvocation(Invocation):
             return elsewhere
         return self._run(tx, visibility)
 
+    def trace(self, tx: Transaction, operation: int) -> bytes | NotYet:
+        """Repeats the last run, to learn which line made an operation. Empty if it cannot."""
+        stdin, log = TRACE % operation + self._stdin[1:], self._log or []
+        try:
+            run = self._run_on(tx, stdin, lambda: KeptReads(log))
+        except CallFailed:
+            return b""
+        if isinstance(run, NotYet):
+            return run if run is NotYet.NEEDS_THREAD else b""
+        return run.output
+
+    def _run_on(
+        self, tx: Transaction, stdin: bytes, start_reading: Callable[[], Reads]
+    ) -> Run | NotYet:
+        seed = bytes.fromhex(self.seed) if self.seed else CONSTANT_SEED
+        world = World(self._context.accepted_at, seed, start_reading)
+        return tx.run(self._plan.module, stdin, self._plan.budget, world)
+
     def _begin(self, tx: Transaction) -> None:
         function = self._plan.function
         document = self._checked_arguments(tx)
@@ -87,9 +108,7 @@ class AppInvocation(Invocation):
             attempts.append(self._start_reading(tx, visibility))
             return attempts[-1]
 
-        seed = bytes.fromhex(self.seed) if self.seed else CONSTANT_SEED
-        world = World(self._context.accepted_at, seed, start_reading)
-        run = tx.run(self._plan.module, self._stdin, self._plan.budget, world)
+        run = self._run_on(tx, self._stdin, start_reading)
         if isinstance(run, NotYet):
             return run
         reads = attempts[-1] if attempts else start_reading()

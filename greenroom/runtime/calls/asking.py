@@ -4,6 +4,8 @@ A run's operations are applied first, so that a call which would fail bothers no
 dropped, and the request is written in their place.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -35,6 +37,11 @@ def can_ask(version: Definition) -> bool:
     return bool(version.approval or (version.app and version.writes))
 
 
+def shown_by_app(items: Sequence[object], limits: Limits) -> str:
+    """As JSON, from what each `require_approval` of a run was given. Raises `CallFailed`."""
+    return within_bound(encode(items[0] if len(items) == 1 else items), "require_approval", limits)
+
+
 def question_of(
     call: Call, output: Output, limits: Limits, *, ignores_when: bool = False
 ) -> Question | CallFailed | None:
@@ -42,9 +49,7 @@ def question_of(
     rule, asked = call.version.approval, output.approval
     try:
         if asked:
-            items = asked["shown"]
-            value = encode(items[0] if len(items) == 1 else items)
-            shown = within_bound(value, "require_approval", limits)
+            shown = shown_by_app(asked["shown"], limits)
             by, lifetime_ms = asked["by"], 1000 * asked["expires_in"]
         elif rule and (
             ignores_when or rule.applies(call.invocation.document, output.result, output.operations)

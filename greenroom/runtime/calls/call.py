@@ -14,6 +14,7 @@ from greenroom.runtime.access.audit import (
 )
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
+from greenroom.runtime.apps.refused_writes import refused_write
 from greenroom.runtime.calls.app_invocation import AppInvocation
 from greenroom.runtime.calls.approvals import Requests
 from greenroom.runtime.calls.invocation import Invocation, Output
@@ -109,9 +110,12 @@ class Call:
         try:
             results = apply(writer, output.operations)
         except Refused as refusal:
+            if isinstance(self.invocation, AppInvocation):
+                if isinstance(trace := self.invocation.trace(tx, refusal.operation), NotYet):
+                    return trace
+                code, operation = _FAILURES[refusal.reason], output.operations[refusal.operation]
+                return refused_write(code, refusal, operation, trace, self._writable)
             retries = tx.job.setbacks.count(NotYet.UNMET_CONDITION)
-            if refusal.reason == "condition" and self.function.app:
-                return _inserted_twice(output.operations[refusal.operation]["datastore"])
             if refusal.reason == "condition" and retries < CONDITION_RETRIES:
                 return NotYet.UNMET_CONDITION
             return _refused(refusal)
@@ -241,12 +245,6 @@ class Call:
             text=None if text == output else text,
             seed=invocation.seed,
         )
-
-
-def _inserted_twice(datastore: str) -> CallFailed:
-    problem = f"insert found its key taken in {datastore}"
-    text = f"The function failed. {problem}. To replace a record, use put."
-    return CallFailed("executor_failed", text, problem)
 
 
 def _refused(refusal: Refused) -> CallFailed:

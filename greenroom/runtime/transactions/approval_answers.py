@@ -72,6 +72,13 @@ class Approval(Struct, frozen=True):
         return Approval(*seen)
 
 
+class ListedApproval(Approval, frozen=True):
+    """Only a full admin can list requests, so these always have `shown` and `revision`."""
+
+    shown: Any
+    revision: int
+
+
 class SentApproval(Approval, frozen=True):
     """Only a full admin gets `shown`, `revision` and, where they apply, `alike` and `by`."""
 

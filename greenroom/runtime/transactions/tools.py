@@ -86,9 +86,11 @@ class Tool(Struct, frozen=True):
         return {**request, "name": self.tool_name, "version": version, "listed_only": True}
 
 
-def no_such_tool(name: str, version: int | None) -> GreenroomError:
+def no_such_tool(name: str, version: int | None, nearest: str | None = None) -> GreenroomError:
+    """Only a full admin may be told the `nearest` name."""
     which = repr(printable(name)) + (f" at version {version}" if version else "")
-    return invalid("name", f"There is no tool {which} that this key may call. See GET /tools.")
+    cure = f"Did you mean {nearest!r}?" if nearest else "See GET /tools."
+    return invalid("name", f"There is no tool {which} that this key may call. {cure}")
 
 
 def only_for_persons(name: str) -> GreenroomError:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
+from msgspec.structs import astuple
 from pydantic import Field
 
 from greenroom.actors.handle.knowledge.review import OWNER
@@ -12,7 +13,11 @@ from greenroom.runtime.access.callers import FULL_ADMIN, Caller, Needs
 from greenroom.runtime.effects.approvals import Status, StoredApproval
 from greenroom.runtime.fields import Ordinal
 from greenroom.runtime.paging import DEFAULT_PAGE_SIZE, Page, PageSize
-from greenroom.runtime.transactions.approval_answers import Approval, ApprovalToReview
+from greenroom.runtime.transactions.approval_answers import (
+    Approval,
+    ApprovalToReview,
+    ListedApproval,
+)
 from greenroom.storage.access.accounts import require_workspace
 from greenroom.storage.effects.approvals import count_alike
 
@@ -35,12 +40,12 @@ class Approvals(Service):
         status: Status | None = None,
         limit: PageSize = DEFAULT_PAGE_SIZE,
         cursor: str | None = None,
-    ) -> Page[Approval]:
+    ) -> Page[ListedApproval]:
         """Lists requests for approval, oldest first."""
         page = await self._core.approver.page(self._workspace_id, status, limit, cursor)
         alike = await self._alike(page.data)
         listed = [Approval.of(each, self._caller, alike[each.id]) for each in page.data]
-        return Page(listed, page.next_cursor)
+        return Page([ListedApproval(*astuple(each)) for each in listed], page.next_cursor)
 
     @operation(OWNER)
     async def to_review(
