@@ -144,6 +144,8 @@ def _of_class(hint: Any, use: Use, within: tuple[Any, ...]) -> Codec | None:
     kind = typing.get_origin(hint) or hint
     if kind is Decimal and use == "argument":
         return Codec({"type": "number"}, values.dump_decimal_argument, values.load_decimal_argument)
+    if kind is Decimal and use == "record":
+        return _SCALARS[kind]._replace(schema={"type": "number", "format": values.SHORT_DECIMAL})
     if kind in _SCALARS:
         return _SCALARS[kind]
     if kind in _FORMATS:

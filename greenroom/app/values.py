@@ -14,6 +14,13 @@ SPELLINGS = {
     "date-time": r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]\.[0-9]{6}Z$",
     "uuid": "^[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}$",
 }
+# The `format` of a Decimal in a record.
+SHORT_DECIMAL = "short-decimal"
+
+
+def is_short(number: int | float) -> bool:
+    """A JSON number keeps 15 digits for certain. One with more may have been rounded on its way."""
+    return type(number) is int or float(f"{number:.15g}") == number
 
 
 class Unfit(Exception):
@@ -63,11 +70,9 @@ def load_decimal(number: int | float) -> Decimal:
 
 
 def load_decimal_argument(number: int | float) -> Decimal:
-    """A JSON number keeps 15 digits for certain. One with more may have been rounded on its way."""
-    value = Decimal(repr(number))
-    if type(number) is float and len(value.normalize().as_tuple().digits) > 15:
+    if not is_short(number):
         raise Unfit("has more than 15 significant digits. Round it first.")
-    return value
+    return Decimal(repr(number))
 
 
 def dump_decimal_argument(value: Any) -> int | float:

@@ -1,6 +1,7 @@
 """Whichever way a record comes into an app's datastore, it is stored as the app would store it."""
 
 import io
+import json
 
 from greenroom.loading import ReadOptions, check_stream
 from tests.support.apps import deploy_app
@@ -55,3 +56,13 @@ async def test_every_way_in_fills_in_defaults_and_converts_times(local_shop):
             await shop.records.put("holds", "bad", {"at": at})
     with refused("validation_error", "data", "record_bytes"):
         await shop.records.put("holds", "bad", GIVEN | {"lines": [{}] * 5000})
+
+
+async def test_no_way_in_rounds_a_decimal(local_shop):
+    price = "@dataclass\nclass Price:\n    euros: Decimal\n    ratio: float\n"
+    await deploy_app(local_shop, f"{price}app.datastore('prices', Price)")
+    parsed = json.loads("0.12345678901234567890")
+    with refused("validation_error", "data", "15 significant digits"):
+        await local_shop.records.put("prices", "a", {"euros": parsed, "ratio": 1})
+    exact = {"euros": 0.123456789012345, "ratio": parsed}
+    assert (await local_shop.records.put("prices", "a", exact)).data == exact

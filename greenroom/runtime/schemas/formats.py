@@ -11,6 +11,7 @@ from typing import Any
 
 from jsonschema import ValidationError
 
+from greenroom.app.values import SHORT_DECIMAL, is_short
 from greenroom.runtime.dates import HOUR_AND_MINUTE, OFFSET, SECONDS, read_date
 from greenroom.runtime.documents import JsonObject
 from greenroom.runtime.schemas.messages import quote
@@ -79,3 +80,5 @@ def check_format(
         fits, example = _FORMATS[name]
         if not fits(value):
             yield ValidationError(f"{quote(value)} is not a valid {name}, such as {example}")
+    if isinstance(value, float) and name == SHORT_DECIMAL and not is_short(value):
+        yield ValidationError(f"{quote(value)} has more than 15 significant digits; round it first")

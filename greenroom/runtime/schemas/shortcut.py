@@ -11,7 +11,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from greenroom.app.values import SPELLINGS
+from greenroom.app.values import SHORT_DECIMAL, SPELLINGS, is_short
 
 # In the schema of a datastore that an app declares. To JSON Schema it is only a note.
 APP_MARK = "x-greenroom-app"
@@ -24,7 +24,7 @@ _KEYWORDS = {
     "array": {"items", "minItems", "maxItems"},
     "string": {"enum", "minLength", "maxLength", "format", "pattern"},
     "integer": {"minimum", "maximum"},
-    "number": {"minimum", "maximum"},
+    "number": {"minimum", "maximum", "format"},
     "boolean": set(),
     "null": set(),
 }
@@ -82,6 +82,8 @@ def _of_kind(kind: str, schema: dict[str, Any]) -> Accepts:
         case "integer" | "number":
             types = (int,) if kind == "integer" else (int, float)
             least, most = schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
+            if schema.get("format") == SHORT_DECIMAL:
+                return lambda v: type(v) in types and least <= v <= most and is_short(v)
             return lambda v: type(v) in types and least <= v <= most
         case "boolean":
             return lambda v: type(v) is bool
