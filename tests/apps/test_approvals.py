@@ -77,7 +77,8 @@ pytestmark = pytest.mark.environment(timers=TimerTuning(look_seconds=3600))
 
 
 @pytest.fixture
-async def owner(runtime, keys):
+async def owner(runtime, keys, app):
+    """After `app`, which moves the clock past the end of an earlier login."""
     return await log_in(runtime, keys)
 
 

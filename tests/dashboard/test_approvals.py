@@ -73,7 +73,7 @@ def test_a_timers_request_names_its_group_and_the_timer_is_listed_as_waiting(own
         time.sleep(0.05)
     assert [(each["shown"], each["by"]) for each in requests] == [({"cents": 500}, "finance")]
     owner.open("timers?status=waiting")
-    owner.sees("collect/due")
+    expect(owner.page.get_by_role("cell", name="collect due")).to_be_visible()
     owner.open("review")
     owner.sees("Asked by a timer · for the group finance")
     owner.submit("Approve")

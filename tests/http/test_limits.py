@@ -195,8 +195,8 @@ LIMITS = [
         "invalid_arguments",
     ),
     Limit("at most 16 items", 16, 99_000, lambda api, n: create(api, writes=[*map(str, range(n))])),
-    Limit("limit operations", 256, 15_000, lambda api, n: batch(api, *[COUNT] * n)),
-    Limit("limit operations", 256, 10_000, operating, "executor_failed"),
+    Limit("limit operations", 2000, 15_000, lambda api, n: batch(api, *[COUNT] * n)),
+    Limit("limit operations", 2000, 10_000, operating, "executor_failed"),
     Limit(
         "record_bytes",
         256 * KIB,

@@ -133,7 +133,7 @@ async def test_a_refused_operation_fails_the_whole_call_and_its_dry_run(shop):
             call = await apply(shop, count("d"), put("d", "first", {}), operation, dry_run=dry_run)
             assert (call.error_code, call.runs) == ("executor_failed", 1)
             assert "operations[2]" in call.text
-    assert "256" in (await apply(shop, *[count("d")] * 257)).text
+    assert "2000" in (await apply(shop, *[count("d")] * 2001)).text
     assert (await contents(shop, "d"), await next_number(shop, "d")) == ({}, 1)
     assert (await shop.audit.list(event="record.put")).data == []
 

@@ -94,7 +94,8 @@ class Workload:
     async def take_a_turn(self):
         transaction = self._choose()
         event = await self._perform(transaction)
-        self.tally["long chain of misses"] += getattr(transaction, "has_missed_often", False)
+        if getattr(transaction, "has_missed_often", False):
+            self.tally["long chain of misses"] += 1
         was_read = isinstance(transaction, Get) and isinstance(event.answer, dict)
         if was_read and transaction.place in LISTS:
             await self._perform(Swap(next(self._ids), transaction.place, transaction.record))
