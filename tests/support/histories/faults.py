@@ -17,8 +17,10 @@ from types import SimpleNamespace
 import pytest
 import trio
 
+from greenroom.actors.effects import handover
 from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.housekeeping import SweepTuning
+from greenroom.actors.transactions import checks
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.effects.deliveries import Outcome
 from greenroom.sandbox import Sandbox
@@ -30,6 +32,9 @@ from tests.support.seams import storage_that
 EPOCH_NS = 1_800_000_000 * 10**9
 # An erasure needs many commits in a row, which the worst mix of faults would hardly ever allow.
 STORM_SECONDS = 30
+
+_CLOSED = sqlite3.connect(":memory:")  # It raises what any closed connection does.
+_CLOSED.close()
 
 
 class Faults:
@@ -61,6 +66,11 @@ class Faults:
         self.received = []
         self.services = None  # What answers the requests of workflows.
         self.on_commit = lambda connection: None
+        self.spare_connections = []  # They are real and open, and no runtime has them.
+
+    def close(self):
+        while self.spare_connections:
+            self.spare_connections.pop().close()
 
     def strikes(self, kind):
         is_calm = self.is_calm or trio.current_time() > STORM_SECONDS
@@ -99,6 +109,14 @@ class FailingConnection:
     def rollback(self):
         self._faults.fail("rollback fails", sqlite3.SQLITE_IOERR)
         self._connection.rollback()
+
+    def close(self):
+        """Hands the real connection on to the next who connects. A new one would have to read the
+        schema and prepare each statement again, which is a fifth of a seed's time."""
+        if self._connection is not _CLOSED:
+            self._connection.rollback()
+            self._faults.spare_connections.append(self._connection)
+            self._connection = _CLOSED
 
 
 class FailingReceiver:
@@ -178,7 +196,9 @@ def environment_of(faults):
 
     def connect(*arguments, **named):
         faults.fail("connect fails", sqlite3.SQLITE_CANTOPEN)
-        return FailingConnection(sqlite3.connect(*arguments, **named), faults)
+        spare = faults.spare_connections
+        real = spare.pop() if spare else sqlite3.connect(*arguments, **named)
+        return FailingConnection(real, faults)
 
     async def crash_an_actor(step, *_):
         is_actor = trio.lowlevel.current_task().name.startswith(("Address", "live results"))
@@ -189,7 +209,8 @@ def environment_of(faults):
         faults.locks.note(step, *arguments)
         await crash_an_actor(step)
 
-    sqlite = SqliteSettings(connect, retry_seconds=0.025)  # In scale with the simulated delays.
+    # The retries are in scale with the simulated delays. No simulated fault is a power cut.
+    sqlite = SqliteSettings(connect, retry_seconds=0.025, synchronous="OFF")
     return {
         "clock": VirtualClock(faults),
         "threads": OnTheLoop,
@@ -210,10 +231,13 @@ def environment_of(faults):
 
 @contextmanager
 def seeded(random):
-    """What no runtime is handed: trio's choice among ready tasks, and the time in ids."""
+    """What no runtime is handed: trio's choice among ready tasks, the time in ids, and the real
+    time after which a check gives its thread back."""
     with pytest.MonkeyPatch.context() as patch:
         # The hook with which Hypothesis seeds trio's scheduler.
         patch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
         patch.setattr(trio._core._run, "_r", random)
         patch.setattr(time, "time_ns", lambda: EPOCH_NS + int(trio.current_time() * 1e9))
+        for module in checks, handover:
+            patch.setattr(module, "SLICE_SECONDS", math.inf)
         yield

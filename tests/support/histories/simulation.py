@@ -5,7 +5,7 @@ import logging
 import math
 import tempfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from random import Random
@@ -71,7 +71,7 @@ def simulate(seed):
     faults = Faults(Random(seed), has_news=scenario in ("events", "everything"))
     logging.disable()  # Simulated crashes would fill the log.
     try:
-        with tempfile.TemporaryDirectory() as folder, seeded(faults.random):
+        with tempfile.TemporaryDirectory() as folder, seeded(faults.random), closing(faults):
             path = Path(folder, "greenroom.db")
             path.write_bytes(prepared_database(scenario))
             clock = trio.testing.MockClock(autojump_threshold=0)
@@ -99,9 +99,10 @@ async def _set_up_shop(shop):
 @cache
 def _database_after(set_up_workspace):
     async def prepare(path):
-        parts = environment_of(Faults(Random(0)))
-        async with open_in(f"sqlite:///{path}", settings=SETTINGS, **parts) as runtime:
-            await set_up_workspace(await runtime.workspace())
+        with closing(Faults(Random(0))) as faults:
+            parts = environment_of(faults)
+            async with open_in(f"sqlite:///{path}", settings=SETTINGS, **parts) as runtime:
+                await set_up_workspace(await runtime.workspace())
 
     with tempfile.TemporaryDirectory() as folder, seeded(Random(0)):
         path = Path(folder, "greenroom.db")
