@@ -427,7 +427,7 @@ def use_up_a_signal_and_time_out_too(patch):
     patch.setattr(due_workflows, "look_again", late)
 
 
-@caught_among("workflows", seed=521)
+@caught_among("workflows", seed=53)
 def give_one_signal_to_two_workflows(patch):
     patch.setattr(steps, "_next_signal", lambda tx, id, name: tx.get(NextSignalKey(id, name)))
 
@@ -447,7 +447,7 @@ def lose_count_of_workflows(patch):
     leave_out_of_commits(patch, workflows.SQL.add_to_count)
 
 
-@caught_among("workflows", seed=323)
+@caught_among("workflows", seed=53)
 def send_a_request_again_after_a_crash(patch):
     patch.setattr(steps, "INTERRUPTED", Attempt(None, "The server stopped.", was_sent=False))
 
