@@ -1,4 +1,4 @@
-"""Exact tools and reviewed memory for AI agents. Start with `connect` or `open_runtime`."""
+"""A backend of typed Python functions. Write them with `greenroom.app`, and `connect` to call."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -24,7 +24,10 @@ from greenroom.cli.token_command import token
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="greenroom")
 def main() -> None:
-    """Exact tools and reviewed memory for AI agents."""
+    """A backend of typed Python functions, in which each call is one transaction.
+
+    Start an app with `new`, serve it on this machine with `dev`, and go live with `deploy`.
+    """
 
 
 for _command in (
