@@ -23,7 +23,7 @@ RUSTFLAGS += -C link-arg=-zstack-size=65536
 export RUSTFLAGS
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-MODULES := checkout/checkout.wasm tier-price/tier-price.wasm add-to-cart/add-to-cart.wasm \
+MODULES := checkout/checkout.wasm tier-price/tier-price.wasm ../tests/support/add_to_cart/add-to-cart.wasm \
 	../tests/support/guests_rust/puppet.wasm ../tests/support/histories/ledger/ledger.wasm
 DEMO := ../greenroom/cli/loadtest
 

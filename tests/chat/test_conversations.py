@@ -1,12 +1,12 @@
 """The official OpenAI client, against a scripted model on loopback and the example shop."""
 
 import json
-import sys
 
 import openai
 import pytest
 import trio
 
+from tests.support import shop_assistant
 from tests.support.access import register
 from tests.support.checkouts import keys_in
 from tests.support.conversations import (
@@ -16,13 +16,12 @@ from tests.support.conversations import (
     FOR_U1,
     ORDER,
     outcomes,
-    shop_assistant,
     shop_with,
     streamed,
 )
-from tests.support.guests import EXAMPLES, puppet
+from tests.support.guests import puppet
 from tests.support.servers import client
-from tests.support.upstream import HANG_UP, Raw, events, in_turn, says, scripted_upstream
+from tests.support.upstream import HANG_UP, Raw, events, in_turn, says
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -274,13 +273,6 @@ async def test_an_agents_hidden_tool_is_left_out_as_a_deleted_one_is(sqlite_url)
     assert outcomes(hidden["tool_runs"]) == [("place_order", "validation_error")]
     assert it.asked[:2] == it.asked[2:]
     assert it.asked[0]["tools"][0]["function"]["name"] == "add_to_cart"
-
-
-async def test_the_shop_assistant_example_runs():
-    async with scripted_upstream(in_turn(ADD, "Added.", ORDER, "Ordered.")) as upstream:
-        command = [sys.executable, EXAMPLES / "shop_assistant.py", upstream.url, "small"]
-        done = await trio.run_process(command, stdin=b"Two mugs.\nOrder.\n", capture_stdout=True)
-    assert b'"total_cents":1700' in done.stdout and done.stdout.endswith(b"Ordered.\n")
 
 
 async def test_a_stream_has_one_role_and_keeps_calls_with_one_index_apart(sqlite_url):

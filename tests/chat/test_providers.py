@@ -6,6 +6,7 @@ import openai
 import pytest
 
 import greenroom
+from tests.support import shop_assistant
 from tests.support.checkouts import keys_in, register
 from tests.support.conversations import (
     ADD,
@@ -13,7 +14,6 @@ from tests.support.conversations import (
     CONFIRM,
     FOR_U1,
     outcomes,
-    shop_assistant,
     shop_with,
     streamed,
 )

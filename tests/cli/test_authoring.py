@@ -92,7 +92,7 @@ def test_run_calls_as_a_person(tmp_path):
     records = tmp_path / "records.json"
     records.write_text('{"products": {"MUG": {"price_cents": 850}}}')
     arguments = '{"sku": "MUG", "quantity": 3}'
-    added = report(EXAMPLES / "add-to-cart", arguments, "--records", records, "--person", "ann")
+    added = report(guests.ADD_TO_CART, arguments, "--records", records, "--person", "ann")
     assert [(each["key"], each["data"]) for each in added["operations"]] == [("ann", CART)]
 
 
@@ -202,7 +202,7 @@ async def test_call_can_be_rehearsed_and_repeated(remote, shop, tmp_path):
 
 
 async def test_call_as_a_person(remote, shop):
-    await remote("deploy", EXAMPLES / "add-to-cart")
+    await remote("deploy", guests.ADD_TO_CART)
     for name in ("carts", "products"):
         await shop.datastores.create(name)
     await shop.records.put("products", "MUG", {"price_cents": 850})

@@ -14,19 +14,21 @@ from tests.support.guests import EXAMPLES
 
 
 def test_embedded_in_a_trio_program():
-    printed = subprocess.check_output([sys.executable, EXAMPLES / "embedded.py"], text=True)
-    assert printed.endswith("Orders: O-1 O-2 O-3\nStock: {'left': 0}\n")
+    command = [sys.executable, EXAMPLES / "embedding" / "embedded.py"]
+    *refused, sold = sorted(subprocess.check_output(command, text=True).splitlines())
+    assert refused == ["The seat A1 is taken."] * 4
+    assert re.fullmatch(r"buyer-\d has ticket 1\.", sold)
 
 
 def test_mounted_in_a_quart_app():
-    command = [sys.executable, EXAMPLES / "mounted.py", "127.0.0.1:0"]
+    command = [sys.executable, EXAMPLES / "embedding" / "mounted.py", "127.0.0.1:0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as host:
         try:
             url = host.stdout.readline().split()[-1]
             email, password = re.search(r"as (\S+) with (\S+)", host.stdout.readline()).groups()
-            with httpx.Client(base_url=url.removesuffix("/price/12"), follow_redirects=True) as web:
-                assert web.get(url).json() == {"unit_cents": 850, "total_cents": 10200}
-                assert web.get("/price/0").status_code == 400
+            with httpx.Client(base_url=url.removesuffix("/seats/A1"), follow_redirects=True) as web:
+                assert web.post(url).json() == {"ticket": 1}
+                assert web.post(url).status_code == 409
                 form = {"email": email, "password": password}
                 home = web.post("/greenroom/dashboard/login", data=form)
                 assert re.fullmatch("/greenroom/dashboard/.*/overview", home.url.path)

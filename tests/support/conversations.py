@@ -1,19 +1,15 @@
-"""The example shop assistant, served with a model that follows a script."""
+"""The shop assistant, served with a model that follows a script."""
 
-import importlib.util
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import openai
 
+from tests.support import shop_assistant
 from tests.support.access import Issuer
-from tests.support.guests import EXAMPLES
 from tests.support.seams import open_in
 from tests.support.servers import serving
 from tests.support.upstream import says, scripted_upstream
-
-_spec = importlib.util.spec_from_file_location("shop_assistant", EXAMPLES / "shop_assistant.py")
-_spec.loader.exec_module(shop_assistant := importlib.util.module_from_spec(_spec))
 
 ASK = {"model": "agent:assistant", "messages": [{"role": "user", "content": "Two mugs, please."}]}
 FOR_U1 = {"extra_body": {"subject": "u1"}}

@@ -8,6 +8,7 @@ import wasmtime
 from greenroom import read_manifest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+ADD_TO_CART = Path(__file__).with_name("add_to_cart")  # In Rust, and acts for a person.
 PAGE = 65536
 
 

@@ -1,6 +1,6 @@
 """Greenroom under /greenroom in a Quart-Trio app, whose own route calls a function directly.
 
-python examples/mounted.py [HOST:PORT]
+python examples/embedding/mounted.py [HOST:PORT]
 """
 
 import sys
@@ -8,22 +8,25 @@ import tempfile
 from pathlib import Path
 
 import trio
+from app import buy
 from hypercorn.middleware.dispatcher import TrioDispatcherMiddleware
 from quart_trio import QuartTrio
 
 import greenroom
 from greenroom.http import create_app, listen, serve
 
-TIER_PRICE = greenroom.read_manifest(Path(__file__).with_name("tier-price"))
+FILES = {"app.py": Path(__file__).with_name("app.py").read_text(encoding="utf-8")}
 
 
 def storefront(shop):
     app = QuartTrio(__name__)
 
-    @app.get("/price/<int:quantity>")
-    async def price(quantity):
-        call = await shop.call("function__tier-price", {"quantity": quantity})
-        return ({"error": call.text}, 400) if call.error_code else call.result
+    @app.post("/seats/<seat>")
+    async def sell(seat):
+        try:
+            return {"ticket": await shop.run(buy.bind(seat, "a visitor"))}
+        except greenroom.Refuse as refusal:
+            return {"error": refusal.message}, 409
 
     return app
 
@@ -31,11 +34,11 @@ def storefront(shop):
 async def main(database, bind="127.0.0.1:8000"):
     async with greenroom.open_runtime(database) as runtime:
         keys, shop = await runtime.init(), await runtime.workspace("default")
-        await shop.functions.create(**TIER_PRICE)
+        await shop.deployments.apply(app={"language": "python", "entry": "app.py", "files": FILES})
         app = TrioDispatcherMiddleware({"/greenroom": create_app(runtime), "/": storefront(shop)})
         with listen(bind) as listening:
             host, port = listening.getsockname()[:2]
-            print(f"Try http://{host}:{port}/price/12")
+            print(f"Try curl -X POST http://{host}:{port}/seats/A1")
             print(
                 f"Log in at /greenroom/dashboard as {keys.email} with {keys.password}", flush=True
             )
