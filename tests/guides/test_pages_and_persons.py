@@ -12,7 +12,7 @@ from string import Template
 import pytest
 
 from greenroom.app import Refuse
-from greenroom.testing import open_scratch
+from greenroom.testing import open_scratch, together
 from tests.support.apps import app_source
 from tests.support.manual import ROOT, blocks, write_examples
 from tests.support.marks import sqlite_only
@@ -45,6 +45,9 @@ async def test_a_watcher_sees_a_seat_go(load, tmp_path):
             assert await anext(seats) == ["A-12"]
         with pytest.raises(Refuse, match="quicker"):
             await bob.run(app.buy.bind("E1", "A-12"))
+
+        await together(*(bob.run(app.buy.bind("E1", f"B-{seat}")) for seat in range(200)))
+        assert len(await bob.run(app.sold.bind("E1"))) == 201
 
 
 async def test_users_sign_in(load, tmp_path):

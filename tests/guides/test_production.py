@@ -7,6 +7,7 @@ from functools import partial
 import trio
 
 from greenroom.cli import main
+from greenroom.storage.knowledge.search import hub
 from tests.support.commands import command
 from tests.support.manual import ROOT, blocks, write_examples
 from tests.support.seams import open_in
@@ -46,3 +47,8 @@ def test_the_container_files_set_only_variables_that_the_server_reads():
     read = {option.envvar for option in options} | {"GREENROOM_SECRET_KEY"}
     for name in ("Dockerfile", "compose.yaml"):
         assert {*re.findall(r"GREENROOM_\w+", (ROOT / name).read_text())} <= read
+
+
+def test_the_image_downloads_the_model_that_the_server_uses():
+    [option] = (o for o in main.get_command(None, "serve").params if o.name == "embedding_model")
+    assert f"RUN python -m {hub.__name__} {option.default}\n" in (ROOT / "Dockerfile").read_text()

@@ -48,6 +48,9 @@ async def test_a_payment_in_time_buys_the_seat_and_a_late_one_is_refunded(projec
         for seat in ("A1", "A2", "A3"):
             await show.admin.for_person("ann").call("function__book", {"seat": seat})
             await show.advance(1)
+        for person, secret in (("ann", "secret"), ("bob", None)):
+            seen = await show.admin.for_person(person).call("function__my_ticket", {"seat": "A2"})
+            assert (seen.result["value"] or {}).get("client_secret") == secret
         await pay("pi_1")
         await show.advance(timedelta(minutes=15))
         assert list(await show.records("tickets")) == ["A2"]
