@@ -118,7 +118,7 @@ class HookReceiver:
             job = HookJob(
                 context, plan, hook.name, b"{%s:%s}" % (encode(app.hook.parameter), event)
             )
-            if isinstance(answer := await self._dispatcher.run(job, function), ToolCall):
+            if isinstance(answer := await self._dispatcher.submit(job, function), ToolCall):
                 self._resources.observe(job.call, answer, time.perf_counter() - started)
             return answer
 

@@ -37,15 +37,14 @@ from greenroom.runtime.transactions.approval_answers import answer_of, binding_i
 from greenroom.runtime.transactions.datastores import QueryPage
 from greenroom.runtime.transactions.functions import TOOL_PREFIX
 from greenroom.runtime.transactions.plans import DatastorePlan, Plan
-from greenroom.runtime.transactions.privileged import may_name, may_run
 from greenroom.runtime.transactions.tools import (
     CallRequest,
     ToolCall,
     canonical_arguments,
-    closed_to_backend,
-    closed_to_persons,
+    may_call,
     no_such_tool,
     not_offered,
+    why_not,
 )
 from greenroom.storage.effects.approvals import load_approvals
 from greenroom.storage.rows.loading import load_rows
@@ -80,29 +79,19 @@ class Dispatcher:
         """Refuses a tool that the caller may not have, and never on stale grounds."""
         tool, version = request["name"], request.get("version")
         name = tool.removeprefix(TOOL_PREFIX)
-        direct, dry = not request.get("listed_only"), request.get("dry_run", False)
         for _ in range(REPLANS if name != tool and NAME.fullmatch(name) else 0):
             plan = await self._definitions.for_call(caller.workspace_id, name, version)
             found = plan.functions[name]
-            if found and (person := request.get("subject")):
-                # The admin chooses the version, and only that version has to admit the person.
-                is_admitted = found.function.admits(caller.for_person(person))
-                if is_admitted and may_name(
-                    caller, found.function, found.live, direct=direct, dry=dry
-                ):
-                    return plan
-            elif found and may_run(caller, found.function, found.live, direct=direct, dry=dry):
+            if found and may_call(caller, request, found.function, found.live):
                 return plan
-            if await self._definitions.is_current(caller.workspace_id, plan):
-                if found and request.get("subject"):
-                    if "persons" not in found.function.admitted:
-                        raise closed_to_persons(tool, found.function)
-                elif found and caller.is_full_admin and not found.live.admits(caller):
-                    raise closed_to_backend(tool, found.live)
-                if not found and direct and caller.is_full_admin and not caller.person:
-                    raise no_such_tool(tool, version, await self._nearest_tool(caller, name))
+            if not await self._definitions.is_current(caller.workspace_id, plan):
+                plan.is_outdated = True
+            elif found:
+                raise why_not(caller, request, found.function, found.live)
+            elif caller.is_full_admin and not (caller.person or request.get("listed_only")):
+                raise no_such_tool(tool, version, await self._nearest_tool(caller, name))
+            else:
                 break
-            plan.is_outdated = True
         raise not_offered(caller, tool, version)
 
     async def _nearest_tool(self, admin: Caller, name: str) -> str | None:
@@ -179,14 +168,14 @@ class Dispatcher:
         return replace(answer_of(binding, next(iter(found), None)), idempotent_replay=True)
 
     async def _call(self, job: CallJob) -> ToolCall | NotYet:
+        """A pure function's last run is kept, and serves the next call with the same arguments."""
         call, caller = job.call, job.context.caller
         function, invocation = call.function, call.invocation
         apart = Address("function", caller.workspace_id, function.name)
-        # An app's function has no group until a call of it has written something.
-        if (written := job.plan.habits.written) and not call.dry_run:
-            return await self._send(job, self._groups.join(caller.workspace_id, written), apart)
-        if not function.is_pure or call.dry_run or job.debug:
+        if call.dry_run:
             return await self._send(job, None, apart)
+        if job.debug or not function.is_pure:
+            return await self._send(job, self._group_of(job), apart)
         # An erasure in another process ends the person's credentials, and so their entries here.
         whose = (caller.workspace_id, caller.whose, caller.key_id, caller.issued_at_us)
         cache_key = (*whose, function.id, function.version, invocation.arguments)
@@ -215,17 +204,20 @@ class Dispatcher:
 
         return await until_current(attempt)
 
-    async def submit(self, job: Job[A]) -> A | NotYet:
-        """For a job that writes. It may come back as `OUTDATED`; see `until_current`."""
-        workspace_id = job.context.caller.workspace_id
-        group = self._groups.join(workspace_id, job.plan.habits.written)
-        return await self._send(job, group, Address("batch", workspace_id, group))
+    async def submit(self, job: Job[A], function: str | None = None) -> A | NotYet:
+        """It may come back as `OUTDATED`; see `until_current`.
 
-    async def run(self, job: Job[A], function: str) -> A | NotYet:
-        """`submit` for a call of an app's function, which has no group until it has written."""
-        workspace_id, written = job.context.caller.workspace_id, job.plan.habits.written
-        group = self._groups.join(workspace_id, written) if written else None
-        return await self._send(job, group, Address("function", workspace_id, function))
+        A job that may write no datastore, such as a hook's call or a workflow's cancel, names the
+        `function` whose actor then serves it.
+        """
+        workspace_id, group = job.context.caller.workspace_id, self._group_of(job)
+        kind, name = ("function", function) if function else ("batch", group or "")
+        return await self._send(job, group, Address(kind, workspace_id, name))
+
+    def _group_of(self, job: Job[Any]) -> str | None:
+        """An app's function has no group until a call of it has written something."""
+        written = job.plan.habits.written
+        return self._groups.join(job.context.caller.workspace_id, written) if written else None
 
     async def _send(self, job: Job[A], group: str | None, apart: Address) -> A | NotYet:
         """To the committer of the group that it writes. Without one, or if slow, `apart`."""

@@ -20,6 +20,7 @@ from greenroom.runtime.errors import GreenroomError, Refusal, forbidden, invalid
 from greenroom.runtime.fields import Identifier, Name, Ordinal, PersonId, strict
 from greenroom.runtime.ids import new_id
 from greenroom.runtime.transactions.functions import TOOL_PREFIX, Function
+from greenroom.runtime.transactions.privileged import may_name, may_run
 
 
 class Arguments(JsonObject):
@@ -93,6 +94,29 @@ class Tool(Struct, frozen=True):
         return {**request, "name": self.tool_name, "version": version, "listed_only": True}
 
 
+def may_call(caller: Caller, request: CallRequest, version: Function, live: Function) -> bool:
+    direct, dry = not request.get("listed_only"), request.get("dry_run", False)
+    if person := request.get("subject"):
+        # The admin chooses the version, and only that version has to admit the person.
+        is_admitted = version.admits(caller.for_person(person))
+        return is_admitted and may_name(caller, version, live, direct=direct, dry=dry)
+    return may_run(caller, version, live, direct=direct, dry=dry)
+
+
+def why_not(
+    caller: Caller, request: CallRequest, version: Function, live: Function
+) -> GreenroomError:
+    """For a call that `may_call` refuses. Only a full admin learns that the function exists."""
+    name = request["name"]
+    if request.get("subject"):
+        if "persons" not in version.admitted:
+            problem = f"Version {version.version} of {name!r} is closed to persons."
+            return invalid("subject", f"{problem} Name no person, or add persons to its callers.")
+    elif caller.is_full_admin and not live.admits(caller):
+        return closed_to_backend(name, live)
+    return not_offered(caller, name, request.get("version"))
+
+
 def not_offered(caller: Caller, name: str, version: int | None) -> GreenroomError:
     """It says the same whether or not there is such a tool."""
     if not caller.is_anonymous:
@@ -115,11 +139,6 @@ def closed_to_backend(name: str, live: Function) -> GreenroomError:
         return invalid("name", f"The tool {name!r} is for anonymous callers only. {cure}")
     cure = "Call it with a subject token or through for_person, or add backend to its callers."
     return invalid("name", f"The tool {name!r} is for persons only. {cure}")
-
-
-def closed_to_persons(name: str, version: Function) -> GreenroomError:
-    problem = f"Version {version.version} of {name!r} is closed to persons."
-    return invalid("subject", f"{problem} Name no person, or add persons to its callers.")
 
 
 def require_may_stand_in(caller: Caller, request: CallRequest) -> None:

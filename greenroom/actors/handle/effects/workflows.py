@@ -94,7 +94,7 @@ class Workflows(Service):
         async def attempt() -> StoredWorkflow | NotYet:
             found = await self._visible(id)
             plan = await core.definitions.for_call(self._workspace_id, found.function, None)
-            return await core.dispatcher.run(job(context, plan, found), found.function)
+            return await core.dispatcher.submit(job(context, plan, found), found.function)
 
         return Workflow.of(await until_current(attempt), self._caller)
 
