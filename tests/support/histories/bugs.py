@@ -406,7 +406,7 @@ def run_a_step_without_checking_its_workflow(patch):
     check_only(patch, lambda commit, key: type(key) is not WorkflowKey)
 
 
-@caught_among("workflows", seed=17)
+@caught_among("workflows", seed=53)
 def take_a_record_of_an_each_out_of_turn(patch):
     change_positions(patch, lambda each: each.with_step(0, last_key=None) if each.pending else each)
 
@@ -427,7 +427,7 @@ def use_up_a_signal_and_time_out_too(patch):
     patch.setattr(due_workflows, "look_again", late)
 
 
-@caught_among("workflows", seed=53)
+@caught_among("workflows", seed=521)
 def give_one_signal_to_two_workflows(patch):
     patch.setattr(steps, "_next_signal", lambda tx, id, name: tx.get(NextSignalKey(id, name)))
 
