@@ -35,6 +35,7 @@ class Issuer:
         self.receiver = receiver  # Replace its `behave` for an issuer that fails.
         self.url = f"http://127.0.0.1:{receiver.port}/"
         self.keys = [public_jwk("first", "ES256")]
+        self.date = None  # The header of its key set, if any.
         self.person = "ann"  # Who signs in by the code flow.
         self.discovery = {
             "issuer": self.url,
@@ -74,7 +75,8 @@ class Issuer:
             case "/.well-known/openid-configuration":
                 return _json(self.discovery)
             case "/keys":
-                return _json({"keys": self.keys})
+                dated = [f"date: {self.date}"] if self.date else []
+                return _json({"keys": self.keys}, 200, *dated)
             case "/register":
                 return _json(json.loads(body) | {"client_id": "a-client"}, 201)
             case "/authorize":
@@ -88,8 +90,8 @@ class Issuer:
         return answer(404)
 
 
-def _json(document, status=200):
-    return answer(status, "content-type: application/json", body=json.dumps(document))
+def _json(document, status=200, *headers):
+    return answer(status, "content-type: application/json", *headers, body=json.dumps(document))
 
 
 @asynccontextmanager

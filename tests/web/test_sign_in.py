@@ -1,11 +1,13 @@
 """JWTs of an identity provider, at the public address."""
 
 import base64
+import gc
 import hmac
 import json
 import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from email.utils import formatdate
 
 import httpx
 import httpx2
@@ -18,9 +20,11 @@ from mcp.client.streamable_http import streamable_http_client
 
 from greenroom import GreenroomError
 from greenroom.actors.handle import Handle
+from greenroom.runtime.access.callers import Caller
 from greenroom.storage.engine.waiting import background
 from greenroom.testing import open_scratch, together
 from tests.support.apps import app_source, deploy_app, imported
+from tests.support.events import eventually
 from tests.support.issuers import (
     AUDIENCE,
     LOOPBACK,
@@ -362,6 +366,40 @@ async def test_claims_go_with_a_persons_work_and_leave_with_their_erasure(web, d
         await until(shop, anns, lambda found: False)
     seen = {note.key: note.data["text"] for note in (await shop.records.list("notes")).data}
     assert (seen["ann before"], seen["erased after"], seen["bob after"]) == ("calm", "none", "🙂")
+
+
+@sqlite_only
+@pytest.mark.parametrize("shown_by", ["the token", "its key set"])
+async def test_an_erasure_ends_the_tokens_of_an_issuer_whose_clock_is_ahead(web, clock, shown_by):
+    def issuers_time():
+        return clock.now_us() / 1e6 + 50
+
+    earlier = web.issuer.token(iat=issuers_time())
+    await web.shop.subjects.erase("ann")
+    if shown_by == "its key set":
+        clock.skip(300)  # Nothing in the token is in the future any more.
+        web.issuer.date = formatdate(issuers_time(), usegmt=True)
+    assert "erasure" in await web.refusal(earlier)
+    await web.result(web.issuer.token("bob", iat=issuers_time()))
+    clock.skip(60)
+    assert "erasure" in await web.refusal(earlier)
+    await web.result(web.issuer.token(iat=issuers_time()))
+
+
+@sqlite_only
+async def test_no_process_keeps_an_erased_persons_claims(web, database_url):
+    async def is_held():
+        gc.collect()
+        return any(type(o) is Caller and "ann@gone" in (o.claims or "") for o in gc.get_objects())
+
+    ann = web.issuer.token(email="ann@gone.example")
+    async with opened(database_url, web.issuer) as second:
+        for server in (web, second):
+            assert (await server.get(ann, "/tools")).status_code == 200
+        assert await is_held()
+        await web.shop.subjects.erase("ann")
+        assert "erasure" in await web.refusal(ann)
+        await eventually(is_held, False)
 
 
 @sqlite_only

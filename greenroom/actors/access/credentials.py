@@ -73,6 +73,7 @@ class Credentials:
     ) -> None:
         self.uses = KeyUses(database, clock)
         self.public_apps = PublicApps(database, clock)
+        self.on_revocation: list[Callable[[], None]] = []  # Each empties a cache of callers.
         self._clock = clock
         self._tuning = tuning
         self._database = database
@@ -144,7 +145,11 @@ class Credentials:
         self._note_revocation(serial)
 
     def _note_revocation(self, serial: int) -> None:
-        self._serial = max(self._serial, serial)
+        if serial > self._serial:
+            self._serial = serial
+            self._known.clear()
+            for forget in self.on_revocation:
+                forget()
 
     def probes(self) -> list[Probe]:
         """While the poll fails, trust runs out, and requests say why."""
@@ -227,7 +232,7 @@ def _as_caller(credential: _Credential, secret_hash: str) -> Caller:
 
 
 def _from_before_erasure() -> GreenroomError:
-    return refusal("is from before its person's erasure. Sign in again")
+    return refusal("is from before its person's erasure. Sign in again in a minute")
 
 
 def _unauthenticated() -> GreenroomError:

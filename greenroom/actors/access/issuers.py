@@ -3,19 +3,30 @@
 Keys are fetched when they are first needed, when a token is signed with none of them, and again
 as they age. Anybody can send a token, so there is a pause between fetches. A fetch runs as a task
 of its own, which a caller who hangs up does not cancel. If it fails, the known keys stay in use.
+
+The date of a fetch, or of a genuine token, can show that the issuer's clock is ahead. Its tokens
+then count as older than they say, so that none from before an erasure passes for a later one.
 """
 
 import logging
 import math
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 import trio
 from cachetools import LRUCache
 
 from greenroom.actors.supervisor import Supervisor
 from greenroom.runtime.access.callers import KeySource, Proof
-from greenroom.runtime.access.tokens import SigningKey, Token, refusal, signer_of, signing_keys
+from greenroom.runtime.access.tokens import (
+    KeySet,
+    SigningKey,
+    Token,
+    earliest_issue_us,
+    is_ahead,
+    refusal,
+    signer_of,
+    signing_keys,
+)
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
 
@@ -33,6 +44,7 @@ class _Issuer:
     def __init__(self) -> None:
         self.keys: list[SigningKey] | None = None  # Until a fetch has succeeded.
         self.digests: set[str] = set()
+        self.is_ahead = False  # It stays set, since tokens outlast the correction of a clock.
         self.problem = ""  # Why the last fetch failed.
         self.tried_at = self.paused_until = -math.inf
         self.fetching: trio.Event | None = None
@@ -41,7 +53,7 @@ class _Issuer:
 class Issuers:
     def __init__(
         self,
-        fetch_keys: Callable[[KeySource], Awaitable[list[Any]]],
+        fetch_keys: Callable[[KeySource], Awaitable[KeySet]],
         supervisor: Supervisor,
         clock: Clock,
     ) -> None:
@@ -50,8 +62,11 @@ class Issuers:
         self._clock = clock
         self._issuers: LRUCache[KeySource, _Issuer] = LRUCache(CACHED_ISSUERS)
 
-    async def verify(self, source: KeySource, token: Token) -> Proof:
-        """Raises unless one of the issuer's keys has signed the token."""
+    async def verify(self, source: KeySource, token: Token) -> tuple[Proof, int]:
+        """Raises unless one of the issuer's keys has signed the token.
+
+        Also gives the earliest time at which the token may have been issued.
+        """
         issuer = await self._current(source)
         key = signer_of(token, issuer.keys or ())
         if key is None and (fetching := self._start_fetch(source, issuer)) is not None:
@@ -62,7 +77,10 @@ class Issuers:
             raise GreenroomError("unavailable", message, retry_after=PAUSE_SECONDS)
         if key is None:
             raise _not_signed()
-        return Proof(source, key.digest)
+        now_us = self._clock.now_us()
+        issuer.is_ahead |= is_ahead(token.issued_at_us, now_us)
+        issued_at_us = earliest_issue_us(token, now_us, is_issuer_ahead=issuer.is_ahead)
+        return Proof(source, key.digest), issued_at_us
 
     async def confirm(self, proof: Proof) -> None:
         """Raises if the issuer has withdrawn the key."""
@@ -92,7 +110,9 @@ class Issuers:
             return  # It has crashed, and its supervisor has started it again.
         is_first = issuer.tried_at == -math.inf
         try:
-            issuer.keys = signing_keys(await self._fetch_keys(source))
+            fetched = await self._fetch_keys(source)
+            issuer.is_ahead |= is_ahead(fetched.sent_at_us, self._clock.now_us())
+            issuer.keys = signing_keys(fetched.members)
             issuer.digests = {key.digest for key in issuer.keys}
         except GreenroomError as error:
             issuer.problem = str(error)

@@ -29,22 +29,27 @@ class SignIns:
         self._verified: LRUCache[tuple[str, SignIn, str], Caller] = LRUCache(
             CACHED_BYTES, lambda caller: CALLER_BYTES + len(caller.claims or "")
         )
+        # An erasure is a revocation, and no process may hold on to the person's claims after it.
+        credentials.on_revocation.append(self._verified.clear)
 
     async def caller(self, workspace_id: str, settings: SignIn, token: str) -> Caller:
         """Raises `unauthenticated`, or `unavailable` if none of the issuer's keys can be had."""
         name = (workspace_id, settings, hash_of(token))
-        if (caller := self._verified.get(name)) is None:
-            caller = self._verified[name] = await self._verify(workspace_id, settings, token)
+        known = self._verified.get(name)
+        caller = known or await self._verify(workspace_id, settings, token)
         await self._credentials.confirm(caller)
+        if known is None:
+            self._verified[name] = caller
         return caller
 
     async def _verify(self, workspace_id: str, settings: SignIn, text: str) -> Caller:
         token = read_token(text, settings, self._clock.now_us(), self._limits)
-        proof = await self._issuers.verify(KeySource(settings.issuer, settings.jwks_url), token)
+        source = KeySource(settings.issuer, settings.jwks_url)
+        proof, issued_at_us = await self._issuers.verify(source, token)
         place = await self._credentials.standing(workspace_id, token.person)
         return replace(
             place.signed_in(token.person, token.claims, has_memory=settings.memory),
             proof=proof,
-            issued_at_us=token.issued_at_us,
+            issued_at_us=issued_at_us,
             expires_at=token.expires_at,
         )

@@ -1,13 +1,14 @@
 """Fetching the keys that an identity provider publishes, through the guard on addresses."""
 
 from contextlib import aclosing, suppress
-from typing import Any
+from email.utils import mktime_tz, parsedate_tz
 
 from greenroom.actors.effects.network import Network
 from greenroom.runtime.access.callers import KeySource
+from greenroom.runtime.access.tokens import KeySet
 from greenroom.runtime.documents import JsonObject, parse
 from greenroom.runtime.effects.addresses import Target, target_of
-from greenroom.runtime.effects.requests import HttpRequest, NoAnswer, too_large
+from greenroom.runtime.effects.requests import Answer, HttpRequest, NoAnswer, too_large
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.limits import KIB
 
@@ -33,23 +34,24 @@ class KeySets:
         if self._is_exposed(target_of(url)) and not guard.only_named:
             raise invalid(field, f"{field} {_NEEDS_TLS}")
 
-    async def fetch(self, source: KeySource) -> list[Any]:
-        """The members of the JWK set, unchecked."""
+    async def fetch(self, source: KeySource) -> KeySet:
         url = source.jwks_url or await self._discover(source.issuer)
-        if not isinstance(keys := (await self._get(url, "The key set")).get("keys"), list):
+        document, sent_at_us = await self._get(url, "The key set")
+        if not isinstance(keys := document.get("keys"), list):
             raise _no_keys("The key set has no list `keys`.")
-        return keys
+        return KeySet(keys, sent_at_us)
 
     async def _discover(self, issuer: str) -> str:
         url = issuer.removesuffix("/") + "/.well-known/openid-configuration"
-        document = await self._get(url, "The discovery document")
+        document, _ = await self._get(url, "The discovery document")
         if document.get("issuer") != issuer:
             raise _no_keys("The discovery document names another issuer. Check the final slash.")
         if not isinstance(jwks_url := document.get("jwks_uri"), str):
             raise _no_keys("The discovery document has no `jwks_uri`. Set jwks_url.")
         return jwks_url
 
-    async def _get(self, url: str, what: str) -> JsonObject:
+    async def _get(self, url: str, what: str) -> tuple[JsonObject, int]:
+        """Also gives the answer's date."""
         try:
             target = target_of(url)
         except GreenroomError:
@@ -69,12 +71,20 @@ class KeySets:
             raise _no_keys(f"{what} was answered with the status {answer.status}.")
         with suppress(GreenroomError):
             if isinstance(document := parse(answer.body, what), dict):
-                return document
+                return document, _date_us(answer)
         raise _no_keys(f"{what} is not a JSON object.")
 
     def _is_exposed(self, target: Target) -> bool:
         """Whoever can change the keys on their way can sign in as anybody."""
         return target.scheme != "https" and not self._network.guard.is_named(target.host)
+
+
+def _date_us(answer: Answer) -> int:
+    text = next((value for name, value in answer.headers if name.lower() == b"date"), b"")
+    with suppress(ValueError, OverflowError):
+        if parts := parsedate_tz(text.decode()):
+            return mktime_tz(parts) * 10**6
+    return 0
 
 
 def _no_keys(cause: str) -> GreenroomError:

@@ -26,6 +26,7 @@ MOST_KEYS = 100  # Of one issuer. Later ones are ignored.
 MOST_TRIED_KEYS = 4  # For one token, if it names no key or several have its `kid`.
 RSA_BITS = range(2048, 8193)  # A shorter key is weak, and a longer one would hold up the loop.
 AHEAD_SECONDS = 60  # How far the issuer's clock may be ahead. An expired token gets no such grace.
+AGREEING_SECONDS = 2  # Clocks that differ by less count as equal. Issuers give whole seconds.
 LATEST_SECONDS = 10**11  # Times are kept as microseconds, in 64 bits.
 
 _REQUIRED = ["iss", "aud", "iat", "exp", "sub"]
@@ -39,6 +40,13 @@ class SigningKey(NamedTuple):
     public: jwt.PyJWK
 
 
+class KeySet(NamedTuple):
+    """An issuer's answer."""
+
+    members: list[Any]  # Unchecked.
+    sent_at_us: int  # By the issuer's clock. It is 0 if the answer has no date.
+
+
 class Token(NamedTuple):
     """A token that would be valid if its signature were."""
 
@@ -47,7 +55,7 @@ class Token(NamedTuple):
     algorithm: str
     person: str
     claims: str  # As JSON.
-    issued_at_us: int
+    issued_at_us: int  # By the issuer's clock.
     expires_at: int
 
 
@@ -112,10 +120,22 @@ def read_token(text: str, settings: SignIn, now_us: int, limits: Limits) -> Toke
         algorithm=header["alg"],
         person=person,
         claims=encode_sorted(claims).decode(),
-        # A time in the future would outlast an erasure, and 0 would stand for no time at all.
-        issued_at_us=max(1, min(issued_at_us, now_us)),
+        issued_at_us=issued_at_us,
         expires_at=expires_at_us // 1000,
     )
+
+
+def is_ahead(issuers_time_us: int, now_us: int) -> bool:
+    return issuers_time_us > now_us + AGREEING_SECONDS * 10**6
+
+
+def earliest_issue_us(token: Token, now_us: int, *, is_issuer_ahead: bool) -> int:
+    """When the token may have been issued by this server's clock, which dates erasures too.
+
+    A time in the future shows that the issuer's clock is ahead, but not by how much at most.
+    """
+    lead_us = AHEAD_SECONDS * 10**6 if is_issuer_ahead else 0
+    return max(1, min(token.issued_at_us - lead_us, now_us))  # 0 would stand for no time at all.
 
 
 def signer_of(token: Token, keys: Iterable[SigningKey]) -> SigningKey | None:
