@@ -33,6 +33,7 @@ def rotate(database: str) -> None:
     """Encrypt the stored secrets under a new key.
 
     First restart every server with GREENROOM_SECRET_KEY=NEW,OLD. Then run this with the same value.
+    It also encrypts the signing secrets that webhooks got while the server had no key.
     """
     from greenroom.storage.effects.secrets import rotate_key
 
@@ -54,7 +55,7 @@ def discard(database: str) -> None:
     for workspace_id, kind, name in places:
         done = "Disabled" if kind == "webhook" else "Deleted"
         click.echo(f"{done} the {kind} {name} of {workspace_id}.")
-    advice = "Deploy the projects again, and then enable those webhooks."
+    advice = "Deploy the projects again. Then give those webhooks new secrets, and enable them."
     click.echo(advice if places else "The database has no secrets.")
 
 

@@ -27,7 +27,7 @@ def test_a_page_hides_the_query_and_says_that_the_receiver_is_gone(owner):
             connection.sendall(answer(410))
             while admin.listed("/webhooks")[0]["enabled"]:
                 time.sleep(0.02)
-    for page, notice in {"webhooks": "by its receiver", "webhooks/mail": "410 Gone"}.items():
+    for page, notice in {"webhooks": "The receiver answered", "webhooks/mail": "410 Gone"}.items():
         owner.open(page)
         owner.sees(notice)
         assert "marker" not in owner.page.content()

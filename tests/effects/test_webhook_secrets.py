@@ -1,9 +1,9 @@
-"""A webhook's own headers, and a signing secret that it is given."""
+"""A webhook's own headers, and its signing secrets."""
 
 from base64 import b64encode
 
 import pytest
-from standardwebhooks import Webhook
+from standardwebhooks import Webhook, WebhookVerificationError
 
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.effects.secrets import Secrets
@@ -12,6 +12,7 @@ from tests.support.events import emit
 from tests.support.functions import apply
 from tests.support.receivers import receiving
 from tests.support.refusals import refused
+from tests.support.remembering import tables_holding
 from tests.support.webhooks import LOOPBACK, settled, shop_on
 
 OLD, NEW = "old" * 11, "new" * 11
@@ -57,6 +58,34 @@ async def test_posts_have_the_headers_and_the_secret_however_they_were_given(dat
             assert not (await shop.webhooks.get("hook")).enabled
             made = await shop.deployments.apply(webhooks={"other": given})
             assert FIRST not in as_text(made)
+
+
+async def test_the_secrets_that_greenroom_makes_are_encrypted_too(database_url):
+    async with receiving() as receiver:
+        given = {"url": receiver.url, "datastore": "orders"}
+        async with shop_on(database_url, settings=LOOPBACK | {"secret_key": ""}) as shop:
+            made = [(await shop.webhooks.create("early", **given)).secret]
+        async with shop_on(database_url, settings=LOOPBACK | {"secret_key": NEW}) as shop:
+            made += [(await shop.webhooks.create("hook", **given)).secret]
+            made += [(await shop.webhooks.rotate("hook")).secret]
+            (deployed,) = (await shop.deployments.apply(webhooks={"deployed": given})).changes
+            made += [deployed.secret]
+            assert [each for each in made if tables_holding(database_url, each)] == made[:1]
+            assert await rotate_key(shop._core.database, Secrets(NEW)) == 1
+            assert not tables_holding(database_url, "whsec_")
+            assert (await shop.deployments.apply(webhooks={"deployed": given})).changes == []
+            await apply(shop, emit())
+            for name in ("early", "hook", "deployed"):
+                await settled(shop, [("delivered", 1)], name)
+    for secret in made:
+        assert sum(is_signed_with(secret, post) for post in receiver.posts) == 1
+
+
+def is_signed_with(secret, post):
+    try:
+        return bool(Webhook(secret).verify(post.body, post.headers))
+    except WebhookVerificationError:
+        return False
 
 
 @pytest.mark.parametrize(

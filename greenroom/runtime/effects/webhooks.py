@@ -61,7 +61,7 @@ class Webhook(Struct, frozen=True):
     created_at: int
     updated_at: int
     paused_until: int | None = None
-    disabled_reason: str | None = None  # Set if the receiver disabled it, and not an admin.
+    disabled_reason: str | None = None  # Set if Greenroom disabled it, and not an admin.
 
     def shown(self) -> "Webhook":
         """As every answer and page gives it."""
@@ -84,7 +84,7 @@ class PlannedWebhook(Webhook, frozen=True, kw_only=True):
 
 
 class StoredWebhook(WebhookWithSecret, frozen=True, kw_only=True):
-    """A secret that was given is sealed if the server had a key. One that was made here is not."""
+    """Its signing secrets are sealed, unless the server had no key when they were stored."""
 
     sealed_headers: str | None = None
     workspace_id: str
@@ -143,8 +143,8 @@ def new_secret() -> str:
     return SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
 
 
-def stored_secret(key: Key | None, place: Place, given: str) -> str:
-    return key.seal(place, given) if key else given
+def stored_secret(key: Key | None, place: Place, secret: str) -> str:
+    return key.seal(place, secret) if key else secret
 
 
 def opened_secret(keys: Secrets, place: Place, stored: str) -> str:

@@ -198,8 +198,11 @@ class Switch:
         if stored:
             await delete_webhooks(transaction, self._admin, name=name)
         if new:  # One that moves to another datastore starts afresh, but keeps its secret.
-            if not secret:
-                secret = stored.secret if stored else self.secrets.setdefault(name, new_secret())
+            if stored and not secret:
+                secret = stored.secret
+            elif not secret:
+                self.secrets[name] = new_secret()
+                secret = stored_secret(self._key, place, self.secrets[name])
             await self._create_webhook(new, secret)
         return None
 

@@ -9,7 +9,7 @@ the new one notice nothing.
 from greenroom.runtime.access.accounts import StoredWorkspace
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.effects.secrets import KEY_VARIABLE, Key, Place, Secrets, no_key
-from greenroom.runtime.effects.webhooks import new_secret
+from greenroom.runtime.effects.webhooks import SECRET_PREFIX, new_secret
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_token
 from greenroom.storage.access.accounts import ACCOUNTS
@@ -34,16 +34,18 @@ async def key_in_use(reader: Reader, secrets: Secrets) -> Key | None:
 
 
 async def rotate_key(database: Database, secrets: Secrets) -> int:
-    """Seals every value under the first key. Returns how many were under another."""
+    """Seals every value under the first key. Returns how many were under another, or none."""
     if (key := secrets.first_key) is None:
         raise no_key(None)
     reseal = {"service": SQL.reseal_service, "hook": SQL.reseal_hook, "webhook": SQL.reseal_webhook}
     async with database.transaction({locks.SECRETS: True}) as transaction:
-        if await key_in_use(transaction, secrets) is key:
-            return 0
-        stored = await _sealed(transaction)
+        is_new_key = await key_in_use(transaction, secrets) is not key
+        sealed = await _sealed(transaction) if is_new_key else []
+        stored = [*sealed, *await _unsealed(transaction)]
         for place, old in stored:
-            new = key.seal(place, secrets.open(place, old))
+            new = key.seal(
+                place, old if old.startswith(SECRET_PREFIX) else secrets.open(place, old)
+            )
             where = {"workspace_id": place.workspace_id, "name": place.name}
             await transaction.execute(reseal[place.kind](**where, old=old, new=new))
         await _audit(transaction, "secrets.rotated", stored)
@@ -93,6 +95,10 @@ async def about_secrets(snapshot: Transaction, secrets: Secrets) -> Finding:
 
 async def _sealed(reader: Reader) -> list[tuple[Place, str]]:
     return [(Place(*place), sealed) for *place, sealed in await reader.rows(SQL.sealed())]
+
+
+async def _unsealed(reader: Reader) -> list[tuple[Place, str]]:
+    return [(Place(*place), secret) for *place, secret in await reader.rows(SQL.unsealed())]
 
 
 async def _audit(transaction: Transaction, event: str, stored: list[tuple[Place, str]]) -> None:

@@ -13,6 +13,12 @@ SELECT workspace_id, 'webhook', name, old_secret FROM webhooks WHERE old_secret 
 LIMIT :limit -- optional
 ;
 
+-- name: unsealed
+-- The signing secrets that a server without a key has stored.
+SELECT workspace_id, 'webhook' AS kind, name, secret FROM webhooks WHERE secret LIKE 'whsec%'
+UNION ALL
+SELECT workspace_id, 'webhook', name, old_secret FROM webhooks WHERE old_secret LIKE 'whsec%';
+
 -- name: reseal_service
 UPDATE services SET sealed_headers = :new
 WHERE workspace_id = :workspace_id AND name = :name AND sealed_headers = :old;

@@ -7,6 +7,7 @@ worker reads without a lock, and writes only if the stamp still stands: see `del
 from msgspec.structs import asdict
 
 from greenroom.runtime.access.callers import Caller
+from greenroom.runtime.access.members import StoredMember
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.effects.webhooks import StoredWebhook
 from greenroom.runtime.errors import not_found
@@ -49,3 +50,27 @@ async def delete_webhooks(transaction: Transaction, admin: Caller, **which: str)
     for (name,) in deleted:
         await transaction.execute(audit_query(admin, "webhook.deleted", {"name": name}))
     return len(deleted)
+
+
+async def disable_webhooks_of(
+    transaction: Transaction, owner: Caller, admin: StoredMember, now: int
+) -> None:
+    """For a member who ceases to be an admin, and may have aimed webhooks at a host of their own.
+
+    The audit says who set each URL. Those webhooks keep their backlog.
+    """
+    workspace_id = owner.workspace_id
+    for webhook in await transaction.all(SQL.find(workspace_id=workspace_id), StoredWebhook):
+        where = {"workspace_id": workspace_id, "name": webhook.name}
+        named = f'"name":{as_text(webhook.name)}'
+        setter = await transaction.value(SQL.url_set_by(workspace_id=workspace_id, name=named))
+        if setter == admin.email:
+            reason = f"Its URL was set by {admin.email}, who is no longer an admin."
+        elif setter is None and webhook.updated_at >= admin.created_at:
+            reason = f"Its URL may have been set by {admin.email}, who is no longer an admin."
+        else:
+            continue
+        await transaction.execute(
+            SQL.stop(**where, stamp=new_token(), reason=reason, now=now),
+            audit_query(owner, "webhook.disabled", {"name": webhook.name, "reason": reason}),
+        )

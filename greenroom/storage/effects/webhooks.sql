@@ -37,6 +37,20 @@ WHERE workspace_id = :workspace_id
   AND datastore = :datastore -- optional
 RETURNING name;
 
+-- name: url_set_by
+-- The member who last set a webhook's URL, in person or with a key of theirs. It is empty text for
+-- anybody else, and there is no row if the audit's retention has removed the entry.
+SELECT coalesce(a.member, k.member, '') FROM audit a LEFT JOIN keys k ON k.id = a.key_id
+WHERE a.workspace_id = :workspace_id AND a.id = (
+    SELECT max(id) FROM audit
+    WHERE workspace_id = :workspace_id AND event IN ('webhook.created', 'webhook.updated')
+      AND replace(detail, :name, '') <> detail
+      AND (event = 'webhook.created' OR detail LIKE '%"fields":%"url"%'));
+
+-- name: stop
+UPDATE webhooks SET stamp = :stamp, enabled = FALSE, disabled_reason = :reason, updated_at = :now
+WHERE workspace_id = :workspace_id AND name = :name;
+
 -- name: due
 -- Those that have work and no delivery worker, the one that was served longest ago first.
 SELECT w.workspace_id, w.name, w.id FROM webhooks w

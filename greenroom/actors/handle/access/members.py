@@ -33,6 +33,8 @@ from greenroom.storage.access.members import (
     revoke_keys_of,
     save_member,
 )
+from greenroom.storage.effects.webhooks import disable_webhooks_of
+from greenroom.storage.engine import locks
 from greenroom.storage.engine.database import Transaction
 from greenroom.storage.paging import paged_rows
 
@@ -78,7 +80,10 @@ class Members(Service):
     async def update(
         self, workspace_id: str, email: Email, **fields: Unpack[MemberChanges]
     ) -> Member:
-        """Changes the fields given. An admin's keys are revoked when they get another role."""
+        """Changes the fields given.
+
+        When an admin gets another role, their keys are revoked and their webhooks disabled.
+        """
         now = self._core.clock.now_ms()
         async with self._changing(workspace_id) as (transaction, owner):
             before = await require_member(transaction, workspace_id, email, now)
@@ -86,24 +91,39 @@ class Members(Service):
                 member = replace(member, stamp=new_token())
                 await save_member(transaction, owner, member, "member.updated")
             if member.role != "admin":
-                await revoke_keys_of(transaction, owner, email)
+                await self._end_rights_of_admin(transaction, owner, before)
         return member.public
 
     @operation(OWNER)
     async def remove(self, workspace_id: str, email: Email) -> None:
-        """Removes a member and revokes the keys that they made, or withdraws an invitation."""
+        """Removes a member, or withdraws an invitation.
+
+        The keys that they made are revoked, and the webhooks whose URL they set are disabled.
+        """
+        now = self._core.clock.now_ms()
         async with self._changing(workspace_id) as (transaction, owner):
-            await require_member(transaction, workspace_id, email, self._core.clock.now_ms())
+            member = await require_member(transaction, workspace_id, email, now)
             await transaction.execute(
                 SQL.delete(workspace_id=workspace_id, email=email),
                 audit_query(owner, "member.removed", {"email": email}),
             )
-            await revoke_keys_of(transaction, owner, email)
+            await self._end_rights_of_admin(transaction, owner, member)
+
+    async def _end_rights_of_admin(
+        self, transaction: Transaction, owner: Caller, member: StoredMember
+    ) -> None:
+        """`member` is as they were before the change."""
+        await revoke_keys_of(transaction, owner, member.email)
+        if member.role == "admin" and member.account_id:
+            await disable_webhooks_of(transaction, owner, member, self._core.clock.now_ms())
 
     @asynccontextmanager
     async def _changing(self, workspace_id: str) -> AsyncIterator[tuple[Transaction, Caller]]:
         owner = await enter(self._core.database, self._caller, workspace_id, OWNER)
-        names = changing_locks(owner.account_id, workspace_id)
+        names = {
+            **changing_locks(owner.account_id, workspace_id),
+            locks.catalog(workspace_id): True,
+        }
         async with self._core.credentials.revoking(names) as transaction:
             yield transaction, owner
 

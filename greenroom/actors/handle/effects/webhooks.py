@@ -71,7 +71,7 @@ class Webhooks(Service):
         await self._core.deliverer.guard.check(url)
         stream, now = Stream(self._workspace_id, datastore), self._core.clock.now_ms()
         signing = secret or new_secret()
-        async with self._changing(seals=bool(headers or secret)) as transaction:
+        async with self._changing(seals=True) as transaction:
             await self._require_room(transaction, name)
             if (newest := (await newest_sequences(transaction, [stream])).get(stream)) is None:
                 raise invalid("datastore", f"There is no datastore {datastore!r}.")
@@ -89,10 +89,9 @@ class Webhooks(Service):
                 created_at=now,
                 updated_at=now,
             )
-            if headers or secret:
-                key = await key_in_use(transaction, self._core.secrets)
-                stored = stored_secret(key, webhook.place, secret) if secret else signing
-                webhook = replace(webhook.with_headers(key, headers), secret=stored)
+            key = await key_in_use(transaction, self._core.secrets)
+            stored = stored_secret(key, webhook.place, signing)
+            webhook = replace(webhook.with_headers(key, headers), secret=stored)
             await self._save(transaction, webhook, "created", datastore=datastore)
         return webhook.with_secret(signing)
 
@@ -158,11 +157,13 @@ class Webhooks(Service):
     @operation(FULL_ADMIN)
     async def rotate(self, name: str) -> WebhookWithSecret:
         """Makes a new secret. The one before it signs too, for a day."""
-        async with self._changing() as transaction:
+        secret, now = new_secret(), self._core.clock.now_ms()
+        async with self._changing(seals=True) as transaction:
             before = await require_webhook(transaction, self._workspace_id, name)
-            webhook = before.rotated(new_secret(), self._core.clock.now_ms())
+            key = await key_in_use(transaction, self._core.secrets)
+            webhook = before.rotated(stored_secret(key, before.place, secret), now)
             await self._save(transaction, webhook, "rotated")
-        return webhook.with_secret(webhook.secret)
+        return webhook.with_secret(secret)
 
     @operation(FULL_ADMIN, also=VIEWERS)
     async def deliveries(
