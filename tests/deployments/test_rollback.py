@@ -50,6 +50,29 @@ async def test_a_rollback_undoes_a_migration_and_can_be_rolled_back(shop, databa
     assert entries[-1].detail == {"id": back.id, "restores": first.id}
 
 
+@sqlite_only
+async def test_a_rollback_to_before_the_app_removes_it_once_its_migrations_are_undone(shop):
+    async def functions():
+        return {each.name for each in (await shop.functions.list()).data}
+
+    old_ping = function("ping", {"from": "a manifest"}, writes=["orders"])
+    first = await shop.deployments.apply(functions=[old_ping], datastores={"orders": {}})
+    await shop.records.put("orders", "A", {"total": 5})
+    euros = await shop.deployments.apply(app=EUROS)
+    beside = await shop.deployments.apply(functions=[function("other")])
+    await shop.deployments.apply(app=CENTS)
+    assert "left the app alone" in (await shop.deployments.restore(beside.id)).warnings[0]
+    with pytest.raises(GreenroomError, match="with the migration to_cents"):
+        await shop.deployments.restore(first.id)
+
+    await shop.deployments.restore(euros.id)
+    await shop.deployments.restore(first.id)
+    assert await functions() == {"ping", "other"} and await order(shop) == {"total": 5}
+    assert (await shop.call("function__ping")).result == {"from": "a manifest"}
+    await shop.deployments.restore(euros.id)
+    assert await functions() == {"ping", "pong", "other"}
+
+
 async def test_the_last_hundred_are_kept_with_their_code(shop, database_url):
     def modules():
         return len(sql(database_url, "SELECT 1 FROM modules"))

@@ -106,7 +106,9 @@ class Deployer:
             return None
         self._project, warnings = self._keeper.completed(self._project, before)
         plan = await self._plan(before)
-        plan.warnings += warnings
+        plan.warnings += [*warnings, *self._keeper.warnings_about(plan.after)]
+        if self._keeper.removes_app:
+            await self._migrations.require_none_to_undo(before, plan)
         await self._migrations.plan(before, plan)
         pending = await self._check_data(self._database, before, plan)
         pending.settle(self._discard_pending)
@@ -141,7 +143,13 @@ class Deployer:
 
     async def _plan(self, before: Catalog) -> Plan:
         core = self._core
-        decide = partial(plan_deployment, prune=self._prune, admin=self._admin, limits=core.limits)
+        decide = partial(
+            plan_deployment,
+            prune=self._prune,
+            removes_app=self._keeper.removes_app,
+            admin=self._admin,
+            limits=core.limits,
+        )
         now = core.clock.now_ms()
         plan = await core.checkers.run(
             lambda: decide(before, self._project, self._compiled, self._app, now=now)
@@ -261,7 +269,7 @@ class Deployer:
                 if step.before and step.after:
                     await self._handover.write(transaction, step.after)
             account = self._account(True, plan, pending, cancelled)
-            deployment = await self._keeper.keep(transaction, account)
+            deployment = await self._keeper.keep(transaction, account, plan.after)
         self._announce(plan)
         return deployment.with_secrets(switch.secrets)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from msgspec import json
+from msgspec.structs import replace
 
 from greenroom.actors.core import Core
 from greenroom.actors.deploy_runs import Run
@@ -44,6 +45,11 @@ class Keeper:
         self._code = code
         self._is_rollback = is_rollback
 
+    @property
+    def removes_app(self) -> bool:
+        """A project without an app leaves the app alone, unless it goes back to before any."""
+        return self._is_rollback and not self._kept.had_app
+
     def completed(
         self, project: ProjectFields, present: Catalog
     ) -> tuple[ProjectFields, list[str]]:
@@ -52,11 +58,18 @@ class Keeper:
             return project, []
         return with_present_secrets(project, self._kept, present)
 
-    async def keep(self, transaction: Transaction, deployment: Deployment) -> Deployment:
+    def warnings_about(self, after: Catalog) -> list[str]:
+        if self._is_rollback and after.has_app and not self._kept.app:
+            return ["That deploy left the app alone, and so does this rollback."]
+        return []
+
+    async def keep(
+        self, transaction: Transaction, deployment: Deployment, after: Catalog
+    ) -> Deployment:
         """For the switch's transaction. It gives the answer, with its id."""
         run, answer = self._run, self._run.described(deployment)
         await run.require_lease(transaction, self._core.clock.now_ms())
-        texts = as_text(storable(answer)), as_text(self._kept)
+        texts = as_text(storable(answer)), as_text(replace(self._kept, had_app=after.has_app))
         await keep_deployment(transaction, run.workspace_id, run.id, *texts, self._code)
         if self._is_rollback:
             detail = {"id": run.id, "restores": answer.restores}

@@ -12,7 +12,8 @@ from greenroom.runtime.deployments.converting import Code, Converter
 from greenroom.runtime.deployments.migrations import Conversion, plan_migrations
 from greenroom.runtime.deployments.planning import Catalog, Plan
 from greenroom.runtime.deployments.projects import AppContents, ConvertedRecords
-from greenroom.runtime.errors import CallFailed, GreenroomError
+from greenroom.runtime.errors import CallFailed, GreenroomError, invalid
+from greenroom.runtime.schemas.ownership import is_marked
 from greenroom.runtime.transactions.migrations import Remembered
 from greenroom.runtime.transactions.programs import app_ref
 from greenroom.storage.engine.database import Transaction
@@ -91,6 +92,20 @@ class Migrations:
         await self._end(each for each in self.migrators.values() if each not in migrators.values())
         self.migrators = migrators
         self.warnings += _left_behind(plan, self.reshaped)
+
+    async def require_none_to_undo(self, before: Catalog, plan: Plan) -> None:
+        """For a rollback to before the app, whose functions would misread migrated records."""
+        used = {name for each in plan.after.functions.values() for name in each.datastores}
+        had = await migrations_had(self._core.database, self._workspace_id)
+        for name in sorted(used & had.keys() & before.datastores.keys()):
+            run = [each.name for each in had[name].had if each.shape_before]
+            if run and is_marked(before.datastores[name].schema):
+                raise invalid(
+                    "app",
+                    f"That deploy is from before the app, which has changed the records of {name} "
+                    f"with the migration {run[0]}. First deploy the app as it was without that "
+                    "migration, which undoes it. Nothing was changed.",
+                )
 
     async def switch(self, transaction: Transaction) -> None:
         """For the deploy's transaction, before it changes any definition."""

@@ -74,8 +74,9 @@ class Deployments(Service):
     ) -> Deployment:
         """Deploys the project of a kept deploy again, with every check of a deploy.
 
-        Secrets keep their present values. Later migrations are undone by the live app. What was
-        added since, outside the app, is left alone unless `prune` is given.
+        Secrets keep their present values. Later migrations are undone by the live app, and an app
+        is removed if the workspace had none then. What was added since, outside the app, is left
+        alone unless `prune` is given.
         """
         core, options = self._core, Options(plan, prune, drop_fields, discard_pending)
         earlier, kept, project = await load_kept(core, self._workspace_id, id)

@@ -29,6 +29,7 @@ class KeptProject(Struct, frozen=True):
     app: str | None  # The hash of its code.
     functions: dict[str, str]  # The same, for each function that is not the app's.
     left_out: dict[str, list[str]]  # Such as {"services.payments": ["headers"]}.
+    had_app: bool = True  # Whether the workspace had one afterwards, from any deploy.
 
     @property
     def hashes(self) -> set[str]:

@@ -86,6 +86,11 @@ class Catalog:
         """The datastore that keeps the app's timers, and gets the events of its approvals."""
         return next((f.writes[0] for f in self.functions.values() if f.app and f.writes), None)
 
+    @property
+    def has_app(self) -> bool:
+        marked = (is_marked(each.schema) for each in self.datastores.values())
+        return any(each.app for each in self.functions.values()) or any(marked)
+
 
 @dataclass(frozen=True)
 class Step(Generic[T]):
@@ -121,6 +126,7 @@ class Plan:
         changed = [field.field for step in self.webhooks for field in step.change.fields]
         return (
             "secret" in changed
+            or any(step.before is None for step in self.webhooks)
             or any(step.after for step in self.hooks)
             or any(step.after and step.after.headers for step in self.webhooks)
             or any(step.after and step.after.headers for step in self.services)
@@ -134,6 +140,7 @@ def plan_deployment(
     app: AppContents | None,
     *,
     prune: bool,
+    removes_app: bool,
     admin: Caller,
     limits: Limits,
     now: int,
@@ -143,7 +150,7 @@ def plan_deployment(
     functions, datastores = before.functions, before.datastores
     if app:
         _add_app(before, named, app, now)
-    if app or prune:
+    if app or prune or removes_app:
         functions = {name: each for name, each in functions.items() if not each.app}
         datastores = {name: _released(each, now) for name, each in datastores.items()}
     else:
