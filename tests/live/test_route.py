@@ -101,6 +101,30 @@ async def test_limits_are_named_and_a_reader_that_has_gone_frees_its_place(api, 
     await eventually(lambda: refusal(api, [LEFT] * 3, headers=ann), None)
 
 
+@limited(watched_calls_per_process=8)
+async def test_a_visitor_who_fills_the_process_gives_way_to_others(api, shop):
+    async def as_person(person):
+        token = (await shop.subjects.create_token(person)).token
+        return {"headers": {"authorization": f"Bearer {token}"}}
+
+    ann, bob = await as_person("ann"), await as_person("bob")
+    async with (
+        events_of(api, *[LEFT] * 4, **ann) as older,
+        events_of(api, *[LEFT] * 4, **ann) as newer,
+    ):
+        await older.next()
+        await newer.next()
+        assert (await refusal(api, [LEFT], **ann))[0] == 503
+        async with events_of(api, *[LEFT] * 4, **bob) as bobs:
+            name, ended = await newer.next()
+            assert name == "error" and "watched_calls_per_process" in json.dumps(ended)
+            await bobs.next()
+            assert (await refusal(api, [LEFT], **ann))[0] == 503  # She would again have the most.
+            await put_left(shop, 8)
+            assert [left_in((await each.next())[1]["0"]) for each in (older, bobs)] == [8, 8]
+    await eventually(lambda: refusal(api, [LEFT] * 8, **ann), None)
+
+
 async def stuck_reader(url, key, shop):
     """Its first message is more than the sockets hold, and it never reads."""
     await shop.records.put("stock", "mug", {"left": "x" * 120_000})

@@ -2,6 +2,9 @@
 
 A commit in this process asks for a round at once. For other processes' commits, and for deploys,
 there is one poll of all watched workspaces in one statement, and none while nobody watches.
+
+When the process is full, the visitor who watches the most calls gives up streams to a newcomer who
+would have fewer. So a few addresses cannot keep everybody else out.
 """
 
 import logging
@@ -52,7 +55,9 @@ class Watchers:
         self._supervisor = supervisor
         self._audiences: dict[tuple[str, bool], Audience] = {}  # By workspace, and slowness.
         self._streams: dict[Stream, None] = {}
-        self._streams_of: Counter[Hashable] = Counter()
+        # By visitor, which is a workspace with a person or an address. Backends are left out.
+        self._streams_of: dict[Hashable, list[Stream]] = {}
+        self._calls_of: Counter[Hashable] = Counter()
         self._calls = 0
         self._is_needed = trio.Event()
         self._is_open = True
@@ -64,30 +69,26 @@ class Watchers:
         self, caller: Caller, calls: Sequence[WatchedCall], whose: Hashable | None
     ) -> AsyncIterator[Stream]:
         """`whose` is the person or the address whose streams are limited, if any."""
-        counted = (caller.workspace_id, whose)
+        visitor = None if whose is None else (caller.workspace_id, whose)
         if len(calls) > (most := self._resources.limits.watched_calls):
             raise invalid("calls", f"A stream may have {most} calls (the limit watched_calls).")
         names = [call.function for call in calls]
         for name in dict.fromkeys(names):
             await self._require_watchable(caller, name, f"calls[{names.index(name)}].name")
-        self._require_room(len(calls), 0 if whose is None else self._streams_of[counted])
+        self._make_room(len(calls), visitor)
         stream = Stream(caller, calls, self._credentials.confirm)
         self._streams[stream] = None
-        self._streams_of[counted] += 1
         self._calls += len(calls)
+        if visitor:
+            self._streams_of.setdefault(visitor, []).append(stream)
+            self._calls_of[visitor] += len(calls)
         self._audience(caller.workspace_id, is_slow=False).add(stream)
         self._is_needed.set()
         try:
             yield stream
         finally:
-            del self._streams[stream]
-            self._calls -= len(calls)
-            self._streams_of[counted] -= 1
-            if not self._streams_of[counted]:
-                del self._streams_of[counted]
-            for is_slow in (False, True):
-                if audience := self._audiences.get((caller.workspace_id, is_slow)):
-                    audience.remove(stream)
+            if stream in self._streams:  # Or it has given way to a newcomer.
+                self._remove(stream, visitor)
 
     def committed(self, workspace_id: str, commit: Commit) -> None:
         for is_slow in (False, True) if self._audiences else ():
@@ -144,18 +145,36 @@ class Watchers:
                 raise refusal.on(field)
             plan.is_outdated = True
 
-    def _require_room(self, calls: int, own_streams: int) -> None:
-        limits = self._resources.limits
+    def _make_room(self, calls: int, visitor: Hashable | None) -> None:
+        limits, own_streams = self._resources.limits, len(self._streams_of.get(visitor, ()))
         if not self._is_open:
             raise _stopping()
         if own_streams >= (most := limits.watched_calls_streams_per_person):
             limit = "the limit watched_calls_streams_per_person"
             message = f"One person may have {most} streams open ({limit}). Close one."
             raise GreenroomError("rate_limited", message, retry_after=5)
-        if self._calls + calls > (most := limits.watched_calls_per_process):
-            raise overloaded(
-                f"{most} calls are being watched (the limit watched_calls_per_process)."
-            )
+        if self._calls + calls <= (most := limits.watched_calls_per_process):
+            return
+        full = f"{most} calls are being watched (the limit watched_calls_per_process)."
+        ((heaviest, held),) = self._calls_of.most_common(1) or [(None, 0)]
+        if held <= self._calls_of[visitor] + calls:
+            raise overloaded(full)
+        while self._calls + calls > most:
+            newest = self._streams_of[heaviest][-1]
+            newest.end(overloaded(full))
+            self._remove(newest, heaviest)
+
+    def _remove(self, stream: Stream, visitor: Hashable | None) -> None:
+        del self._streams[stream]
+        self._calls -= len(stream.calls)
+        if visitor:
+            self._streams_of[visitor].remove(stream)
+            self._calls_of[visitor] -= len(stream.calls)
+            if not self._streams_of[visitor]:
+                del self._streams_of[visitor], self._calls_of[visitor]
+        for is_slow in (False, True):
+            if audience := self._audiences.get((stream.caller.workspace_id, is_slow)):
+                audience.remove(stream)
 
     def _audience(self, workspace_id: str, *, is_slow: bool) -> Audience:
         if (audience := self._audiences.get((workspace_id, is_slow))) is None:
