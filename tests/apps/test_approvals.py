@@ -8,6 +8,7 @@ from greenroom.testing import together
 from tests.support.access import Issuer
 from tests.support.apps import deploy_app
 from tests.support.databases import sql
+from tests.support.events import eventually
 from tests.support.furnishing import lines_of, written
 from tests.support.marks import sqlite_only
 from tests.support.policies import rule
@@ -222,6 +223,27 @@ async def test_a_timer_waits_and_ends_with_its_request(shop, owner, app, advance
     assert sql(database_url, "SELECT sum(pending) FROM schedule_counts") == [(2,)]
 
 
+async def test_a_disabled_function_keeps_its_waiting_timer(shop, owner, app, advance, database_url):
+    await shop.for_person("ann").run(app.plan.bind("a"))
+    await advance(1)
+    (collect,) = [each for each in (await shop.functions.list()).data if each.name == "collect"]
+    await shop.functions.update(collect.id, enabled=False)
+
+    async def statuses():
+        return [each.status for each in (await timers(shop)).values()]
+
+    await eventually(statuses, ["failed"])
+    assert "disabled" in (await timers(shop))["a"].last_error
+    assert sql(database_url, "SELECT person, is_unlinked FROM schedules") == [("ann", False)]
+    await shop.functions.update(collect.id, enabled=True)
+    assert (await shop.schedules.retry_failed()).retried == 1
+    await advance(1)
+    (request,) = await pending(shop)
+    await owner.approvals.approve(request.id, request.revision)
+    assert (await bill(shop))["paid"] == 1 and not await timers(shop)
+    assert sql(database_url, "SELECT sum(pending) FROM schedule_counts") == [(1,)]  # The reminder.
+
+
 @sqlite_only
 async def test_each_tick_of_a_cron_asks_for_itself(shop, owner, app, advance):
     await deploy_app(shop, APP + CRON)
@@ -296,13 +318,22 @@ async def test_a_deploy_drops_no_waiting_timer_unasked(shop, app, advance):
 async def test_a_key_that_may_write_nothing_changes_no_timer(shop, app, runtime, keys):
     await shop.run(app.plan.bind("kept"))
     issuer = Issuer(runtime, keys)
-    reader = await issuer.handle(policy=[rule("deny", "datastore", "*", "write")])
-    for arguments in ({"timer": "new"}, {"timer": "kept", "seconds": None}):
-        assert (await reader.call("function__plan", arguments)).error_code == "denied_by_policy"
+    for policy in (
+        [rule("deny", "datastore", "*", "write")],
+        [rule("deny", "record", "*", "write")],
+        [rule("deny", "record", "bills/*"), rule("deny", "datastore", "notes")],
+        [rule("allow", "record", "*", "read")],
+        [rule("allow", "record", "elsewhere/*")],
+    ):
+        reader = await issuer.handle(policy=policy)
+        for arguments in ({"timer": "new"}, {"timer": "kept", "seconds": None}):
+            assert (await reader.call("function__plan", arguments)).error_code == "denied_by_policy"
     assert (await timers(shop)).keys() == {"kept"}
     # The timers are kept with notes, which the author did not choose.
     biller = await issuer.handle(policy=[rule("deny", "datastore", "notes")])
     await biller.run(app.plan.bind("new"))
+    payer = await issuer.handle(policy=[rule("allow", "record", "bills/large")])
+    await payer.run(app.plan.bind("newer"))
 
 
 @sqlite_only

@@ -93,11 +93,20 @@ class Policy:
 
     def readable_ranges(self, resource: Resource, stem: str = "") -> list[Range]:
         """Where a listing need look, for names that follow `stem`. Each must still be checked."""
+        return self._ranges("read", resource, stem)
+
+    def may_write_some_record(self, datastore: str) -> bool:
+        return self._allows_every_key("write", datastore) or (
+            self.allows("write", "datastore", datastore)
+            and bool(self._ranges("write", "record", f"{datastore}/"))
+        )
+
+    def _ranges(self, action: Action, resource: Resource, stem: str) -> list[Range]:
         ranges = [EVERYTHING]
         if resource in self._closed:
-            allowed = self._allowed.get(("read", resource), ())
+            allowed = self._allowed.get((action, resource), ())
             ranges = union(filter(None, (_could_match(pattern, stem) for pattern in allowed)))
-        for pattern in self._denied.get(("read", resource), ()):
+        for pattern in self._denied.get((action, resource), ()):
             if hole := _must_match(pattern, stem):
                 ranges = without(ranges, hole)
         return ranges

@@ -22,7 +22,7 @@ from greenroom.runtime.effects.approvals import (
     timer_fingerprint,
 )
 from greenroom.runtime.effects.events import DECIDED, REQUESTED, StoredEvent
-from greenroom.runtime.effects.schedules import ScheduleState
+from greenroom.runtime.effects.schedules import ScheduleState, StoredSchedule
 from greenroom.runtime.engine.job import Footprint
 from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed, Refusal
@@ -32,6 +32,11 @@ from greenroom.runtime.operations.workflows import put_workflow
 from greenroom.runtime.transactions.approval_answers import answer_of
 from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.workflows.state import WorkflowKey
+
+_TIMER_CANCELLED = (
+    "approval_cancelled: Its request for approval was cancelled, because its function was "
+    "disabled or changed."
+)
 
 
 def with_approvals(footprint: Footprint) -> Footprint:
@@ -132,7 +137,8 @@ class Requests:
             kept = replace(ended, shown=ERASED_DATA, answer=emptied)
         self._store(kept, "approval.decided")
         self._emit(ended, DECIDED)
-        self.remove_timer(request)
+        if (timer := self.remove_timer(request)) and status == "cancelled":
+            self._keep_as_failed(request, timer)
         self._tell_workflow(ended, answer)
         return ended
 
@@ -154,6 +160,24 @@ class Requests:
         """For a waiting timer that the job has removed or replaced."""
         if request := self.waiting(timer_fingerprint(schedule_id)):
             self.end(request, "cancelled")
+
+    def _keep_as_failed(self, request: StoredApproval, timer: ScheduleState) -> None:
+        """Nobody has decided the request or removed its timer, so an admin can retry that."""
+        assert request.timer and request.timer.place
+        failed = StoredSchedule(
+            id=timer.id,
+            revision=timer.revision + 1,
+            status="failed",
+            person=timer.person,
+            function_id=timer.function_id,
+            is_unlinked=request.is_unlinked or (request.timer.had_person and not timer.person),
+            arguments=request.arguments,
+            at=self._tx.now,
+            attempts=1,
+            last_error=_TIMER_CANCELLED,
+            last_call_id=request.call_id,
+        )
+        self._tx.put(request.timer.place, failed)
 
     def _tell_workflow(self, ended: StoredApproval, answer: ToolCall | None) -> None:
         """So an approved step's writes commit with the workflow's progress, like any step's."""

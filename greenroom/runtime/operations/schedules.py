@@ -99,8 +99,8 @@ def _place(writer: Writer, operation: SetSchedule | Unschedule) -> tuple[Schedul
     if not function.app:
         writer.require_writable_key(operation["datastore"], operation["key"])
     # An app's author does not choose where its timers are kept, so any of its datastores will do.
-    elif not any(policy.allows("write", "datastore", name) for name in function.writes):
-        problem = Problem("this key may write to none of the app's datastores, and so to no timer.")
+    elif not any(map(policy.may_write_some_record, function.writes)):
+        problem = Problem("this key may write none of the app's records, and so no timer.")
         raise writer.refusal("denied", problem)
     if function.runs_as != "backend":
         problem = Problem(f"{operation['op']} needs a version with runs_as: backend.")
