@@ -134,7 +134,8 @@ async def test_schemas_survive_each_format_and_mcp_calls_work(app, shop, url, ke
 
     assert PARCEL.items() <= echoed.structured_content["result"]["value"][0].items()
     assert stocked.structured_content == {"result": {}}
-    assert refused.is_error and refused.content[0].text.endswith("There is no such product.")
+    assert refused.is_error
+    assert refused.content[0].text.endswith("There is no such product. (code: unknown)")
     assert offered["function__left"].annotations.read_only_hint
     assert not offered["function__stock"].annotations.read_only_hint
     for_openai = [each["function"] for each in (await shop.tools.list(format="openai")).data]
@@ -216,5 +217,5 @@ async def test_a_model_hears_of_a_refusal_and_tries_again(sqlite_url):
     refused, bought = answer.tool_runs
     assert (refused["refusal"], bought["error_code"]) == (SOLD_OUT, None)
     told = [request["messages"][-1]["content"] for request in it.asked[1:]]
-    assert told[0] == "Error (refused): Too few are left."
+    assert told[0] == "Error (refused): Too few are left. (code: sold_out)"
     assert json.loads(told[1])["result"]["total"] == 25.5

@@ -15,6 +15,7 @@ from greenroom.runtime.limits import MIB
 from greenroom.testing import open_scratch, together
 from tests.support.apps import IMPORTS, app_source
 from tests.support.events import eventually
+from tests.support.issuers import PassingClock
 from tests.support.raw_http import connect
 from tests.support.refunds import log_in
 from tests.support.refusals import refused
@@ -131,6 +132,18 @@ async def test_only_what_the_sender_signed_just_now_is_run(sqlite_url, clock):
 
         assert await statuses([OTHER, SECRET]) == ["repeated"] * 4
         assert await statuses(OTHER) == [401, "repeated"] * 2
+
+
+async def test_a_bad_signature_is_logged_but_cannot_flood_the_log(sqlite_url, caplog):
+    async with server_on(sqlite_url, clock=(clock := PassingClock())) as server:
+        for _ in range(3):
+            assert await server.post("stripe", event("evt_1"), secret=OTHER) == 401
+            assert await server.post("standard", event("evt_1"), {}) == 401
+        clock.skip(11)
+        assert await server.post("stripe", event("evt_1"), at_ms=now_ms() - DAY_MS) == 401
+    wrong, missing, late = [r.getMessage() for r in caplog.records if r.name == "greenroom.hooks"]
+    assert "'stripe' refused a post" in wrong and "the sender's secret" in wrong
+    assert "'standard'" in missing and "Check both clocks" in late
 
 
 async def test_an_event_is_seen_only_once_it_has_committed_or_asked(database_url, clock):

@@ -2,8 +2,11 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+
+from cachetools import TTLCache
 
 from greenroom.actors.effects.scheduler import runner_of
 from greenroom.actors.engine.definitions import DefinitionCache
@@ -30,6 +33,10 @@ from greenroom.storage.effects.hooks import find_hook
 
 log = logging.getLogger("greenroom.hooks")
 
+# Anybody can post, so the log tells of one bad signature for each hook in this time.
+QUIET_SECONDS = 10
+QUIET_HOOKS = 1000  # One that is pushed out is logged again sooner.
+
 
 class HookReceiver:
     def __init__(
@@ -45,6 +52,9 @@ class HookReceiver:
         self._dispatcher = dispatcher
         self._offloader = offloader
         self._secrets = secrets
+        self._quiet: TTLCache[tuple[str, str], None] = TTLCache(
+            QUIET_HOOKS, QUIET_SECONDS, resources.clock.monotonic
+        )
 
     async def require(self, workspace_id: str, name: str) -> tuple[Hook, list[str]]:
         """With its secrets. One that the app does not have is not found."""
@@ -66,7 +76,8 @@ class HookReceiver:
         """The body is read only if the headers could be genuine, and parsed only if they are."""
         hook, secrets = await self.require(workspace_id, name)
         assert hook.verify
-        signed = signed_in(hook.verify, headers, self._resources.clock.now_ms())
+        with self._logging_refusal(workspace_id, name):
+            signed = signed_in(hook.verify, headers, self._resources.clock.now_ms())
         body = await read_body()
 
         def opened() -> tuple[bytes, bytes | GreenroomError]:
@@ -80,11 +91,23 @@ class HookReceiver:
                 return _event_id(signed, event, body), error
             return _event_id(signed, event, body), canonical(encode(event))
 
-        event_id, event = await self._offloader.run(weight_of_json(body), workspace_id, opened)
+        with self._logging_refusal(workspace_id, name):
+            event_id, event = await self._offloader.run(weight_of_json(body), workspace_id, opened)
         if isinstance(event, GreenroomError):
             await self._note_unreadable(workspace_id, hook, event_id)
             raise event
         return await self._run(workspace_id, hook, event_id, event)
+
+    @contextmanager
+    def _logging_refusal(self, workspace_id: str, name: str) -> Iterator[None]:
+        """With a wrong secret every genuine event is refused, and only its sender is answered."""
+        try:
+            yield
+        except GreenroomError as error:
+            if error.code == "unauthenticated" and (workspace_id, name) not in self._quiet:
+                self._quiet[workspace_id, name] = None
+                log.warning("The hook %r refused a post. %s", name, error.message)
+            raise
 
     async def _note_unreadable(self, workspace_id: str, hook: Hook, event_id: bytes) -> None:
         """The sender did sign it, and no repeat will fare better, so somebody must look."""

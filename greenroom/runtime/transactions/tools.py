@@ -192,6 +192,8 @@ class ToolCall(Struct, frozen=True, tag_field="object", tag="tool_call"):
 
     @property
     def text_for_model(self) -> str:
+        if self.refusal:
+            return f"Error (refused): {self.text} (code: {self.refusal.code})"
         return f"Error ({self.error_code}): {self.text}" if self.error_code else self.text
 
     @property
