@@ -11,9 +11,15 @@ from greenroom.http.api import api_document
 from greenroom.runtime.access.accounts import FirstKeys
 from tests.support.checkouts import together
 from tests.support.databases import sql
-from tests.support.furnishing import lines_of, load, written
+from tests.support.furnishing import load
 from tests.support.releases import application
-from tests.support.releases.stored import RELEASES, restore, unpacked
+from tests.support.releases.stored import (
+    RELEASES,
+    assert_exports_the_same,
+    holds_all_of,
+    restore,
+    unpacked,
+)
 from tests.support.releases.surface import breaks, of_openapi, of_python_and_commands
 from tests.support.remembering import found, log_in
 from tests.support.seams import open_in
@@ -22,18 +28,8 @@ from tests.support.servers import run_command
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
-def holds_all_of(now, then):
-    """Later releases may add members, and nothing else."""
-    if isinstance(then, dict):
-        return all(name in now and holds_all_of(now[name], then[name]) for name in then)
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds_all_of, now, then))
-    return now == then
-
-
 async def assert_whole(runtime, export):
-    again = await written(runtime.export_workspace, "default")
-    assert holds_all_of(lines_of(again)[1:], lines_of(export.encode())[1:])
+    await assert_exports_the_same(runtime, "default", export)
     shop = await runtime.workspace()
     assert await found(shop, "tea") == ["Ann likes tea."]
     assert '"N-2"' in (await shop.call("function__tally")).text
@@ -43,7 +39,8 @@ async def assert_whole(runtime, export):
 async def test_a_released_database_opens_whole(release, database_url, clock):
     stored = restore(release, database_url)
     clock.at_ms = stored.get("at_ms")  # Or what it keeps for a time would have expired.
-    async with open_in(database_url, clock=clock) as runtime:
+    settings = {"secret_key": stored.get("secret_key")}
+    async with open_in(database_url, clock=clock, settings=settings) as runtime:
         keys = FirstKeys(**stored["keys"])
         owner = await log_in(runtime, keys)
         admin = await runtime.authenticate(keys.api_key)

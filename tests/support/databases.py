@@ -25,6 +25,15 @@ def sql(url, statement):
     return [tuple(row) for row in _on_postgres(url, asyncpg.Connection.fetch, statement)]
 
 
+def tables_of(url):
+    names = (
+        "SELECT name FROM sqlite_master WHERE type = 'table'"
+        if url.startswith("sqlite")
+        else "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    )
+    return [name for (name,) in sql(url, names)]
+
+
 def script(postgres_url, statements):
     _on_postgres(postgres_url, asyncpg.Connection.execute, statements)
 

@@ -6,7 +6,7 @@ import trio
 
 from greenroom.actors.knowledge.tuning import KnowledgeTuning
 from tests.support.access import Issuer
-from tests.support.databases import sql
+from tests.support.databases import sql, tables_of
 from tests.support.seams import open_in
 from tests.support.upstream import scripted_upstream
 
@@ -74,12 +74,7 @@ def runs(statement, arguments):
 
 
 def tables_holding(url, text):
-    tables = (
-        "SELECT name FROM sqlite_master WHERE type = 'table'"
-        if url.startswith("sqlite")
-        else "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
-    )
-    return {t for (t,) in sql(url, tables) if text in repr(sql(url, f"SELECT * FROM {t}"))}
+    return {t for t in tables_of(url) if text in repr(sql(url, f"SELECT * FROM {t}"))}
 
 
 @asynccontextmanager

@@ -49,6 +49,7 @@ async def install(shop):
     ]
     options = {"context": ["today"], "time_zone": "Europe/Oslo", "check_formats": True}
     options |= {"show_operations": False, "schedules": ["release"], "journal_days": 7}
+    options |= {"callers": ["backend", "persons"]}
     for fields in (
         function("release", "typescript", RELEASE, internal=True),
         function("yearly", "javascript", REFUND, internal=True, cron="0 3 1 7 *"),

@@ -11,7 +11,7 @@ from greenroom.actors.handle.service import Service
 from greenroom.cli import main
 from greenroom.runtime.limits import Limits
 
-MODULES = ("greenroom", "greenroom.http", "greenroom.testing")
+MODULES = ("greenroom", "greenroom.app", "greenroom.http", "greenroom.testing")
 UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 DEMANDS = " :: "  # Before what a caller must do. Offers may be added, and demands only dropped.
@@ -83,8 +83,14 @@ def of_python_and_commands():
         for name in module.__all__:
             yield from _of_object(f"{module.__name__}.{name}", getattr(module, name))
     yield from (f"limit {limit.name}" for limit in fields(Limits))
-    for name, command in main.commands.items():
-        yield (place := f"greenroom {name}")
+    yield from _of_commands("greenroom", main)
+
+
+def _of_commands(above, group):
+    for name, command in group.commands.items():
+        yield (place := f"{above} {name}")
+        if isinstance(command, click.Group):
+            yield from _of_commands(place, command)
         for parameter in command.params:
             is_option = isinstance(parameter, click.Option)
             yield from (f"{place} {flag}" for flag in parameter.opts if is_option)
