@@ -5,13 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache, partial
 from os import PathLike
 from typing import Any, TypeVar
 
 import trio
 
 from greenroom.actors.effects.mock_services import Handler, MockServices
-from greenroom.actors.effects.webhook_tuning import WebhookTuning
+from greenroom.actors.effects.webhook_tuning import WebhookTuning, trusting_public_authorities
 from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Opener, Runtime
@@ -27,7 +28,10 @@ from greenroom.runtime.effects.secrets import new_secret_key
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.ids import new_id
 from greenroom.samples import load_samples
+from greenroom.sandbox import KeptLoads, Sandbox
 from greenroom.storage.effects.schedules import SQL as SCHEDULES
+from greenroom.storage.engine.opening import StorageEnvironment
+from greenroom.storage.engine.sqlite import SqliteSettings
 
 __all__ = ["Scratch", "open_scratch", "together"]
 
@@ -36,6 +40,12 @@ T = TypeVar("T")
 
 MOST_ROUNDS = 1000  # Of timers at one instant, before `advance` takes them for endless.
 MOST_STEP_ROUNDS = 20_000  # The same for workflows, which take a round for each step or page.
+
+# Each test opens a runtime for the same code. So code and certificates are loaded once in a
+# process, and no commit waits for the disk.
+_sandbox = partial(Sandbox, kept_loads=KeptLoads())
+_tls = cache(trusting_public_authorities)
+_STORAGE = StorageEnvironment(sqlite=SqliteSettings(synchronous="OFF"))
 
 
 class _MovableClock(Clock):
@@ -175,10 +185,16 @@ async def open_scratch(
         settings.setdefault("embedding_model", "none")
         settings.setdefault("secret_key", new_secret_key())
         # A project may well name its production receiver.
-        webhooks = WebhookTuning(only_named_hosts=True)
+        webhooks = WebhookTuning(only_named_hosts=True, tls=_tls)
         services = MockServices()
         opener = Opener(
-            Environment(clock=_MovableClock(), webhooks=webhooks, services=services.answer)
+            Environment(
+                clock=_MovableClock(),
+                sandbox=_sandbox,
+                storage=_STORAGE,
+                webhooks=webhooks,
+                services=services.answer,
+            )
         )
         async with opener.open_runtime(f"sqlite:///{folder}/scratch.db", **settings) as runtime:
             keys, admin = await runtime.init(), await runtime.workspace()

@@ -3,7 +3,7 @@
 import gc
 import os
 import shutil
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -14,7 +14,7 @@ from tests.support.databases import FSYNC, new_schema
 from tests.support.marks import unavailable
 from tests.support.pooler import PGBOUNCER, behind_pgbouncer
 from tests.support.postgres_cluster import Cluster, find_binaries
-from tests.support.seams import Gate, SetClock, open_in
+from tests.support.seams import Gate, SetClock, offering_kept_loads, open_in
 from tests.support.servers import client, serving
 
 # These take the longest. They start first, so that no worker is left to finish one alone.
@@ -25,10 +25,23 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in LONG)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection():
+    gc.disable()  # While the tests are imported, hardly anything becomes garbage.
+
+
 def pytest_collection_finish():
     """Garbage is collected less often, and not among the modules and tests that are loaded."""
     gc.freeze()
     gc.set_threshold(10_000)
+    gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def kept_loads(request):
+    is_about_loading = request.path.parent.name in ("sandbox", "interpreters")
+    with nullcontext() if is_about_loading else offering_kept_loads():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,8 @@ randomness. `outcome` says how a run ended and `watchdog` ends those that are la
 configures wasmtime, and only `native` touches its C API, which `c_api` checks.
 """
 
+from greenroom.sandbox.interpreters.loading import KeptLoads
 from greenroom.sandbox.interpreters.pages import lists_written_pages
 from greenroom.sandbox.program import Sandbox
 
-__all__ = ["Sandbox", "lists_written_pages"]
+__all__ = ["KeptLoads", "Sandbox", "lists_written_pages"]

@@ -6,7 +6,8 @@ from greenroom.runtime.runs import Program
 from greenroom.runtime.source import Declarations, Language, Source
 from greenroom.sandbox import native
 from greenroom.sandbox.admission import admit
-from greenroom.sandbox.interpreters.loading import Interpreters
+from greenroom.sandbox.interpreters.interpreter import shared_engine
+from greenroom.sandbox.interpreters.loading import Interpreters, KeptLoads
 from greenroom.sandbox.interpreters.pages import FindWritten, written_pages
 from greenroom.sandbox.modules import ModuleProgram
 from greenroom.sandbox.wasi import WasiMode
@@ -21,9 +22,11 @@ class Sandbox:
         concurrent_runs: int,
         find_written: FindWritten = written_pages,
         code_cache: str | None = None,
+        kept_loads: KeptLoads | None = None,
         portable: bool = False,
     ) -> None:
-        """`code_cache` names Wasmtime's cache settings, for tests that open many runtimes.
+        """`code_cache` names Wasmtime's cache settings. It and `kept_loads` are for tests, which
+        open many runtimes for the same code.
 
         With `portable`, its interpreters are those that run on every processor of this kind.
         """
@@ -31,16 +34,14 @@ class Sandbox:
         self._engine = engine = native.new_engine(
             slots=concurrent_runs, memory_bytes=max_memory_bytes, code_cache=code_cache
         )
-        interpreter_engine = native.new_interpreter_engine()
+        interpreter_engine = shared_engine()
 
         def new_epoch() -> None:
             engine.increment_epoch()
             interpreter_engine.increment_epoch()
 
         self._watchdog = Watchdog(new_epoch)
-        self._interpreters = Interpreters(
-            interpreter_engine, self._watchdog, find_written, portable
-        )
+        self._interpreters = Interpreters(self._watchdog, find_written, portable, kept_loads)
         # A semaphore, at a tenth of the cost of `threading`'s. A full pool would fail, not wait.
         self._slots: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(concurrent_runs):

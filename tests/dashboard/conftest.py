@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.support.browsing import Owner
 from tests.support.databases import new_schema
-from tests.support.pages import chromium_program
+from tests.support.pages import CHROMIUM_FLAGS, chromium_program
 from tests.support.proxies import behind_nginx, slow_link
 from tests.support.servers import GREENROOM
 
@@ -34,7 +34,7 @@ def browser(address):
             port = stack.enter_context(slow_link(server.port, round_trip_seconds=0.3))
             flags = [f"--host-resolver-rules=MAP {server.netloc} 127.0.0.1:{port}"]
         playwright = stack.enter_context(sync_playwright())
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS + flags)
 
 
 @pytest.fixture(scope="package")

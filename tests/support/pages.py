@@ -14,6 +14,9 @@ from playwright.sync_api import sync_playwright
 from greenroom.storage.engine.waiting import background
 from tests.support.marks import unavailable
 
+# Chromium would otherwise imitate a graphics card, on the processor.
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-software-rasterizer"]
+
 
 def chromium_program():
     names = ("chromium-headless-shell", "chromium", "chromium-browser")  # The first is far quicker.
@@ -67,7 +70,8 @@ async def browsing(folder):
         return await trio.to_thread.run_sync(thread.submit(action, *values).result)
 
     def launch():
-        return stack.enter_context(sync_playwright()).chromium.launch(executable_path=program)
+        chromium = stack.enter_context(sync_playwright()).chromium
+        return chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
 
     with files, ThreadPoolExecutor(1) as thread:
         threading.Thread(target=files.serve_forever, args=(0.02,), daemon=True).start()

@@ -4,24 +4,28 @@ import atexit
 import os
 import socket
 import tempfile
-from functools import cache, partial
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import trio
 from argon2 import PasswordHasher
 
 from greenroom.actors.access.tuning import AccessTuning
-from greenroom.actors.effects.webhook_tuning import WebhookTuning
+from greenroom.actors.effects.webhook_tuning import WebhookTuning, trusting_public_authorities
 from greenroom.actors.environment import Environment
 from greenroom.actors.runtime import Opener
 from greenroom.runtime.clock import Clock
-from greenroom.sandbox import Sandbox
+from greenroom.sandbox import KeptLoads, Sandbox
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.sqlite import SqliteSettings
 from greenroom.storage.engine.waiting import Threads
 from tests.support.databases import FSYNC
 
 _SQLITE = SqliteSettings() if FSYNC else SqliteSettings(synchronous="OFF")
+_KEPT_LOADS = KeptLoads()
+_on_offer = []  # The above, until a runtime takes it.
+_tls = cache(trusting_public_authorities)
 
 
 def open_in(url, *, settings=None, **environment):
@@ -30,14 +34,30 @@ def open_in(url, *, settings=None, **environment):
         "access": access_with(),
         "storage": StorageEnvironment(sqlite=_SQLITE),
         "webhooks": webhooks_with(),
-        "sandbox": partial(Sandbox, code_cache=_code_cache()),
+        "sandbox": _usual_sandbox,
     }
     opener = Opener(Environment(**usual | environment))
     return opener.open_runtime(url, **{"embedding_model": "none"} | (settings or {}))
 
 
+@contextmanager
+def offering_kept_loads():
+    """The first runtime that is opened in the block need not load what earlier tests have loaded.
+
+    Any other loads for itself, so a test of two servers does not compare one memory with itself.
+    """
+    _on_offer.append(_KEPT_LOADS)
+    yield
+    _on_offer.clear()
+
+
+def _usual_sandbox(**settings):
+    kept_loads = _on_offer.pop() if _on_offer else None
+    return Sandbox(**settings, code_cache=code_cache(), kept_loads=kept_loads)
+
+
 @cache
-def _code_cache():
+def code_cache():
     """Compiling the same modules for each runtime would take a large part of the suite's time.
 
     All processes and runs share the folder. Wasmtime bounds its size, and finds code in it by the
@@ -66,7 +86,7 @@ def webhooks_with(names=None, **tuning):
             raise socket.gaierror(socket.EAI_NONAME, "not known")
         return names[host]
 
-    return WebhookTuning(resolve=resolve, **tuning)
+    return WebhookTuning(**{"resolve": resolve, "tls": _tls} | tuning)
 
 
 class SetClock(Clock):

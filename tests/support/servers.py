@@ -15,8 +15,11 @@ from greenroom.http.app import App
 from greenroom.http.server import listen, serve, url_of
 from greenroom.http.tuning import HttpTuning
 from greenroom.storage.engine.waiting import background
+from tests.support.databases import FSYNC
+from tests.support.seams import code_cache
 
 GREENROOM = [sys.executable, "-m", "greenroom"]
+_CACHED = [sys.executable, "-P", Path(__file__).with_name("cached_serve.py")]
 
 
 def client(url, key=None, **settings):
@@ -68,8 +71,13 @@ class ServerProcess:
 
 @asynccontextmanager
 async def server_process(database_url, *flags, **settings):
-    """`greenroom serve` on a free port. It is stopped afterwards, unless the test has done so."""
-    command = [*GREENROOM, "serve", "--database", database_url, "--bind", "127.0.0.1:0", *flags]
+    """`greenroom serve` on a free port. It is stopped afterwards, unless the test has done so.
+
+    It shares the tests' compiled modules, except in a long run, a benchmark, or a folder or
+    environment of its own, which may hold another release.
+    """
+    greenroom = GREENROOM if FSYNC or settings else [*_CACHED, code_cache()]
+    command = [*greenroom, "serve", "--database", database_url, "--bind", "127.0.0.1:0", *flags]
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
         process = await trio.lowlevel.open_process(
             command, stdout=subprocess.PIPE, stderr=log, **settings

@@ -1,11 +1,17 @@
-"""An interpreter that is ready for use, from the cache or from a build."""
+"""An interpreter that is ready for use, from the cache or from a build.
 
+It is compiled code with no user's data in it, and reading it takes a tenth of a second. So a
+process opens each one once, and all its sandboxes share it.
+"""
+
+import functools
 import logging
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +22,7 @@ from greenroom.runtime.errors import GreenroomError
 from greenroom.runtime.source import Language
 from greenroom.sandbox.interpreters import cache, packages
 from greenroom.sandbox.layout import HOST, Layout
-from greenroom.sandbox.native import Machine
+from greenroom.sandbox.native import Machine, new_interpreter_engine
 from greenroom.sandbox.watchdog import Watchdog
 
 log = logging.getLogger("greenroom.interpreters")
@@ -46,13 +52,31 @@ class Interpreter:
         return Machine(self._engine, self._modules, self._layout, self._host_functions)
 
 
-def open_interpreter(
-    engine: wasmtime.Engine, language: Language, stop: Watchdog, *, portable: bool
-) -> Interpreter:
+_opened: dict[Path, Interpreter] = {}  # By the archive that was asked for.
+_making_engine = threading.Lock()
+_engine = functools.cache(new_interpreter_engine)
+
+
+def shared_engine() -> wasmtime.Engine:
+    """A new epoch only makes each guest look at its own deadline, so sandboxes can share this."""
+    with _making_engine:
+        return _engine()
+
+
+def open_interpreter(language: Language, stop: Watchdog, *, portable: bool) -> Interpreter:
     packages.require(language)
     for_this_processor = cache.archive_for(language)
     for_any_processor = for_this_processor.with_suffix(".portable.zip")
     archive = for_any_processor if portable else for_this_processor
+    if archive not in _opened:
+        _opened[archive] = _read_or_build(language, archive, for_any_processor, stop)
+    return _opened[archive]
+
+
+def _read_or_build(
+    language: Language, archive: Path, for_any_processor: Path, stop: Watchdog
+) -> Interpreter:
+    engine, portable = shared_engine(), archive == for_any_processor
     for kept in dict.fromkeys([archive, for_any_processor]):
         if found := cache.read(engine, kept):
             return Interpreter(engine, *found)

@@ -1,11 +1,14 @@
 """Loads source: runs its top level once, within limits, and keeps the memory that results."""
 
+import hashlib
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import NamedTuple
 
-import wasmtime
+import msgspec
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from greenroom.runtime.errors import CallFailed, GreenroomError, invalid
@@ -29,6 +32,7 @@ _FUEL_PER_CHARACTER = 10_000
 _SECONDS = 30
 _STRIPPER_MEMORY_BYTES = 256 * MIB
 _SCRIPT_BYTES = 16 * MIB
+_KEPT_LOADS = 64  # A usual app's takes under 1 MiB. Past it, the least recently used is dropped.
 
 # TypeScript's interpreter only makes JavaScript of it.
 _NEEDED: dict[Language, tuple[Language, ...]] = {
@@ -38,17 +42,48 @@ _NEEDED: dict[Language, tuple[Language, ...]] = {
 }
 
 
+class _Loaded(NamedTuple):
+    source: Source
+    scripts: Mapping[str, str]
+    snapshot: Snapshot
+    interpreter: Interpreter
+    new_guest: NewGuest
+
+
+class KeptLoads:
+    """Loaded sources and their idle machines, for sandboxes that follow each other in a process.
+
+    A load always leaves the same memory, and no run changes it. A server has none of this, so that
+    code which is deleted does not linger.
+    """
+
+    def __init__(self) -> None:
+        self.idle = IdleMachines()
+        self._lock = threading.Lock()
+        self._by_digest: LRUCache[bytes, _Loaded] = LRUCache(_KEPT_LOADS)
+
+    def get(self, request: object, load: Callable[[], _Loaded]) -> _Loaded:
+        digest = hashlib.sha256(msgspec.json.encode(request)).digest()
+        with self._lock:
+            kept = self._by_digest.get(digest)
+        if kept is None:
+            kept = load()
+            with self._lock:
+                self._by_digest[digest] = kept
+        return kept
+
+
 class Interpreters:
     def __init__(
-        self, engine: wasmtime.Engine, watchdog: Watchdog, find_written: FindWritten, portable: bool
+        self, watchdog: Watchdog, find_written: FindWritten, portable: bool, kept: KeptLoads | None
     ) -> None:
-        self._engine = engine
+        self._kept = kept
         self._portable = portable
         self._watchdog = watchdog
         self._find_written = find_written
         self._ready: dict[Language, Interpreter] = {}
         self._opening = {language: threading.Lock() for language in _NEEDED}
-        self._idle = IdleMachines()
+        self._idle = kept.idle if kept else IdleMachines()
 
     def is_prepared(self, language: Language) -> bool:
         return all(needed in self._ready for needed in _NEEDED[language])
@@ -58,11 +93,12 @@ class Interpreters:
             with self._opening[needed]:
                 if needed not in self._ready:
                     self._ready[needed] = open_interpreter(
-                        self._engine, needed, self._watchdog, portable=self._portable
+                        needed, self._watchdog, portable=self._portable
                     )
 
     def close(self) -> None:
-        self._idle.clear()
+        if not self._kept:
+            self._idle.clear()
 
     def load(
         self, source: Source, declarations: Declarations, wasi: WasiMode, memory_bytes: int
@@ -81,8 +117,15 @@ class Interpreters:
         deadline = time.monotonic() + _SECONDS
         # The top level belongs to no call, and must leave the same memory on every server.
         world = FROZEN if wasi == "frozen" else EMPTY
-        with self._watchdog.watching(deadline):
-            return self._load(replace(source, files=files), settings, budget, world, deadline)
+        source = replace(source, files=files)
+
+        def load() -> _Loaded:
+            with self._watchdog.watching(deadline):
+                return self._load(source, settings, budget, world, deadline)
+
+        request = source, declarations, wasi, memory_bytes
+        loaded = self._kept.get(request, load) if self._kept else load()
+        return SourceProgram(*loaded, self._idle, self._watchdog)
 
     def _load(
         self,
@@ -91,7 +134,7 @@ class Interpreters:
         budget: Budget,
         world: World,
         deadline: float,
-    ) -> SourceProgram:
+    ) -> _Loaded:
         is_python = source.language == "python"
         interpreter = self._ready["python" if is_python else "javascript"]
         if (least := interpreter.pristine.memory_bytes) > budget.memory_bytes:
@@ -125,9 +168,7 @@ class Interpreters:
             new_guest = partial(
                 JavaScriptGuest, scripts=scripts, slots=guest.slots, rejected=tuple(guest.rejected)
             )
-        return SourceProgram(
-            source, scripts, snapshot, interpreter, new_guest, self._idle, self._watchdog
-        )
+        return _Loaded(source, scripts, snapshot, interpreter, new_guest)
 
     def _scripts(self, source: Source, budget: Budget, deadline: float) -> Mapping[str, str]:
         """The files as JavaScript."""
