@@ -230,8 +230,12 @@ def _read(path: str | PathLike[str]) -> Project | JsonObject:
 
 
 async def _datastores_of_app(admin: Handle, project: Project) -> set[str]:
+    # An app is refused without the settings of its services and hooks. The rest of the project is
+    # left out, since it may need datastores that are still to be made.
+    needed = ("app", "services", "hooks")
+    fields = {name: value for name, value in project.fields.items() if name in needed}
     with project.placing_refusals():
-        plan = await admin.deployments.apply(app=project.fields["app"], plan=True)
+        plan = await admin.deployments.apply(**fields, plan=True)
     return {change.name for change in plan.changes if change.kind == "datastore"}
 
 
