@@ -29,14 +29,15 @@ async def test_the_webhooks_that_a_former_admin_aimed_are_disabled(runtime, keys
     by_key = await runtime.authenticate(made.secret)
     async with receiving() as ours, receiving() as theirs:
         await admin.webhooks.create("made", theirs.url, "orders")
-        await shop.webhooks.update("made", types=["order.*"])
+        # Whoever sends a URL back as it is has not set it.
+        await shop.webhooks.update("made", url=theirs.url, types=["order.*"])
         await by_key.deployments.apply(
             webhooks={"deployed": {"url": theirs.url, "datastore": "orders"}}
         )
         for name in ("turned", "url"):
             await shop.webhooks.create(name, ours.url, "orders")
         await by_key.webhooks.update("turned", url=theirs.url)
-        await admin.webhooks.update("url", types=["order.*"])
+        await admin.webhooks.update("url", url=ours.url, types=["order.*"])
         await admin.webhooks.create("taken-over", theirs.url, "orders")
         await shop.webhooks.update("taken-over", url=ours.url)
 

@@ -127,7 +127,7 @@ class Webhooks(Service):
             del fields["url"]  # It was sent back as it was shown, so the query stays.
         if "url" in fields:
             await self._core.deliverer.guard.check(fields["url"])
-        given, now = sorted(fields), self._core.clock.now_ms()
+        given, now = set(fields), self._core.clock.now_ms()
         headers, secret = fields.pop("headers", None), fields.pop("secret", None)
         async with self._changing(seals=bool(headers or secret)) as transaction:
             before = await require_webhook(transaction, self._workspace_id, name)
@@ -143,7 +143,10 @@ class Webhooks(Service):
             pending = PendingWork(transaction, self._caller)
             await pending.change_webhook(before, webhook)
             await transaction.execute(*pending.settle(discard_pending))
-            detail = {"fields": given, "enabled": webhook.enabled}
+            # When an admin leaves, these entries show which URLs were theirs.
+            if webhook.url == before.url:
+                given.discard("url")
+            detail = {"fields": sorted(given), "enabled": webhook.enabled}
             await self._save(transaction, webhook, "updated", **detail)
         return webhook.shown()
 
