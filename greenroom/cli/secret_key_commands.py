@@ -39,7 +39,7 @@ def rotate(database: str) -> None:
 
     if count := _on_database(database, rotate_key):
         click.echo(f"Encrypted {count} secret{'s' * (count > 1)} under the first key.")
-        click.echo("Only earlier backups need the old key. Servers can do without it.")
+        click.echo("Servers need that key alone. Keep any older one for earlier backups.")
     else:
         click.echo("No secret is under another key than the first, so nothing was changed.")
 

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from greenroom.runtime.documents import as_text
 from greenroom.runtime.effects.secrets import Secrets
-from greenroom.storage.effects.secrets import discard_secrets, rotate_key
+from greenroom.storage.effects.secrets import about_secrets, discard_secrets, rotate_key
 from tests.support.events import emit
 from tests.support.functions import apply
 from tests.support.receivers import receiving
@@ -61,17 +61,25 @@ async def test_posts_have_the_headers_and_the_secret_however_they_were_given(dat
 
 
 async def test_the_secrets_that_greenroom_makes_are_encrypted_too(database_url):
+    async def finding(key):
+        async with shop._core.database.transaction({}) as transaction:
+            return await about_secrets(transaction, Secrets(key))
+
     async with receiving() as receiver:
         given = {"url": receiver.url, "datastore": "orders"}
         async with shop_on(database_url, settings=LOOPBACK | {"secret_key": ""}) as shop:
             made = [(await shop.webhooks.create("early", **given)).secret]
+            assert (await finding("")).status == "ok"
+            assert "secret-key rotate" in (await finding(NEW)).cure
         async with shop_on(database_url, settings=LOOPBACK | {"secret_key": NEW}) as shop:
             made += [(await shop.webhooks.create("hook", **given)).secret]
             made += [(await shop.webhooks.rotate("hook")).secret]
             (deployed,) = (await shop.deployments.apply(webhooks={"deployed": given})).changes
             made += [deployed.secret]
             assert [each for each in made if tables_holding(database_url, each)] == made[:1]
+            assert (await finding(NEW)).status == "warning"
             assert await rotate_key(shop._core.database, Secrets(NEW)) == 1
+            assert (await finding(NEW)).status == "ok"
             assert not tables_holding(database_url, "whsec_")
             assert (await shop.deployments.apply(webhooks={"deployed": given})).changes == []
             await apply(shop, emit())

@@ -73,12 +73,10 @@ async def discard_secrets(database: Database, secrets: Secrets) -> list[Place]:
 
 async def about_secrets(snapshot: Transaction, secrets: Secrets) -> Finding:
     """For `greenroom check`, which may look at a database that has not been migrated yet."""
-    stored = await _sealed(snapshot) if "hooks" in await snapshot.connection.names() else []
-    if not stored:
-        has_key = "is set" if secrets.first_key else "is needed before a deploy brings one"
-        return Finding("secrets", f"none is stored, and {KEY_VARIABLE} {has_key}")
+    can_seal = "hooks" in await snapshot.connection.names()
+    stored = await _sealed(snapshot) if can_seal else []
     try:
-        key = await key_in_use(snapshot, secrets)
+        key = await key_in_use(snapshot, secrets) if stored else secrets.first_key
     except GreenroomError as error:
         return problem("secrets", error)
     for place, sealed in stored:
@@ -90,6 +88,12 @@ async def about_secrets(snapshot: Transaction, secrets: Secrets) -> Finding:
     if key is not secrets.first_key:
         cure = "Once every server has both keys, run `greenroom secret-key rotate`."
         return Finding("secrets", f"{len(stored)} stored, under an older key", "warning", cure)
+    if key and can_seal and await _unsealed(snapshot):
+        cure = "Once every server has the key, run `greenroom secret-key rotate`."
+        return Finding("secrets", "a webhook's signing secret is not encrypted", "warning", cure)
+    if not stored:
+        has_key = "is set" if key else "is needed before a deploy brings one"
+        return Finding("secrets", f"none is encrypted, and {KEY_VARIABLE} {has_key}")
     return Finding("secrets", f"{len(stored)} stored, which {KEY_VARIABLE} opens")
 
 

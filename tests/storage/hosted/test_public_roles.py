@@ -70,13 +70,15 @@ async def test_a_new_database_gives_the_public_nothing_of_greenroom(host):
 
 async def test_rights_to_an_existing_database_end_at_the_next_start(host):
     await start(url := as_role(host, "shop"))
+    script(host, "GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA public TO PUBLIC")  # As 0.2.0 left them.
+    assert (await grantees(url))["status"] == "ok"
     script(
         host,
         """ALTER TABLE greenroom_migrations ADD COLUMN serial SERIAL;
         GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO anonymous;
         GRANT SELECT (version) ON greenroom_migrations TO anon;
         GRANT ALL ON ALL TABLES IN SCHEMA public TO authenticated WITH GRANT OPTION;
-        GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA public TO PUBLIC;
+        GRANT SELECT ON records TO PUBLIC;
         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO "Web worker";""",
     )
     before, worker = still_open(host), as_role(host, "Web%20worker")

@@ -124,7 +124,8 @@ def _about_grantees(grants: Grants) -> Finding:
     text = f"besides the owner: {others}" if others else "none but the owner"
     if refusal := grants.refusal():
         return problem("grantees", refusal)
-    if public := ", ".join(roles_of(grants.public)):
+    # PostgreSQL gives every new function to PUBLIC, but a function opens no table to its caller.
+    if public := ", ".join(roles_of(each for each in grants.public if each.kind != "FUNCTION")):
         cure = "The next start as the role that owns the tables and functions revokes those rights."
         text = f"open to the public through {public}" + (f"; also {others}" if others else "")
         return Finding("grantees", text, "warning", cure)
