@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 from os import PathLike
 from typing import Any, TypeVar
 
 import trio
 
 from greenroom.actors.effects.mock_services import Handler, MockServices
-from greenroom.actors.effects.webhook_tuning import WebhookTuning, trusting_public_authorities
+from greenroom.actors.effects.webhook_tuning import WebhookTuning
 from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Opener, Runtime
@@ -41,10 +41,9 @@ T = TypeVar("T")
 MOST_ROUNDS = 1000  # Of timers at one instant, before `advance` takes them for endless.
 MOST_STEP_ROUNDS = 20_000  # The same for workflows, which take a round for each step or page.
 
-# Each test opens a runtime for the same code. So code and certificates are loaded once in a
-# process, and no commit waits for the disk.
+# Each test opens a runtime for the same code. So it is loaded once in a process, and no commit
+# waits for the disk.
 _sandbox = partial(Sandbox, kept_loads=KeptLoads())
-_tls = cache(trusting_public_authorities)
 _STORAGE = StorageEnvironment(sqlite=SqliteSettings(synchronous="OFF"))
 
 
@@ -185,7 +184,7 @@ async def open_scratch(
         settings.setdefault("embedding_model", "none")
         settings.setdefault("secret_key", new_secret_key())
         # A project may well name its production receiver.
-        webhooks = WebhookTuning(only_named_hosts=True, tls=_tls)
+        webhooks = WebhookTuning(only_named_hosts=True)
         services = MockServices()
         opener = Opener(
             Environment(

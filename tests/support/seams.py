@@ -25,7 +25,6 @@ from tests.support.databases import FSYNC
 _SQLITE = SqliteSettings() if FSYNC else SqliteSettings(synchronous="OFF")
 _KEPT_LOADS = KeptLoads()
 _on_offer = []  # The above, until a runtime takes it.
-_tls = cache(trusting_public_authorities)
 
 
 def open_in(url, *, settings=None, **environment):
@@ -86,7 +85,16 @@ def webhooks_with(names=None, **tuning):
             raise socket.gaierror(socket.EAI_NONAME, "not known")
         return names[host]
 
-    return WebhookTuning(**{"resolve": resolve, "tls": _tls} | tuning)
+    def tls():
+        return _authorities(os.environ.get("SSL_CERT_FILE"))
+
+    return WebhookTuning(resolve=resolve, tls=tls, **tuning)
+
+
+@cache
+def _authorities(_cert_file):
+    """Reading the certificates takes longer than opening a runtime."""
+    return trusting_public_authorities()
 
 
 class SetClock(Clock):
