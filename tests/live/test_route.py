@@ -125,6 +125,20 @@ async def test_a_visitor_who_fills_the_process_gives_way_to_others(api, shop):
     await eventually(lambda: refusal(api, [LEFT] * 8, **ann), None)
 
 
+@limited(watched_calls_per_process=8)
+async def test_a_backend_that_has_the_most_displaces_no_visitor(api, shop):
+    token = (await shop.subjects.create_token("ann")).token
+    async with (
+        events_of(api, *[LEFT] * 3, headers={"authorization": f"Bearer {token}"}) as anns,
+        events_of(api, *[LEFT] * 5) as backends,
+    ):
+        await anns.next()
+        await backends.next()
+        assert (await refusal(api, [LEFT]))[0] == 503
+        await put_left(shop, 8)
+        assert left_in((await anns.next())[1]["0"]) == 8
+
+
 async def stuck_reader(url, key, shop):
     """Its first message is more than the sockets hold, and it never reads."""
     await shop.records.put("stock", "mug", {"left": "x" * 120_000})

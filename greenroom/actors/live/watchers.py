@@ -55,9 +55,10 @@ class Watchers:
         self._supervisor = supervisor
         self._audiences: dict[tuple[str, bool], Audience] = {}  # By workspace, and slowness.
         self._streams: dict[Stream, None] = {}
-        # By visitor, which is a workspace with a person or an address. Backends are left out.
+        # By visitor, which is a workspace with a person or an address. Backends never give way.
         self._streams_of: dict[Hashable, list[Stream]] = {}
         self._calls_of: Counter[Hashable] = Counter()
+        self._calls_of_backends: Counter[str] = Counter()  # By workspace.
         self._calls = 0
         self._is_needed = trio.Event()
         self._is_open = True
@@ -75,13 +76,15 @@ class Watchers:
         names = [call.function for call in calls]
         for name in dict.fromkeys(names):
             await self._require_watchable(caller, name, f"calls[{names.index(name)}].name")
-        self._make_room(len(calls), visitor)
+        self._make_room(len(calls), caller.workspace_id, visitor)
         stream = Stream(caller, calls, self._credentials.confirm)
         self._streams[stream] = None
         self._calls += len(calls)
         if visitor:
             self._streams_of.setdefault(visitor, []).append(stream)
             self._calls_of[visitor] += len(calls)
+        else:
+            self._calls_of_backends[caller.workspace_id] += len(calls)
         self._audience(caller.workspace_id, is_slow=False).add(stream)
         self._is_needed.set()
         try:
@@ -145,7 +148,7 @@ class Watchers:
                 raise refusal.on(field)
             plan.is_outdated = True
 
-    def _make_room(self, calls: int, visitor: Hashable | None) -> None:
+    def _make_room(self, calls: int, workspace_id: str, visitor: Hashable | None) -> None:
         limits, own_streams = self._resources.limits, len(self._streams_of.get(visitor, ()))
         if not self._is_open:
             raise _stopping()
@@ -157,7 +160,8 @@ class Watchers:
             return
         full = f"{most} calls are being watched (the limit watched_calls_per_process)."
         ((heaviest, held),) = self._calls_of.most_common(1) or [(None, 0)]
-        if held <= self._calls_of[visitor] + calls:
+        own = self._calls_of[visitor] if visitor else self._calls_of_backends[workspace_id]
+        if held <= own + calls:
             raise overloaded(full)
         while self._calls + calls > most:
             newest = self._streams_of[heaviest][-1]
@@ -172,6 +176,8 @@ class Watchers:
             self._calls_of[visitor] -= len(stream.calls)
             if not self._streams_of[visitor]:
                 del self._streams_of[visitor], self._calls_of[visitor]
+        else:
+            self._calls_of_backends -= Counter({stream.caller.workspace_id: len(stream.calls)})
         for is_slow in (False, True):
             if audience := self._audiences.get((stream.caller.workspace_id, is_slow)):
                 audience.remove(stream)
