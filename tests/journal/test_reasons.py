@@ -172,6 +172,7 @@ async def test_what_a_run_sees_and_says_reaches_only_the_journal_and_debug(sqlit
             assert entry["detail"]["reason"] == f"it raised {expected[language]}"
         metrics = await api.get("/metrics", headers={"authorization": "Bearer m"})
         stored = [sql(sqlite_url, f"SELECT * FROM {table}") for table in ("audit", "usage")]
+        await until(lambda: server.log.read_text().count("/audit") == len(bodies))  # It lags.
         assert "executor_failed" in metrics.text and "/tools/" in server.log.read_text()
         assert SECRET not in repr(stored) + metrics.text + server.log.read_text()
 

@@ -78,7 +78,8 @@ async def listed(shop):
 async def test_a_step_passes_its_rights_on_and_a_timer_none(runtime, keys, shop, app, steps):
     await steps.finish(app.work.bind("start"), shop.for_person("ann"))
     await steps.settle(3600)
-    bob = await Issuer(runtime, keys).visitor("bob", policy=[rule("deny", "record", "notes/*")])
+    no_third_note = [rule("deny", "record", "notes/0003")]
+    bob = await Issuer(runtime, keys).visitor("bob", policy=no_third_note)
     await bob.run(app.begin_later.bind())
     await steps.settle(3600)
     assert await steps.notes() == ["start", "sleep", "timer"]
