@@ -37,6 +37,15 @@ def pytest_collection_finish():
     gc.enable()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def few_plugins():
+    """Some tests run pytest on a user's project. Other plugins would add seconds to its start."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        patch.setenv("PYTEST_ADDOPTS", "-p trio")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def kept_loads(request):
     is_about_loading = request.path.parent.name in ("sandbox", "interpreters")

@@ -62,7 +62,7 @@ def test_two_drafts_are_kept_and_a_conflict_can_be_returned_to(owner):
 
 def test_a_new_keys_page_can_be_returned_to_and_tells_of_revoking(owner):
     page = owner.page
-    owner.new_agent()
+    owner.new_agent_on_page()
     secret = page.inner_text("#secret")
     owner.follow("Audit")
     page.go_back()

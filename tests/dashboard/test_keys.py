@@ -107,7 +107,7 @@ def test_a_key_with_more_than_its_tools_is_not_listed_as_having_only_those(owner
 
 
 def test_a_key_that_only_calls(owner):
-    owner.new_agent("builder", role="admin").register("tier-price")
+    owner.new_agent_on_page("builder", role="admin").register("tier-price")
     owner.open("keys")
     expect(owner.page.get_by_label("calls only")).not_to_be_checked()
     for box in owner.page.locator("[name=verbs]").all():
@@ -163,7 +163,7 @@ def test_slips_are_refused_in_plain_words(owner):
 
 
 def test_keys_of_one_name_are_told_apart_and_the_revoked_one_is_named(owner):
-    used, idle = owner.new_agent("twin"), owner.new_agent("twin")
+    used, idle = owner.new_agent_on_page("twin"), owner.new_agent_on_page("twin")
     used.ask("whoami")
     owner.slow_down()
     owner.open("keys")
@@ -200,7 +200,7 @@ def test_functions_show_the_live_limits_and_the_count_of_usage(owner):
 
 
 def test_the_audit_has_names_beside_ids_and_no_python(owner):
-    agent = owner.new_agent("scribe", agent="scribe")
+    agent = owner.new_agent_on_page("scribe", agent="scribe")
     agent.ask("procedures/create", name="restock", description="", content="Count.")
     owner.open("settings")
     owner.page.check("[name=withhold_everything]")

@@ -139,7 +139,7 @@ def test_the_overview_counts_calls_and_failures(owner):
 
 
 def test_markup_stays_text_and_every_page_fits_a_phone(owner):
-    agent, admin = owner.new_agent(MARKUP, agent=MARKUP), owner.new_agent(role="admin")
+    agent, admin = owner.new_agent_on_page(MARKUP, agent=MARKUP), owner.new_agent(role="admin")
     (memory,) = agent.remember(MARKUP, user_id=MARKUP, session_id=MARKUP)
     agent.remember("Text that turns \u202earound")
     texts = dict.fromkeys(("name", "description", "content", "reason"), MARKUP)

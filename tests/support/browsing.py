@@ -1,9 +1,10 @@
 """An owner in a browser, and an agent with one of the owner's keys."""
 
 import base64
+import re
 import secrets
 import time
-from urllib.parse import urljoin
+from urllib.parse import urlencode, urljoin
 
 import httpx
 from playwright.sync_api import expect
@@ -14,6 +15,10 @@ from tests.support.refunds import FIELDS, TOOL, arguments
 
 MARKUP = "<img src=x onerror=alert(1)><mark>\"'</textarea><script>alert(2)</script>{{7*7}}"
 PASSWORD = "a long password"
+_NEW_KEY_FIELDS = """html => {
+    const page = new DOMParser().parseFromString(html, "text/html");
+    return [...new FormData(page.querySelector("[name=role]").form)];
+}"""
 
 
 class Owner:
@@ -62,6 +67,18 @@ class Owner:
             self.page.get_by_role("button", name=button, exact=True).first.click()
 
     def new_agent(self, name="support-bot", role="member", agent=None):
+        """Posts the form for a new key without showing it, which saves two pages."""
+        url, typed = f"{self.home}/keys", {"name": name, "role": role}
+        if agent:
+            typed |= {"subject_type": "agent", "subject_id": agent}
+        blank = self.page.evaluate(_NEW_KEY_FIELDS, self.page.request.get(url).text())
+        form = urlencode([(field, typed.get(field, value)) for field, value in blank])
+        headers = {"content-type": "application/x-www-form-urlencoded"}
+        shown = self.page.request.post(url, data=form, headers=headers).text()
+        return Agent(self.address, re.search(r'id="secret">([^<]+)', shown)[1])
+
+    def new_agent_on_page(self, name="support-bot", role="member", agent=None):
+        """Fills the form in, and stays on the page that shows the secret."""
         self.open("keys")
         self.page.select_option("[name=role]", role)
         if agent:

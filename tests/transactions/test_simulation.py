@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from functools import cache
 from itertools import count, islice
 from pathlib import Path
 
@@ -41,9 +42,15 @@ def seeds_of(scenario, most):
     return list(islice((seed for seed in count() if scenario_of(seed) == scenario), most))
 
 
+@cache
+def tally_without_bugs(seed):
+    """Raises unless the seed passes. Many tests ask about the same seeds."""
+    return simulate(seed).tally
+
+
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_histories_are_strictly_serializable_under_every_kind_of_fault(scenario):
-    tally = sum((simulate(seed).tally for seed in seeds_of(scenario, 7)), Counter())
+    tally = sum(map(tally_without_bugs, seeds_of(scenario, 7)), Counter())
     assert not Counter(AT_LEAST[scenario]) - tally
 
 
@@ -83,7 +90,7 @@ def test_a_planted_bug_is_caught(plant, monkeypatch):
     assert caught_by is not None
     if caught_by != known:
         print(f"Record seed={caught_by} for {plant.__name__}.")
-    assert not is_violated(caught_by)  # Or it was not the bug that this seed caught.
+    assert tally_without_bugs(caught_by)  # Or it was not the bug that this seed caught.
 
 
 def test_the_checker_wants_real_time_order_and_not_just_some_order():
