@@ -25,16 +25,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in LONG)
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    gc.disable()  # While the tests are imported, hardly anything becomes garbage.
-
-
-def pytest_collection_finish():
     """Garbage is collected less often, and not among the modules and tests that are loaded."""
-    gc.freeze()
-    gc.set_threshold(10_000)
-    gc.enable()
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
