@@ -6,6 +6,7 @@ from msgspec import to_builtins
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from greenroom.runtime.ids import DAY_MS, now_ms
+from greenroom.storage.effects.deliveries import ADVANCE
 from greenroom.storage.effects.webhooks import SQL
 from tests.support.checkouts import together, until
 from tests.support.databases import sql
@@ -217,11 +218,17 @@ async def test_an_orderly_stop_doubles_nothing(sqlite_url):
 
 
 async def test_webhooks_take_turns_when_workers_are_scarce(sqlite_url):
-    tuning = {"workers": 1, "attempt_seconds": 0.3}
+    async def late_news_of_a_lease(step, *arguments):
+        """So the second webhook asks for its turn before the first has begun its own."""
+        if step == "commit_alone" and arguments[1].routine is ADVANCE:
+            await trio.sleep(0.2)
+
+    tuning = {"workers": 1, "attempt_seconds": 1}
+    storage = storage_that(after=late_news_of_a_lease)
     async with (
         receiving(hang) as stuck,
         receiving() as quick,
-        shop_on(sqlite_url, tuning=tuning) as shop,
+        shop_on(sqlite_url, tuning=tuning, storage=storage) as shop,
     ):
         await shop.webhooks.create("a", stuck.url, "orders")
         await shop.webhooks.create("b", quick.url, "orders")

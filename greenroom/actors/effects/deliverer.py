@@ -91,7 +91,8 @@ class Deliverer:
         waiting = [each for each in due if each not in self._running and not self._is_closed]
         room = most - len(self._running)
         for worker in islice(self._running.values(), max(len(waiting) - room, 0)):
-            worker.end()
+            if worker.has_begun:  # Or its turn would be wasted. The next poll asks again.
+                worker.end()
         for assignment in waiting[:room]:
             self._running[assignment] = DeliveryWorker(self._resources, assignment)
             self._supervisor.start_task("a delivery worker", partial(self._see_through, assignment))

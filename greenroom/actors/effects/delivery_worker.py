@@ -66,6 +66,11 @@ class DeliveryWorker:
         self._deadline = math.inf
         self._needs_step = trio.Event()
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether it has taken the lease, and with that begun its first attempts."""
+        return self._webhook is not None
+
     def end(self, within: float = math.inf) -> None:
         """It begins no more attempts. Those that outlast the time are left to the next holder."""
         self._is_ending = True
