@@ -1,6 +1,6 @@
 """The checkout's targets, against hand-written peers and the last release. For Linux.
 
-make bench                         all of them, in about six minutes
+make bench                         all of them, in about eight minutes
 make bench ONLY="postgres http"    some of them
 
 The entrants take turns on one private PostgreSQL with fsync on, so each target is a ratio within
