@@ -27,6 +27,7 @@ from tests.support.histories.purses import Purses, set_up_purses
 from tests.support.histories.seat_maps import SeatMaps, set_up_seat_maps
 from tests.support.histories.visitor import visit
 from tests.support.histories.workload import BY_KEY, BY_QUERY, Workload, set_up
+from tests.support.record_sets import leftovers
 from tests.support.seams import open_in
 
 CARTS, TRANSACTIONS = 10, 32
@@ -143,6 +144,9 @@ async def _live_purses(url, faults):
     parts = environment_of(faults) | {"sweep": SweepTuning(seconds=1)}
     async with open_in(url, **parts) as runtime:
         await trio.sleep(1.9)
+        with trio.move_on_after(10):  # Each of the sweep's statements takes a random time.
+            while leftovers(url):
+                await trio.sleep(0.5)
         await purses.judge(await runtime.workspace())
     return Outcome(_digest(purses.trace), purses.tally + faults.struck)
 
