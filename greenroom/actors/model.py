@@ -27,7 +27,7 @@ from greenroom.actors.http_client import (
 )
 from greenroom.actors.offloader import Offloader
 from greenroom.runtime.chat.conversations import ModelRefusal
-from greenroom.runtime.documents import JsonObject, decode_clean, encode
+from greenroom.runtime.documents import JsonObject, decode_clean, decode_clean_as_written, encode
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.providers.answers import choices_in
 from greenroom.runtime.providers.apis import APIS, api_and_url
@@ -143,7 +143,7 @@ class Model:
         translate: Callable[[JsonObject], JsonObject | None],
         raw: bytearray,
     ) -> JsonObject | None:
-        document = _document(raw)
+        document = _document(raw, as_written=exchange.has_arguments_as_objects)
         if error := error_in(document):
             self._log_error(exchange, 200, error)
             raise _failed("reported an error in place of an answer.")
@@ -284,9 +284,10 @@ def _upstream(deadline: float) -> Iterator[None]:
         raise _failed(f"broke off the exchange ({type(error).__name__}).") from None
 
 
-def _document(raw: bytearray) -> JsonObject:
+def _document(raw: bytearray, *, as_written: bool) -> JsonObject:
+    read = decode_clean_as_written if as_written else decode_clean
     try:
-        document = decode_clean(raw.decode(), ANSWER_DEPTH)
+        document = read(raw.decode(), ANSWER_DEPTH)
     except (ValueError, RecursionError, msgspec.DecodeError, GreenroomError):
         document = None
     if not isinstance(document, dict):

@@ -11,9 +11,12 @@ from greenroom.app.errors import Mistake
 from greenroom.app.flow import Flow
 from greenroom.app.tracing import TracedTx
 from greenroom.app.transaction import Tx
+from greenroom.app.values import unless_rounded
 
 DESCRIBE = b"describe"  # The input to which an app answers with its description.
 TRACE = b'{"trace":%d,'  # An input that begins so asks which line made that operation.
+# If the arguments have a number that no float holds, this member of the input repeats them as text.
+AS_WRITTEN = "arguments_as_written"
 
 # The C functions behind the json module. Its own wrappers would set them up anew for each use,
 # which takes longer than a small document does.
@@ -31,6 +34,10 @@ class _Stopped(BaseException):
 def _as_bytes(value: object) -> bytes:
     # Half a surrogate pair is passed on as its escape, for the server to refuse.
     return "".join(_chunks(value, 0)).encode(errors="backslashreplace")
+
+
+def _read_number(text: str) -> float:
+    return unless_rounded(float(text), text)
 
 
 def serve(
@@ -64,6 +71,8 @@ def _runner(
             return _as_bytes(app._datastores[call["migrate"]]._migrate(call))
         if (function := app._functions.get(name := call["context"]["function"])) is None:
             raise Mistake(f"The app has no function named {name}.")
+        if AS_WRITTEN in call:
+            call["arguments"] = json.loads(call[AS_WRITTEN], parse_float=_read_number)
         tx: Any
         if function._context is Flow:
             tx = Flow(call["context"], ask, move_clock)

@@ -30,12 +30,11 @@ def mcp(
     The limits and models apply with --database, and should be those of any server on it.
     """
     import trio
-    from mcp.server.stdio import stdio_server
 
     from greenroom import open_runtime
     from greenroom.cli.client import connect
     from greenroom.client.session import require_key
-    from greenroom.http.mcp.server import tool_server
+    from greenroom.http.mcp.stdio import serve_tools
     from greenroom.storage.engine.opening import require_existing
 
     url, database = one_of_url_and_database(url, database)
@@ -44,9 +43,7 @@ def mcp(
     async def speak(list_tools: Any, call_tool: Any) -> None:
         list_tools = partial(list_tools, toolset=toolset)
         await list_tools(limit=1)  # A wrong key or toolset is told now, and not to the model.
-        server = tool_server(list_tools, partial(call_tool, toolset=toolset))
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+        await serve_tools(list_tools, partial(call_tool, toolset=toolset))
 
     async def run() -> None:
         if database:

@@ -17,7 +17,7 @@ from greenroom.client.parts import Part
 from greenroom.client.refusals import foreign_answer
 from greenroom.client.session import Request
 from greenroom.runtime.access.context import RETRY_KEY_PREFIX
-from greenroom.runtime.documents import JsonObject, as_text, cleaned, decode, encode
+from greenroom.runtime.documents import JsonObject, as_text, cleaned, decode, encode_as_written
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.paging import Page
 
@@ -79,7 +79,7 @@ class Endpoint:
 
     def body(self, fields: JsonObject) -> tuple[str, bytes]:
         """Its media type and its content. The encoder writes a module's bytes as base64."""
-        return "application/json", encode(fields)
+        return "application/json", encode_as_written(fields)
 
     def result(self, response: httpx.Response, fields: JsonObject) -> Any:
         if response.status_code == 204:

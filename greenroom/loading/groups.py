@@ -13,7 +13,12 @@ from greenroom.loading.fields import Fields, Types, folded, matching
 from greenroom.loading.options import ReadOptions
 from greenroom.loading.rows import Row
 from greenroom.loading.spool import CheckedRecords
-from greenroom.runtime.documents import JsonObject, decode, encode
+from greenroom.runtime.documents import (
+    JsonObject,
+    decode_as_written,
+    encode,
+    encode_as_written,
+)
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.schemas.messages import quote
 
@@ -63,7 +68,7 @@ class Grouping:
             return
         with CheckedRecords() as waiting:
             waiting.extend(
-                (row.number, row.key or "", encode([row.data, row.unread]))
+                (row.number, row.key or "", encode_as_written([row.data, row.unread]))
                 for row in chain([first], rows)
             )
             for key, alike in groupby(waiting.encoded("key"), lambda each: each[1]):
@@ -81,7 +86,7 @@ class Grouping:
         start = size = 0
         for number, key, encoded in rows:
             start = start or number
-            values, faulty = decode(encoded)
+            values, faulty = decode_as_written(encoded)
             unread.update(self.field if self._is_in_item(name) else name for name in faulty)
             own, item = self._split(values)
             for name, value in own.items():

@@ -15,7 +15,7 @@ from greenroom.loading.keys import MISSING, WAYS_TO_A_KEY, joined, listed
 from greenroom.loading.options import ReadOptions
 from greenroom.loading.rows import Row
 from greenroom.loading.text import BYTE_ORDER_MARK, Text
-from greenroom.runtime.documents import JsonObject, without_losing_digits
+from greenroom.runtime.documents import JsonObject, read_number
 from greenroom.runtime.schemas.messages import quote
 
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(?P<half>ud[89a-f]..)|.)", re.IGNORECASE)
@@ -39,7 +39,7 @@ def _unique(members: list[tuple[str, Any]]) -> JsonObject:
     return found
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_unique, parse_float=without_losing_digits).decode
+_decode = json.JSONDecoder(object_pairs_hook=_unique, parse_float=read_number).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 

@@ -7,12 +7,13 @@ from decimal import Decimal
 
 from greenroom.loading.faults import BadCell
 from greenroom.loading.sheet_cells import TypedCell, require_sound
-from greenroom.runtime.documents import without_losing_digits
+from greenroom.runtime.documents import read_number
 
 _SPACES = " \u00a0\u202f\u2009"
 SYMBOLS = "$€£¥₹₩₽₺₪"
 _PLAIN = re.compile("-?[0-9]{1,18}")
 _PLAIN_DECIMAL = re.compile(r"-?[0-9]{1,15}\.(?![0-9]{3}$)[0-9]{1,15}")
+_LEADING_ZEROS = re.compile("(?<![^-])0+(?=[0-9])")
 _LONGEST = 300
 _EITHER = re.compile("[1-9][0-9]{0,2}[.,][0-9]{3}")
 _DRESSED = re.compile(
@@ -62,6 +63,11 @@ def ambiguity(cell: str) -> str:
     )
 
 
+def _as_number(text: str) -> float:
+    # A long number keeps its text, which must be JSON, and so have no leading zeros.
+    return read_number(_LEADING_ZEROS.sub("", text))
+
+
 class NumberReader:
     """Reads one column. `marks` gathers the decimal marks that its cells have shown for certain.
 
@@ -86,7 +92,7 @@ class NumberReader:
             return int(cell)
         if self._takes_points and _PLAIN_DECIMAL.fullmatch(cell):
             self.marks.add(".")
-            return float(cell)
+            return _as_number(cell)
         sign, digits = self._undress(cell)
         found = self._match(digits, is_bare=digits == cell.lstrip("-+"))
         text = sign + (re.sub("[^0-9]", "", found["whole"]) or "0")
@@ -96,7 +102,7 @@ class NumberReader:
         if not math.isfinite(float(text)):
             raise BadCell("is too large a number")
         if not self._whole:
-            return without_losing_digits(text)
+            return _as_number(text)
         if ROUNDED.fullmatch(digits):
             raise BadCell("has been rounded by a spreadsheet. Format the column to show all digits")
         if (exact := Decimal(text)) != int(exact):

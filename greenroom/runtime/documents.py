@@ -1,4 +1,11 @@
-"""JSON as Greenroom accepts it, stores it and shows it to modules."""
+"""JSON as Greenroom accepts it, stores it and shows it to modules.
+
+A number with a fraction is read as a 64-bit float, which may round it. That is right for a float
+and wrong for a Decimal, and only an app's types say which is meant. So `parse` reads such a number
+as a `LongNumber`, which remembers its text. A schema that asks for a Decimal refuses it, and the
+functions named `as_written` carry its text on to the app, which does the same. All the others treat
+it as the float that it is.
+"""
 
 import json
 import math
@@ -9,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from greenroom.app.values import LongNumber, unless_rounded
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.weights import HEAVY, weight_of_json
 
@@ -16,6 +24,8 @@ JsonObject = dict[str, Any]
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+# The fields of requests from which a number can reach an app's Decimal.
+_KEPT_AS_WRITTEN = {"arguments", "body", "calls", "data", "operations"}
 
 
 def _whole_as_integer(text: str) -> float:
@@ -25,15 +35,47 @@ def _whole_as_integer(text: str) -> float:
     return int(number) if abs(number) < 2**53 else round(Decimal(text))
 
 
-def without_losing_digits(text: str) -> float:
+def _nearest(text: str) -> float:
     return number if abs(number := float(text)) < 2**53 else _whole_as_integer(text)
 
 
-encode = msgspec.json.Encoder().encode
+def read_number(text: str) -> float:
+    """A JSON number that has a fraction or an exponent."""
+    if len(text) <= 16 and "e" not in text and "E" not in text:  # A float holds any 15 digits.
+        return float(text)
+    number = _nearest(text)
+    is_usual_spelling = _encode_plain(number).decode() == text
+    return number if is_usual_spelling else unless_rounded(number, text)
+
+
+def _canonical_number(text: str) -> float:
+    return number if type(number := read_number(text)) is LongNumber else _whole_as_integer(text)
+
+
+def _text_of(value: object) -> str:
+    if type(value) is not LongNumber:
+        raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+    return value.text
+
+
+def _rounded(value: object) -> float:
+    return _nearest(_text_of(value))
+
+
+def _written(value: object) -> msgspec.Raw:
+    return msgspec.Raw(_text_of(value))
+
+
+_encode_plain = msgspec.json.Encoder().encode  # It raises TypeError at a `LongNumber`.
+encode = msgspec.json.Encoder(enc_hook=_rounded).encode
 decode = msgspec.json.Decoder().decode
 raw_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # It only skips over each.
-encode_sorted = msgspec.json.Encoder(order="sorted").encode
+encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=_rounded).encode
 decode_canonical = msgspec.json.Decoder(float_hook=_whole_as_integer).decode
+encode_as_written = msgspec.json.Encoder(enc_hook=_written).encode
+encode_sorted_as_written = msgspec.json.Encoder(order="sorted", enc_hook=_written).encode
+decode_as_written = msgspec.json.Decoder(float_hook=read_number).decode
+_decode_canonical_as_written = msgspec.json.Decoder(float_hook=_canonical_number).decode
 # The parser is C, and keeps the interpreter's lock except where it calls Python. These change
 # nothing, but give other threads a chance to run.
 _PAUSES: dict[str, Any] = {"parse_int": lambda text: int(text), "object_hook": lambda same: same}
@@ -48,11 +90,19 @@ def canonical(document: str | bytes) -> bytes:
     return encode_sorted(decode_canonical(document))
 
 
+def canonical_as_written(value: object) -> bytes:
+    """`canonical(encode(value))`, except that each `LongNumber` keeps its digits."""
+    try:
+        return canonical(_encode_plain(value))
+    except TypeError:
+        return encode_sorted_as_written(_decode_canonical_as_written(encode_as_written(value)))
+
+
 def parse(raw: bytes, what: str) -> Any:
     """Reads JSON that a person may have saved from an editor. Pass the result to `cleaned`."""
     hooks = _PAUSES if weight_of_json(raw) > HEAVY else {}
     try:
-        return json.loads(raw, parse_float=without_losing_digits, **hooks)
+        return json.loads(raw, parse_float=read_number, **hooks)
     except RecursionError:
         raise invalid(None, f"{what} is nested far past the limit json_depth.") from None
     except json.JSONDecodeError as error:
@@ -89,21 +139,30 @@ def decode_clean(text: str, depth_limit: int) -> Any:
     return cleaned(value, depth_limit)
 
 
+def decode_clean_as_written(text: str, depth_limit: int) -> Any:
+    return cleaned(decode_as_written(text), depth_limit, as_written=True)
+
+
 class _Unfit(Exception):
     def __init__(self, problem: str) -> None:
         self.problem = problem
         self.path: list[str | int] = []
 
 
-def cleaned(value: Any, depth_limit: int, *, inside: str | None = None) -> Any:
+def cleaned(
+    value: Any, depth_limit: int, *, inside: str | None = None, as_written: bool = False
+) -> Any:
     """A copy of `value`, refused unless both databases can hold it and give it back unchanged.
 
     `inside` names the field of a request that holds it, which counts as one level of nesting.
+    A `LongNumber` stays one with `as_written`, and in the fields that can hold a Decimal.
     """
     if value is None or (type(value) is str and value.isascii() and "\0" not in value):
         return value
     try:
-        return _copy(value, depth_limit - (inside is not None))
+        return _copy(
+            value, depth_limit - (inside is not None), as_written or inside in _KEPT_AS_WRITTEN
+        )
     except _Unfit as unfit:
         outer = [] if inside is None else [inside]
         field = field_name([*outer, *reversed(unfit.path)][:8])
@@ -111,7 +170,7 @@ def cleaned(value: Any, depth_limit: int, *, inside: str | None = None) -> Any:
         raise invalid(field or None, f"{field or 'The document'} {problem}.") from None
 
 
-def _copy(value: Any, depth_left: int) -> Any:
+def _copy(value: Any, depth_left: int, as_written: bool = False) -> Any:
     if isinstance(value, str):
         if "\0" in value or (not value.isascii() and _UNSTORABLE.search(value)):
             raise _Unfit("holds a NUL character or a lone surrogate, which cannot be stored")
@@ -125,15 +184,19 @@ def _copy(value: Any, depth_left: int) -> Any:
     if isinstance(value, float):
         if not math.isfinite(value):
             raise _Unfit("is NaN or infinite, which JSON cannot hold")
+        if type(value) is LongNumber:
+            return value if as_written else _rounded(value)
         return float(value)
     if not isinstance(value, (dict, list, tuple)):
         raise _Unfit(f"is of type {type(value).__name__}, which JSON cannot hold")
     if depth_left <= 0:
         raise _Unfit("is nested deeper than {limit} levels (the limit json_depth)")
-    return _copy_members(value, depth_left - 1)
+    return _copy_members(value, depth_left - 1, as_written)
 
 
-def _copy_members(value: dict[Any, Any] | list[Any] | tuple[Any, ...], depth_left: int) -> Any:
+def _copy_members(
+    value: dict[Any, Any] | list[Any] | tuple[Any, ...], depth_left: int, as_written: bool
+) -> Any:
     step: str | int = 0
     try:
         if isinstance(value, dict):
@@ -143,11 +206,11 @@ def _copy_members(value: dict[Any, Any] | list[Any] | tuple[Any, ...], depth_lef
                 if not isinstance(key, str):
                     raise _Unfit("is a key that is not text")
                 is_plain = type(key) is str and key.isascii() and "\0" not in key
-                members[key if is_plain else _copy(key, 0)] = _copy(member, depth_left)
+                members[key if is_plain else _copy(key, 0)] = _copy(member, depth_left, as_written)
             return members
         items = []
         for step, item in enumerate(value):  # noqa: B007  (the handler below reads it)
-            items.append(_copy(item, depth_left))
+            items.append(_copy(item, depth_left, as_written))
         return items
     except _Unfit as unfit:
         unfit.path.append(step)

@@ -63,5 +63,5 @@ def read_object(file: BinaryIO, limits: Limits) -> JsonObject:
 def _object(content: bytes, name: str, limits: Limits) -> JsonObject:
     if not isinstance(document := parse(content, name), dict):
         raise invalid(None, f'{name} must be a JSON object, such as {{"quantity": 3}}.')
-    checked: JsonObject = cleaned(document, limits.json_depth)
+    checked: JsonObject = cleaned(document, limits.json_depth, as_written=True)
     return checked

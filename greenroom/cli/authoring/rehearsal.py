@@ -18,6 +18,7 @@ from greenroom.runtime.documents import (
     JsonObject,
     as_text,
     canonical,
+    canonical_as_written,
     decode,
     encode,
 )
@@ -148,7 +149,7 @@ class Rehearsal:
         job = CallJob(
             CallContext(caller.for_person(person) if person else caller),
             Plan({function.name: self._plan}, datastores, function.writes, targets),
-            canonical(encode(arguments)),
+            canonical_as_written(arguments),
             {"name": function.tool_name, "debug": True},  # Its author may see all details.
         )
         job.programs = {self._plan.module: cast(Program, self)}

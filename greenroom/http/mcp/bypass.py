@@ -1,9 +1,11 @@
-"""Carries a call's large arguments and its large result past the SDK.
+"""Carries a call's arguments and its large result past the SDK.
 
-The SDK parses, validates and dumps a whole message on the loop, several times over. So it is given
-`{}` in place of either, and still decides all else about the request and its answer.
+The SDK parses, validates and dumps a whole message on the loop, several times over, and rounds its
+numbers to floats. So it is given `{}` in place of either, and still decides all else about the
+request and its answer.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +21,17 @@ from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.weights import LIGHT, weight_of, weight_of_json
 
 
+def with_arguments_replaced(body: bytes, stand_in: Callable[[bytes], JsonObject]) -> bytes:
+    """Changes only a tool's call. What is wrong with any other message is for the SDK to say."""
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, KeyError):
+        message = raw_members(body)
+        params = raw_members(message["params"])
+        arguments = bytes(params["arguments"])
+        if decode(message["method"]) == "tools/call" and arguments.startswith(b"{"):
+            return encode({**message, "params": {**params, "arguments": stand_in(arguments)}})
+    return body
+
+
 class Bypass:
     """For one request."""
 
@@ -28,16 +41,11 @@ class Bypass:
         self._result: str | None = None
 
     def lightened(self, body: bytes) -> bytes:
-        if weight_of_json(body) > LIGHT:
-            # What is wrong with any other message is for the SDK to say.
-            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, KeyError):
-                message = raw_members(body)
-                params = raw_members(message["params"])
-                arguments = bytes(params["arguments"])
-                if decode(message["method"]) == "tools/call" and arguments.startswith(b"{"):
-                    self._arguments = arguments
-                    return encode({**message, "params": {**params, "arguments": {}}})
-        return body
+        def hold(arguments: bytes) -> JsonObject:
+            self._arguments = arguments
+            return {}
+
+        return with_arguments_replaced(body, hold)
 
     async def call(self, **fields: Any) -> ToolCall:
         held = self._arguments

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from greenroom.app.serving import TRACE
+from greenroom.app.serving import AS_WRITTEN, TRACE
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
 from greenroom.runtime.apps.hints import ARGUMENTS, PERSON, Prefetch, keys_in, learnt
@@ -104,6 +104,8 @@ class AppInvocation(Invocation):
             document["context"]["claims"] = decode(claims)
         if len(stdin := encode_sorted(document)) > tx.limits.input_bytes:
             raise input_too_large(tx.limits)
+        if self.arguments not in stdin:  # Decoding them has rounded a number.
+            stdin = encode_sorted(document | {AS_WRITTEN: self.arguments.decode()})
         self._document, self._stdin = document, stdin
         self._given = {ARGUMENTS: document["arguments"], PERSON: self._context.caller.person}
         if self.kept is None and (hints := tx.job.plan.habits.hints):

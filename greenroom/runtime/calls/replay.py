@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from greenroom.app.serving import AS_WRITTEN
 from greenroom.runtime.access.audit import is_failure
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import CallContext
@@ -71,7 +72,8 @@ class ReplayJob(Job[Output | CallFailed]):
         plan = Plan({function.name: version}, datastores, ())
         super().__init__(CallContext(caller, None, call.at * 1000), plan)
         self.programs = {version.module: program}
-        arguments = canonical(encode(kept.input["arguments"]))
+        as_written = kept.input.get(AS_WRITTEN, "").encode()
+        arguments = as_written or canonical(encode(kept.input["arguments"]))
         self.rows: Values = {}
         self.invocation: Invocation
         if function.app:

@@ -10,7 +10,12 @@ import hashlib
 import re
 from typing import Any
 
-from greenroom.runtime.documents import JsonObject, as_text, decode, encode_sorted
+from greenroom.runtime.documents import (
+    JsonObject,
+    decode,
+    encode_as_written,
+    encode_sorted,
+)
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.providers.exchange import (
     ORIGINAL,
@@ -49,6 +54,7 @@ _DELTAS = {
 class Anthropic(Exchange):
     path = "/messages"
     may_end_with_done = False
+    has_arguments_as_objects = True
 
     def __init__(self, body: JsonObject) -> None:
         self._prompt = hashlib.blake2b(digest_size=16)
@@ -235,7 +241,7 @@ def _call_id(given: str) -> str:
 
 
 def _arguments(block: JsonObject) -> str:
-    return block.get("partial_json") or as_text(block["input"])
+    return block.get("partial_json") or encode_as_written(block["input"]).decode()
 
 
 def _joined(blocks: list[JsonObject], kind: str) -> str | None:

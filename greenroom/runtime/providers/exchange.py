@@ -26,6 +26,8 @@ class Exchange:
     path: ClassVar[str] = "/chat/completions"
     # Whether `[DONE]` alone completes a stream. It cannot where the calls come in the last event.
     may_end_with_done: ClassVar[bool] = True
+    # Whether a whole answer has the arguments of its tool calls as JSON objects, and not as text.
+    has_arguments_as_objects: ClassVar[bool] = False
 
     def __init__(self, body: JsonObject) -> None:
         self.is_over = False  # Whether the protocol's last event has come.

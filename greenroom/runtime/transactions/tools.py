@@ -10,9 +10,8 @@ from typing_extensions import TypedDict
 from greenroom.runtime.access.callers import FULL_ADMIN, Caller
 from greenroom.runtime.documents import (
     JsonObject,
-    canonical,
+    canonical_as_written,
     decode,
-    encode,
     printable,
     raw_members,
 )
@@ -28,7 +27,7 @@ class Arguments(JsonObject):
 
     def __init__(self, members: JsonObject) -> None:
         super().__init__(members)
-        self.canonical = canonical(encode(members))
+        self.canonical = canonical_as_written(members)
 
 
 @strict

@@ -23,7 +23,13 @@ from greenroom.http.dashboard.display.differences import INVISIBLE
 from greenroom.http.dashboard.display.documents import as_document
 from greenroom.http.dashboard.forms.edits import with_line_ends_of, with_line_feeds
 from greenroom.http.dashboard.transactions.shapes import Shape
-from greenroom.runtime.documents import JsonObject, encode, encode_sorted, parse, printable
+from greenroom.runtime.documents import (
+    JsonObject,
+    encode,
+    encode_sorted_as_written,
+    parse,
+    printable,
+)
 from greenroom.runtime.errors import invalid
 from greenroom.runtime.limits import KIB
 
@@ -181,7 +187,7 @@ def is_same(one: Any, other: Any) -> bool:
     """To Python, true would be the same as 1."""
     if one is ABSENT or other is ABSENT:
         return one is other
-    return encode_sorted(one) == encode_sorted(other)
+    return encode_sorted_as_written(one) == encode_sorted_as_written(other)
 
 
 def as_value(kind: str, text: str, field: str, old: Any = ABSENT) -> Any:
