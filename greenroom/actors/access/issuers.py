@@ -11,6 +11,9 @@ then count as older than they say, so that none from before an erasure passes fo
 import logging
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import trio
 from cachetools import LRUCache
@@ -19,16 +22,17 @@ from greenroom.actors.supervisor import Supervisor
 from greenroom.runtime.access.callers import KeySource, Proof
 from greenroom.runtime.access.tokens import (
     KeySet,
-    SigningKey,
     Token,
     earliest_issue_us,
     is_ahead,
     refusal,
-    signer_of,
-    signing_keys,
 )
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.errors import GreenroomError
+from greenroom.storage.engine.waiting import Threads
+
+if TYPE_CHECKING:
+    from greenroom.runtime.access.verifying import SigningKey
 
 log = logging.getLogger("greenroom.sign_in")
 
@@ -61,12 +65,25 @@ class Issuers:
         self._supervisor = supervisor
         self._clock = clock
         self._issuers: LRUCache[KeySource, _Issuer] = LRUCache(CACHED_ISSUERS)
+        self._has_libraries = False
+        self._loading = trio.Lock()
+
+    async def load_libraries(self) -> None:
+        """Comes before any other use. Their first import would hold up the event loop."""
+        if self._has_libraries:
+            return
+        async with self._loading, aclosing(Threads("an import", 1)) as loader:
+            if not self._has_libraries:
+                await loader.run(import_module, "greenroom.runtime.access.verifying")
+                self._has_libraries = True
 
     async def verify(self, source: KeySource, token: Token) -> tuple[Proof, int]:
         """Raises unless one of the issuer's keys has signed the token.
 
         Also gives the earliest time at which the token may have been issued.
         """
+        from greenroom.runtime.access.verifying import signer_of
+
         issuer = await self._current(source)
         key = signer_of(token, issuer.keys or ())
         if key is None and (fetching := self._start_fetch(source, issuer)) is not None:
@@ -106,6 +123,8 @@ class Issuers:
         return issuer.fetching
 
     async def _fetch(self, source: KeySource, issuer: _Issuer) -> None:
+        from greenroom.runtime.access.verifying import signing_keys
+
         if (fetching := issuer.fetching) is None:
             return  # It has crashed, and its supervisor has started it again.
         is_first = issuer.tried_at == -math.inf

@@ -8,7 +8,6 @@ from greenroom.actors.access.credentials import Credentials
 from greenroom.actors.access.issuers import Issuers
 from greenroom.runtime.access.accounts import hash_of
 from greenroom.runtime.access.callers import Caller, KeySource
-from greenroom.runtime.access.tokens import read_token
 from greenroom.runtime.access.web import SignIn
 from greenroom.runtime.clock import Clock
 from greenroom.runtime.limits import KIB, MIB, Limits
@@ -43,6 +42,9 @@ class SignIns:
         return caller
 
     async def _verify(self, workspace_id: str, settings: SignIn, text: str) -> Caller:
+        await self._issuers.load_libraries()
+        from greenroom.runtime.access.verifying import read_token
+
         token = read_token(text, settings, self._clock.now_us(), self._limits)
         source = KeySource(settings.issuer, settings.jwks_url)
         proof, issued_at_us = await self._issuers.verify(source, token)

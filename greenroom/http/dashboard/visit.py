@@ -13,7 +13,6 @@ from werkzeug.datastructures import MultiDict
 from greenroom.actors.handle import Handle
 from greenroom.actors.handle.service import operation_of
 from greenroom.http.dashboard.forms.edits import fingerprint, fingerprints, with_line_ends_of
-from greenroom.http.dashboard.rendering import render
 from greenroom.http.dashboard.sections import SECTIONS, section_of
 from greenroom.http.exchange import Exchange
 from greenroom.http.replies import STATUSES, Reply
@@ -186,7 +185,7 @@ class Visit:
             "csrf_token": csrf_token(self.exchange),
             "form_id": secrets.token_urlsafe(24),
         }
-        html = await self.site.in_thread(render, template, values)
+        html = await self.site.in_thread(_render, template, values)
         status = STATUSES[self.error.code] if self.error else 200
         return Reply(status, {"content-type": "text/html; charset=utf-8"}, html)
 
@@ -212,3 +211,10 @@ async def first_pages(fetch: Callable[..., Awaitable[Page[T]]]) -> list[T]:
         if not (cursor := page.next_cursor):
             break
     return items
+
+
+def _render(template: str, values: dict[str, Any]) -> bytes:
+    """Runs on a thread. A server that shows no page never loads the templates' lexers."""
+    from greenroom.http.dashboard.rendering import render
+
+    return render(template, values)

@@ -11,11 +11,6 @@ import secrets
 from base64 import b64decode, b64encode
 from typing import Any, Literal, NamedTuple
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
 from greenroom.runtime.documents import as_text, decode
 from greenroom.runtime.errors import GreenroomError, invalid, unavailable
 
@@ -52,6 +47,11 @@ def _fingerprint_of(sealed: str) -> str:
 
 class Key:
     def __init__(self, text: str) -> None:
+        # Keys are made as a runtime opens. One that has none is spared the library's 8 MB.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+        from cryptography.hazmat.primitives.hashes import SHA256
+        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
         derived = HKDF(SHA256(), 40, None, b"greenroom secrets").derive(text.encode())
         self._cipher = AESGCM(derived[:32])
         self.fingerprint = derived[32:].hex()
@@ -62,6 +62,8 @@ class Key:
         return f"{self.fingerprint}:{b64encode(nonce + encrypted).decode()}"
 
     def open(self, place: Place, sealed: str) -> Any:
+        from cryptography.exceptions import InvalidTag
+
         try:
             raw = b64decode(sealed.partition(":")[2])
             nonce, encrypted = raw[:_NONCE_BYTES], raw[_NONCE_BYTES:]

@@ -37,7 +37,7 @@ async def keys(visit: Visit) -> Reply:
         in_words=in_words,
         verbs=VERBS,
         default_verbs=DEFAULT_VERBS,
-        secret=unsealed(visit),
+        secret=await unsealed(visit),
         now=now_ms(),
     )
 
@@ -60,7 +60,7 @@ async def create_key(visit: Visit) -> Reply:
         rights["verbs"] = ["call"]
         await _require_just_these(visit, tools, rights)
     created = await visit.account.keys.create(visit.path["workspace"], name, **rights)
-    return visit.go_to("keys", made=created.key.id, sealed=sealed(visit, created.secret))
+    return visit.go_to("keys", made=created.key.id, sealed=await sealed(visit, created.secret))
 
 
 async def revoke_key(visit: Visit) -> Reply:

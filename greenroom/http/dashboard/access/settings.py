@@ -10,7 +10,7 @@ from greenroom.runtime.errors import GreenroomError, not_found
 
 
 async def workspaces(visit: Visit) -> Reply:
-    secret = unsealed(visit)
+    secret = await unsealed(visit)
     account = await visit.account.account.get()
     return await visit.show(
         "access/workspaces.html",
@@ -28,7 +28,7 @@ async def create_workspace(visit: Visit) -> Reply:
 
 async def create_master_key(visit: Visit) -> Reply:
     created = await visit.account.account.create_master_key()
-    return visit.go_to("/workspaces", sealed=sealed(visit, created.secret))
+    return visit.go_to("/workspaces", sealed=await sealed(visit, created.secret))
 
 
 async def _works(visit: Visit, secret: str) -> bool:

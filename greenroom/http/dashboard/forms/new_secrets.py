@@ -6,28 +6,22 @@ the same login yields, and is shown for a few minutes.
 """
 
 import hmac
-from base64 import urlsafe_b64encode
 
-from cryptography.fernet import Fernet, InvalidToken
-
-from greenroom.http.dashboard.forms.once import REPLAY_SECONDS, now_seconds
+from greenroom.http.dashboard.forms.encryption import decrypted, encrypted
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.site import csrf_token
 
 
-def sealed(visit: Visit, secret: str) -> str:
+async def sealed(visit: Visit, secret: str) -> str:
     """The value for `sealed` in the next page's address."""
-    return _cipher(visit).encrypt_at_time(secret.encode(), now_seconds(visit)).decode()
+    return await visit.site.in_thread(encrypted, visit, _key(visit), secret.encode())
 
 
-def unsealed(visit: Visit) -> str | None:
-    token = (visit.asked("sealed") or "").encode(errors="replace")
-    try:
-        return _cipher(visit).decrypt_at_time(token, REPLAY_SECONDS, now_seconds(visit)).decode()
-    except InvalidToken:
-        return None
+async def unsealed(visit: Visit) -> str | None:
+    text = visit.asked("sealed")
+    secret = text and await visit.site.in_thread(decrypted, visit, _key(visit), text)
+    return secret.decode() if secret else None
 
 
-def _cipher(visit: Visit) -> Fernet:
-    key = hmac.digest(csrf_token(visit.exchange).encode(), b"new secret", "sha256")
-    return Fernet(urlsafe_b64encode(key))
+def _key(visit: Visit) -> bytes:
+    return hmac.digest(csrf_token(visit.exchange).encode(), b"new secret", "sha256")

@@ -10,21 +10,19 @@ the browser and nowhere in the database.
 
 import hmac
 import logging
-from base64 import urlsafe_b64encode
 from collections.abc import Awaitable, Callable
 
 import trio
-from cryptography.fernet import Fernet, InvalidToken
 from msgspec import msgpack
 
 from greenroom.actors.access.submissions import UNKNOWN
+from greenroom.http.dashboard.forms.encryption import decrypted, encrypted
 from greenroom.http.dashboard.visit import Visit
 from greenroom.http.replies import STATUSES, Reply
 from greenroom.runtime.errors import GreenroomError
 
 log = logging.getLogger("greenroom.http")
 
-REPLAY_SECONDS = 300  # After this, a tab that was left open no longer gives up its secret.
 WORK_SECONDS = 60  # Far more than a form takes, since each of its waits has a deadline too.
 
 
@@ -37,9 +35,9 @@ async def once(visit: Visit, view: Callable[[Visit], Awaitable[Reply]]) -> Reply
 
 async def _first_or_repeat(visit: Visit, view: Callable[[Visit], Awaitable[Reply]]) -> Reply:
     site, submissions = visit.site, visit.site.submissions
-    id, cipher = await site.in_thread(_id_and_cipher, visit)
+    id, key = await site.in_thread(_id_and_key, visit)
     if earlier := await submissions.claim(id):
-        return await site.in_thread(_decrypted, earlier, cipher, now_seconds(visit))
+        return await site.in_thread(_reply_in, visit, key, earlier)
     try:
         reply = await view(visit)
     except GreenroomError as error:
@@ -47,37 +45,31 @@ async def _first_or_repeat(visit: Visit, view: Callable[[Visit], Awaitable[Reply
         await (submissions.release(id) if is_refusal else submissions.settle(id, UNKNOWN))
         raise
     try:
-        answer = await site.in_thread(_encrypted, reply, cipher, now_seconds(visit))
+        answer = await site.in_thread(_answer_of, visit, key, reply)
         await submissions.settle(id, answer)
     except GreenroomError as error:  # The work is done, and this reply is all that can say so.
         log.warning("The reply to a form was not stored: %s", error)
     return reply
 
 
-def _id_and_cipher(visit: Visit) -> tuple[str, Fernet]:
+def _id_and_key(visit: Visit) -> tuple[str, bytes]:
     scope = visit.exchange.scope
     form = msgpack.encode([scope["path"], scope["query_string"], [*visit.form.lists()]])
     id, key = (hmac.digest(purpose, form, "sha256") for purpose in (b"id", b"key"))
-    return id.hex(), Fernet(urlsafe_b64encode(key))
+    return id.hex(), key
 
 
-def _encrypted(reply: Reply, cipher: Fernet, now: int) -> str:
-    plain = msgpack.encode((reply.status, reply.headers, reply.body))
-    return cipher.encrypt_at_time(plain, now).decode()
+def _answer_of(visit: Visit, key: bytes, reply: Reply) -> str:
+    return encrypted(visit, key, msgpack.encode((reply.status, reply.headers, reply.body)))
 
 
-def _decrypted(answer: str, cipher: Fernet, now: int) -> Reply:
+def _reply_in(visit: Visit, key: bytes, answer: str) -> Reply:
     if answer == UNKNOWN:
         raise _outcome_unknown()
-    try:
-        return Reply(*msgpack.decode(cipher.decrypt_at_time(answer, REPLAY_SECONDS, now)))
-    except InvalidToken:
+    if (plain := decrypted(visit, key, answer)) is None:
         message = "This form was carried out earlier, so nothing was done this time."
-        raise GreenroomError("idempotency_conflict", message) from None
-
-
-def now_seconds(visit: Visit) -> int:
-    return visit.site.submissions.clock.now_ms() // 1000
+        raise GreenroomError("idempotency_conflict", message)
+    return Reply(*msgpack.decode(plain))
 
 
 def _outcome_unknown() -> GreenroomError:
