@@ -18,8 +18,9 @@ async def sealed(visit: Visit, secret: str) -> str:
 
 
 async def unsealed(visit: Visit) -> str | None:
-    text = visit.asked("sealed")
-    secret = text and await visit.site.in_thread(decrypted, visit, _key(visit), text)
+    if not (text := visit.asked("sealed")):
+        return None
+    secret = await visit.site.in_thread(decrypted, visit, _key(visit), text)
     return secret.decode() if secret else None
 
 
