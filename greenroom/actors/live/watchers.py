@@ -57,8 +57,7 @@ class Watchers:
         self._streams: dict[Stream, None] = {}
         # By visitor, which is a workspace with a person or an address. Backends never give way.
         self._streams_of: dict[Hashable, list[Stream]] = {}
-        self._calls_of: Counter[Hashable] = Counter()
-        self._calls_of_backends: Counter[str] = Counter()  # By workspace.
+        self._calls_of: Counter[Hashable] = Counter()  # By visitor, and for backends by workspace.
         self._calls = 0
         self._is_needed = trio.Event()
         self._is_open = True
@@ -80,11 +79,9 @@ class Watchers:
         stream = Stream(caller, calls, self._credentials.confirm)
         self._streams[stream] = None
         self._calls += len(calls)
+        self._calls_of[visitor or caller.workspace_id] += len(calls)
         if visitor:
             self._streams_of.setdefault(visitor, []).append(stream)
-            self._calls_of[visitor] += len(calls)
-        else:
-            self._calls_of_backends[caller.workspace_id] += len(calls)
         self._audience(caller.workspace_id, is_slow=False).add(stream)
         self._is_needed.set()
         try:
@@ -159,9 +156,8 @@ class Watchers:
         if self._calls + calls <= (most := limits.watched_calls_per_process):
             return
         full = f"{most} calls are being watched (the limit watched_calls_per_process)."
-        ((heaviest, held),) = self._calls_of.most_common(1) or [(None, 0)]
-        own = self._calls_of[visitor] if visitor else self._calls_of_backends[workspace_id]
-        if held <= own + calls:
+        heaviest = max(self._streams_of, key=self._calls_of.__getitem__, default=None)
+        if self._calls_of[heaviest] <= self._calls_of[visitor or workspace_id] + calls:
             raise overloaded(full)
         while self._calls + calls > most:
             newest = self._streams_of[heaviest][-1]
@@ -171,13 +167,14 @@ class Watchers:
     def _remove(self, stream: Stream, visitor: Hashable | None) -> None:
         del self._streams[stream]
         self._calls -= len(stream.calls)
+        holder = visitor or stream.caller.workspace_id
+        self._calls_of[holder] -= len(stream.calls)
+        if not self._calls_of[holder]:
+            del self._calls_of[holder]
         if visitor:
             self._streams_of[visitor].remove(stream)
-            self._calls_of[visitor] -= len(stream.calls)
             if not self._streams_of[visitor]:
-                del self._streams_of[visitor], self._calls_of[visitor]
-        else:
-            self._calls_of_backends -= Counter({stream.caller.workspace_id: len(stream.calls)})
+                del self._streams_of[visitor]
         for is_slow in (False, True):
             if audience := self._audiences.get((stream.caller.workspace_id, is_slow)):
                 audience.remove(stream)

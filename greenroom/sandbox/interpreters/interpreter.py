@@ -69,14 +69,14 @@ def open_interpreter(language: Language, stop: Watchdog, *, portable: bool) -> I
     for_any_processor = for_this_processor.with_suffix(".portable.zip")
     archive = for_any_processor if portable else for_this_processor
     if archive not in _opened:
-        _opened[archive] = _read_or_build(language, archive, for_any_processor, stop)
+        _opened[archive] = _read_or_build(language, archive, for_any_processor, portable, stop)
     return _opened[archive]
 
 
 def _read_or_build(
-    language: Language, archive: Path, for_any_processor: Path, stop: Watchdog
+    language: Language, archive: Path, for_any_processor: Path, portable: bool, stop: Watchdog
 ) -> Interpreter:
-    engine, portable = shared_engine(), archive == for_any_processor
+    engine = shared_engine()
     for kept in dict.fromkeys([archive, for_any_processor]):
         if found := cache.read(engine, kept):
             return Interpreter(engine, *found)
