@@ -16,7 +16,7 @@ VOLUME /data
 
 # Both steps fill caches in the user's home, so that a container compiles and downloads nothing.
 RUN greenroom prepare --portable
-RUN python -m greenroom.storage.knowledge.search.hub Xenova/all-MiniLM-L6-v2
+RUN hf download Xenova/all-MiniLM-L6-v2 tokenizer.json onnx/model_quantized.onnx
 
 ENV GREENROOM_BIND=0.0.0.0:8400
 EXPOSE 8400

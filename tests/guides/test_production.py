@@ -51,4 +51,5 @@ def test_the_container_files_set_only_variables_that_the_server_reads():
 
 def test_the_image_downloads_the_model_that_the_server_uses():
     [option] = (o for o in main.get_command(None, "serve").params if o.name == "embedding_model")
-    assert f"RUN python -m {hub.__name__} {option.default}\n" in (ROOT / "Dockerfile").read_text()
+    download = f"RUN hf download {option.default} {hub.TOKENIZER} {hub.WEIGHTS[0]}\n"
+    assert download in (ROOT / "Dockerfile").read_text()
