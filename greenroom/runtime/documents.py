@@ -24,6 +24,7 @@ JsonObject = dict[str, Any]
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_NUMERALS_AS_ZERO = bytes.maketrans(b"123456789.", b"0" * 10)
 # The fields of requests from which a number can reach an app's Decimal.
 _KEPT_AS_WRITTEN = {"arguments", "body", "calls", "data", "operations"}
 
@@ -127,6 +128,11 @@ def printable(text: str) -> str:
 
 def is_storable(text: str) -> bool:
     return not _UNSTORABLE.search(text)
+
+
+def has_many_digits(document: bytes) -> bool:
+    """A glance, which is true of any JSON that has a number with more than 15 digits."""
+    return b"0" * 16 in document.translate(_NUMERALS_AS_ZERO)
 
 
 def decode_clean(text: str, depth_limit: int) -> Any:

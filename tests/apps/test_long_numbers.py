@@ -13,7 +13,9 @@ import trio
 from greenroom import GreenroomError
 from greenroom.loading import FaultyFile, ReadOptions, check_stream
 from greenroom.testing import open_scratch
+from tests.support import guests
 from tests.support.apps import app_source, deploy_app
+from tests.support.checkouts import register
 from tests.support.commands import command
 from tests.support.console import console_of
 from tests.support.marks import sqlite_only
@@ -139,6 +141,22 @@ async def test_records_over_http(billing, api):
             assert f"lines[0].price: {number} {TOO_LONG}" in refusal.text
         assert (await write(f'{{"total": 0.1, "ratio": {TENTH}}}')).is_success
         assert '"ratio":0.1,' in (await api.get("/datastores/bills/records/a")).text
+
+
+@sqlite_only
+async def test_what_a_module_gets_and_writes(billing, api):
+    await register(billing, "plain", guests.echo())
+    body = '{"arguments": {"n": [1.00000000000000000001, 0.10000000000000001]}}'
+    answer = (await api.post("/tools/function__plain/call", content=body)).json()
+    assert '"n":[1,0.1]' in answer["text"]
+
+    for field in ("total", "ratio"):
+        put = f'{{"op": "put", "datastore": "bills", "key": "a", "data": {{"{field}": {TENTH}}}}}'
+        module = guests.printing(f'{{"result": {{}}, "operations": [{put}]}}'.encode())
+        await register(billing, field, module, writes=["bills"])
+    assert f"total: {TENTH} {TOO_LONG}" in (await billing.call("function__total", {})).text
+    await billing.call("function__ratio", {})
+    assert (await billing.records.get("bills", "a")).data == {"ratio": 0.1, "lines": []}
 
 
 @sqlite_only

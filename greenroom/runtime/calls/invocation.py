@@ -12,7 +12,15 @@ from typing_extensions import TypedDict
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.access.visibility import Visibility
 from greenroom.runtime.dates import day_at
-from greenroom.runtime.documents import JsonObject, decode, decode_clean, encode_sorted
+from greenroom.runtime.documents import (
+    JsonObject,
+    decode,
+    decode_as_written,
+    decode_canonical,
+    decode_clean,
+    encode_sorted,
+    has_many_digits,
+)
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
 from greenroom.runtime.errors import CallFailed, GreenroomError, Problem
@@ -159,7 +167,8 @@ class Invocation:
         return document
 
     def _checked_arguments(self, tx: Transaction) -> JsonObject:
-        plan, arguments, now = self._plan, decode(self.arguments), self._context.accepted_at
+        plan, now = self._plan, self._context.accepted_at
+        arguments = decode_canonical(self.arguments)
         if problem := tx.violation(plan.parameters, arguments):
             raise CallFailed(
                 "invalid_arguments",
@@ -197,6 +206,9 @@ def read_output(
     operations: list[Operation] = []
     approval = None
     if plan.function.uses_datastores:
+        # Only a module can print a number that no float holds, and it may be meant for a Decimal.
+        if plan.module.language == "wasm" and has_many_digits(output) and "operations" in document:
+            document["operations"] = decode_as_written(text)["operations"]
         try:
             shape = _APP_OUTPUT if plan.function.app else _TRANSACTION_OUTPUT
             envelope = validated(shape, document, limits)
