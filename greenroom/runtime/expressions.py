@@ -89,8 +89,8 @@ class Expression:
         self._strict, self._complete = strict, complete
         # Documents hold whole characters only, so half of one can come only from an escape here.
         self._has_escapes = "\\u" in source
-        self._walk = None if complete else _as_path(self._tree)
-        # Like `reads.cart.data.lines[*].sku`. Its search visits no value twice.
+        self._walk = None if complete or self._has_escapes else _as_path(self._tree)
+        # Like `reads.cart.data.lines[*].sku`, or a fixed text. Its search visits no value twice.
         self.is_path = self._walk is not None
 
     def search(self, document: dict[str, Any], zone: tzinfo) -> Any:
@@ -126,15 +126,21 @@ class Expression:
 
 def _as_path(node: _Node) -> Callable[[Any], Any] | None:
     """Most expressions only pick fields, which needs no interpreter and no count of steps."""
-    if node["type"] not in ("identity", "field", "subexpression", "projection"):
+    kind, children = node["type"], node["children"]
+    if kind == "literal" and isinstance(text := node["value"], str):
+        return lambda _: text
+    if kind not in ("identity", "field", "subexpression", "projection"):
         return None
-    parts = [part for child in node["children"] if (part := _as_path(child))]
-    if len(parts) < len(node["children"]):
+    parts = [part for child in children if (part := _as_path(child))]
+    if len(parts) < len(children):
         return None
-    name = node.get("value")
+    steps = children or [node]
+    names = [step["value"] for step in steps if step["type"] == "field"]
 
-    def field(value: Any) -> Any:
-        return value.get(name) if isinstance(value, dict) else None
+    def fields(value: Any) -> Any:
+        for name in names:
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
 
     def in_turn(value: Any) -> Any:
         for part in parts:
@@ -146,7 +152,9 @@ def _as_path(node: _Node) -> Callable[[Any], Any] | None:
             return None
         return [found for found in map(parts[1], items) if found is not None]
 
-    return {"field": field, "projection": of_each}.get(node["type"], in_turn)
+    if kind == "projection":
+        return of_each
+    return fields if len(names) == len(steps) else in_turn
 
 
 def explain_root(root: tuple[str, ...], readable: Readable) -> str:

@@ -55,7 +55,8 @@ def test_the_shortcut_accepts_only_what_fits():
 
 def test_a_path_gives_what_the_library_gives():
     random, found = Random(1), 0
-    for source in ("a", "a.b", "a.b.c", "a[*].b", "a.b[*].c", "a[*].b.c", "a[*]", "a[*].b[*].c"):
+    paths = ("a", "a.b", "a.b.c", "a[*].b", "a.b[*].c", "a[*].b.c", "a[*]", "a[*].b[*].c")
+    for source in (*paths, "'a'", "'a'.b", "'a'[*]"):
         ours, theirs = Expression(source), jmespath.compile(source)
         assert ours.is_path
         for _ in range(2000):

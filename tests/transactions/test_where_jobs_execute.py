@@ -132,7 +132,8 @@ async def test_a_large_stored_record_is_parsed_on_a_thread(
 
 
 @pytest.mark.parametrize(
-    "key, last", [("arguments.x", "loop"), ("join('', [arguments.x])", "thread")]
+    "key, last",
+    [("arguments.x", "loop"), ("'fixed'", "loop"), ("join('', [arguments.x])", "thread")],
 )
 async def test_a_key_that_is_computed_is_found_on_a_thread(sqlite_url, key, last):
     async with watched_shop(sqlite_url) as (shop, runs):
