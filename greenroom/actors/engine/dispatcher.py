@@ -167,20 +167,22 @@ class Dispatcher:
         found = await load_approvals(database, workspace_id, [binding.approval_id])
         return replace(answer_of(binding, next(iter(found), None)), idempotent_replay=True)
 
-    async def _call(self, job: CallJob) -> ToolCall | NotYet:
-        """A pure function's last run is kept, and serves the next call with the same arguments."""
-        call, caller = job.call, job.context.caller
-        function, invocation = call.function, call.invocation
-        apart = Address("function", caller.workspace_id, function.name)
-        if call.dry_run:
-            return await self._send(job, None, apart)
-        if job.debug or not function.is_pure:
-            return await self._send(job, self._group_of(job), apart)
+    def _call(self, job: CallJob) -> Awaitable[ToolCall | NotYet]:
+        function = job.call.function
+        if job.call.dry_run:
+            return self._send(job, None, "function", function.name)
+        if function.is_pure and not job.debug:
+            return self._call_pure(job)
+        return self.submit(job, function.name)
+
+    async def _call_pure(self, job: CallJob) -> ToolCall | NotYet:
+        """Its last run is kept, and serves the next call with the same arguments."""
+        caller, function, invocation = job.context.caller, job.call.function, job.call.invocation
         # An erasure in another process ends the person's credentials, and so their entries here.
         whose = (caller.workspace_id, caller.whose, caller.key_id, caller.issued_at_us)
         cache_key = (*whose, function.id, function.version, invocation.arguments)
         invocation.last = self._results.get(cache_key)
-        answer, run = await self._send(job, None, apart), invocation.last
+        answer, run = await self.submit(job, function.name), invocation.last
         is_new_success = isinstance(answer, ToolCall) and answer.runs and not answer.error_code
         if is_new_success and run and not run.used_world and _weight(run) < MIB:
             self._results[cache_key] = run
@@ -199,34 +201,33 @@ class Dispatcher:
             plan = await self._definitions.for_records(workspace_id, names)
             # A name that stands for nothing gets no actor of its own.
             group = self._groups.of(workspace_id, [n for n in names if plan.datastores[n]] or [""])
-            job = kind(context, plan, operations)
-            return await self._send(job, group, Address("batch", workspace_id, group))
+            return await self._send(kind(context, plan, operations), group, "batch", group)
 
         return await until_current(attempt)
 
-    async def submit(self, job: Job[A], function: str | None = None) -> A | NotYet:
+    def submit(self, job: Job[A], function: str | None = None) -> Awaitable[A | NotYet]:
         """It may come back as `OUTDATED`; see `until_current`.
 
         A job that may write no datastore, such as a hook's call or a workflow's cancel, names the
-        `function` whose actor then serves it.
+        `function` whose actor then serves it. So does an app's until a call of it has written.
         """
-        workspace_id, group = job.context.caller.workspace_id, self._group_of(job)
-        kind, name = ("function", function) if function else ("batch", group or "")
-        return await self._send(job, group, Address(kind, workspace_id, name))
-
-    def _group_of(self, job: Job[Any]) -> str | None:
-        """An app's function has no group until a call of it has written something."""
         written = job.plan.habits.written
-        return self._groups.join(job.context.caller.workspace_id, written) if written else None
+        group = self._groups.join(job.context.caller.workspace_id, written) if written else None
+        if function:
+            return self._send(job, group, "function", function)
+        assert group is not None
+        return self._send(job, group, "batch", group)
 
-    async def _send(self, job: Job[A], group: str | None, apart: Address) -> A | NotYet:
-        """To the committer of the group that it writes. Without one, or if slow, `apart`."""
-        job.programs = await self._programs.load(apart.workspace_id, job.plan.modules)
+    async def _send(self, job: Job[A], group: str | None, kind: str, name: str) -> A | NotYet:
+        """To the committer of the group that it writes. Without one, or if it is slow, to the
+        actor of this kind and name."""
+        workspace_id = job.context.caller.workspace_id
+        job.programs = await self._programs.load(workspace_id, job.plan.modules)
         outcome: A | NotYet = NotYet.TOO_SLOW
         if group is not None and not job.plan.is_slow:
-            outcome = await self._ask(Address("datastore", apart.workspace_id, group), job)
+            outcome = await self._ask(Address("datastore", workspace_id, group), job)
         if outcome is NotYet.TOO_SLOW:
-            outcome = await self._ask(apart, job)
+            outcome = await self._ask(Address(kind, workspace_id, name), job)
         if outcome is NotYet.OUTDATED:
             job.plan.is_outdated = True
         return outcome

@@ -7,21 +7,18 @@ dropped, and the request is written in their place.
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from greenroom.runtime.calls.approvals import Requests
-from greenroom.runtime.calls.call import Call
+from greenroom.runtime.calls.call import Applied, Call, Result
 from greenroom.runtime.calls.invocation import Output
-from greenroom.runtime.documents import JsonObject, as_text, encode
-from greenroom.runtime.effects.approvals import Asker, AskingTimer, Binding, StoredApproval
-from greenroom.runtime.engine.outcomes import NotYet
+from greenroom.runtime.documents import as_text, encode
+from greenroom.runtime.effects.approvals import Asker, AskingTimer, StoredApproval
+from greenroom.runtime.engine.outcomes import STARVED, NotYet
 from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.limits import Limits
-from greenroom.runtime.transactions.approval_answers import answer_of
 from greenroom.runtime.transactions.approval_rule import within_bound
 from greenroom.runtime.transactions.functions import Definition
-from greenroom.runtime.transactions.tools import ToolCall
 
 
 class Question(Struct, frozen=True):
@@ -71,7 +68,7 @@ def new_request(
     timer: AskingTimer | None = None,
     workflow_id: str | None = None,
 ) -> StoredApproval | CallFailed | NotYet:
-    """A failure if the call cannot ask. Nothing is stored until `record_request`."""
+    """A failure if the call cannot ask. Nothing is stored until `Call.record`."""
     function, caller = call.function, call.context.caller
     if not function.writes:
         problem = "requests for approval are kept with a datastore, and the app has none"
@@ -110,27 +107,22 @@ def new_request(
     )
 
 
-def request_of_run(
+def attempt_or_ask(
     tx: Transaction,
     call: Call,
-    output: Output,
     fingerprint: str,
     timer: AskingTimer | None = None,
     workflow_id: str | None = None,
-) -> StoredApproval | CallFailed | NotYet:
-    """`new_request` for a timer, step or hook whose function has called `require_approval`."""
-    question = question_of(call, output, tx.limits)
-    assert question
-    if isinstance(question, CallFailed):
-        return question
-    return new_request(tx, call, question, fingerprint, timer, workflow_id)
-
-
-def record_request(
-    tx: Transaction, call: Call, request: StoredApproval, occasion: JsonObject | None = None
-) -> ToolCall:
-    """`Call.record` for a call that is to wait. It drops the call's writes."""
-    text = answer_of(Binding.to(request), request).text
-    answer = call.record(tx, CallFailed("approval_required", text), occasion)
-    Requests(tx).add(request, call.cause.person)
-    return replace(answer, approval_id=request.id)
+) -> Result | NotYet:
+    """`Call.attempt` for a timer, step or hook, whose function may call `require_approval`."""
+    if not call.function.enabled:
+        return CallFailed("executor_failed", "The function is disabled.", "it is disabled")
+    result = call.attempt(tx)
+    if result is NotYet.OVERTIME and result in tx.job.setbacks and (timer or workflow_id):
+        # No caller is there to see an error, so this uses up an attempt like any failure.
+        return CallFailed("timeout", STARVED, "its reads changed during every run")
+    if not (isinstance(result, Applied) and result.output.approval):
+        return result
+    if isinstance(question := question_of(call, result.output, tx.limits), Question):
+        return new_request(tx, call, question, fingerprint, timer, workflow_id)
+    return question or result

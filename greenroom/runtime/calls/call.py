@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from greenroom.runtime.access.audit import (
     LateEntry,
@@ -20,12 +21,14 @@ from greenroom.runtime.calls.approvals import Requests
 from greenroom.runtime.calls.invocation import Invocation, Output
 from greenroom.runtime.calls.starting import Starting
 from greenroom.runtime.documents import JsonObject, as_text
+from greenroom.runtime.effects.approvals import Binding, StoredApproval
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import Transaction
 from greenroom.runtime.errors import CallFailed, FailureCode
 from greenroom.runtime.ids import new_id, secret_id
 from greenroom.runtime.operations.table import apply
 from greenroom.runtime.operations.writer import Cause, Reason, Refused, Writer
+from greenroom.runtime.transactions.approval_answers import answer_of
 from greenroom.runtime.transactions.journal import DOCUMENT_BYTES, JournalRow, as_storable
 from greenroom.runtime.transactions.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.tools import ToolCall, TransactionCall
@@ -45,6 +48,10 @@ class Applied(Struct, frozen=True):
     output: Output
     text: str  # For the answer.
     changes: Sequence[RecordChange] = ()
+
+
+# How a call has ended: with its operations, with a failure, or with a request for approval.
+Result = Applied | CallFailed | StoredApproval
 
 
 class Call:
@@ -133,13 +140,18 @@ class Call:
         return Applied(output, as_text(answer), writer.audited)
 
     def record(
-        self, tx: Transaction, result: Applied | CallFailed, occasion: JsonObject | None = None
+        self, tx: Transaction, result: Result, occasion: JsonObject | None = None
     ) -> ToolCall:
         """Makes the answer, with its audit, usage and journal rows. Unless the call is to take
         effect, all that the transaction has written so far is dropped first.
 
         `occasion` adds to the audit entry.
         """
+        if isinstance(result, StoredApproval):
+            waits = CallFailed("approval_required", answer_of(Binding.to(result), result).text)
+            answer = self.record(tx, waits, occasion)
+            Requests(tx).add(result, self.cause.person)
+            return replace(answer, approval_id=result.id)
         function, invocation = self.function, self.invocation
         failure = result if isinstance(result, CallFailed) else None
         if failure or self.dry_run:

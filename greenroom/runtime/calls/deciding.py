@@ -64,7 +64,6 @@ class ApproveJob(_EndingJob[Approved]):
 
     def execute(self, tx: Transaction) -> Approved | NotYet:
         call, requests = self.call, Requests(tx, by=self._owner)
-        call.invocation.used = None
         requests.require_decider()
         request = require_as_shown(requests.get(self._agreed.id), self._agreed.revision, tx.now)
         if request.timer and request.timer.place:

@@ -11,14 +11,11 @@ from msgspec import Struct
 from greenroom.runtime.access.audit import new_entry
 from greenroom.runtime.access.callers import Caller
 from greenroom.runtime.access.context import AnswerKey, CallContext, StoredAnswer
-from greenroom.runtime.calls.asking import record_request, request_of_run
-from greenroom.runtime.calls.call import Applied, Call
-from greenroom.runtime.documents import JsonObject
-from greenroom.runtime.effects.approvals import StoredApproval
+from greenroom.runtime.calls.asking import attempt_or_ask
+from greenroom.runtime.calls.call import Call
 from greenroom.runtime.engine.job import Job
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
-from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.ids import DAY_MS
 from greenroom.runtime.transactions.plans import Plan
 from greenroom.runtime.transactions.tools import ToolCall
@@ -68,15 +65,14 @@ class HookJob(Job[ToolCall | Repeat]):
     def execute(self, tx: Transaction) -> ToolCall | Repeat | NotYet:
         call, mark = self.call, self.context.answer_key
         assert mark
-        call.invocation.used = None
         seen: StoredAnswer | None = tx.get(mark)
         if seen and seen.expires_at > tx.now:
             return Repeat(seen.answer)
-        if tx.missing:
-            return NotYet.NEEDS_ROWS
+        # Two events with the same body are two requests, so the fingerprint is the call's own.
+        if isinstance(result := attempt_or_ask(tx, call, f"hook {call.id}"), NotYet):
+            return result
         occasion = {"hook": self._hook, "event_fingerprint": mark.key}
-        if isinstance(answer := self._answer(tx, occasion), NotYet):
-            return answer
+        answer = call.record(tx, result, occasion)
         if answer.error_code is None or answer.approval_id:
             tx.put(mark, StoredAnswer("", call.id, tx.now + tx.limits.event_days * DAY_MS))
         elif answer.error_code == "refused":  # The sender is told 200, so somebody must look.
@@ -84,18 +80,3 @@ class HookJob(Job[ToolCall | Repeat]):
             caller, request_id = self.context.caller, self.context.request_id
             tx.append(new_entry(caller, request_id, "hook.refused", detail))
         return answer
-
-    def _answer(self, tx: Transaction, occasion: JsonObject) -> ToolCall | NotYet:
-        call = self.call
-        if not call.function.enabled:
-            failure = CallFailed("executor_failed", "The function is disabled.", "it is disabled")
-            return call.record(tx, failure, occasion)
-        if isinstance(result := call.attempt(tx), NotYet):
-            return result
-        if isinstance(result, Applied) and result.output.approval:
-            # Two events with the same body are two requests, so its fingerprint is its own.
-            request = request_of_run(tx, call, result.output, f"hook {call.id}")
-            if isinstance(request, StoredApproval):
-                return record_request(tx, call, request, occasion)
-            return request if isinstance(request, NotYet) else call.record(tx, request, occasion)
-        return call.record(tx, result, occasion)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.calls.approvals import Requests, with_approvals
-from greenroom.runtime.calls.asking import Question, new_request, question_of, record_request
+from greenroom.runtime.calls.asking import Question, new_request, question_of
 from greenroom.runtime.calls.call import Applied, Call
 from greenroom.runtime.calls.idempotency import earlier_answer, keep_answer
 from greenroom.runtime.documents import as_text, decode
@@ -106,12 +106,12 @@ class CallJob(Job[ToolCall]):
         if call.function.app and (equal := self._equal_request(tx)):
             tx.discard()
             return self._joined(tx, equal)
-        request = new_request(tx, call, question, self._fingerprint())
+        if isinstance(request := new_request(tx, call, question, self._fingerprint()), NotYet):
+            return request
+        answer = call.record(tx, request)
         if isinstance(request, StoredApproval):
-            answer = record_request(tx, call, request)
             self._bind_key(tx, request)
-            return answer
-        return request if isinstance(request, NotYet) else call.record(tx, request)
+        return answer
 
     def _joined(self, tx: Transaction, request: StoredApproval) -> ToolCall:
         answer, invocation = answer_of(Binding.to(request), request), self.call.invocation

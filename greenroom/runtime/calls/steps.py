@@ -12,15 +12,15 @@ from msgspec import Raw
 
 from greenroom.runtime.access.context import CallContext
 from greenroom.runtime.calls.approvals import Requests, refusal_of
-from greenroom.runtime.calls.asking import record_request, request_of_run
-from greenroom.runtime.calls.call import Applied, Call
+from greenroom.runtime.calls.asking import attempt_or_ask
+from greenroom.runtime.calls.call import Call, Result
 from greenroom.runtime.calls.resuming import Resumer
 from greenroom.runtime.documents import canonical, encode
 from greenroom.runtime.effects.approvals import StoredApproval, timer_fingerprint
 from greenroom.runtime.effects.requests import Attempt
 from greenroom.runtime.effects.services import Service
 from greenroom.runtime.engine.job import Footprint, Job
-from greenroom.runtime.engine.outcomes import STARVED, NotYet
+from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
 from greenroom.runtime.errors import CallFailed
 from greenroom.runtime.keys import Key
@@ -226,40 +226,30 @@ class CallStep:
 
     def __call__(self, tx: Transaction, workflow: StoredWorkflow) -> StoredWorkflow | NotYet:
         call, now, step = self.call, tx.job.context.accepted_at, workflow.step
-        call.invocation.used = self.answer = None
+        self.answer = None
         if self._query and (matches := still_matches(tx, self._query, self._key)) is not True:
             return matches if isinstance(matches, NotYet) else workflow.past(self._key, now)
-        result = self._attempt(tx)
-        if isinstance(result, Applied) and result.output.approval:
-            fingerprint = timer_fingerprint(workflow.id)
-            result = request_of_run(tx, call, result.output, fingerprint, workflow_id=workflow.id)
-        if isinstance(result, NotYet):
+        if isinstance(result := self._attempt(tx, workflow.id), NotYet):
             return result
         tried = {
             "attempts": step.attempts + 1,
             "call_id": call.id,
             "current_key": self._key or None,
         }
-        workflow, occasion = workflow.with_step(now, **tried), {"workflow_id": workflow.id}
+        workflow = workflow.with_step(now, **tried)
+        self.answer = answer = call.record(tx, result, {"workflow_id": workflow.id})
         if isinstance(result, StoredApproval):
-            self.answer = record_request(tx, call, result, occasion)
             return workflow.with_step(result.expires_at, approval_id=result.id)
-        self.answer = answer = call.record(tx, result, occasion)
         if answer.outcome == "failed":
             record = f"At the record {self._key!r}. " if self._query else ""
             return workflow.after_failure(f"{answer.error_code}: {record}{answer.text}", now)
         return workflow.after_call(answer.refusal or answer.text, now)
 
-    def _attempt(self, tx: Transaction) -> Applied | StoredApproval | CallFailed | NotYet:
+    def _attempt(self, tx: Transaction, id: str) -> Result | NotYet:
         function, caller = self.call.function, self.call.context.caller
-        if not function.enabled:
-            return CallFailed("executor_failed", "The function is disabled.", "it is disabled")
         if not (
             function.internal or may_use_tool(caller, function.tool_name, writes=function.may_write)
         ):
             text = f"The key that started the workflow may not call {function.tool_name}."
             return CallFailed("denied_by_policy", text, "the key may not call it")
-        result = self.call.attempt(tx)
-        if result is NotYet.OVERTIME and tx.job.setbacks.count(NotYet.OVERTIME):
-            return CallFailed("timeout", STARVED, "its reads changed during every run")
-        return result
+        return attempt_or_ask(tx, self.call, timer_fingerprint(id), workflow_id=id)

@@ -9,10 +9,10 @@ A run that asks for approval leaves its schedule `waiting`, and such a one is ne
 from msgspec.structs import replace
 
 from greenroom.runtime.access.context import BEING_ERASED, CallContext, ErasureKey
-from greenroom.runtime.calls.asking import record_request, request_of_run
-from greenroom.runtime.calls.call import Applied, Call
+from greenroom.runtime.calls.asking import attempt_or_ask
+from greenroom.runtime.calls.call import Call, Result
 from greenroom.runtime.documents import canonical
-from greenroom.runtime.effects.approvals import AskingTimer, StoredApproval, timer_fingerprint
+from greenroom.runtime.effects.approvals import AskingTimer, timer_fingerprint
 from greenroom.runtime.effects.cron import next_tick
 from greenroom.runtime.effects.schedules import (
     CRONS,
@@ -23,7 +23,7 @@ from greenroom.runtime.effects.schedules import (
     tick_schedule,
 )
 from greenroom.runtime.engine.job import Job
-from greenroom.runtime.engine.outcomes import STARVED, NotYet
+from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
 from greenroom.runtime.errors import CallFailed, not_found
 from greenroom.runtime.operations.schedules import put_schedule
@@ -50,7 +50,6 @@ class TimerJob(Job[ToolCall]):
 
     def execute(self, tx: Transaction) -> ToolCall | NotYet:
         call, place, schedule = self.call, self.timer.place, self.claim(tx)
-        call.invocation.used = None
         call.cause = Cause(
             call.function,
             call.id,
@@ -61,20 +60,13 @@ class TimerJob(Job[ToolCall]):
         )
         successor = self._next_tick(tx.now) if self.timer.is_next_tick else None
         put_schedule(tx, place, successor)
-        if isinstance(result := self._attempt(tx), NotYet):
+        if isinstance(result := self._attempt(tx, schedule), NotYet):
             return result
-        occasion = {"schedule_id": schedule.id}
-        if isinstance(result, Applied) and result.output.approval:
-            if isinstance(request := self._request(tx, result, schedule), NotYet):
-                return request
-            if isinstance(request, StoredApproval):
-                answer = record_request(tx, call, request, occasion)
-                waiting = replace(schedule, revision=schedule.revision + 1, status="waiting")
-                put_schedule(tx, place, successor if place.datastore == CRONS else waiting)
-                return answer
-            result = request
-        answer = call.record(tx, result, occasion)
-        if answer.error_code == "refused":  # That is an answer, and no reason to try again.
+        answer = call.record(tx, result, {"schedule_id": schedule.id})
+        if answer.approval_id:
+            waiting = replace(schedule, revision=schedule.revision + 1, status="waiting")
+            put_schedule(tx, place, successor if place.datastore == CRONS else waiting)
+        elif answer.error_code == "refused":  # That is an answer, and no reason to try again.
             put_schedule(tx, place, successor)
         elif answer.error_code:  # All its writes have been dropped, the removal too.
             if self.timer.is_next_tick:  # It is tried again apart, and holds up no later tick.
@@ -99,24 +91,13 @@ class TimerJob(Job[ToolCall]):
             return replace(found, person=None, is_unlinked=True)
         return found
 
-    def _attempt(self, tx: Transaction) -> Applied | CallFailed | NotYet:
-        if not self.call.function.enabled:
-            return CallFailed("executor_failed", "The function is disabled.", "it is disabled")
+    def _attempt(self, tx: Transaction, schedule: StoredSchedule) -> Result | NotYet:
         if not self.call.function.internal:
             text = "The function's live version is not internal."
             return CallFailed("executor_failed", text, "its live version is not internal")
-        result = self.call.attempt(tx)
-        if result is NotYet.OVERTIME and self.has_overrun:
-            # No caller is there to see an error, so this uses up an attempt like any failure.
-            return CallFailed("timeout", STARVED, "its reads changed during every run")
-        return result
-
-    def _request(
-        self, tx: Transaction, applied: Applied, schedule: StoredSchedule
-    ) -> StoredApproval | CallFailed | NotYet:
         place = None if self.timer.place.datastore == CRONS else self.timer.place
         timer = AskingTimer(schedule.id, place, bool(schedule.person) or schedule.is_unlinked)
-        return request_of_run(tx, self.call, applied.output, timer_fingerprint(schedule.id), timer)
+        return attempt_or_ask(tx, self.call, timer_fingerprint(schedule.id), timer)
 
     def _next_tick(self, now: int) -> StoredSchedule | None:
         """It follows now, so all the ticks that were missed have become this one."""
