@@ -111,6 +111,20 @@ async def test_giving_up_does_not_withdraw_a_call(local_shop, gate):
     assert await keys_in(local_shop, "tally") == ["N-1"]
 
 
+async def test_a_call_whose_caller_gave_up_is_counted(sqlite_url, gate):
+    async with open_in(sqlite_url, threads=gate.threads, loop_seconds=0) as runtime:
+        await register_tally(shop := await runtime.workspace())
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(shop.call, "function__tally")
+            await gate.reached.wait()
+            nursery.cancel_scope.cancel()
+        gate.opened.set()
+        await shop.call("function__tally")
+        async with serving(runtime, metrics_key="m") as url, client(url, "m") as operator:
+            metrics = (await operator.get("/metrics")).text
+    assert 'greenroom_calls_total{outcome="succeeded"} 2.0' in metrics
+
+
 @pytest.mark.parametrize("cancelled", [False, True], ids=["orderly", "cancelled"])
 async def test_a_stop_answers_every_accepted_call(database_url, gate, cancelled):
     answers = []

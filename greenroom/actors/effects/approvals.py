@@ -5,7 +5,6 @@ expired before a commit has made it so: whoever finds one overdue ends it first.
 """
 
 import logging
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
@@ -46,7 +45,7 @@ class Approver:
     ) -> None:
         self._database = resources.database
         self._clock = resources.clock
-        self._resources, self._metrics = resources, resources.metrics
+        self._metrics = resources.metrics
         self._definitions = definitions
         self._dispatcher = dispatcher
         self._has_overdue = trio.Event()
@@ -70,7 +69,6 @@ class Approver:
     async def approve(
         self, owner: Caller, id: str, revision: int, reason: str | None
     ) -> StoredApproval:
-        started = time.perf_counter()
 
         async def attempt() -> Approved | NotYet:
             request = await self._as_shown(owner, id, revision)
@@ -82,10 +80,7 @@ class Approver:
                 plan.is_outdated = True
                 return NotYet.OUTDATED
             job = ApproveJob(self._context(owner), plan, request, reason)
-            outcome = await self._dispatcher.submit(job)
-            if isinstance(outcome, Approved) and outcome.answer:
-                self._resources.observe(job.call, outcome.answer, time.perf_counter() - started)
-            return outcome
+            return await self._dispatcher.submit(job)
 
         if (decided := (await until_current(attempt)).request).status == "pending":
             raise not_carried_out(decided)

@@ -1,7 +1,6 @@
 """Receiving a post to a hook. Its sender is a stranger until the signature has been checked."""
 
 import logging
-import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -125,7 +124,7 @@ class HookReceiver:
     async def _run(
         self, workspace_id: str, hook: Hook, event_id: bytes, event: bytes
     ) -> ToolCall | Repeat:
-        started, function = time.perf_counter(), hook.function
+        function = hook.function
         assert function
         runner = await runner_of(self._resources.database, workspace_id)
         context = context_of_event(runner, hook.name, event_id, self._resources.clock.now_us())
@@ -141,9 +140,7 @@ class HookReceiver:
             job = HookJob(
                 context, plan, hook.name, b"{%s:%s}" % (encode(app.hook.parameter), event)
             )
-            if isinstance(answer := await self._dispatcher.submit(job, function), ToolCall):
-                self._resources.observe(job.call, answer, time.perf_counter() - started)
-            return answer
+            return await self._dispatcher.submit(job, function)
 
         answer = await until_current(attempt)
         if isinstance(answer, ToolCall) and answer.error_code and not answer.approval_id:

@@ -41,7 +41,7 @@ class DueTimers:
         dispatcher: Dispatcher,
     ) -> None:
         self._database, self._clock = resources.database, resources.clock
-        self._resources, self._metrics = resources, resources.metrics
+        self._metrics = resources.metrics
         self._definitions = definitions
         self._programs = programs
         self._dispatcher = dispatcher
@@ -96,7 +96,6 @@ class DueTimers:
         return has_moved
 
     def _observe(self, job: TimerJob, answer: ToolCall) -> None:
-        self._resources.observe(job.call, answer, answer.duration_ms / 1000)
         outcome = "waiting" if answer.approval_id else answer.outcome
         self._metrics.timer_runs.labels(outcome).inc()
         name, schedule = job.call.function.name, job.timer.schedule

@@ -226,7 +226,7 @@ class DueWorkflows:
         outcomes = await posted.outcomes()
         for job, outcome in outcomes:
             if isinstance(outcome, Moved):
-                self._observe(job, outcome)
+                self._log_failure(job, outcome)
             elif isinstance(outcome, GreenroomError):
                 log.debug("A step of %r is still due: %s", job.expected.function, outcome)
         return [outcome for _, outcome in outcomes]
@@ -262,10 +262,8 @@ class DueWorkflows:
         while self._under_way:  # noqa: ASYNC110
             await trio.sleep(0.005)
 
-    def _observe(self, job: StepJob, moved: Moved) -> None:
-        step, (before, after) = job.take_step, moved
-        if isinstance(step, CallStep) and step.answer:
-            self._resources.observe(step.call, step.answer, step.answer.duration_ms / 1000)
+    def _log_failure(self, job: StepJob, moved: Moved) -> None:
+        before, after = moved
         code = after.failure and after.failure.error.partition(":")[0]
         if after.status == "failed":
             message = "The workflow %s of %r in %s has failed for good: %s."

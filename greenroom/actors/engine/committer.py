@@ -248,9 +248,7 @@ class Committer:
     def _answer(self, executed: Executed) -> None:
         commit = executed.commit
         self.policy.won(commit)
-        for listener in self._resources.on_commit:
-            listener(self._workspace_id, commit)
-        self._resources.metrics.wave_size.observe(len(executed.envelopes))
+        self._resources.committed(self._workspace_id, commit)
         for envelope in executed.envelopes:
             job: Job[Any] = envelope.message
             outcome = commit.outcomes[job]

@@ -1,6 +1,5 @@
 """Turns a request into a job, and sends it to its actor, again if its plan proves out of date."""
 
-import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from difflib import get_close_matches
 from functools import partial
@@ -111,19 +110,16 @@ class Dispatcher:
         confirm: Callable[[], Awaitable[None]] | None = None,
     ) -> ToolCall:
         """`confirm` is awaited each time that it has a plan, and may raise."""
-        started, resources = time.perf_counter(), self._resources
         runner = caller.for_person(person) if (person := request.get("subject")) else caller
-        context = CallContext(runner, request.get("idempotency_key"), resources.clock.now_us())
+        now_us = self._resources.clock.now_us()
+        context = CallContext(runner, request.get("idempotency_key"), now_us)
         arguments = canonical_arguments(request)
 
         async def attempt() -> ToolCall | NotYet:
             plan = await self._plan_call(caller, request)
             if confirm:
                 await confirm()
-            job = CallJob(context, plan, arguments, request)
-            if not isinstance(answer := await self._call(job), NotYet):
-                resources.observe(job.call, answer, time.perf_counter() - started)
-            return answer
+            return await self._call(CallJob(context, plan, arguments, request))
 
         try:
             return await until_current(attempt)

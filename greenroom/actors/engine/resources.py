@@ -34,7 +34,13 @@ class WaveResources:
         default_factory=lambda: SlotsByKey(1, "a datastore", patience=PATIENCE_SECONDS)
     )
 
-    def observe(self, call: Call, answer: ToolCall, seconds: float) -> None:
-        self.metrics.observe(call.function.name, answer, seconds)
-        if self.on_call:
-            self.on_call(call, answer)
+    def committed(self, workspace_id: str, commit: Commit) -> None:
+        self.metrics.wave_size.observe(len(commit.outcomes))
+        for listener in self.on_commit:
+            listener(workspace_id, commit)
+        now_us = self.clock.now_us()
+        for call, answer in commit.announced:
+            seconds = max(now_us - call.context.accepted_at_us, 0) / 1e6
+            self.metrics.observe(call.function.name, answer, seconds)
+            if self.on_call:
+                self.on_call(call, answer)

@@ -192,7 +192,7 @@ class Call:
         more: JsonObject,
         changes: Sequence[RecordChange] = (),
     ) -> None:
-        """Every answer leaves an audit entry and a usage row, also one that needed no run."""
+        """Every answer is audited, and counted in usage and metrics, also if it needed no run."""
         caller = self.context.caller
         detail = {
             "name": self.function.name,
@@ -213,6 +213,7 @@ class Call:
         if not entry.id.startswith(half_minute_of(answer.id)):
             tx.append(LateEntry(caller.workspace_id, answer.id, entry.id))
         tx.append(new_usage(caller, "tool_invocation", answer.name))
+        tx.announced.append((self, answer))
 
     def _uses_all_written(self, tx: Transaction, output: Output) -> bool:
         plan = self._plan

@@ -31,7 +31,6 @@ from greenroom.runtime.queries.query import Query
 from greenroom.runtime.records import SHARED, RecordKey
 from greenroom.runtime.transactions.functions import may_use_tool
 from greenroom.runtime.transactions.plans import FunctionPlan, Plan
-from greenroom.runtime.transactions.tools import ToolCall
 from greenroom.runtime.workflows.attempts import (
     INTERRUPTED,
     after_attempt,
@@ -215,7 +214,6 @@ class CallStep:
             workflow.chain + 1,
             workflow_id=workflow.id,
         )
-        self.answer: ToolCall | None = None  # Of its latest execution, if that made the call.
         self._places: Sequence[Key] = (
             [RecordKey(self._query.datastore, SHARED, self._key)] if self._query else []
         )
@@ -226,7 +224,6 @@ class CallStep:
 
     def __call__(self, tx: Transaction, workflow: StoredWorkflow) -> StoredWorkflow | NotYet:
         call, now, step = self.call, tx.job.context.accepted_at, workflow.step
-        self.answer = None
         if self._query and (matches := still_matches(tx, self._query, self._key)) is not True:
             return matches if isinstance(matches, NotYet) else workflow.past(self._key, now)
         if isinstance(result := self._attempt(tx, workflow.id), NotYet):
@@ -237,7 +234,7 @@ class CallStep:
             "current_key": self._key or None,
         }
         workflow = workflow.with_step(now, **tried)
-        self.answer = answer = call.record(tx, result, {"workflow_id": workflow.id})
+        answer = call.record(tx, result, {"workflow_id": workflow.id})
         if isinstance(result, StoredApproval):
             return workflow.with_step(result.expires_at, approval_id=result.id)
         if answer.outcome == "failed":

@@ -29,6 +29,7 @@ class Commit:
     appended: Sequence[object]  # Rows that no job reads, such as audit entries.
     written: Set[str]  # The names of the written datastores.
     outcomes: Mapping[Job[Any], object]  # In the order in which the jobs take effect.
+    announced: Sequence[Any]  # See `Transaction.announced`.
 
     def footprint(self) -> Footprint:
         if self.written:

@@ -109,6 +109,7 @@ class Transaction(Struct, eq=False):
     writes: Values = {}
     appended: list[object] = []
     appended_bytes: int = 0
+    announced: list[object] = []  # What this process is to be told once the job has committed.
     entries: EntryChanges | None = None
     # Whom the shared records name that it has met, and whether it has written any of theirs. None
     # if no datastore of its plan has a `person`.

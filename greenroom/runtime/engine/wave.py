@@ -121,6 +121,7 @@ class Wave:
         self._current: set[Plan] = set()  # Those whose definitions agree with what is stored.
         self._reads: Values = {}
         self._appended: list[object] = []
+        self._announced: list[object] = []
         self._entries = EntryChanges()
         self._outcomes: dict[Job[Any], object] = {}
         self.usage.seconds = self.usage.waited_seconds = 0
@@ -198,6 +199,7 @@ class Wave:
             if not isinstance(outcome, (NotYet, GreenroomError)):
                 self._view.add_writes(tx.writes)
                 self._appended += tx.appended
+                self._announced += tx.announced
                 usage.appended_bytes += tx.appended_bytes
                 if tx.entries:
                     self._entries.extend(tx.entries)
@@ -277,7 +279,9 @@ class Wave:
             checks = reads | {RevisionKey(name): known[name] for name in known if name in used}
         appended = [*self._appended, self._entries] if self._entries.has_records else self._appended
         searched = set(view.searches.revisions)
-        return Commit(checks, unverified, searched, writes, appended, written, self._outcomes)
+        return Commit(
+            checks, unverified, searched, writes, appended, written, self._outcomes, self._announced
+        )
 
     def cache_after(self, commit: Commit) -> RecordCache:
         """For the next wave. It is true only if the commit's verdict is `CLEAN`."""
