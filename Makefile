@@ -20,7 +20,7 @@ help:
 	@echo "make interpreters compare two builds, try libraries, run CPython's tests (CPYTHON=python3.13)"
 	@echo "make simulate     run 10,000 seeds of the simulation (FIRST=0 SEEDS=10000)"
 	@echo "make crash        kill real servers under load, on each database (KILLS=50)"
-	@echo "make bench        race the checkout against its peers and the last release; needs PostgreSQL"
+	@echo "make bench        race the checkout against its peers and a release; needs PostgreSQL"
 	@echo "make variations   the checkout under other conditions; needs PostgreSQL, PgBouncer and wrk"
 	@echo "make languages    measure Python and TypeScript against Rust; needs PostgreSQL"
 	@echo "make apps         measure apps against declared reads, and as they grow; needs PostgreSQL"

@@ -1,4 +1,4 @@
-"""The checkout's targets, against hand-written peers and the last release. For Linux.
+"""The checkout's targets, against hand-written peers and a release. For Linux.
 
 make bench                         all of them, in about eight minutes
 make bench ONLY="postgres http"    some of them
@@ -14,12 +14,13 @@ from functools import partial
 
 import contenders as run
 import trio
-from release import LAST_RELEASE, TODAY, released
+from release import TODAY, released
 from rig import Cluster, medians, show_ratio
 
 from greenroom.cli.collector import tune_collector
 
-TREES = ("Greenroom", f"Release {LAST_RELEASE}")
+RELEASE = "0.2.0"  # The targets are multiples of its figures.
+TREES = ("Greenroom", f"Release {RELEASE}")
 
 
 class Bench:
@@ -114,7 +115,7 @@ if __name__ == "__main__":
     if options.checkouts <= 0 or options.checkouts % 64:
         parser.error("--checkouts must be a multiple of 64, to be shared among pgbench's clients")
     tune_collector()  # As `greenroom serve` does.
-    with Cluster() as cluster, released() as release:
+    with Cluster() as cluster, released(RELEASE) as release:
         for tree in (TODAY, release):  # A server that had to compile would hold more memory.
             compileall.compile_dir(tree.root / "greenroom", quiet=2)
         for name in options.only or BENCHMARKS:

@@ -45,7 +45,7 @@ TODAY = Tree(HERE.parent)
 
 
 @contextmanager
-def released():
-    """The last release's tree, from this repository's history, in a temporary folder."""
-    with trees.released(trees.COMMITS[LAST_RELEASE]) as settings:
+def released(version=LAST_RELEASE):
+    """A release's tree, from this repository's history, in a temporary folder."""
+    with trees.released(trees.COMMITS[version]) as settings:
         yield Tree(settings["cwd"])

@@ -12,6 +12,7 @@ import trio
 
 from greenroom.storage.engine.opening import StorageEnvironment
 from greenroom.storage.engine.sqlite import SqliteSettings
+from greenroom.storage.engine.statements import SCHEMA_VERSION
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.marks import unavailable
 from tests.support.releases.trees import COMMITS, released
@@ -71,6 +72,8 @@ async def test_on_sqlite_a_frozen_server_means_a_503_and_reads_go_on(sqlite_url)
 def release(request):
     try:
         with released(COMMITS[request.param]) as tree:
+            if len([*tree["cwd"].glob("greenroom/storage/migrations/*")]) == SCHEMA_VERSION:
+                pytest.skip("no migration has come since this release")
             yield tree
     except LookupError as error:
         unavailable(str(error))

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
-# The oldest first. The benchmarks compare with the last.
-COMMITS = {"0.1.0": "79088d0", "0.2.0": "f83ee52"}
+# The oldest first. Benchmarks compare with the last, unless their targets name another.
+COMMITS = {"0.1.0": "79088d0", "0.2.0": "f83ee52", "0.3.0": "0673038"}
 
 
 def settings_for(root):
