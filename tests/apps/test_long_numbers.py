@@ -12,6 +12,7 @@ import trio
 
 from greenroom import GreenroomError
 from greenroom.loading import FaultyFile, ReadOptions, check_stream
+from greenroom.runtime.ids import now_ms
 from greenroom.testing import open_scratch
 from tests.support import guests
 from tests.support.apps import app_source, deploy_app
@@ -230,6 +231,24 @@ async def test_a_hook():
             await scratch.hook("payments", b'{"id": "1", "total": %s}' % TENTH.encode())
         await scratch.hook("payments", b'{"id": "2", "ratio": %s}' % TENTH.encode())
         assert (await scratch.records("bills"))["paid"]["ratio"] == 0.1
+
+
+async def test_a_timer_that_a_module_sets():
+    charge = "@app.mutation(internal=True)\ndef charge(tx: Tx, bill: Bill) -> None: ..."
+    timer = {"op": "schedule", "datastore": "bills", "key": "a", "function": "charge"}
+    output = json.dumps(
+        {"result": {}, "operations": [timer | {"at": now_ms(), "arguments": "BILL"}]}
+    )
+    module = guests.printing(output.replace('"BILL"', bill(TENTH)).encode())
+    async with open_scratch() as scratch:
+        await deploy_app(shop := scratch.admin, APP + charge)
+        await register(
+            shop, "plan", module, writes=["bills"], schedules=["charge"], runs_as="backend"
+        )
+        assert (planned := await shop.call("function__plan", {})).error_code is None, planned.text
+        await scratch.advance(1)
+        (timer,) = (await shop.schedules.list()).data
+        assert TOO_LONG in str(timer)
 
 
 async def test_a_model_whose_provider_sends_arguments_as_objects(sqlite_url):

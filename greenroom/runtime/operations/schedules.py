@@ -1,5 +1,6 @@
 """The operations `schedule` and `unschedule`. A timer commits or vanishes with its job's writes."""
 
+from greenroom.runtime.documents import encode_as_written, raw_members
 from greenroom.runtime.effects.schedules import (
     AT_ONCE_MS,
     REST_MS,
@@ -29,7 +30,7 @@ def schedule(writer: Writer, operation: SetSchedule) -> OperationResult:
         rule = f"its key has a timer of another function than {target.name!r}"
         cure = "Give each function's timers keys of their own, or unschedule that one first."
         raise writer.refusal("invalid", Problem(f"{rule}. {cure}", rule))
-    arguments = writer.encoded(operation.get("arguments") or {})
+    arguments = writer.encoded(raw_members(encode_as_written(operation.get("arguments") or {})))
     now = tx.job.context.accepted_at
     at = operation.get("at") or now + (operation.get("after_ms") or 0)
     chain = cause.chain if at < now + AT_ONCE_MS else 0
