@@ -30,6 +30,9 @@ _CHARACTERS_PER_STEP = 16
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _ORDERING_FUNCTIONS = {"max", "min", "sort", "max_by", "min_by", "sort_by"}
 _NUMBER_AS_TEXT = re.compile(r"[+-]?[.,]?\d[\d.,_]*+(e[+-]?\d+)?", re.IGNORECASE)  # Or 1,000.00.
+# Such as "€1000", "US$ 1 000" or "1000 kr". Letters need a space, so that "B2" stays a plain text.
+_UNIT = r"(?:[A-Z]{0,2}[$¢-¥\u20a0-\u20cf%]|(?<!\S)[^\W\d]{1,3}\.?(?!\S))"
+_AMOUNT_AS_TEXT = re.compile(rf"[+-]?(?:{_UNIT}\s?)?[+-]?[.,]?\d[\d.,_'’\s]*+{_UNIT}?")
 
 # The names in a document, each with the names in it, or None where any will do.
 Readable = Mapping[str, Collection[str] | None]
@@ -332,6 +335,8 @@ class _Search(TreeInterpreter):
                 self._spend(_breadth(value))
                 if _NUMBER_AS_TEXT.fullmatch(value.strip()):
                     raise ValueError("it compares a text that is a number, which needs to_number()")
+                if self._complete and _AMOUNT_AS_TEXT.fullmatch(value.strip()):
+                    raise ValueError("it compares a text that is an amount")
 
     def _copied(self, value: Any) -> Any:
         parts = [value]
