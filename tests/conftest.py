@@ -14,11 +14,13 @@ from tests.support.databases import FSYNC, new_schema
 from tests.support.marks import unavailable
 from tests.support.pooler import PGBOUNCER, behind_pgbouncer
 from tests.support.postgres_cluster import Cluster, find_binaries
+from tests.support.schemas import MigratedSchema
 from tests.support.seams import Gate, SetClock, offering_kept_loads, open_in
 from tests.support.servers import client, serving
 
 # These take the longest. They start first, so that no worker is left to finish one alone.
 LONG = ("test_simulation.py", "test_crashes.py", "test_failover.py", "test_silence.py")
+STORAGE = Path(__file__).with_name("storage")
 
 
 def pytest_collection_modifyitems(items):
@@ -64,9 +66,18 @@ def postgres_server():
         yield cluster.url
 
 
+@pytest.fixture(scope="session")
+def migrated_schema(postgres_server):
+    schema = MigratedSchema(postgres_server)
+    yield schema
+    schema.drop()
+
+
 @pytest.fixture
-def postgres_url(postgres_server):
-    with new_schema(postgres_server) as url:
+def postgres_url(request, postgres_server, migrated_schema):
+    """A schema with no data. For a test of storage that opens it itself, it has no tables."""
+    is_new = request.path.is_relative_to(STORAGE) and "runtime" not in request.fixturenames
+    with new_schema(postgres_server) if is_new else migrated_schema.lent() as url:
         yield url
 
 

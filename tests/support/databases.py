@@ -22,7 +22,7 @@ def sql(url, statement):
         ):
             return connection.execute(statement).fetchall()
 
-    return [tuple(row) for row in _on_postgres(url, asyncpg.Connection.fetch, statement)]
+    return [tuple(row) for row in on_postgres(url, asyncpg.Connection.fetch, statement)]
 
 
 def tables_of(url):
@@ -35,14 +35,16 @@ def tables_of(url):
 
 
 def script(postgres_url, statements):
-    _on_postgres(postgres_url, asyncpg.Connection.execute, statements)
+    on_postgres(postgres_url, asyncpg.Connection.execute, statements)
 
 
-def _on_postgres(url, method, text):
+def on_postgres(url, use, *arguments):
+    """Gives what `await use(connection, *arguments)` does, with a new connection of asyncpg."""
+
     async def ask():
         connection = await asyncpg.connect(url.replace("pgbouncer=true&", ""))
         try:
-            return await method(connection, text)
+            return await use(connection, *arguments)
         finally:
             await connection.close()
 
@@ -55,5 +57,9 @@ def new_schema(postgres_server):
     """A schema of its own is as empty as a database, and much quicker to make."""
     schema = f"test_{secrets.token_hex(6)}"
     sql(postgres_server, f"CREATE SCHEMA {schema}")
-    yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
+    yield url_of_schema(postgres_server, schema)
     sql(postgres_server, f"DROP SCHEMA {schema} CASCADE")
+
+
+def url_of_schema(postgres_server, schema):
+    return f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
