@@ -8,6 +8,7 @@ import pytest
 from greenroom.testing import open_scratch
 from tests.support.dev import dev_process
 from tests.support.manual import ROOT, blocks, printed, write_examples
+from tests.support.typing_checks import assert_well_typed
 
 PAGE = ROOT / "docs" / "reference" / "apps.md"
 
@@ -46,13 +47,13 @@ async def test_the_app_on_the_page_of_languages_works(tmp_path):
         )
 
 
-async def test_its_files_are_well_typed(shop):
+def test_its_files_are_well_typed(shop):
     """The payment guide's app is checked here too, since each run of mypy takes seconds."""
     (other := shop / "other").mkdir()
     (write_examples(ROOT / "docs" / "guides" / "take-a-payment.md", other) / "app.py").rename(
         shop / "booking.py"
     )
-    await printed(shop, "mypy", "--strict", "app.py", "test_app.py", "visit.py", "booking.py")
+    assert_well_typed(shop, "app.py", "test_app.py", "visit.py", "booking.py")
 
 
 async def test_the_functions_that_the_page_never_calls(shop):

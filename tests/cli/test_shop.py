@@ -17,6 +17,7 @@ from tests.support.guests import EXAMPLES
 from tests.support.pages import browsing
 from tests.support.postgres_cluster import free_port
 from tests.support.servers import GREENROOM
+from tests.support.typing_checks import assert_well_typed
 
 
 def test_its_own_tests_pass(tmp_path):
@@ -28,11 +29,8 @@ def test_its_own_tests_pass(tmp_path):
 
 
 def test_it_is_well_typed(tmp_path):
-    command = [sys.executable, "-m", "mypy", "--strict", EXAMPLES / "shop" / "app.py"]
-    command += [EXAMPLES / "shop" / name for name in ("provider.py", "visit.py", "tests")]
-    variables = os.environ | {"MYPYPATH": str(EXAMPLES.parent)}
-    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    names = "app.py", "provider.py", "visit.py", "tests"
+    assert_well_typed(tmp_path, *(EXAMPLES / "shop" / name for name in names))
 
 
 async def test_a_payment_a_mail_a_refund_by_an_assistant_a_recall_and_the_storefront(tmp_path):

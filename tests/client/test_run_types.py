@@ -1,7 +1,6 @@
 """A type checker knows what `run`, `start` and `watch` give, on each kind of client."""
 
-import subprocess
-import sys
+from tests.support.typing_checks import assert_well_typed
 
 PROGRAM = """
 from typing import assert_type
@@ -41,6 +40,4 @@ async def awaiting(shop: greenroom.AsyncClient, handle: greenroom.Handle) -> Non
 
 def test_run_has_the_type_of_the_functions_result(tmp_path):
     (program := tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "-m", "mypy", "--strict", program]
-    checked = subprocess.run(command, capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert_well_typed(tmp_path, program)
