@@ -50,9 +50,11 @@ from greenroom.cli.options import (
 )
 def serve(bind: str, workers: int, open_signup: bool, **settings: Any) -> None:
     """Migrate the database and serve the API."""
+    from greenroom.actors.environment import Environment
     from greenroom.cli.serving import run_server
 
-    run_server(bind, workers, open_signup, settings)
+    environment = click.get_current_context().ensure_object(Environment)
+    run_server(bind, workers, open_signup, settings, environment)
 
 
 @click.command()

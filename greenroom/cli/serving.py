@@ -18,7 +18,8 @@ import msgspec
 import trio
 from prometheus_client.multiprocess import mark_process_dead
 
-from greenroom.actors.runtime import Runtime, open_runtime, release_readers
+from greenroom.actors.environment import Environment
+from greenroom.actors.runtime import Opener, Runtime, open_runtime, release_readers
 from greenroom.actors.supervisor import supervised
 from greenroom.cli.collector import tune_collector
 from greenroom.cli.logs import json_logs
@@ -43,7 +44,9 @@ class Settings(msgspec.Struct):
     runtime: dict[str, Any]  # The arguments of `open_runtime`.
 
 
-def run_server(bind: str, workers: int, open_signup: bool, options: dict[str, Any]) -> None:
+def run_server(
+    bind: str, workers: int, open_signup: bool, options: dict[str, Any], environment: Environment
+) -> None:
     proxies = trusted_networks(options.pop("trusted_proxy"))
     with listen(bind) as listening:
         is_local = is_loopback(listening.getsockname()[0])
@@ -56,13 +59,13 @@ def run_server(bind: str, workers: int, open_signup: bool, options: dict[str, An
         )
         with json_logs(settings.log_level):
             if workers == 1:
-                trio.run(_serve_alone, settings, listening)
+                trio.run(_serve_alone, settings, listening, Opener(environment))
             else:
                 trio.run(_keep_workers, settings, listening, workers)
 
 
-async def _serve_alone(settings: Settings, listening: socket.socket) -> None:
-    async with stopped_by(a_signal) as stop, open_runtime(**settings.runtime) as runtime:
+async def _serve_alone(settings: Settings, listening: socket.socket, opener: Opener) -> None:
+    async with stopped_by(a_signal) as stop, opener.open_runtime(**settings.runtime) as runtime:
         await _greet(runtime, settings, listening)
         await _serve(runtime, settings, listening, stop)
 

@@ -1,7 +1,6 @@
 """No call sees half of a deploy, and a deploy that dies leaves the old project or the new."""
 
 import signal
-import sys
 from itertools import count
 
 import pytest
@@ -12,6 +11,7 @@ from greenroom.runtime.errors import unavailable
 from tests.support.checkouts import together
 from tests.support.databases import sql
 from tests.support.deployments import SETTINGS, function, release
+from tests.support.processes import run_module
 from tests.support.queries import keys_of, store
 from tests.support.seams import open_in, storage_that
 
@@ -123,9 +123,8 @@ async def test_a_kill_leaves_the_old_or_the_new(database_url, is_indexed, step, 
     number = 2 if is_indexed else 1
     async with open_in(database_url, settings=SETTINGS) as runtime:
         shop = await first_release(runtime)
-        dying = [sys.executable, "-m", "tests.support.deployments", database_url]
-        died = await trio.run_process([*dying, str(number), step, str(nth)], check=False)
-        assert died.returncode == -signal.SIGKILL
+        died = await run_module("tests.support.deployments", database_url, number, step, nth)
+        assert died.returncode == -signal.SIGKILL, died.stderr
         assert await release_of(shop) == left
         await shop.records.put("stock", "a", {"f0": 99, "f1": 99})  # Behind where the build is.
         await shop.deployments.apply(**release(number))

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 
@@ -19,10 +17,11 @@ from tests.support.apps import app_source
 from tests.support.databases import sql
 from tests.support.dying_migration import STAGES
 from tests.support.histories.remote import RemoteDoor
+from tests.support.processes import end_process, start_module
 from tests.support.queries import store
 from tests.support.record_sets import leftovers, live_sets, wrong_entries
 from tests.support.seams import open_in
-from tests.support.servers import client, end_process
+from tests.support.servers import client
 
 EARLIER = PAGE_ROWS + 20  # Orders. They take two pages.
 MUGS, BUYERS = 100_000, 4
@@ -63,8 +62,7 @@ NEW = app_source(APP.format(field="cents", price=800) + MIGRATION)
 
 @asynccontextmanager
 async def dying_server(database_url, stage, key):
-    command = [sys.executable, "-m", "tests.support.dying_migration", database_url, stage]
-    process = await trio.lowlevel.open_process(command, stdout=subprocess.PIPE)
+    process = await start_module("tests.support.dying_migration", database_url, stage)
     try:
         async with client((await process.stdout.receive_some()).decode().strip(), key) as http:
             with trio.fail_after(60):

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 from random import Random
 
 import pytest
@@ -12,6 +11,7 @@ from greenroom.actors.housekeeping import SweepTuning
 from tests.support.checkouts import until
 from tests.support.databases import sql
 from tests.support.furnishing import load, written
+from tests.support.processes import run_module
 from tests.support.queries import keys_of, put, store, stored_entries, until_ready
 from tests.support.query_model import INDEXES, random_data
 from tests.support.refusals import refused
@@ -93,14 +93,8 @@ async def test_an_index_built_during_writes_and_a_kill_equals_one_built_at_rest(
     async with open_in(database_url, sweep=idle) as runtime, trio.open_nursery() as nursery:
         shop, stop = await runtime.workspace(), trio.Event()
         nursery.start_soon(write, shop, stop)
-        command = [
-            sys.executable,
-            "-m",
-            "tests.queries.dying_builder",
-            database_url,
-            json.dumps(indexes),
-        ]
-        assert (await trio.run_process(command, check=False)).returncode == -signal.SIGKILL
+        died = await run_module("tests.queries.dying_builder", database_url, json.dumps(indexes))
+        assert died.returncode == -signal.SIGKILL, died.stderr
         assert [(state, bool(after)) for state, after in reached()] == [("building", True)] * 2
         assert not (await shop.datastores.get("d")).indexes_ready
         # As if its lease had run out. In a thread, since the writer may hold SQLite's lock.

@@ -2,10 +2,7 @@
 
 import json
 import signal
-import subprocess
-import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import pytest
 import trio
@@ -15,18 +12,16 @@ from greenroom.storage.engine.sqlite import SqliteSettings
 from greenroom.storage.engine.statements import SCHEMA_VERSION
 from tests.support.checkouts import keys_in, register_tally, together
 from tests.support.marks import unavailable
+from tests.support.processes import start_module
 from tests.support.releases.trees import COMMITS, released
 from tests.support.seams import open_in
 from tests.support.servers import client, run_command, server_process
-
-ROOT = Path(__file__).parents[2]
 
 
 @asynccontextmanager
 async def frozen_server(url):
     """Yields a function that thaws it, and gives what came of its call."""
-    command = [sys.executable, "-m", "tests.support.frozen_server", url]
-    process = await trio.lowlevel.open_process(command, cwd=ROOT, stdout=subprocess.PIPE)
+    process = await start_module("tests.support.frozen_server", url)
 
     async def thaw():
         process.send_signal(signal.SIGCONT)

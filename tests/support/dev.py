@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from tests.support.servers import GREENROOM, end_process
+from tests.support.processes import end_process, start_module
 
 PATIENCE_SECONDS = 150  # The first deploy on a machine prepares an interpreter.
 
@@ -30,11 +30,11 @@ class Dev:
 
 
 @asynccontextmanager
-async def dev_process(folder, *flags, **settings):
+async def dev_process(folder, *flags, env=None):
     """It has greeted. By default it takes a free port."""
-    command = [*GREENROOM, "dev", "--embedding-model", "none", *(flags or ["--bind=127.0.0.1:0"])]
-    process = await trio.lowlevel.open_process(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **settings
+    arguments = ["dev", "--embedding-model", "none", *(flags or ["--bind=127.0.0.1:0"])]
+    process = await start_module(
+        "greenroom", *arguments, stderr=subprocess.STDOUT, cwd=folder, env=env
     )
     try:
         dev = Dev(process)

@@ -16,10 +16,10 @@ from greenroom.http.server import listen, serve, url_of
 from greenroom.http.tuning import HttpTuning
 from greenroom.storage.engine.waiting import background
 from tests.support.databases import FSYNC
+from tests.support.processes import ForkedProcess, end_process, run_module, start_module
 from tests.support.seams import code_cache
 
 GREENROOM = [sys.executable, "-m", "greenroom"]
-_CACHED = [sys.executable, "-P", Path(__file__).with_name("cached_serve.py")]
 
 
 def client(url, key=None, **settings):
@@ -53,7 +53,12 @@ async def serving_app(app):
 
 
 async def run_command(*arguments, **settings):
-    """Runs `greenroom` to its end. The result's stdout and stderr are text."""
+    """Runs `greenroom` to its end. The result's stdout and stderr are text.
+
+    With `settings`, which are those of `trio.run_process`, it starts in a new interpreter.
+    """
+    if not settings:
+        return await run_module("greenroom", *arguments)
     command = [*GREENROOM, *map(str, arguments)]
     result = await trio.run_process(
         command, capture_stdout=True, capture_stderr=True, check=False, **settings
@@ -64,7 +69,7 @@ async def run_command(*arguments, **settings):
 
 @dataclass
 class ServerProcess:
-    process: trio.Process
+    process: trio.Process | ForkedProcess
     url: str
     log: Path
 
@@ -73,15 +78,18 @@ class ServerProcess:
 async def server_process(database_url, *flags, **settings):
     """`greenroom serve` on a free port. It is stopped afterwards, unless the test has done so.
 
-    It shares the tests' compiled modules, except in a long run, a benchmark, or a folder or
-    environment of its own, which may hold another release.
+    It is forked and shares the tests' compiled modules, except in a long run, a benchmark, or a
+    folder or environment of its own, which may hold another release.
     """
-    greenroom = GREENROOM if FSYNC or settings else [*_CACHED, code_cache()]
-    command = [*greenroom, "serve", "--database", database_url, "--bind", "127.0.0.1:0", *flags]
+    arguments = ["serve", "--database", database_url, "--bind", "127.0.0.1:0", *flags]
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
-        process = await trio.lowlevel.open_process(
-            command, stdout=subprocess.PIPE, stderr=log, **settings
-        )
+        if FSYNC or settings:
+            process = await trio.lowlevel.open_process(
+                [*GREENROOM, *arguments], stdout=subprocess.PIPE, stderr=log, **settings
+            )
+        else:
+            cached = "tests.support.cached_serve", code_cache()
+            process = await start_module(*cached, *arguments, stderr=log)
         try:
             greeting = b""
             while b"\n" not in greeting:
@@ -92,13 +100,3 @@ async def server_process(database_url, *flags, **settings):
             )
         finally:
             await end_process(process)
-
-
-async def end_process(process):
-    with trio.CancelScope(shield=True):
-        process.terminate()
-        with trio.move_on_after(30):
-            await process.wait()
-        process.kill()
-        await process.wait()
-        await process.stdout.aclose()

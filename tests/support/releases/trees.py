@@ -14,7 +14,9 @@ COMMITS = {"0.1.0": "79088d0", "0.2.0": "f83ee52", "0.3.0": "0673038"}
 
 def settings_for(root):
     """With these, a Python process imports this tree's Greenroom and not the installed one."""
-    return {"cwd": root, "env": os.environ | {"PYTHONPATH": str(root)}}
+    # Without its bytecode, each process would compile the whole tree again.
+    variables = {"PYTHONPATH": str(root), "PYTHONDONTWRITEBYTECODE": ""}
+    return {"cwd": root, "env": os.environ | variables}
 
 
 @contextmanager
