@@ -30,8 +30,8 @@ _CHARACTERS_PER_STEP = 16
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _ORDERING_FUNCTIONS = {"max", "min", "sort", "max_by", "min_by", "sort_by"}
 _NUMBER_AS_TEXT = re.compile(r"[+-]?[.,]?\d[\d.,_]*+(e[+-]?\d+)?", re.IGNORECASE)  # Or 1,000.00.
-# Such as "€1000", "US$ 1 000" or "1000 kr". Letters need a space, so that "B2" stays a plain text.
-_UNIT = r"(?:[A-Z]{0,2}[$¢-¥\u20a0-\u20cf%]|(?<!\S)[^\W\d]{1,3}\.?(?!\S))"
+# Such as "€1000", "US$ 1 000" or "1000kr". One letter needs a space, so "B2" stays a plain text.
+_UNIT = r"(?:[A-Z]{0,2}[$¢-¥\u20a0-\u20cf%]|[^\W\d]{2,}+\.?|(?<!\S)[^\W\d]\.?(?!\S))"
 _AMOUNT_AS_TEXT = re.compile(rf"[+-]?(?:{_UNIT}\s?)?[+-]?[.,]?\d[\d.,_'’\s]*+{_UNIT}?")
 
 # The names in a document, each with the names in it, or None where any will do.
