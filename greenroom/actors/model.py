@@ -27,7 +27,7 @@ from greenroom.actors.http_client import (
 )
 from greenroom.actors.offloader import Offloader
 from greenroom.runtime.chat.conversations import ModelRefusal
-from greenroom.runtime.documents import JsonObject, decode_clean, decode_clean_as_written, encode
+from greenroom.runtime.documents import JsonObject, cleaned, decode_as_written, decode_clean, encode
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.providers.answers import choices_in
 from greenroom.runtime.providers.apis import APIS, api_and_url
@@ -285,9 +285,11 @@ def _upstream(deadline: float) -> Iterator[None]:
 
 
 def _document(raw: bytearray, *, as_written: bool) -> JsonObject:
-    read = decode_clean_as_written if as_written else decode_clean
     try:
-        document = read(raw.decode(), ANSWER_DEPTH)
+        if as_written:
+            document = cleaned(decode_as_written(raw), ANSWER_DEPTH, as_written=True)
+        else:
+            document = decode_clean(raw.decode(), ANSWER_DEPTH)
     except (ValueError, RecursionError, msgspec.DecodeError, GreenroomError):
         document = None
     if not isinstance(document, dict):

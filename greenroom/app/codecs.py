@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, TypeVar, Union
 from uuid import UUID
@@ -37,6 +37,9 @@ class Codec(NamedTuple):
     load: Callable[[Any], Any]  # From JSON that fits the schema.
     members: Mapping[str, "Codec"] | None = None  # Of a dataclass or a TypedDict.
     item: "Codec | None" = None  # Of a list or a dict.
+    # Refuses a Decimal argument that has too many digits. It takes the same JSON as `load`, but
+    # with each fraction as its text. None if the type holds no such Decimal.
+    check_digits: Callable[[Any], object] | None = None
 
     @property
     def kind(self) -> str | None:
@@ -75,6 +78,12 @@ _SCALARS = {
     Decimal: Codec({"type": "number"}, values.dump_decimal, values.load_decimal),
     NoneType: Codec({"type": "null"}, _exactly(NoneType, "None"), _same),
 }
+_DECIMAL_ARGUMENT = Codec(
+    {"type": "number"},
+    values.dump_decimal_argument,
+    values.load_decimal_argument,
+    check_digits=values.check_digits,
+)
 _FORMATS = {
     date: ("date", values.dump_date, values.load_date),
     datetime: ("date-time", values.dump_datetime, values.load_datetime),
@@ -146,7 +155,7 @@ def _named(hint: Any) -> str:
 def _of_class(hint: Any, use: Use, within: tuple[Any, ...]) -> Codec | None:
     kind = typing.get_origin(hint) or hint
     if kind is Decimal and use in ("argument", "event"):
-        return Codec({"type": "number"}, values.dump_decimal_argument, values.load_decimal_argument)
+        return _DECIMAL_ARGUMENT
     if kind is Decimal and use == "record":
         return _SCALARS[kind]._replace(schema={"type": "number", "format": values.SHORT_DECIMAL})
     if kind in _SCALARS:
@@ -168,7 +177,7 @@ def _of_class(hint: Any, use: Use, within: tuple[Any, ...]) -> Codec | None:
 
 
 def _optional(codec: Codec) -> Codec:
-    schema, dump, load = dict(codec.schema), codec.dump, codec.load
+    schema, dump, load, check = dict(codec.schema), codec.dump, codec.load, codec.check_digits
     if isinstance(kinds := schema.get("type", []), str):
         kinds = [kinds]
     if kinds and "null" not in kinds:
@@ -179,6 +188,7 @@ def _optional(codec: Codec) -> Codec:
         schema=schema,
         dump=lambda value: None if value is None else dump(value),
         load=lambda value: None if value is None else load(value),
+        check_digits=check and (lambda value: None if value is None else check(value)),
     )
 
 
@@ -216,8 +226,11 @@ def _sequence(item: Codec, kind: type) -> Codec:
             raise unfit(value, f"a {kind.__name__}", f"Wrap it in {kind.__name__}().")
         return _each(item.dump, value)
 
-    schema = {"type": "array", "items": item.schema}
-    return Codec(schema, dump, lambda items: kind(_each(item.load, items)), item=item)
+    def load(value: list[Any]) -> Any:
+        return kind(_each(item.load, value))
+
+    check = item.check_digits and partial(_each, item.check_digits)
+    return Codec({"type": "array", "items": item.schema}, dump, load, item=item, check_digits=check)
 
 
 def _fixed_tuple(items: list[Codec]) -> Codec:
@@ -229,8 +242,14 @@ def _fixed_tuple(items: list[Codec]) -> Codec:
     def load(value: list[Any]) -> tuple[Any, ...]:
         return tuple(_each(lambda pair: pair[0].load(pair[1]), zip(items, value, strict=True)))
 
-    schema = {"type": "array", "prefixItems": [item.schema for item in items]}
-    return Codec(schema | {"minItems": len(items), "maxItems": len(items)}, dump, load)
+    checks = {at: item.check_digits for at, item in enumerate(items) if item.check_digits}
+
+    def check(value: list[Any]) -> None:
+        _each(lambda at: checks[at](value[at]), checks)
+
+    schema: Schema = {"type": "array", "prefixItems": [item.schema for item in items]}
+    schema |= {"minItems": len(items), "maxItems": len(items)}
+    return Codec(schema, dump, load, check_digits=check if checks else None)
 
 
 def _mapping(item: Codec) -> Codec:
@@ -243,7 +262,9 @@ def _mapping(item: Codec) -> Codec:
     def load(value: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(value, _each(item.load, value.values()), strict=True))
 
-    return Codec({"type": "object", "additionalProperties": item.schema}, dump, load, item=item)
+    schema, check_item = {"type": "object", "additionalProperties": item.schema}, item.check_digits
+    check = check_item and (lambda value: _each(check_item, value.values()))
+    return Codec(schema, dump, load, item=item, check_digits=check)
 
 
 def object_codec(members: Mapping[str, Member]) -> Codec:
@@ -251,6 +272,7 @@ def object_codec(members: Mapping[str, Member]) -> Codec:
     required = {name: None for name, member in members.items() if member.is_required}
     dumps = {name: member.codec.dump for name, member in members.items()}
     loads = {name: member.codec.load for name, member in members.items()}
+    checks = {name: m.codec.check_digits for name, m in members.items() if m.codec.check_digits}
 
     def convert(converters: Mapping[str, Callable[[Any], Any]], value: Any) -> dict[str, Any]:
         converted = {}
@@ -271,6 +293,9 @@ def object_codec(members: Mapping[str, Member]) -> Codec:
             raise Unfit(f"has a key that its type lacks. The keys are {', '.join(dumps)}.")
         return convert(dumps, value)
 
+    def check(value: dict[str, Any]) -> None:
+        convert(checks, {name: value[name] for name in checks if name in value})
+
     properties = {
         name: codec.schema if default is NO_DEFAULT else codec.schema | {"default": default}
         for name, (codec, _, default) in members.items()
@@ -278,7 +303,11 @@ def object_codec(members: Mapping[str, Member]) -> Codec:
     schema = {"type": "object", "properties": properties, "required": list(required)}
     codecs = {name: member.codec for name, member in members.items()}
     return Codec(
-        schema | {"additionalProperties": False}, dump, lambda value: convert(loads, value), codecs
+        schema | {"additionalProperties": False},
+        dump,
+        lambda value: convert(loads, value),
+        codecs,
+        check_digits=check if checks else None,
     )
 
 

@@ -1,6 +1,7 @@
 """An app's functions: what their signatures say, and their arguments and results as JSON."""
 
 import inspect
+import json
 from collections.abc import Callable, Sequence
 from functools import cached_property, update_wrapper
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
@@ -94,6 +95,13 @@ class Function(Generic[Context, P, R]):
         if not kwargs and len(args) == len(self._positional) == len(self._signature.parameters):
             return dict(zip(self._positional, args, strict=True))
         return dict(self._signature.bind(*args, **kwargs).arguments)
+
+    def _check_digits(self, arguments: str) -> None:
+        try:
+            if check := self._parameters.check_digits:
+                check(json.loads(arguments, parse_float=str))
+        except Unfit as problem:
+            raise BadArguments(problem.told("arguments")) from None
 
     def _run(self, context: Context, arguments: dict[str, Any]) -> Any:
         try:

@@ -11,7 +11,6 @@ from greenroom.app.errors import Mistake
 from greenroom.app.flow import Flow
 from greenroom.app.tracing import TracedTx
 from greenroom.app.transaction import Tx
-from greenroom.app.values import unless_rounded
 
 DESCRIBE = b"describe"  # The input to which an app answers with its description.
 TRACE = b'{"trace":%d,'  # An input that begins so asks which line made that operation.
@@ -34,10 +33,6 @@ class _Stopped(BaseException):
 def _as_bytes(value: object) -> bytes:
     # Half a surrogate pair is passed on as its escape, for the server to refuse.
     return "".join(_chunks(value, 0)).encode(errors="backslashreplace")
-
-
-def _read_number(text: str) -> float:
-    return unless_rounded(float(text), text)
 
 
 def serve(
@@ -69,10 +64,13 @@ def _runner(
         call = _scan(input.decode(), 0)[0]
         if "migrate" in call:
             return _as_bytes(app._datastores[call["migrate"]]._migrate(call))
+        if "check_digits" in call:
+            app._functions[call["check_digits"]]._check_digits(call[AS_WRITTEN])
+            return b"{}"
         if (function := app._functions.get(name := call["context"]["function"])) is None:
             raise Mistake(f"The app has no function named {name}.")
         if AS_WRITTEN in call:
-            call["arguments"] = json.loads(call[AS_WRITTEN], parse_float=_read_number)
+            function._check_digits(call[AS_WRITTEN])
         tx: Any
         if function._context is Flow:
             tx = Flow(call["context"], ask, move_clock)

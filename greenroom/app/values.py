@@ -16,30 +16,23 @@ SPELLINGS = {
 }
 # The `format` of a Decimal in a record.
 SHORT_DECIMAL = "short-decimal"
+_TOO_LONG = (
+    "has more than 15 significant digits. Round it first. "
+    "To keep them all, declare it as a str, and send it as text."
+)
 
 
-class LongNumber(float):
-    """The float nearest to a JSON number that no float holds, such as 0.10000000000000000001.
-
-    It serves wherever a float is meant. Where a Decimal is meant, it is refused.
-    """
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-
-def unless_rounded(number: float, text: str) -> float:
-    """`number`, which was read from `text`, or a `LongNumber` if that has changed its value."""
+def is_rounded(number: float, text: str) -> bool:
+    """Whether reading the JSON number `text` as `number` has changed its value."""
     try:
-        return number if Decimal(repr(number)) == Decimal(text) else LongNumber(text)
+        return Decimal(repr(number)) != Decimal(text)
     except ArithmeticError:  # Its exponent is beyond even a Decimal.
-        return LongNumber(text)
+        return True
 
 
 def is_short(number: int | float) -> bool:
     """A JSON number keeps 15 digits for certain. One with more may have been rounded on its way."""
-    kind = type(number)
-    return kind is int or (kind is not LongNumber and float(f"{number:.15g}") == number)
+    return type(number) is int or float(f"{number:.15g}") == number
 
 
 class Unfit(Exception):
@@ -90,11 +83,16 @@ def load_decimal(number: int | float) -> Decimal:
 
 def load_decimal_argument(number: int | float) -> Decimal:
     if not is_short(number):
-        raise Unfit(
-            "has more than 15 significant digits. Round it first. "
-            "To keep them all, declare it as a str, and send it as text."
-        )
+        raise Unfit(_TOO_LONG)
     return Decimal(repr(number))
+
+
+def check_digits(written: int | str) -> None:
+    """A number with a fraction or an exponent is given as its text."""
+    if isinstance(written, int):
+        return
+    if not is_short(number := float(written)) or is_rounded(number, written):
+        raise Unfit(_TOO_LONG)
 
 
 def dump_decimal_argument(value: Any) -> int | float:
@@ -150,7 +148,7 @@ def copy_json(value: Any) -> Any:
     """For `Any`, where no type says what to make of a value that is read back."""
     if value is None or type(value) in (str, int, bool):
         return value
-    if type(value) in (float, LongNumber):
+    if type(value) is float:
         return dump_float(value)
     if isinstance(value, list):
         return [copy_json(item) for item in value]

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from greenroom.app.values import LongNumber, unless_rounded
+from greenroom.app.values import is_rounded
 from greenroom.runtime.errors import GreenroomError, invalid
 from greenroom.runtime.weights import HEAVY, weight_of_json
 
@@ -24,9 +24,16 @@ JsonObject = dict[str, Any]
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_NUMERALS_AS_ZERO = bytes.maketrans(b"123456789.", b"0" * 10)
+_NUMERALS_AS_ZERO = bytes.maketrans(b"123456789.E", b"0000000000e")
 # The fields of requests from which a number can reach an app's Decimal.
 _KEPT_AS_WRITTEN = {"arguments", "body", "calls", "data", "operations"}
+
+
+class LongNumber(float):
+    """The float nearest to a JSON number that no float holds, such as 0.10000000000000000001."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 def _whole_as_integer(text: str) -> float:
@@ -45,8 +52,8 @@ def read_number(text: str) -> float:
     if len(text) <= 16 and "e" not in text and "E" not in text:  # A float holds any 15 digits.
         return float(text)
     number = _nearest(text)
-    is_usual_spelling = _encode_plain(number).decode() == text
-    return number if is_usual_spelling else unless_rounded(number, text)
+    is_usual_spelling = encode(number).decode() == text
+    return number if is_usual_spelling or not is_rounded(number, text) else LongNumber(text)
 
 
 def _canonical_number(text: str) -> float:
@@ -67,7 +74,6 @@ def _written(value: object) -> msgspec.Raw:
     return msgspec.Raw(_text_of(value))
 
 
-_encode_plain = msgspec.json.Encoder().encode  # It raises TypeError at a `LongNumber`.
 encode = msgspec.json.Encoder(enc_hook=_rounded).encode
 decode = msgspec.json.Decoder().decode
 raw_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # It only skips over each.
@@ -91,12 +97,9 @@ def canonical(document: str | bytes) -> bytes:
     return encode_sorted(decode_canonical(document))
 
 
-def canonical_as_written(value: object) -> bytes:
-    """`canonical(encode(value))`, except that each `LongNumber` keeps its digits."""
-    try:
-        return canonical(_encode_plain(value))
-    except TypeError:
-        return encode_sorted_as_written(_decode_canonical_as_written(encode_as_written(value)))
+def canonical_as_written(document: str | bytes) -> bytes:
+    """The same, except that a number which no float holds keeps its digits."""
+    return encode_sorted_as_written(_decode_canonical_as_written(document))
 
 
 def parse(raw: bytes, what: str) -> Any:
@@ -130,9 +133,10 @@ def is_storable(text: str) -> bool:
     return not _UNSTORABLE.search(text)
 
 
-def has_many_digits(document: bytes) -> bool:
-    """A glance, which is true of any JSON that has a number with more than 15 digits."""
-    return b"0" * 16 in document.translate(_NUMERALS_AS_ZERO)
+def may_hold_long_number(document: bytes) -> bool:
+    """A glance, which is true of any JSON that has a number with 16 digits, or a tiny one."""
+    shapes = document.translate(_NUMERALS_AS_ZERO)
+    return b"0" * 16 in shapes or b"0e-000" in shapes
 
 
 def decode_clean(text: str, depth_limit: int) -> Any:
@@ -143,10 +147,6 @@ def decode_clean(text: str, depth_limit: int) -> Any:
     if is_shallow and "\\u0000" not in text and not has_long_number:
         return value
     return cleaned(value, depth_limit)
-
-
-def decode_clean_as_written(text: str, depth_limit: int) -> Any:
-    return cleaned(decode_as_written(text), depth_limit, as_written=True)
 
 
 class _Unfit(Exception):

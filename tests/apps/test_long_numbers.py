@@ -50,6 +50,26 @@ def settle(flow: Flow, bill: Bill) -> str:
     """What has arrived."""
     return f"{bill.total} {bill.ratio!r}"
 '''
+SHAPES = '''
+@app.query()
+def shapes(
+    tx: ReadTx,
+    pair: tuple[float, Decimal] | None = None,
+    by_name: dict[str, Annotated[Decimal, Ge(0)] | None] | None = None,
+    count: int = 0,
+    more: Any = None,
+    vector: list[float] | None = None,
+) -> str:
+    """What has arrived."""
+    return f"{pair} {count!r} {more!r}"
+'''
+ASKING = '''
+@app.mutation()
+def ask(tx: Tx, bill: Bill) -> None:
+    """Stores a bill once somebody agrees."""
+    tx.require_approval({"ratio": bill.ratio})
+    tx.put(bills, "asked", bill)
+'''
 HOOK = """
 @app.hook("payments", verify="stripe")
 def paid(tx: Tx, event: Bill) -> None:
@@ -117,14 +137,54 @@ async def test_arguments_over_http(billing, api):
 
 
 @sqlite_only
-async def test_a_workflow_fails_before_its_code_runs(billing, api):
-    async def ended(arguments):
-        await api.post("/tools/function__settle/call", content=f'{{"arguments": {arguments}}}')
-        newest = (await billing.workflows.list()).data[0]
-        return await billing.workflows.get(newest.id, wait=30)
+async def test_only_a_decimal_notices(shop, keys, api):
+    await deploy_app(shop, SHAPES)
 
-    assert f"arguments.bill.total {TOO_LONG}" in str(await ended(bill(TENTH)))
-    assert (await ended(bill(TENTH, "ratio"))).result == {"value": "None 0.1"}
+    async def call(members):
+        body = f'{{"arguments": {{{members}}}}}'
+        return (await api.post("/tools/function__shapes/call", content=body)).json()
+
+    assert f"arguments.pair[…] {TOO_LONG}" in (await call(f'"pair": [1, {TENTH}]'))["text"]
+    by_name = f'"pair": null, "by_name": {{"a": null, "b": 2, "c": {TENTH}}}'
+    assert f"arguments.by_name[…] {TOO_LONG}" in (await call(by_name))["text"]
+    others = f'"pair": [{TENTH}, 0.1], "count": 9007199254740993.2, "more": 1.00000000000000000001'
+    assert "(0.1, Decimal('0.1')) 9007199254740993 1\"" in (await call(others))["text"]
+
+    vector = [n / 1001 for n in range(1000)]
+    shortest = await call(f'"vector": {vector}')
+    as_c_prints = await call(f'"vector": [{",".join(f"{n:.17g}" for n in vector)}]')
+    assert as_c_prints["fuel_used"] < 1.5 * shortest["fuel_used"]
+
+
+async def test_a_call_is_repeated_whichever_way_its_floats_are_spelt(runtime, shop, keys, api):
+    await deploy_app(shop, APP + ASKING)
+    owner = await (await Team.of(runtime, keys)).enter(keys.email)
+
+    async def call(name, number, key="null"):
+        body = f'{{"arguments": {bill(number, "ratio")}, "idempotency_key": {key}}}'
+        return (await api.post(f"/tools/function__{name}/call", content=body)).json()
+
+    for short, long in (("0.1", "0.10000000000000001"), ("0", "1e-400")):
+        first = await call("settle", short, f'"{short}"')
+        assert await call("settle", long, f'"{short}"') == first | {"idempotent_replay": True}
+        asked = (await call("ask", long))["approval_id"]
+        assert (await call("ask", short))["approval_id"] == asked
+        assert (await owner.approvals.approve(asked, revision=1)).status == "approved"
+        assert (await shop.records.get("bills", "asked")).data["ratio"] == float(short)
+
+
+async def test_a_workflow_that_could_only_fail_is_not_started(billing, api):
+    async def start(arguments):
+        body = f'{{"arguments": {arguments}}}'
+        return (await api.post("/tools/function__settle/call", content=body)).json()
+
+    for number in (*LONG, 0.1 + 0.2):
+        refusal = await start(bill(number))
+        assert refusal["error_code"] == "invalid_arguments"
+        assert f"arguments.bill.total {TOO_LONG}" in refusal["text"]
+    await start(f'{{"bill": {{"total": 0.10000000000000000000, "ratio": {TENTH}}}}}')
+    (started,) = (await billing.workflows.list()).data
+    assert (await billing.workflows.get(started.id, wait=30)).result == {"value": "0.1 0.1"}
 
 
 @sqlite_only
@@ -151,11 +211,14 @@ async def test_what_a_module_gets_and_writes(billing, api):
     answer = (await api.post("/tools/function__plain/call", content=body)).json()
     assert '"n":[1,0.1]' in answer["text"]
 
-    for field in ("total", "ratio"):
-        put = f'{{"op": "put", "datastore": "bills", "key": "a", "data": {{"{field}": {TENTH}}}}}'
+    cases = {"long": ("total", TENTH), "tiny": ("total", "1E-400"), "ratio": ("ratio", TENTH)}
+    for name, (field, number) in cases.items():
+        data = f'{{"{field}": {number}}}'
+        put = f'{{"op": "put", "datastore": "bills", "key": "a", "data": {data}}}'
         module = guests.printing(f'{{"result": {{}}, "operations": [{put}]}}'.encode())
-        await register(billing, field, module, writes=["bills"])
-    assert f"total: {TENTH} {TOO_LONG}" in (await billing.call("function__total", {})).text
+        await register(billing, name, module, writes=["bills"])
+    assert f"total: {TENTH} {TOO_LONG}" in (await billing.call("function__long", {})).text
+    assert f"total: 1E-400 {TOO_LONG}" in (await billing.call("function__tiny", {})).text
     await billing.call("function__ratio", {})
     assert (await billing.records.get("bills", "a")).data == {"ratio": 0.1, "lines": []}
 

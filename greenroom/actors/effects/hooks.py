@@ -13,7 +13,13 @@ from greenroom.actors.engine.dispatcher import Dispatcher, until_current
 from greenroom.actors.engine.resources import WaveResources
 from greenroom.actors.offloader import Offloader
 from greenroom.runtime.calls.hooks import HookJob, Repeat, context_of_event
-from greenroom.runtime.documents import canonical_as_written, cleaned, encode, parse
+from greenroom.runtime.documents import (
+    canonical_as_written,
+    cleaned,
+    encode,
+    encode_as_written,
+    parse,
+)
 from greenroom.runtime.effects.hooks import (
     Hook,
     Signed,
@@ -88,7 +94,7 @@ class HookReceiver:
                 event = cleaned(event, self._resources.limits.json_depth, inside="body")
             except GreenroomError as error:
                 return _event_id(signed, event, body), error
-            return _event_id(signed, event, body), canonical_as_written(event)
+            return _event_id(signed, event, body), canonical_as_written(encode_as_written(event))
 
         with self._logging_refusal(workspace_id, name):
             event_id, event = await self._offloader.run(weight_of_json(body), workspace_id, opened)

@@ -39,7 +39,7 @@ from greenroom.runtime.transactions.plans import DatastorePlan, Plan
 from greenroom.runtime.transactions.tools import (
     CallRequest,
     ToolCall,
-    canonical_arguments,
+    arguments_of,
     may_call,
     no_such_tool,
     not_offered,
@@ -113,7 +113,7 @@ class Dispatcher:
         runner = caller.for_person(person) if (person := request.get("subject")) else caller
         now_us = self._resources.clock.now_us()
         context = CallContext(runner, request.get("idempotency_key"), now_us)
-        arguments = canonical_arguments(request)
+        arguments = arguments_of(request).canonical
 
         async def attempt() -> ToolCall | NotYet:
             plan = await self._plan_call(caller, request)
@@ -151,10 +151,9 @@ class Dispatcher:
         key = context.answer_key
         if key is None or error.code != "validation_error" or request.get("dry_run"):
             return None
-        arguments = canonical_arguments(request)
         database, workspace_id = self._resources.database, context.caller.workspace_id
         stored = (await load_rows(database, workspace_id, [key]))[key]
-        fingerprint = context.caller.fingerprint(request_identity(request, arguments))
+        fingerprint = context.caller.fingerprint(request_identity(request))
         is_repeat = stored and stored.request_fingerprint == fingerprint
         if not is_repeat or stored.expires_at <= self._resources.clock.now_ms():
             return None

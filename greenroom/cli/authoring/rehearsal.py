@@ -21,6 +21,7 @@ from greenroom.runtime.documents import (
     canonical_as_written,
     decode,
     encode,
+    encode_as_written,
 )
 from greenroom.runtime.effects.events import SEQUENCE_COUNTER, EventKey
 from greenroom.runtime.effects.schedules import ScheduleKey
@@ -149,7 +150,7 @@ class Rehearsal:
         job = CallJob(
             CallContext(caller.for_person(person) if person else caller),
             Plan({function.name: self._plan}, datastores, function.writes, targets),
-            canonical_as_written(arguments),
+            canonical_as_written(encode_as_written(arguments)),
             {"name": function.tool_name, "debug": True},  # Its author may see all details.
         )
         job.programs = {self._plan.module: cast(Program, self)}

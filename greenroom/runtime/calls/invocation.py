@@ -19,7 +19,7 @@ from greenroom.runtime.documents import (
     decode_canonical,
     decode_clean,
     encode_sorted,
-    has_many_digits,
+    may_hold_long_number,
 )
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
@@ -207,7 +207,8 @@ def read_output(
     approval = None
     if plan.function.uses_datastores:
         # Only a module can print a number that no float holds, and it may be meant for a Decimal.
-        if plan.module.language == "wasm" and has_many_digits(output) and "operations" in document:
+        is_module = plan.module.language == "wasm"
+        if is_module and "operations" in document and may_hold_long_number(output):
             document["operations"] = decode_as_written(text)["operations"]
         try:
             shape = _APP_OUTPUT if plan.function.app else _TRANSACTION_OUTPUT

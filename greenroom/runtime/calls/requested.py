@@ -15,12 +15,17 @@ from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
 from greenroom.runtime.transactions.approval_answers import answer_of, binding_in
 from greenroom.runtime.transactions.plans import Plan
-from greenroom.runtime.transactions.tools import CallRequest, ToolCall, TransactionCall
+from greenroom.runtime.transactions.tools import (
+    CallRequest,
+    ToolCall,
+    TransactionCall,
+    arguments_of,
+)
 
 
-def request_identity(request: CallRequest, arguments: bytes) -> bytes:
+def request_identity(request: CallRequest) -> bytes:
     """What must be the same for a call to count as a repeat."""
-    return f"{request['name']} {request.get('version')} ".encode() + arguments
+    return f"{request['name']} {request.get('version')} ".encode() + arguments_of(request).rounded
 
 
 def replayed(stored_answer: str) -> ToolCall:
@@ -41,7 +46,7 @@ class CallJob(Job[ToolCall]):
         self.call = Call(context, plan, arguments, dry_run=dry_run, shows_details=is_trusted)
         self.is_small = len(arguments) < LOOP_BYTES // 8
         is_keyed = context.answer_key is not None and not dry_run
-        self._identity = request_identity(request, arguments) if is_keyed else None
+        self._identity = request_identity(request) if is_keyed else None
 
     def footprint(self) -> Footprint:
         """An app's function seldom asks, so a wave locks for that only once one has."""

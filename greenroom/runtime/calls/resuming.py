@@ -10,9 +10,8 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw, Struct, convert
 
-from greenroom.app.serving import AS_WRITTEN
 from greenroom.runtime.apps.reads import Questions, misuse
-from greenroom.runtime.documents import as_text, decode, decode_clean, encode, encode_sorted
+from greenroom.runtime.documents import decode_clean, encode, encode_sorted
 from greenroom.runtime.effects.requests import path_problem
 from greenroom.runtime.engine.outcomes import NotYet
 from greenroom.runtime.engine.transaction import LOOP_BYTES, Transaction
@@ -108,10 +107,7 @@ class Resumer:
             return attempts[-1]
 
         context = {"function": workflow.function, "id": workflow.id, "now": workflow.created_at}
-        document = {"arguments": Raw(workflow.arguments), "context": context}
-        if as_text(decode(workflow.arguments)) != workflow.arguments:  # Decoding rounds a number.
-            document[AS_WRITTEN] = workflow.arguments
-        stdin = encode_sorted(document)
+        stdin = encode_sorted({"arguments": Raw(workflow.arguments), "context": context})
         world = World(workflow.created_at, bytes.fromhex(workflow.seed), start_reading)
         run = tx.run(self.version.module, stdin, self.version.budget, world)
         if isinstance(run, NotYet):

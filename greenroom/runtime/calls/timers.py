@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from greenroom.runtime.access.context import BEING_ERASED, CallContext, ErasureKey
 from greenroom.runtime.calls.asking import attempt_or_ask
 from greenroom.runtime.calls.call import Call, Result
-from greenroom.runtime.documents import canonical_as_written, decode_as_written
+from greenroom.runtime.documents import canonical_as_written
 from greenroom.runtime.effects.approvals import AskingTimer, timer_fingerprint
 from greenroom.runtime.effects.cron import next_tick
 from greenroom.runtime.effects.schedules import (
@@ -45,7 +45,7 @@ class TimerJob(Job[ToolCall]):
         """The plan writes the schedule's datastore, whether or not the function does."""
         super().__init__(context, plan)
         self.timer = timer
-        arguments = canonical_as_written(decode_as_written(timer.schedule.arguments))
+        arguments = canonical_as_written(timer.schedule.arguments)
         self.call = Call(context, plan, arguments, shows_details=True)
         self.is_small = len(timer.schedule.arguments) < LOOP_BYTES // 8
 

@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from greenroom.runtime.access.callers import Caller, Reads, Role, Subject, Verb
 from greenroom.runtime.access.policy import Policy, Rule
-from greenroom.runtime.documents import encode
+from greenroom.runtime.documents import canonical, encode
 from greenroom.runtime.effects.schedules import ScheduleKey
 from greenroom.runtime.errors import GreenroomError, not_found
 from greenroom.runtime.keys import Key, Note
@@ -164,9 +164,9 @@ class Binding(Struct, frozen=True):
 
 
 def call_fingerprint(caller: Caller, function_id: str, version: int, arguments: bytes) -> str:
-    """The same for equal calls. `arguments` is canonical JSON."""
+    """The same for equal calls. `arguments` is JSON, whose floats may be spelt in any way."""
     who = encode([caller.key_id, caller.whose, function_id, version])
-    return caller.fingerprint(who + arguments)
+    return caller.fingerprint(who + canonical(arguments))
 
 
 def timer_fingerprint(schedule_id: str) -> str:

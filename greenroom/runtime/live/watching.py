@@ -16,7 +16,7 @@ from greenroom.runtime.transactions.plans import Plan
 from greenroom.runtime.transactions.privileged import may_run
 from greenroom.runtime.transactions.tools import (
     Arguments,
-    canonical_arguments,
+    arguments_of,
     closed_to_backend,
     not_offered,
 )
@@ -44,7 +44,7 @@ def functions_and_arguments(requests: Sequence[WatchRequest]) -> list[tuple[str,
             problem = f"Only a function can be watched, and {printable(tool)!r} is none."
             raise invalid(f"calls[{place}].name", f"{problem} {cure}")
         calls.append(
-            (name, canonical_arguments({"name": tool, "arguments": request.get("arguments")}))
+            (name, arguments_of({"name": tool, "arguments": request.get("arguments")}).canonical)
         )
     if sum(len(arguments) for _, arguments in calls) > ARGUMENT_BYTES:
         message = f"The arguments of one stream's calls may have {ARGUMENT_BYTES} bytes in all."

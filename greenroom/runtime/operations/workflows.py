@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.access.audit import new_entry
 from greenroom.runtime.access.context import ERASED_DATA
-from greenroom.runtime.documents import JsonObject, canonical_as_written, raw_members
+from greenroom.runtime.documents import JsonObject, canonical
 from greenroom.runtime.effects.approvals import Asker
 from greenroom.runtime.effects.schedules import REST_MS, must_rest
 from greenroom.runtime.engine.outcomes import NotYet
@@ -59,7 +59,7 @@ def start(writer: Writer, operation: Start) -> OperationResult | NotYet:
     if violation := tx.violation(target.parameters, operation["arguments"]):
         problem = violation.in_value(f"the arguments do not fit the parameters of {name!r}")
         raise writer.refusal("invalid", problem)
-    arguments = writer.encoded(raw_members(canonical_as_written(operation["arguments"])))
+    arguments = canonical(writer.encoded(operation["arguments"])).decode()
     start_key = StartKey.of(caller, name, key) if (key := operation.get("key")) else None
     if start_key and (kept := kept_under(tx, start_key)):
         if kept.arguments != arguments:

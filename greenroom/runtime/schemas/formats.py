@@ -11,9 +11,9 @@ from typing import Any
 
 from jsonschema import ValidationError
 
-from greenroom.app.values import SHORT_DECIMAL, LongNumber, is_short
+from greenroom.app.values import SHORT_DECIMAL, is_short
 from greenroom.runtime.dates import HOUR_AND_MINUTE, OFFSET, SECONDS, read_date
-from greenroom.runtime.documents import JsonObject, printable
+from greenroom.runtime.documents import JsonObject, LongNumber, printable
 from greenroom.runtime.schemas.messages import quote
 from greenroom.runtime.schemas.walker import Walker
 
@@ -80,7 +80,9 @@ def check_format(
         fits, example = _FORMATS[name]
         if not fits(value):
             yield ValidationError(f"{quote(value)} is not a valid {name}, such as {example}")
-    if isinstance(value, float) and name == SHORT_DECIMAL and not is_short(value):
+    if isinstance(value, float) and name == SHORT_DECIMAL:
+        if type(value) is not LongNumber and is_short(value):
+            return
         number = printable(value.text) if type(value) is LongNumber else quote(value)
         cure = "round it first, or declare the field as a str and send it as text"
         yield ValidationError(f"{number} has more than 15 significant digits; {cure}")

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from greenroom.app.values import SHORT_DECIMAL, SPELLINGS, LongNumber, is_short
+from greenroom.app.values import SHORT_DECIMAL, SPELLINGS, is_short
+from greenroom.runtime.documents import LongNumber
 
 # In the schema of a datastore that an app declares. To JSON Schema it is only a note.
 APP_MARK = "x-greenroom-app"
@@ -80,10 +81,11 @@ def _of_kind(kind: str, schema: dict[str, Any]) -> Accepts:
             texts = {each for each in schema["enum"] if isinstance(each, str)}
             return lambda v: type(v) is str and v in texts and least <= len(v) <= most
         case "integer" | "number":
-            types = (int,) if kind == "integer" else (int, float, LongNumber)
+            types: tuple[type, ...] = (int,) if kind == "integer" else (int, float)
             least, most = schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
             if schema.get("format") == SHORT_DECIMAL:
                 return lambda v: type(v) in types and least <= v <= most and is_short(v)
+            types += (LongNumber,) if kind == "number" else ()
             return lambda v: type(v) in types and least <= v <= most
         case "boolean":
             return lambda v: type(v) is bool

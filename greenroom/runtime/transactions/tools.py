@@ -10,8 +10,11 @@ from typing_extensions import TypedDict
 from greenroom.runtime.access.callers import FULL_ADMIN, Caller
 from greenroom.runtime.documents import (
     JsonObject,
+    canonical,
     canonical_as_written,
     decode,
+    encode_as_written,
+    may_hold_long_number,
     printable,
     raw_members,
 )
@@ -27,7 +30,9 @@ class Arguments(JsonObject):
 
     def __init__(self, members: JsonObject) -> None:
         super().__init__(members)
-        self.canonical = canonical_as_written(members)
+        self.canonical = text = canonical_as_written(encode_as_written(members))
+        # A repeat of a call may spell its floats in another way.
+        self.rounded = canonical(text) if may_hold_long_number(text) else text
 
 
 @strict
@@ -53,9 +58,9 @@ class CallRequest(TypedDict):
     ]
 
 
-def canonical_arguments(request: CallRequest) -> bytes:
+def arguments_of(request: CallRequest) -> Arguments:
     arguments = request.get("arguments") or {}
-    return (arguments if isinstance(arguments, Arguments) else Arguments(arguments)).canonical
+    return arguments if isinstance(arguments, Arguments) else Arguments(arguments)
 
 
 class Tool(Struct, frozen=True):
