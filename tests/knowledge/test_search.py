@@ -350,6 +350,15 @@ import greenroom.storage.knowledge.search.index, greenroom.storage.knowledge.sea
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_onnx_runtime_keeps_no_telemetry_to_send(tmp_path):
+    """With telemetry, it stores a device's id and its events in the home folder as it loads."""
+    nowhere = "http://127.0.0.1:1"
+    variables = {"HOME": str(tmp_path), "http_proxy": nowhere, "https_proxy": nowhere}
+    command = [sys.executable, "-c", "import greenroom.storage.knowledge.search.encoder"]
+    subprocess.run(command, env=variables, check=True)
+    assert list(tmp_path.rglob("*")) == []
+
+
 def test_httpx_is_not_loaded_until_an_endpoint_is_asked(sqlite_url):
     script = f"""
 import sys, trio
