@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +43,7 @@ def on_postgres(url, use, *arguments):
     """Gives what `await use(connection, *arguments)` does, with a new connection of asyncpg."""
 
     async def ask():
-        connection = await asyncpg.connect(url.replace("pgbouncer=true&", ""))
+        connection = await asyncpg.connect(re.sub("pgbouncer=true&?", "", url))
         try:
             return await use(connection, *arguments)
         finally:
