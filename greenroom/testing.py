@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 import trio
 
+from greenroom.actors.access.tuning import CHEAPEST_HASHER, AccessTuning
 from greenroom.actors.effects.mock_services import Handler, MockServices
-from greenroom.actors.effects.webhook_tuning import WebhookTuning
+from greenroom.actors.effects.webhook_tuning import WebhookTuning, trusting_kept_authorities
 from greenroom.actors.environment import Environment
 from greenroom.actors.handle import Handle
 from greenroom.actors.runtime import Opener, Runtime
@@ -184,13 +185,14 @@ async def open_scratch(
         settings.setdefault("embedding_model", "none")
         settings.setdefault("secret_key", new_secret_key())
         # A project may well name its production receiver.
-        webhooks = WebhookTuning(only_named_hosts=True)
+        webhooks = WebhookTuning(only_named_hosts=True, tls=trusting_kept_authorities)
         services = MockServices()
         opener = Opener(
             Environment(
                 clock=_MovableClock(),
                 sandbox=_sandbox,
                 storage=_STORAGE,
+                access=AccessTuning(passwords=CHEAPEST_HASHER),
                 webhooks=webhooks,
                 services=services.answer,
             )

@@ -9,10 +9,9 @@ from functools import cache
 from pathlib import Path
 
 import trio
-from argon2 import PasswordHasher
 
-from greenroom.actors.access.tuning import AccessTuning
-from greenroom.actors.effects.webhook_tuning import WebhookTuning, trusting_public_authorities
+from greenroom.actors.access.tuning import CHEAPEST_HASHER, AccessTuning
+from greenroom.actors.effects.webhook_tuning import WebhookTuning, trusting_kept_authorities
 from greenroom.actors.environment import Environment
 from greenroom.actors.runtime import Opener
 from greenroom.runtime.clock import Clock
@@ -72,9 +71,7 @@ def code_cache():
 
 
 def access_with(**tuning):
-    """An `AccessTuning` with the cheapest Argon2 hash, which is a thousand times as quick."""
-    cheapest = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
-    return AccessTuning(passwords=cheapest, **tuning)
+    return AccessTuning(passwords=CHEAPEST_HASHER, **tuning)
 
 
 def webhooks_with(names=None, **tuning):
@@ -85,16 +82,7 @@ def webhooks_with(names=None, **tuning):
             raise socket.gaierror(socket.EAI_NONAME, "not known")
         return names[host]
 
-    def tls():
-        return _authorities(os.environ.get("SSL_CERT_FILE"))
-
-    return WebhookTuning(resolve=resolve, tls=tls, **tuning)
-
-
-@cache
-def _authorities(_cert_file):
-    """Reading the certificates takes longer than opening a runtime."""
-    return trusting_public_authorities()
+    return WebhookTuning(resolve=resolve, tls=trusting_kept_authorities, **tuning)
 
 
 class SetClock(Clock):

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from argon2 import PasswordHasher
 
+# Only for tests. It is a thousand times as quick, and so protects no password.
+CHEAPEST_HASHER = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
+
 
 @dataclass(frozen=True)
 class AccessTuning:

@@ -1,9 +1,11 @@
 """The pace of webhooks, and their ways out of the process. Tests pass their own."""
 
+import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 from greenroom.runtime.effects.deliveries import Outcome
@@ -23,6 +25,16 @@ def trusting_public_authorities() -> ssl.SSLContext:
     import httpcore
 
     return httpcore.default_ssl_context()
+
+
+def trusting_kept_authorities() -> ssl.SSLContext:
+    """For tests, which open many runtimes. Reading the certificates takes longer than that."""
+    return _kept_authorities(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@lru_cache(maxsize=4)
+def _kept_authorities(*_places: str | None) -> ssl.SSLContext:
+    return trusting_public_authorities()
 
 
 @dataclass(frozen=True)
