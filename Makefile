@@ -44,7 +44,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/greenroom prepare
 	$(BIN)/python -m compileall -q greenroom tests/support
-	$(BIN)/pytest -n 4 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

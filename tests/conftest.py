@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import trio
 
+from greenroom.cli.collector import tune_collector
 from greenroom.storage.engine.opening import open_database
 from tests.support.databases import FSYNC, new_schema
 from tests.support.marks import unavailable
@@ -34,8 +35,7 @@ def pytest_collection():
     try:
         return (yield)
     finally:
-        gc.freeze()
-        gc.set_threshold(10_000)
+        tune_collector()
         gc.enable()
 
 

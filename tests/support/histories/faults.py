@@ -27,7 +27,7 @@ from greenroom.sandbox import Sandbox
 from greenroom.storage.engine.sqlite import SqliteSettings
 from greenroom.storage.engine.waiting import Threads
 from tests.support.histories.locking import LockWatch
-from tests.support.seams import storage_that
+from tests.support.seams import code_cache, storage_that
 
 EPOCH_NS = 1_800_000_000 * 10**9
 # An erasure needs many commits in a row, which the worst mix of faults would hardly ever allow.
@@ -156,7 +156,7 @@ class SteadyProgram:
 @cache
 def _lasting_sandbox(**settings):
     """Compiling the modules and loading the app anew would take most of a seed's time."""
-    sandbox, loaded = Sandbox(**settings), {}
+    sandbox, loaded = Sandbox(**settings, code_cache=code_cache()), {}
 
     def load_once(source, *arguments, **named):
         if (key := repr((source, arguments, named))) not in loaded:
