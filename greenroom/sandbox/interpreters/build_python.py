@@ -14,6 +14,8 @@ from pathlib import Path
 
 import wasmtime
 
+from greenroom.sandbox.interpreters.packages import files_for_apps
+
 GUEST = Path(__file__).with_name("python_guest")
 
 # Large, and of no use without a screen, a network, threads or files.
@@ -38,7 +40,7 @@ def build_component(work: Path) -> bytes:
 
 def _pack(library: Path, archive: Path) -> None:
     files = {path.relative_to(library).as_posix(): path for path in library.rglob("*.py")}
-    files |= {f"_guest/{path.name}": path for path in GUEST.glob("*.py")}
+    files |= {f"_guest/{path.name}": path for path in GUEST.glob("*.py")} | files_for_apps()
     with zipfile.ZipFile(archive, "w") as packed:
         for name in sorted(files):
             if name.partition("/")[0] not in _LEFT_OUT:

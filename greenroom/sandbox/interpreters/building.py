@@ -32,9 +32,7 @@ Built = tuple[list[wasmtime.Module], Layout]
 
 def _python(engine: wasmtime.Engine) -> Built:
     with tempfile.TemporaryDirectory() as work:
-        parts = unbundle(
-            build_component(Path(work)), ["log", "zone", "now", "draw", "library", "ask"]
-        )
+        parts = unbundle(build_component(Path(work)), ["log", "zone", "now", "draw", "ask"])
     modules = _compile(engine, parts.modules)
     imports = [
         [arguments[wanted.module][wanted.name or ""] for wanted in module.imports]

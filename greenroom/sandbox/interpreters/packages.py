@@ -19,6 +19,20 @@ def folder(package: str) -> Path:
     return Path(spec.origin).parent
 
 
+def files_for_apps() -> dict[str, Path]:
+    """The Python interpreter holds these, each by the path from which an app imports it."""
+    folders = {
+        "greenroom/app": _HERE.parents[1] / "app",
+        "annotated_types": folder("annotated_types"),
+    }
+    return {
+        f"{package}/{file.name}": file
+        for package, place in folders.items()
+        for file in sorted(place.glob("*.py"))
+        if not file.name.startswith("test")
+    }
+
+
 def require(language: Language) -> None:
     if util.find_spec(package := _PACKAGES[language]) is None:
         raise invalid(
@@ -40,12 +54,12 @@ def fingerprint(language: Language) -> str:
 
 
 def _build_files(language: Language) -> list[Path]:
-    """Greenroom's own part in a build, apart from the settings, which count by their values."""
+    """The files that go into a build. The settings count by their values."""
     files = [_HERE.with_name(name) for name in ("binary.py", "layout.py")]
     files += [_HERE / name for name in ("building.py", "cache.py")]
     if language == "python":
         files += [_HERE / "build_python.py", _HERE / "component.py"]
-        files += sorted(_HERE.glob("python_guest/*.*"))
+        files += [*sorted(_HERE.glob("python_guest/*.*")), *files_for_apps().values()]
     elif language == "javascript":
         files.append(_HERE / "build_javascript.py")
     return files

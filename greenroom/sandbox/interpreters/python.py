@@ -43,10 +43,6 @@ class PythonGuest(Guest):
     def draw(self, stream: int, count: int, result: int) -> None:
         self._give(self._random_bytes(stream, count), result)
 
-    def library(self, at: int, size: int, result: int) -> None:
-        self.process.spend(_STEPS_PER_FILE)
-        self._give(_library().get(self._read(at, min(size, _LONGEST_NAME)), b""), result)
-
     def ask(self, at: int, size: int, result: int) -> None:
         self._give(self._ask(self._read_reply(at, size)) if self._ask else b"", result)
 
@@ -73,14 +69,3 @@ def _zone_list() -> bytes:
 @cache
 def _zone_names() -> frozenset[str]:
     return frozenset(_zone_list().decode().split())
-
-
-@cache
-def _library() -> dict[bytes, bytes]:
-    """By path, the files of the packages that an app imports."""
-    return {
-        f"{package.replace('.', '/')}/{file.name}".encode(): file.read_bytes()
-        for package in ("greenroom.app", "annotated_types")
-        for file in resources.files(package).iterdir()
-        if file.name.endswith(".py") and not file.name.startswith("test")
-    }

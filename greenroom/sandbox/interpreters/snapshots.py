@@ -57,15 +57,17 @@ class Snapshot:
                 if is_written:
                     span = slice(page * PAGE, (page + 1) * PAGE)
                     changed[page] = bytes(memory[span]) != (bytes(original[span]) or bytes(PAGE))
-            self.pages = _joined(bytes(changed)) if written else bytes(changed)
-            differences = [_xor(memory[span], original[span]) for span in spans(self.pages)]
+            self._changed = bytes(changed)
+            differences = [_xor(memory[span], original[span]) for span in spans(self._changed)]
+        self.pages = _joined(self._changed) if written else self._changed
         self.compressed = zlib.compress(b"".join(differences), 4)  # Higher levels gain under 1%.
         self.regions_to_map = _regions_to_map(self.pages) if written else []
 
     def unpack(self, into: memoryview) -> None:
+        """Into the memory of a fresh machine."""
         differences, at = memoryview(zlib.decompress(self.compressed)), 0
         with self.pristine.view() as original:
-            for span in spans(self.pages):
+            for span in spans(self._changed):
                 difference = differences[at : (at := at + span.stop - span.start)]
                 into[span] = _xor(difference, original[span])
 

@@ -1,6 +1,7 @@
-"""Imports without a disk: from the function's files, and from a packed standard library."""
+"""Imports without a disk: from the function's files, and from a packed library."""
 
 import linecache
+import marshal
 import sys
 import zipfile
 import zlib
@@ -9,9 +10,8 @@ from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
 from types import CodeType, ModuleType
 
-import wit_world
-
-_STANDARD_LIBRARY = "/0/library.zip"  # There only while the interpreter is built.
+_LIBRARY = "/0/library.zip"  # There only while the interpreter is built.
+_FOR_APPS = ("greenroom/", "annotated_types/")
 
 
 class _Importer:
@@ -41,35 +41,33 @@ class _Importer:
             exec(self.code(path), vars(module))
 
 
-class StandardLibrary(_Importer):
-    """A module that is not loaded ahead is compiled when a function first wants it."""
+class Library(_Importer):
+    """The standard library, and the packages that every app imports.
+
+    A module that is not loaded ahead is compiled when a function first wants it. Those for apps
+    are compiled ahead, since that would be most of each app's load, and of its snapshot.
+    """
 
     def __init__(self) -> None:
-        with zipfile.ZipFile(_STANDARD_LIBRARY) as library:
+        with zipfile.ZipFile(_LIBRARY) as library:
             self.paths: dict[str, bytes] = {
                 path: zlib.compress(library.read(path)) for path in library.namelist()
             }
+        self._compiled = {
+            path: marshal.dumps(self._compile(path))
+            for path in self.paths
+            if path.startswith(_FOR_APPS)
+        }
 
     def code(self, path: str) -> CodeType:
+        code: CodeType = (
+            marshal.loads(self._compiled[path]) if path in self._compiled else self._compile(path)
+        )
+        return code
+
+    def _compile(self, path: str) -> CodeType:
         source = decode_source(zlib.decompress(self.paths[path]))
-        return compile(source, f"{_STANDARD_LIBRARY}/{path}", "exec", dont_inherit=True)
-
-
-class HostLibrary(_Importer):
-    """The packages that the host provides. A function that imports none pays nothing for them."""
-
-    _PACKAGES = ("greenroom", "annotated_types")
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name.partition(".")[0] not in self._PACKAGES:
-            return None
-        stem = name.replace(".", "/")
-        wanted = f"{stem}/__init__.py", f"{stem}.py"
-        self.paths = [path for path in wanted if wit_world.library(path.encode())]
-        return super().find_spec(name)
-
-    def code(self, path: str) -> CodeType:
-        return compile(wit_world.library(path.encode()), f"/0/{path}", "exec", dont_inherit=True)
+        return compile(source, f"{_LIBRARY}/{path}", "exec", dont_inherit=True)
 
 
 class FunctionFiles(_Importer):

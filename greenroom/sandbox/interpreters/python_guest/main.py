@@ -18,7 +18,7 @@ import wit_world
 from . import world
 from .call import Call, CounterNotRead, EmptyCondition, NotJson, as_json
 from .hashing import complete_hashlib
-from .importing import FunctionFiles, HostLibrary, StandardLibrary
+from .importing import FunctionFiles, Library
 
 # Loaded ahead, so that importing them costs a function nothing, even inside `run`.
 _PRELOADED = """
@@ -197,7 +197,7 @@ def _build() -> None:
         kind.__module__ = "greenroom"
         setattr(sys.modules["greenroom"], kind.__name__, kind)
     # In place of the finder that looks at the disk, and after those for built-in modules.
-    sys.meta_path[2:] = [StandardLibrary(), HostLibrary(), _files]
+    sys.meta_path[2:] = [Library(), _files]
     world.seal()
     # A run that grows the memory costs a new instance, so ordinary ones should find room.
     bytes(_SPARE_HEAP_BYTES)
