@@ -10,7 +10,7 @@ import trio.testing
 from mcp import MCPError
 
 from greenroom.actors.offloader import Offloader
-from greenroom.runtime.documents import canonical, cleaned, parse
+from greenroom.runtime.documents import canonical, canonical_as_written, cleaned, parse
 from greenroom.runtime.weights import HEAVY, LIGHT, weight_of
 from greenroom.storage.engine.waiting import Threads
 from tests.support.access import refusal
@@ -29,7 +29,8 @@ SMALL = {"items": LARGE["items"][:3]}
 @contextmanager
 def on_the_loop():
     """Yields the names of the functions that were given anything large in this thread."""
-    watched, seen = {each.__code__ for each in (parse, cleaned, canonical)}, set()
+    watched = {each.__code__ for each in (parse, cleaned, canonical, canonical_as_written)}
+    seen = set()
 
     def note(frame, event, _):
         if event == "call" and frame.f_code in watched:
@@ -75,7 +76,7 @@ async def test_no_door_checks_large_arguments_on_the_loop(sqlite_url):
 
         with on_the_loop() as seen:
             await api.post("/tools/function__f/call", json={"arguments": calls[0]["arguments"]})
-        assert seen == {"parse", "cleaned", "canonical"}
+        assert seen == {"parse", "cleaned", "canonical_as_written"}
 
 
 @sqlite_only
