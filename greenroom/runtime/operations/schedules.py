@@ -30,6 +30,7 @@ def schedule(writer: Writer, operation: SetSchedule) -> OperationResult:
         rule = f"its key has a timer of another function than {target.name!r}"
         cure = "Give each function's timers keys of their own, or unschedule that one first."
         raise writer.refusal("invalid", Problem(f"{rule}. {cure}", rule))
+    # Each number keeps its digits, since it may be meant for a Decimal.
     arguments = writer.encoded(raw_members(encode_as_written(operation.get("arguments") or {})))
     now = tx.job.context.accepted_at
     at = operation.get("at") or now + (operation.get("after_ms") or 0)
