@@ -66,6 +66,28 @@ async def test_a_name_that_leads_to_nothing_is_refused(local_shop, source, says)
         assert refusal.value.field == f"reads[1].{field}" and says in str(refusal.value)
 
 
+def approving(field, source):
+    output = {"type": "object", "properties": {"cents": {}}}
+    rule = {"show": "result"} | {field: source}
+    fields = {"writes": ["d"], "output_schema": output, "approval": rule}
+    return reading("arguments.order") | fields
+
+
+@pytest.mark.parametrize("field", ["show", "when"])
+async def test_an_approval_rule_is_held_to_the_same(local_shop, field):
+    for source, says in {
+        "{order: arguments.ordr}": "arguments.ordr, which parameters does not have",
+        "arguments.lines[].skuu": "arguments.lines[].skuu",
+        "reads.cart.cents": "there it has data, etag, key",
+        "result.cent": "result.cent, which output_schema does not have",
+    }.items():
+        with pytest.raises(GreenroomError) as refusal:
+            await local_shop.functions.create("f", **approving(field, source))
+        assert refusal.value.field == f"approval.{field}" and says in str(refusal.value)
+    sound = approving(field, "[arguments.order, reads.it.data.any, result.cents, context.now]")
+    assert (await local_shop.functions.create("f", **sound)).approval == sound["approval"]
+
+
 async def test_a_constant_is_shown_with_its_quotes(local_shop):
     for source, text in {"MUG": "MUG", "hold-17": "hold-17", '"MUG"': "MUG"}.items():
         with pytest.raises(GreenroomError, match=f"write \"'{text}'\""):

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from greenroom.runtime.documents import JsonObject, cleaned, encode
 from greenroom.runtime.errors import CallFailed, GreenroomError, invalid
-from greenroom.runtime.expressions import Expression, Readable, explain_root
+from greenroom.runtime.expressions import Expression
 from greenroom.runtime.fields import Label, strict
 from greenroom.runtime.limits import Limits
 
@@ -39,21 +39,17 @@ def check_approval(version: JsonObject) -> JsonObject:
         raise invalid("approval", "approval is for a version with writes.")
     if version.get("internal"):
         raise invalid("approval", "An internal version cannot have approval.")
-    reads = [read["as"] for read in version.get("reads", [])]
-    context = [name for name in version.get("context", []) if name != "random"]  # It has no value.
-    readable = {"arguments": None, "context": context, "reads": reads, "result": None}
-    for name in ("when", "show"):
-        if (source := rule.get(name)) is not None and (problem := _problem(source, readable)):
-            raise invalid(f"approval.{name}", f"approval.{name} {problem}.")
+    for field, source in expressions_in(rule):
+        try:
+            Expression(source)
+        except ValueError as error:
+            raise invalid(field, f"{field} is not a usable JMESPath expression: {error}.") from None
     return rule
 
 
-def _problem(source: str, readable: Readable) -> str | None:
-    try:
-        root = Expression(source).unknown_root(readable)
-    except ValueError as error:
-        return f"is not a usable JMESPath expression: {error}"
-    return explain_root(root, readable) if root else None
+def expressions_in(rule: JsonObject) -> list[tuple[str, str]]:
+    """Each with the name of its field."""
+    return [(f"approval.{name}", rule[name]) for name in ("when", "show") if name in rule]
 
 
 class ApprovalRule:
