@@ -1,5 +1,6 @@
 """A backend of typed Python functions. Write them with `greenroom.app`, and `connect` to call."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,10 @@ __all__ = [
     "open_runtime",
     "read_manifest",
 ]
+
+# ONNX Runtime would report its use to Microsoft. It reads this once, when it is imported, which
+# the host's program may do before any search does.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {

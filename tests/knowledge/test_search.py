@@ -1,6 +1,7 @@
 """What search finds, with the real default model unless a test says otherwise."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -357,6 +358,12 @@ def test_onnx_runtime_keeps_no_telemetry_to_send(tmp_path):
     command = [sys.executable, "-c", "import greenroom.storage.knowledge.search.encoder"]
     subprocess.run(command, env=variables, check=True)
     assert list(tmp_path.rglob("*")) == []
+
+
+def test_telemetry_is_off_for_a_program_that_imports_onnx_runtime_after_greenroom():
+    script = "import os, greenroom; assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
 
 
 def test_httpx_is_not_loaded_until_an_endpoint_is_asked(sqlite_url):
