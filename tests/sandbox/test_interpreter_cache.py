@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import subprocess
 import sys
 import tomllib
 import zipfile
@@ -10,17 +11,20 @@ from pathlib import Path
 
 import pytest
 import trio
+from filelock import FileLock
 from packaging.requirements import Requirement
 
 from greenroom.sandbox import native
-from greenroom.sandbox.interpreters import cache
+from greenroom.sandbox.interpreters import cache, packages
 from greenroom.testing import together
 from tests.support import guests
 from tests.support.functions import register
 from tests.support.refusals import refused
-from tests.support.servers import run_command
+from tests.support.servers import GREENROOM, run_command
 from tests.support.source_programs import in_sandbox
 from tests.support.sources import caller_of, register_source, result_of, script, source_in
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -74,6 +78,23 @@ async def test_processes_that_start_together_leave_one_whole_private_file(archiv
     ]
 
 
+def test_a_build_that_an_upgrade_overtakes_is_not_kept_for_the_old_files(archive, tmp_path):
+    installed = shutil.copytree(ROOT / "greenroom", tmp_path / "greenroom")
+    archive.parent.mkdir(0o700, parents=True)
+    command, lock = [*GREENROOM, "prepare", "javascript"], archive.with_name("javascript.lock")
+    with (
+        FileLock(lock) as another_build,
+        subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as preparing,
+    ):
+        began = preparing.stderr.readline()
+        with (installed / "sandbox" / "interpreters" / "build_javascript.py").open("a") as file:
+            file.write("# Of the next release.\n")
+        another_build.release()
+        warnings = preparing.stderr.read()
+    assert "Preparing" in began and preparing.returncode == 0
+    assert not archive.exists() and "changed during the build" in warnings
+
+
 async def test_a_damaged_cache_is_never_loaded_and_is_built_again(kept, local_shop):
     whole = kept.read_bytes()
     flipped = bytearray(whole)
@@ -118,6 +139,18 @@ async def test_a_cache_that_cannot_be_made_costs_only_time(archive, tmp_path, lo
     assert "cannot be kept" in caplog.text
 
 
+def requirement(name):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return {need.name: need for need in map(Requirement, project["dependencies"])}[name]
+
+
+def test_a_release_has_one_version_of_each_package_in_pythons_interpreter():
+    """Another version would move the heap, and so change the order of sets in any function."""
+    inside = {path.partition("/")[0] for path in packages.files_for_apps()} - {"greenroom"}
+    for name in "componentize_py", *inside:
+        assert [each.operator for each in requirement(name.replace("_", "-")).specifier] == ["=="]
+
+
 @pytest.mark.parametrize(
     "system, processor, is_needed",
     [
@@ -130,10 +163,8 @@ async def test_a_cache_that_cannot_be_made_costs_only_time(archive, tmp_path, lo
     ],
 )
 def test_pythons_wheel_is_asked_for_only_where_there_is_one(system, processor, is_needed):
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    needs = {need.name: need for need in map(Requirement, project["dependencies"])}
     platform = {"sys_platform": system, "platform_machine": processor}
-    assert needs["componentize-py"].marker.evaluate(platform) == is_needed
+    assert requirement("componentize-py").marker.evaluate(platform) == is_needed
 
 
 async def test_without_pythons_wheel_all_else_runs(local_shop, monkeypatch):

@@ -91,7 +91,8 @@ def main(name: str, archive: Path, spare: Path, *, portable: bool) -> None:
         with FileLock(archive.with_name(f"{name}.lock"), mode=0o600):
             if cache.read(engine, archive) is None:
                 built = _BUILDERS[name](engine)
-                cache.write(archive, *built)
+                # Under that name, it would later be taken for a build of the earlier files.
+                cache.write(spare if cache.is_outdated(archive) else archive, *built)
     except OSError:
         cache.write(spare, *(built or _BUILDERS[name](engine)))
 

@@ -10,6 +10,7 @@ import tempfile
 import zipfile
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import platformdirs
@@ -25,6 +26,12 @@ _KEPT = 3
 
 def archive_for(language: Language) -> Path:
     return _folder() / f"{language}-{packages.fingerprint(language)}.zip"
+
+
+def is_outdated(archive: Path) -> bool:
+    """Whether Greenroom's files have changed since it was named, as by an upgrade or an edit."""
+    language, _, rest = archive.name.partition("-")
+    return not rest.startswith(packages.fingerprint(cast(Language, language)))
 
 
 def _folder() -> Path:

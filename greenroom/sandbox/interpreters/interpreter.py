@@ -91,7 +91,9 @@ def _read_or_build(
         log.warning("Preparing the %s interpreter, which takes %s.", language, wait)
         spare = Path(work, archive.name)
         _build(language, archive if cache.can_keep(archive) else spare, spare, portable, stop)
-        if spare.exists():
+        if spare.exists() and cache.is_outdated(archive):
+            log.warning("It cannot be kept: Greenroom's files have changed during the build.")
+        elif spare.exists():
             log.warning("It cannot be kept: %s is not both private and writable.", archive.parent)
         if found := cache.read(engine, spare if spare.exists() else archive):
             return Interpreter(engine, *found)
