@@ -75,8 +75,10 @@ def migrated_schema(postgres_server):
 
 @pytest.fixture
 def postgres_url(request, postgres_server, migrated_schema):
-    """A schema with no data. For a test of storage that opens it itself, it has no tables."""
+    """A schema with no data. For a test of storage that opens it itself, and for one marked
+    `new_database`, it has no tables."""
     is_new = request.path.is_relative_to(STORAGE) and "runtime" not in request.fixturenames
+    is_new = is_new or request.node.get_closest_marker("new_database")
     with new_schema(postgres_server) if is_new else migrated_schema.lent() as url:
         yield url
 

@@ -99,6 +99,7 @@ async def test_leaving_the_block_leaves_nothing_behind(database_url, cancelled):
     assert_nothing_added(before)
 
 
+@pytest.mark.new_database
 async def test_cancellation_while_opening_leaves_nothing_behind(database_url):
     before = holdings()
     for milliseconds in (0, 0.5, 1, 2, 4, 8, 16, 32, 64):

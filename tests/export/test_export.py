@@ -347,6 +347,7 @@ async def test_the_operator_names_any_accounts_workspace_by_id(sample, sqlite_ur
         assert after_header(again) == after_header(sample.whole)
 
 
+@pytest.mark.new_database
 async def test_the_commands_move_sqlite_to_postgresql(sample, postgres_url, tmp_path):
     file = tmp_path / "shop.jsonl"
     file.write_text("earlier")

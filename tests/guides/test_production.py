@@ -4,11 +4,13 @@ import re
 import shlex
 from functools import partial
 
+import pytest
 import trio
 
 from greenroom.cli import main
 from greenroom.storage.knowledge.search import hub
 from tests.support.commands import command
+from tests.support.databases import tables_of
 from tests.support.manual import ROOT, blocks, write_examples
 from tests.support.seams import open_in
 from tests.support.servers import serving
@@ -16,6 +18,7 @@ from tests.support.servers import serving
 GUIDE = ROOT / "docs" / "guides" / "go-to-production.md"
 
 
+@pytest.mark.new_database
 async def test_a_new_database_gets_an_account_and_an_app(postgres_url, tmp_path, monkeypatch):
     monkeypatch.chdir(write_examples(GUIDE.with_name("keep-a-page-current.md"), tmp_path))
     monkeypatch.setenv("GREENROOM_DATABASE", postgres_url)
@@ -28,6 +31,7 @@ async def test_a_new_database_gets_an_account_and_an_app(postgres_url, tmp_path,
         return result.stdout
 
     check, init, *slow = starting
+    assert not tables_of(postgres_url)
     await typed(check)
     monkeypatch.setenv("GREENROOM_KEY", re.search(r"Admin key +(\S+)", await typed(init))[1])
     # `prepare` and `serve` have tests of their own, so only their arguments are checked here.
