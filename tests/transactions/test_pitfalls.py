@@ -161,3 +161,25 @@ async def test_a_stored_version_is_listed_by_check_and_goes_on_working(database_
         await load(runtime, await written(runtime.export_workspace, "default"), "copy")
         copy = await runtime.workspace("copy")
         assert (await copy.call("function__claim", {"card": 1})).error_code is None
+
+
+async def test_a_rollback_restores_a_version_that_would_now_be_refused(database_url):
+    def project(source):
+        return {"functions": [approving("show", source) | {"name": "f"}], "datastores": {"d": {}}}
+
+    async with open_in(database_url) as runtime:
+        shop = await runtime.workspace()
+        first = await shop.deployments.apply(**project("result.cents"))
+    # As an earlier release would have stored them.
+    for table, column in ("function_versions", "definition"), ("deployments", "project"):
+        typo = f"replace({column}, 'result.cents', 'result.cent')"
+        sql(database_url, f"UPDATE {table} SET {column} = {typo}")
+
+    async with open_in(database_url) as runtime:
+        shop = await runtime.workspace()
+        await shop.deployments.apply(**project("result.cents"))
+        with pytest.raises(GreenroomError, match="output_schema does not have"):
+            await shop.deployments.apply(**project("result.cent"))
+        await shop.deployments.restore(first.id)
+        [live] = (await shop.functions.list()).data
+        assert (live.version, live.approval) == (3, {"show": "result.cent"})

@@ -68,6 +68,8 @@ async def deploy(
     for index, fields in enumerate(project.get("functions", [])):
         with blaming("function", name := fields["name"], index):
             compiled[name] = await compile_function(core, admin, fields)
+        if restored:  # It gets a new number, but it has been live, and so is not judged again.
+            compiled[name] = compiled[name]._replace(pitfall=None)
     code_by_hash |= {each.definition.module_sha256: each.code for each in compiled.values()}
     kept = restored or kept_project(project, compiled, app.sha256 if app else None)
     keeper = Keeper(core, admin, run, kept, code_by_hash, is_rollback=restored is not None)

@@ -72,7 +72,7 @@ class Deployments(Service):
         discard_pending: DiscardPending = False,
         wait: Wait | None = None,
     ) -> Deployment:
-        """Deploys the project of a kept deploy again, with every check of a deploy.
+        """Deploys the project of a kept deploy again, with the checks of a deploy.
 
         Secrets keep their present values. Later migrations are undone by the live app, and an app
         is removed if the workspace had none then. What was added since, outside the app, is left
