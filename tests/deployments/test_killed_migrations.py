@@ -15,7 +15,7 @@ from greenroom.actors.housekeeping import SweepTuning
 from greenroom.storage.transactions.watches import LEASE_MS
 from tests.support.apps import app_source
 from tests.support.databases import sql
-from tests.support.dying_migration import STAGES
+from tests.support.dying_migration import STAGES, STEP_ROWS
 from tests.support.histories.remote import RemoteDoor
 from tests.support.processes import end_process, start_module
 from tests.support.queries import store
@@ -124,7 +124,8 @@ async def test_a_migration_is_whole_or_not_at_all_when_the_server_is_killed(
     [(beside, state)] = leftovers(database_url)["record_sets"]
     [(rows,)] = sql(database_url, f"SELECT count(*) FROM records WHERE datastore = '{beside}'")
     assert state == ("dropped" if has_switched else "staged")
-    assert rows == PAGE_ROWS if stage == "copying" else rows >= EARLIER
+    cleared = STEP_ROWS if has_switched else 0  # One step of the clearing has committed.
+    assert rows == PAGE_ROWS if stage == "copying" else rows >= EARLIER - cleared
     assert (live_sets(database_url)["orders"] != "orders") == has_switched
     await assert_whole(
         shop, database_url, answered, {"cents": 800} if has_switched else {"euros": 8}

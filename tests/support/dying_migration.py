@@ -18,6 +18,7 @@ from greenroom.storage.transactions.record_sets import SQL as SETS
 from tests.support.databases import sql
 from tests.support.seams import open_in, storage_that
 
+STEP_ROWS = 100  # The most that one step of the clearing removes.
 # The statement, and which of its runs is the last. The earlier ones have committed by then.
 STAGES = {
     "copying": (SETS.add_records, 2),
@@ -40,7 +41,7 @@ async def main(url, stage):
         if runs[fatal] >= last:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    parts = {"storage": storage_that(after=interfere), "sweep": SweepTuning(rows=100)}
+    parts = {"storage": storage_that(after=interfere), "sweep": SweepTuning(rows=STEP_ROWS)}
     with listen("127.0.0.1:0") as listening:
         async with open_in(url, **parts) as runtime:
             print(url_of(listening), flush=True)
