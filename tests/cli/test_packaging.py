@@ -5,11 +5,10 @@ import re
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
 
-ROOT = Path(__file__).parents[2]
+from tests.support.manual import ROOT
 
 
 def test_the_wheel_holds_the_whole_package_and_runs_the_demo(tmp_path):

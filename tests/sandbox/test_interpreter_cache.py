@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tomllib
 import zipfile
-from pathlib import Path
 
 import pytest
 import trio
@@ -19,12 +18,11 @@ from greenroom.sandbox.interpreters import cache, packages
 from greenroom.testing import together
 from tests.support import guests
 from tests.support.functions import register
+from tests.support.manual import ROOT
 from tests.support.refusals import refused
 from tests.support.servers import GREENROOM, run_command
 from tests.support.source_programs import in_sandbox
 from tests.support.sources import caller_of, register_source, result_of, script, source_in
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
